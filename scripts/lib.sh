@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# Set-up that the other scripts share. It expects Debian or Ubuntu, and the checkout as its folder.
+
+export PATH=$PATH:/usr/sbin:/sbin
+TOOLS=${MUSTER_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-tests}
+
+say() { echo "==> $*" >&2; }
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+    local missing=() package
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing ${missing[*]}"
+    as_root apt-get update -qq || say "some package lists could not be updated"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+
+    # Nodes run their own daemons, so the host need not start the ones that were just added.
+    [[ -d /run/systemd/system ]] || return 0
+    local units unit
+    for package in "${missing[@]}"; do
+        case $package in
+        munge | slurmctld | slurmd) units=("$package") ;;
+        openssh-server) units=(ssh.socket ssh.service) ;;
+        *) continue ;;
+        esac
+        for unit in "${units[@]}"; do
+            as_root systemctl disable --now --quiet "$unit" || true
+        done
+    done
+}
+
+# What it takes to build Muster and to run clusters.
+prepare_machine() {
+    install_packages build-essential munge slurmctld slurmd slurm-client \
+        openssh-server openssh-client slirp4netns uidmap
+    local limit=kernel.apparmor_restrict_unprivileged_userns
+    if ((EUID != 0)) && [[ $(cat "/proc/sys/${limit/.//}" 2>/dev/null) == 1 ]]; then
+        say "allowing ordinary users to make user namespaces, until the next reboot"
+        as_root sysctl -w "$limit=0"
+    fi
+}
+
+# Runs a command that makes the folder $TOOLS/NAME, unless an earlier run finished making it.
+provide() {
+    local name=$1
+    shift
+    [[ -e $TOOLS/$name.done ]] && return
+    say "preparing $TOOLS/$name"
+    mkdir -p "$TOOLS"
+    [[ ! -e $TOOLS/$name ]] || as_root rm -rf --one-file-system "${TOOLS:?}/$name"
+    "$@" "$TOOLS/$name" >&2
+    touch "$TOOLS/$name.done"
+}
+
+make_python() {
+    install_packages python3-venv
+    /usr/bin/python3 -m venv "$1"
+    "$1/bin/pip" install --quiet google-cloud-hypercomputecluster==0.4.2 py-rattler ruff
+}
+
+# The program that a `cargo build` with these options made.
+build() {
+    cargo build --locked "$@" --message-format=json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\/muster\)".*/\1/p'
+}

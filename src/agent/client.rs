@@ -1,0 +1,116 @@
+//! The server's side of the conversation with an agent.
+
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{LEASE_KEY, MAX_MESSAGE_BYTES, SECRET_KEY};
+use crate::error::{Kind, Result};
+use crate::pb::agent::{self as pb, agent_client::AgentClient};
+use crate::pb::muster::{ExecResponse, NodeLog};
+
+/// How long an agent may take beyond the work that it was given.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A connection to an agent, however its provider makes one.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+#[derive(Clone)]
+pub struct Agent {
+    channel: Channel,
+    secret: String,
+    lease: i64,
+}
+
+impl Agent {
+    /// Dials when first used, and again after each break.
+    pub fn new<F>(secret: String, dial: impl Fn() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Box<dyn Stream>>> + Send + 'static,
+    {
+        let connector =
+            tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
+        let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
+        Self { channel, secret, lease: 0 }
+    }
+
+    pub fn holding(&self, lease: i64) -> Self {
+        Self { lease, ..self.clone() }
+    }
+
+    pub async fn status(&self) -> Result<pb::StatusResponse> {
+        answer(Duration::ZERO, self.client().status(self.request(pb::StatusRequest {}))).await
+    }
+
+    pub async fn apply(&self, request: pb::ApplyRequest) -> Result<()> {
+        answer(Duration::ZERO, self.client().apply(self.request(request))).await.map(drop)
+    }
+
+    pub async fn start_daemon(&self, daemon: pb::Daemon) -> Result<()> {
+        let request = self.request(daemon);
+        answer(super::daemons::READY_WITHIN, self.client().start_daemon(request)).await.map(drop)
+    }
+
+    pub async fn run_startup(&self, path: &str, limit: Duration) -> Result<pb::Outcome> {
+        let request =
+            pb::RunStartupRequest { path: path.into(), timeout_ms: limit.as_millis() as u64 };
+        answer(limit, self.client().run_startup(self.request(request))).await
+    }
+
+    pub async fn run(&self, command: pb::Command, limit: Duration) -> Result<pb::Outcome> {
+        let request =
+            pb::RunRequest { command: Some(command), timeout_ms: limit.as_millis() as u64 };
+        answer(limit, self.client().run(self.request(request))).await
+    }
+
+    pub async fn read_logs(&self, log: &str, lines: u32) -> Result<Vec<NodeLog>> {
+        let request = self.request(pb::ReadLogsRequest { log: log.into(), lines });
+        Ok(answer(Duration::ZERO, self.client().read_logs(request)).await?.logs)
+    }
+
+    pub async fn exec(
+        &self,
+        input: futures::stream::BoxStream<'static, pb::ExecInput>,
+    ) -> Result<Streaming<ExecResponse>> {
+        answer(Duration::ZERO, futures::FutureExt::boxed(self.client().exec(self.request(input))))
+            .await
+    }
+
+    pub async fn dial_ssh(
+        &self,
+        input: futures::stream::BoxStream<'static, pb::Chunk>,
+    ) -> Result<Streaming<pb::Chunk>> {
+        answer(
+            Duration::ZERO,
+            futures::FutureExt::boxed(self.client().dial_ssh(self.request(input))),
+        )
+        .await
+    }
+
+    fn client(&self) -> AgentClient<Channel> {
+        AgentClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Ok(secret) = self.secret.parse() {
+            request.metadata_mut().insert(SECRET_KEY, secret);
+        }
+        request.metadata_mut().insert(LEASE_KEY, self.lease.into());
+        request
+    }
+}
+
+async fn answer<T>(
+    work: Duration,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T> {
+    match tokio::time::timeout(work + PATIENCE, call).await {
+        Ok(reply) => Ok(reply?.into_inner()),
+        Err(_) => Err(Kind::Unavailable.because("the node's agent does not answer")),
+    }
+}

@@ -1,0 +1,113 @@
+//! Supervising daemons.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::logs;
+use super::process::{self, Child, Children};
+use crate::error::{Kind, Result};
+use crate::pb::agent::{Daemon, DaemonStatus, daemon::Ready};
+use crate::wait::Poll;
+use crate::words::last_lines;
+
+pub const READY_WITHIN: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+struct Supervised {
+    child: Child,
+    last_exit_code: Option<i32>,
+}
+
+#[derive(Clone)]
+pub struct Daemons {
+    children: Children,
+    by_name: Arc<Mutex<BTreeMap<String, Supervised>>>,
+}
+
+impl Daemons {
+    pub fn new(children: Children) -> Self {
+        Self { children, by_name: Arc::default() }
+    }
+
+    pub async fn start(&self, daemon: Daemon) -> Result<()> {
+        let child = self.adopt_or_spawn(&daemon)?;
+        let poll = Poll::up_to(READY_WITHIN);
+        while !is_ready(daemon.ready.as_ref()).await {
+            let failure = match child.exit_code() {
+                Some(code) => Kind::Precondition.because(format!("exited with code {code}")),
+                None if poll.again().await => continue,
+                None => Kind::Deadline.because(format!("was not ready after {READY_WITHIN:?}")),
+            };
+            let log = last_lines("its log ends", &logs::tail(&daemon.name, 40).unwrap_or_default());
+            return Err(failure.kind.because(format!("{} {failure}{log}", daemon.name)));
+        }
+        Ok(())
+    }
+
+    pub fn status(&self) -> Vec<DaemonStatus> {
+        let status = |(name, daemon): (&String, &Supervised)| DaemonStatus {
+            name: name.clone(),
+            running: daemon.child.exit_code().is_none(),
+            last_exit_code: daemon.child.exit_code().or(daemon.last_exit_code),
+        };
+        self.by_name.lock().unwrap().iter().map(status).collect()
+    }
+
+    fn adopt_or_spawn(&self, daemon: &Daemon) -> Result<Child> {
+        let mut by_name = self.by_name.lock().unwrap();
+        if let Some(known) = by_name.get(&daemon.name) {
+            return Ok(known.child.clone());
+        }
+        let child = self.spawn(daemon)?;
+        by_name
+            .insert(daemon.name.clone(), Supervised { child: child.clone(), last_exit_code: None });
+        tokio::spawn(self.clone().supervise(daemon.clone(), child.clone()));
+        Ok(child)
+    }
+
+    fn spawn(&self, daemon: &Daemon) -> Result<Child> {
+        let mut command = process::command(&daemon.command, &daemon.env)?;
+        let spawned = logs::open(&daemon.name).and_then(|log| {
+            command.stdout(log.try_clone()?).stderr(log);
+            self.children.spawn(command)
+        });
+        spawned.map_err(|error| {
+            let hint = "`muster doctor` says what to install; an image must hold it too";
+            Kind::Precondition
+                .because(format!("cannot start {}: {error}\nhint: {hint}", daemon.name))
+        })
+    }
+
+    async fn supervise(self, daemon: Daemon, mut child: Child) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let started = Instant::now();
+            let last_exit_code = Some(child.exited().await);
+            if started.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+            if let Ok(next) = self.spawn(&daemon) {
+                child = next;
+                let supervised = Supervised { child: child.clone(), last_exit_code };
+                self.by_name.lock().unwrap().insert(daemon.name.clone(), supervised);
+            }
+        }
+    }
+}
+
+async fn is_ready(condition: Option<&Ready>) -> bool {
+    match condition {
+        None => true,
+        Some(Ready::PathExists(path)) => Path::new(path).exists(),
+        Some(Ready::PortListens(port)) => {
+            tokio::net::TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, *port as u16))
+                .await
+                .is_ok()
+        }
+    }
+}

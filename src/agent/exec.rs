@@ -1,0 +1,204 @@
+//! Running a command as some user, with its streams.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use rustix::process::{Gid, Signal, Uid};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
+
+use super::process::{self, Child, Children};
+use crate::error::{IoContext, Kind, Result};
+use crate::pb::agent::{Account, Accounts, Command, Outcome, exec_input::Input};
+use crate::pb::muster::exec_response::Output;
+use crate::words::quoted;
+
+const CHUNK_BYTES: usize = 64 << 10;
+const MAX_COLLECTED_BYTES: usize = 24 << 20;
+
+pub struct Running {
+    child: Child,
+    stdin: pipe::Sender,
+    stdout: pipe::Receiver,
+    stderr: pipe::Receiver,
+}
+
+/// `Ok(Err(outcome))` is a program that could not be run, told as a shell would tell it.
+pub fn start(
+    children: &Children,
+    accounts: &Accounts,
+    request: Command,
+) -> Result<Result<Running, Outcome>> {
+    let user = accounts.users.iter().find(|user| user.name == request.user);
+    if user.is_none() && !request.user.is_empty() {
+        return Err(
+            Kind::NotFound.because(format!("the node has no user {}", quoted(&request.user)))
+        );
+    }
+    let workdir = match request.workdir.as_str() {
+        "" => user
+            .map(|user| user.home.as_str())
+            .filter(|home| Path::new(home).is_dir())
+            .unwrap_or("/"),
+        given if Path::new(given).is_dir() => given,
+        given => {
+            return Err(Kind::NotFound.because(format!("the node has no folder {}", quoted(given))));
+        }
+    };
+    let mut env = user.map(login_environment).unwrap_or_default();
+    env.extend(request.env);
+    let mut command = process::command(&request.command, &env)?;
+
+    let (stdin_read, stdin) = new_pipe(user)?;
+    let (stdout, stdout_write) = new_pipe(user)?;
+    let (stderr, stderr_write) = new_pipe(user)?;
+    command.stdin(stdin_read).stdout(stdout_write).stderr(stderr_write);
+    match user.filter(|user| user.uid != rustix::process::getuid().as_raw()) {
+        Some(user) => become_user(&mut command, user, accounts, workdir).doing("use the folder")?,
+        None => drop(command.current_dir(workdir)),
+    }
+
+    let child = match children.spawn(command) {
+        Ok(child) => child,
+        Err(error) => {
+            let exit_code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+            let stderr =
+                format!("cannot run {} in {workdir}: {error}\n", quoted(&request.command[0]));
+            return Ok(Err(Outcome { exit_code, stderr: stderr.into(), ..Outcome::default() }));
+        }
+    };
+    Ok(Ok(Running {
+        child,
+        stdin: pipe::Sender::from_owned_fd(stdin).doing("use a pipe")?,
+        stdout: pipe::Receiver::from_owned_fd(stdout).doing("use a pipe")?,
+        stderr: pipe::Receiver::from_owned_fd(stderr).doing("use a pipe")?,
+    }))
+}
+
+fn login_environment(user: &Account) -> BTreeMap<String, String> {
+    let Account { name, home, shell, .. } = user;
+    let values = [("HOME", home), ("USER", name), ("LOGNAME", name), ("SHELL", shell)];
+    let values = values.into_iter().map(|(key, value)| (key.into(), value.clone()));
+    values.chain([("LANG".into(), "C.UTF-8".into())]).collect()
+}
+
+/// The user must own the pipe, or `> /dev/stdout` is refused.
+fn new_pipe(user: Option<&Account>) -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe().doing("make a pipe")?;
+    std::os::unix::fs::fchown(&reader, user.map(|user| user.uid), None)
+        .doing("hand over a pipe")?;
+    Ok((reader.into(), writer.into()))
+}
+
+fn become_user(
+    command: &mut std::process::Command,
+    user: &Account,
+    accounts: &Accounts,
+    workdir: &str,
+) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let member_of = accounts.groups.iter().filter(|group| group.members.contains(&user.name));
+    let groups: Vec<Gid> = member_of.map(|group| Gid::from_raw(group.gid)).chain([gid]).collect();
+    let workdir = std::ffi::CString::new(workdir)?;
+    let switch = move || {
+        rustix::thread::set_thread_groups(&groups)?;
+        rustix::thread::set_thread_gid(gid)?;
+        rustix::thread::set_thread_uid(uid)?;
+        // Last, so that it is the user's permission that counts.
+        Ok(rustix::process::chdir(workdir.as_c_str())?)
+    };
+    // SAFETY: the closure makes only system calls, on memory allocated before the fork.
+    unsafe { command.pre_exec(switch) };
+    Ok(())
+}
+
+/// Hangs up on a command whose caller has gone.
+struct HangUp(Child);
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        self.0.signal(Signal::HUP);
+    }
+}
+
+impl Running {
+    pub async fn collect(self, limit: Duration) -> Outcome {
+        let Self { child, stdin, stdout, stderr } = self;
+        drop(stdin);
+        let _hang_up = HangUp(child.clone());
+        let gather = |pipe| {
+            chunks(pipe, child.clone()).fold(Vec::new(), |mut all, chunk| async move {
+                if all.len() < MAX_COLLECTED_BYTES {
+                    all.extend(chunk);
+                }
+                all
+            })
+        };
+        let (stdout, stderr, (exit_code, timed_out)) =
+            tokio::join!(gather(stdout), gather(stderr), child.finish_within(limit));
+        Outcome { exit_code, timed_out, stdout, stderr }
+    }
+
+    /// The output, and last the exit code. Dropping the stream hangs up.
+    pub fn stream(
+        self,
+        input: impl Stream<Item = Input> + Send + Unpin + 'static,
+    ) -> impl Stream<Item = Output> {
+        let Self { child, stdin, stdout, stderr } = self;
+        tokio::spawn(feed(input, stdin, child.clone()));
+        let hang_up = HangUp(child.clone());
+        let stdout = chunks(stdout, child.clone()).map(Output::Stdout);
+        let stderr = chunks(stderr, child).map(Output::Stderr);
+        let exit = async move {
+            let hang_up = hang_up;
+            Output::ExitCode(hang_up.0.exited().await)
+        };
+        futures::stream::select(stdout, stderr).chain(futures::stream::once(exit))
+    }
+}
+
+async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sender, child: Child) {
+    // A short queue lets a signal overtake input that the command is not reading.
+    let (queue, mut queued) = mpsc::channel::<Vec<u8>>(16);
+    tokio::spawn(async move {
+        while let Some(bytes) = queued.recv().await {
+            stdin.write_all(&bytes).await?;
+        }
+        io::Result::Ok(())
+    });
+    let mut queue = Some(queue);
+    while let Some(input) = input.next().await {
+        match (input, &queue) {
+            (Input::Stdin(bytes), Some(queue)) => drop(queue.send(bytes).await),
+            (Input::CloseStdin(_), _) => queue = None,
+            (Input::Signal(number), _) => {
+                Signal::from_named_raw(number).into_iter().for_each(|signal| child.signal(signal));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Ends with what the pipe holds when the child exits, since a background process may keep it open.
+fn chunks(pipe: pipe::Receiver, child: Child) -> impl Stream<Item = Vec<u8>> {
+    futures::stream::unfold(Some((pipe, child)), |state| async move {
+        let (mut pipe, child) = state?;
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        tokio::select! {
+            biased;
+            _ = child.exited() => {}
+            read = pipe.read_buf(&mut chunk) => {
+                return read.is_ok_and(|bytes| bytes > 0).then_some((chunk, Some((pipe, child))));
+            }
+        }
+        chunk.resize(rustix::io::ioctl_fionread(&pipe).ok()? as usize, 0);
+        pipe.read_exact(&mut chunk).await.ok()?;
+        (!chunk.is_empty()).then_some((chunk, None))
+    })
+}

@@ -1,0 +1,41 @@
+//! Bringing files to the state that the server describes.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use crate::data_dir::write_atomically;
+use crate::error::{IoContext, Result};
+use crate::pb::agent::{File, file::Kind};
+
+pub fn apply(file: &File) -> Result<()> {
+    let path = Path::new(&file.path);
+    let what = format!("write {}", file.path);
+    let make_parent = || path.parent().map_or(Ok(()), fs::create_dir_all).doing(&what);
+    match &file.kind {
+        Some(Kind::Content(content)) => {
+            make_parent()?;
+            write_atomically(path, content, file.mode)
+        }
+        Some(Kind::Symlink(target))
+            if fs::read_link(path).is_ok_and(|now| now == Path::new(target)) =>
+        {
+            Ok(())
+        }
+        Some(Kind::Symlink(target)) => {
+            make_parent()?;
+            remove(path).and_then(|()| symlink(target, path)).doing(what)
+        }
+        Some(Kind::Folder(_)) => fs::create_dir_all(path)
+            .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(file.mode)))
+            .doing(what),
+        Some(Kind::Absent(_)) | None => remove(path).doing(what),
+    }
+}
+
+fn remove(path: &Path) -> std::io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}

@@ -1,0 +1,54 @@
+//! Short ways to build the agent's messages.
+
+use crate::pb::agent::{Command, Daemon, File, Outcome, daemon::Ready, file::Kind};
+
+impl File {
+    pub fn text(path: impl Into<String>, mode: u32, text: &str) -> Self {
+        Self { path: path.into(), mode, kind: Some(Kind::Content(text.into())) }
+    }
+
+    pub fn folder(path: &str, mode: u32) -> Self {
+        Self { path: path.into(), mode, kind: Some(Kind::Folder(true)) }
+    }
+
+    pub fn symlink(path: String, target: &str) -> Self {
+        Self { path, mode: 0, kind: Some(Kind::Symlink(target.into())) }
+    }
+
+    pub fn absent(path: &str) -> Self {
+        Self { path: path.into(), mode: 0, kind: Some(Kind::Absent(true)) }
+    }
+}
+
+impl Daemon {
+    pub fn new(program: &str, arguments: &[&str], ready: Option<Ready>) -> Self {
+        let command =
+            [&program].into_iter().chain(arguments).map(|word| word.to_string()).collect();
+        Self {
+            name: program.rsplit('/').next().unwrap_or(program).into(),
+            command,
+            ready,
+            ..Self::default()
+        }
+    }
+}
+
+impl Command {
+    pub fn new(words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { command: words.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+impl Outcome {
+    pub fn succeeded(&self) -> bool {
+        self.exit_code == 0 && !self.timed_out
+    }
+
+    pub fn stdout_text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.stdout)
+    }
+
+    pub fn stderr_text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.stderr)
+    }
+}

@@ -1,0 +1,86 @@
+//! The first process of every node, and the server's client for it.
+//!
+//! The agent knows nothing of Slurm: it writes the files, and runs the daemons and commands, that
+//! the server names. It loads no library after it starts, so any root file system will do.
+
+mod accounts;
+mod client;
+mod daemons;
+mod exec;
+mod files;
+mod logs;
+mod messages;
+mod process;
+mod service;
+mod startup;
+
+use std::sync::Arc;
+
+pub use client::{Agent, Stream};
+pub use logs::LOG_FOLDER;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio_stream::wrappers::UnixListenerStream;
+
+use crate::error::{IoContext, Kind, Result};
+use crate::pb::agent::agent_server::AgentServer;
+
+/// Rises whenever the protocol gains a call or a field.
+const PROTOCOL: u32 = 1;
+const SECRET_KEY: &str = "muster-secret";
+const LEASE_KEY: &str = "muster-lease";
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// Above 1023, so that sshd can run without root.
+pub const SSH_PORT: u16 = 2222;
+
+/// What a provider hands over. The sockets were opened outside the node, beyond its users' reach.
+pub struct Inheritance {
+    pub control: std::os::unix::net::UnixListener,
+    /// Connections to it are relayed to sshd.
+    pub published_ssh: Option<std::net::TcpListener>,
+    pub secret: String,
+}
+
+/// Serves until the node is killed.
+pub fn run(inheritance: Inheritance) -> Result<()> {
+    // One thread, so that no child is reaped before its waiter is registered.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.doing("start the agent")?.block_on(serve(inheritance))
+}
+
+async fn serve(inheritance: Inheritance) -> Result<()> {
+    let Inheritance { control, published_ssh, secret } = inheritance;
+    std::fs::create_dir_all(LOG_FOLDER).doing("create the log folder")?;
+    let children = process::Children::start_reaping()?;
+    tokio::spawn(logs::keep_small());
+    if let Some(listener) = published_ssh {
+        let listener =
+            listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
+        tokio::spawn(relay_ssh(listener.doing("listen for SSH")?));
+    }
+
+    let control = control.set_nonblocking(true).and_then(|()| UnixListener::from_std(control));
+    let incoming = UnixListenerStream::new(control.doing("listen for the server")?);
+    let service = AgentServer::from_arc(Arc::new(service::Service::new(children, secret)))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let served = tonic::transport::Server::builder().serve_with_incoming(service, incoming).await;
+    served.map_err(|error| Kind::Internal.because(error.to_string()))
+}
+
+async fn dial_ssh() -> std::io::Result<TcpStream> {
+    let stream = TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, SSH_PORT)).await?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+async fn relay_ssh(listener: TcpListener) {
+    loop {
+        let Ok((mut outside, _)) = listener.accept().await else {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        tokio::spawn(async move {
+            outside.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut outside, &mut dial_ssh().await?).await
+        });
+    }
+}

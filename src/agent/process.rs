@@ -1,0 +1,88 @@
+//! Starting children, and reaping them and every orphan, as a first process must.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::error::{IoContext, Kind, Result};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Clone, Default)]
+pub struct Children(Arc<Mutex<HashMap<Pid, watch::Sender<Option<i32>>>>>);
+
+/// The leader of a process group.
+#[derive(Clone)]
+pub struct Child {
+    pid: Pid,
+    exit_code: watch::Receiver<Option<i32>>,
+}
+
+/// A command with a clean environment, in a process group of its own.
+pub fn command(words: &[String], env: &BTreeMap<String, String>) -> Result<Command> {
+    let (program, arguments) =
+        words.split_first().ok_or_else(|| Kind::Invalid.because("the command is empty"))?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().env("PATH", PATH).envs(env).process_group(0);
+    command.stdin(std::process::Stdio::null());
+    Ok(command)
+}
+
+impl Children {
+    pub fn start_reaping() -> Result<Self> {
+        let mut deaths = signal(SignalKind::child()).doing("watch for children")?;
+        let children = Self::default();
+        let waiters = children.0.clone();
+        tokio::spawn(async move {
+            while deaths.recv().await.is_some() {
+                while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+                    let code =
+                        status.exit_status().or(status.terminating_signal().map(|n| 128 + n));
+                    if let Some(waiter) = waiters.lock().unwrap().remove(&pid) {
+                        waiter.send_replace(code);
+                    }
+                }
+            }
+        });
+        Ok(children)
+    }
+
+    /// Takes the command, so that this process's copies of its pipes are closed.
+    pub fn spawn(&self, mut command: Command) -> std::io::Result<Child> {
+        let pid = Pid::from_child(&command.spawn()?);
+        let (sender, exit_code) = watch::channel(None);
+        self.0.lock().unwrap().insert(pid, sender);
+        Ok(Child { pid, exit_code })
+    }
+}
+
+impl Child {
+    /// As a shell would report it.
+    pub fn exit_code(&self) -> Option<i32> {
+        *self.exit_code.borrow()
+    }
+
+    pub async fn exited(&self) -> i32 {
+        let mut exit_code = self.exit_code.clone();
+        exit_code.wait_for(Option::is_some).await.ok().and_then(|code| *code).unwrap_or(-1)
+    }
+
+    /// Does nothing once it has exited, when its number may be another's.
+    pub fn signal(&self, signal: Signal) {
+        if self.exit_code().is_none() {
+            let _ = kill_process_group(self.pid, signal);
+        }
+    }
+
+    /// Kills it if it outlasts `limit`. Gives its exit code, and whether it did.
+    pub async fn finish_within(&self, limit: std::time::Duration) -> (i32, bool) {
+        let timed_out = tokio::time::timeout(limit, self.exited()).await.is_err();
+        self.signal(Signal::KILL);
+        (self.exited().await, timed_out)
+    }
+}

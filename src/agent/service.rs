@@ -1,0 +1,172 @@
+//! The agent's gRPC service.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use subtle::ConstantTimeEq;
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::daemons::Daemons;
+use super::process::Children;
+use super::startup::Startup;
+use super::{LEASE_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs};
+use crate::error::{IoContext, Kind, Result};
+use crate::pb::agent::{self as pb, agent_server::Agent, exec_input::Input};
+use crate::pb::muster::{ExecResponse, ReadNodeLogsResponse, exec_response::Output};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct Service {
+    gate: Gate,
+    children: Children,
+    daemons: Daemons,
+    startup: Startup,
+    accounts: Mutex<pb::Accounts>,
+}
+
+impl Service {
+    pub fn new(children: Children, secret: String) -> Self {
+        Self {
+            gate: Gate { secret, highest_lease: AtomicI64::new(0) },
+            daemons: Daemons::new(children.clone()),
+            children,
+            startup: Startup::default(),
+            accounts: Mutex::default(),
+        }
+    }
+
+    fn start(&self, command: pb::Command) -> Result<Result<exec::Running, pb::Outcome>> {
+        exec::start(&self.children, &self.accounts.lock().unwrap(), command)
+    }
+}
+
+/// Admits only this node's server, and for changes only the newest holder of the cluster's lease.
+struct Gate {
+    secret: String,
+    highest_lease: AtomicI64,
+}
+
+impl Gate {
+    fn admit<T>(&self, request: Request<T>) -> Result<T> {
+        let given = request.metadata().get(SECRET_KEY).map(|value| value.as_bytes());
+        if !bool::from(given.unwrap_or_default().ct_eq(self.secret.as_bytes())) {
+            return Err(Kind::Unauthenticated.because("the node belongs to another cluster"));
+        }
+        Ok(request.into_inner())
+    }
+
+    fn admit_change<T>(&self, request: Request<T>) -> Result<T> {
+        let lease = request.metadata().get(LEASE_KEY);
+        let lease = lease.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
+        let message = self.admit(request)?;
+        if self.highest_lease.fetch_max(lease, Ordering::Relaxed) > lease {
+            return Err(Kind::Aborted.because("the node has heard from a newer lease holder"));
+        }
+        Ok(message)
+    }
+}
+
+#[tonic::async_trait]
+impl Agent for Service {
+    async fn status(&self, request: Request<pb::StatusRequest>) -> Reply<pb::StatusResponse> {
+        self.gate.admit(request)?;
+        Ok(Response::new(pb::StatusResponse { protocol: PROTOCOL, daemons: self.daemons.status() }))
+    }
+
+    async fn apply(&self, request: Request<pb::ApplyRequest>) -> Reply<pb::Done> {
+        let request = self.gate.admit_change(request)?;
+        request.files.iter().try_for_each(files::apply)?;
+        if let Some(wanted) = request.accounts {
+            accounts::apply(&wanted)?;
+            *self.accounts.lock().unwrap() = wanted;
+        }
+        Ok(Response::new(pb::Done {}))
+    }
+
+    async fn start_daemon(&self, request: Request<pb::Daemon>) -> Reply<pb::Done> {
+        self.daemons.start(self.gate.admit_change(request)?).await?;
+        Ok(Response::new(pb::Done {}))
+    }
+
+    async fn run_startup(&self, request: Request<pb::RunStartupRequest>) -> Reply<pb::Outcome> {
+        Ok(Response::new(self.startup.run(&self.children, self.gate.admit_change(request)?).await?))
+    }
+
+    async fn run(&self, request: Request<pb::RunRequest>) -> Reply<pb::Outcome> {
+        let request = self.gate.admit_change(request)?;
+        Ok(Response::new(match self.start(request.command.unwrap_or_default())? {
+            Ok(running) => running.collect(Duration::from_millis(request.timeout_ms)).await,
+            Err(refusal) => refusal,
+        }))
+    }
+
+    type ExecStream = Replies<ExecResponse>;
+
+    async fn exec(&self, request: Request<Streaming<pb::ExecInput>>) -> Reply<Self::ExecStream> {
+        let frames = self.gate.admit(request)?;
+        let mut input = tokio_stream::StreamExt::map_while(frames, |frame| frame.ok()?.input);
+        let Some(Input::Start(command)) = input.next().await else {
+            return Err(Status::invalid_argument("the first message must start a command"));
+        };
+        let output = match self.start(command)? {
+            Ok(running) => running.stream(input).boxed(),
+            Err(refusal) => {
+                let told = [Output::Stderr(refusal.stderr), Output::ExitCode(refusal.exit_code)];
+                futures::stream::iter(told).boxed()
+            }
+        };
+        Ok(Response::new(output.map(|output| Ok(ExecResponse { output: Some(output) })).boxed()))
+    }
+
+    async fn read_logs(
+        &self,
+        request: Request<pb::ReadLogsRequest>,
+    ) -> Reply<ReadNodeLogsResponse> {
+        let request = self.gate.admit(request)?;
+        Ok(Response::new(ReadNodeLogsResponse {
+            logs: logs::read(&request.log, request.lines as usize)?,
+        }))
+    }
+
+    type DialSshStream = Replies<pb::Chunk>;
+
+    async fn dial_ssh(&self, request: Request<Streaming<pb::Chunk>>) -> Reply<Self::DialSshStream> {
+        let mut inbound = self.gate.admit(request)?;
+        let (from_sshd, mut to_sshd) = super::dial_ssh().await.doing("reach sshd")?.into_split();
+        tokio::spawn(async move {
+            while let Ok(Some(chunk)) = inbound.message().await {
+                to_sshd.write_all(&chunk.data).await?;
+            }
+            to_sshd.shutdown().await
+        });
+        let outbound = ReaderStream::with_capacity(from_sshd, 64 << 10);
+        Ok(Response::new(outbound.map(|bytes| Ok(pb::Chunk { data: bytes?.into() })).boxed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strangers_and_old_lease_holders_are_refused() {
+        let gate = Gate { secret: "s3cret".into(), highest_lease: AtomicI64::new(0) };
+        let change = |secret: &str, lease: i64| {
+            let mut request = Request::new(());
+            request.metadata_mut().insert(SECRET_KEY, secret.parse().unwrap());
+            request.metadata_mut().insert(LEASE_KEY, lease.into());
+            gate.admit_change(request).map_err(|error| error.kind)
+        };
+        assert_eq!(change("wrong", 9), Err(Kind::Unauthenticated));
+        assert_eq!(change("s3cret", 2), Ok(()));
+        assert_eq!(change("s3cret", 1), Err(Kind::Aborted));
+        assert_eq!(change("s3cret", 2), Ok(()));
+        assert_eq!(gate.admit(Request::new(())).unwrap_err().kind, Kind::Unauthenticated);
+    }
+}

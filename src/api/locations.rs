@@ -1,0 +1,67 @@
+//! `google.cloud.location.Locations`: those that have hosts, and those that have clusters.
+
+use std::collections::BTreeSet;
+
+use tonic::{Request, Response};
+
+use super::listing::{Item, ListRequest, Listing};
+use super::{Api, Reply, field};
+use crate::cluster::names;
+use crate::control::Role;
+use crate::error::Kind;
+use crate::pb::location::{self as pb, locations_server::Locations};
+use crate::store::{Page, clusters};
+
+fn location(project: &str, id: &str) -> pb::Location {
+    let name = format!("projects/{project}/locations/{id}");
+    pb::Location { name, location_id: id.into(), display_name: id.into(), ..Default::default() }
+}
+
+#[tonic::async_trait]
+impl Locations for Api {
+    async fn list_locations(
+        &self,
+        request: Request<pb::ListLocationsRequest>,
+    ) -> Reply<pb::ListLocationsResponse> {
+        let (caller, request) = self.open(request)?;
+        let pb::ListLocationsRequest { name, filter, page_size, page_token } = request;
+        let [project] = names::parse(&name, "projects/{project}").map_err(field("name"))?;
+        caller.require(Role::Viewer, project)?;
+        let listing = Listing::new(ListRequest {
+            parent: name.clone(),
+            page_size,
+            page_token,
+            filter,
+            order_by: String::new(),
+        })?;
+
+        let mut ids =
+            BTreeSet::from_iter(clusters::locations(self.control.store.read(), project).await?);
+        ids.extend(
+            self.control.zones().await?.iter().map(|zone| names::location_of(zone).to_owned()),
+        );
+        let fetch = |page: Page| {
+            let rest =
+                ids.iter().filter(|id| page.after.as_ref().is_none_or(|(_, last)| *id > last));
+            let item = |id: &String| Item {
+                create_time: 0,
+                name: id.clone(),
+                message: Some(location(project, id)),
+            };
+            std::future::ready(Ok(rest.take(page.limit as usize).map(item).collect()))
+        };
+        let (locations, next_page_token) = listing.collect(fetch).await?;
+        Ok(Response::new(pb::ListLocationsResponse { locations, next_page_token }))
+    }
+
+    async fn get_location(&self, request: Request<pb::GetLocationRequest>) -> Reply<pb::Location> {
+        let (caller, request) = self.open(request)?;
+        let [project, id] = names::parse(&request.name, names::PARENT).map_err(field("name"))?;
+        caller.require(Role::Viewer, project)?;
+        let has_hosts = self.control.zones().await?.iter().any(|zone| names::zone_is_in(zone, id));
+        if !has_hosts && !self.control.catalog.rehearsal {
+            return Err(Kind::NotFound.because(format!("no host is in location `{id}`")).into());
+        }
+        Ok(Response::new(location(project, id)))
+    }
+}

@@ -1,0 +1,89 @@
+//! One port: gRPC services, and REST as a translation into calls of those same services.
+
+mod admin;
+mod clusters;
+mod filter;
+mod listing;
+mod locations;
+mod nodes;
+mod operations;
+mod rest;
+mod views;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::get;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+use tower::ServiceExt;
+
+use crate::control::{Caller, Control};
+use crate::error::{Error, Kind, Result};
+use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
+use crate::pb::location::locations_server::LocationsServer;
+use crate::pb::longrunning::operations_server::OperationsServer;
+use crate::pb::muster::admin_server::AdminServer;
+use crate::pb::muster::nodes_server::NodesServer;
+use crate::pb::muster::operation_details_server::OperationDetailsServer;
+use crate::pb::{DESCRIPTORS, POOL};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
+
+/// Implements every service.
+#[derive(Clone)]
+struct Api {
+    control: Arc<Control>,
+    stop: CancellationToken,
+}
+
+impl Api {
+    /// The only way that handlers get at a request, so none can skip authentication.
+    fn open<T>(&self, request: Request<T>) -> Result<(Caller, T)> {
+        let header = request.metadata().get("authorization").map(|value| value.as_bytes());
+        Ok((self.control.tokens.authenticate(header)?, request.into_inner()))
+    }
+}
+
+/// Turns a complaint about a name into an error about its field.
+fn field(name: &str) -> impl Fn(String) -> Error {
+    move |why| Error::invalid(name, why)
+}
+
+pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Router> {
+    let api = Api { control: control.clone(), stop };
+    let (health, health_service) = tonic_health::server::health_reporter();
+    for service in POOL.services() {
+        health.set_service_status(service.full_name(), tonic_health::ServingStatus::Serving).await;
+    }
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let broken = |error: tonic_reflection::server::Error| Kind::Internal.because(error.to_string());
+    let grpc = Routes::new(health_service)
+        .add_service(reflection().build_v1().map_err(broken)?)
+        .add_service(reflection().build_v1alpha().map_err(broken)?)
+        .add_service(HypercomputeClusterServer::new(api.clone()))
+        .add_service(OperationsServer::new(api.clone()))
+        .add_service(LocationsServer::new(api.clone()))
+        .add_service(OperationDetailsServer::new(api.clone()))
+        .add_service(NodesServer::new(api.clone()))
+        .add_service(AdminServer::new(api))
+        .prepare()
+        .into_axum_router();
+
+    let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control));
+    let dispatch = move |request: axum::extract::Request| async move {
+        let content_type = request.headers().get(http::header::CONTENT_TYPE);
+        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+            let Ok(response) = grpc.oneshot(request).await;
+            return response;
+        }
+        rest.answer(request).await
+    };
+    Ok(Router::new().route("/healthz", get(async || "ok\n")).fallback(dispatch))
+}

@@ -1,0 +1,163 @@
+//! `muster.v1.Nodes`.
+
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::listing::page_size;
+use super::{Api, Replies, Reply, field};
+use crate::cluster::{ClusterName, user};
+use crate::control::{ExecStart, NodeReport};
+use crate::error::{Error, Kind, Result, Violations};
+use crate::pb::agent::{self, exec_input};
+use crate::pb::muster::{self as pb, exec_request, nodes_server::Nodes, tunnel_ssh_request};
+use crate::pb::timestamp;
+use crate::store::nodes::{Phase, Role};
+
+const DEFAULT_LOG_LINES: u32 = 100;
+
+#[tonic::async_trait]
+impl Nodes for Api {
+    async fn list_nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Reply<pb::ListNodesResponse> {
+        let (caller, request) = self.open(request)?;
+        let cluster = ClusterName::parse(&request.parent).map_err(field("parent"))?;
+        let skip = match request.page_token.as_str() {
+            "" => 0,
+            token => {
+                token.parse().map_err(|_| Error::invalid("page_token", "is not from this list"))?
+            }
+        };
+        let (reports, more) =
+            self.control.list_nodes(&caller, &cluster, skip, page_size(request.page_size)?).await?;
+        let next_page_token = if more { (skip + reports.len()).to_string() } else { String::new() };
+        let nodes = reports.into_iter().map(|report| node(&cluster, report)).collect();
+        Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
+    }
+
+    async fn read_node_logs(
+        &self,
+        request: Request<pb::ReadNodeLogsRequest>,
+    ) -> Reply<pb::ReadNodeLogsResponse> {
+        let (caller, request) = self.open(request)?;
+        let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
+        let lines = match request.lines {
+            0 => DEFAULT_LOG_LINES,
+            lines => lines.try_into().map_err(|_| Error::invalid("lines", "cannot be negative"))?,
+        };
+        let logs = self.control.read_logs(&caller, &cluster, node, &request.log, lines).await?;
+        Ok(Response::new(pb::ReadNodeLogsResponse { logs }))
+    }
+
+    type ExecStream = Replies<pb::ExecResponse>;
+
+    async fn exec(&self, request: Request<Streaming<pb::ExecRequest>>) -> Reply<Self::ExecStream> {
+        use exec_request::Input;
+        let (caller, mut frames) = self.open(request)?;
+        let Some(Input::Start(start)) = frames.message().await?.and_then(|frame| frame.input)
+        else {
+            return Err(Error::invalid("start", "must be in the first message").into());
+        };
+        let input = tokio_stream::StreamExt::map_while(frames, |frame| match frame.ok()?.input? {
+            Input::Stdin(bytes) => Some(exec_input::Input::Stdin(bytes)),
+            Input::CloseStdin(_) => Some(exec_input::Input::CloseStdin(true)),
+            Input::Signal(number) => Some(exec_input::Input::Signal(number)),
+            Input::Start(_) => None,
+        });
+        let output = self.control.exec(&caller, exec_start(start)?, input.boxed()).await?;
+        Ok(Response::new(output.map_err(node_was_lost).boxed()))
+    }
+
+    async fn authorize_ssh(
+        &self,
+        request: Request<pb::AuthorizeSshRequest>,
+    ) -> Reply<pb::AuthorizeSshResponse> {
+        let (caller, request) = self.open(request)?;
+        let cluster = ClusterName::parse(&request.cluster).map_err(field("cluster"))?;
+        let key = user::bare_ssh_key(&request.public_key).map_err(field("public_key"))?;
+        let (node, host_key) =
+            self.control.authorize_ssh(&caller, &cluster, &request.node, &key).await?;
+        Ok(Response::new(pb::AuthorizeSshResponse {
+            node: format!("{cluster}/nodes/{node}"),
+            user: caller.user,
+            host_key,
+        }))
+    }
+
+    type TunnelSshStream = Replies<pb::TunnelSshResponse>;
+
+    async fn tunnel_ssh(
+        &self,
+        request: Request<Streaming<pb::TunnelSshRequest>>,
+    ) -> Reply<Self::TunnelSshStream> {
+        use tunnel_ssh_request::Input;
+        let (caller, mut frames) = self.open(request)?;
+        let Some(Input::Node(name)) = frames.message().await?.and_then(|frame| frame.input) else {
+            return Err(Error::invalid("node", "must be in the first message").into());
+        };
+        let (cluster, node) = ClusterName::parse_node(&name).map_err(field("node"))?;
+        let input = tokio_stream::StreamExt::map_while(frames, |frame| match frame.ok()?.input? {
+            Input::Data(data) => Some(agent::Chunk { data }),
+            Input::Node(_) => None,
+        });
+        let output = self.control.dial_ssh(&caller, &cluster, node, input.boxed()).await?;
+        Ok(Response::new(
+            output
+                .map_ok(|chunk| pb::TunnelSshResponse { data: chunk.data })
+                .map_err(node_was_lost)
+                .boxed(),
+        ))
+    }
+}
+
+fn node_was_lost(_: Status) -> Status {
+    Kind::Unavailable.because("the connection to the node was lost").into()
+}
+
+fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
+    let exec_request::Start { cluster, command, workdir, env, user, node } = start;
+    let mut violations = Violations::default();
+    let cluster =
+        violations.check("start.cluster", ClusterName::parse(&cluster)).unwrap_or_default();
+    if command.is_empty() {
+        violations.add("start.command", "is required");
+    }
+    if !workdir.is_empty() && !workdir.starts_with('/') {
+        violations.add("start.workdir", "must be an absolute path");
+    }
+    for name in env.keys().filter(|name| name.is_empty() || name.contains('=')) {
+        violations.add(format!("start.env[{name:?}]"), "is not the name of a variable");
+    }
+    violations.finish()?;
+    Ok(ExecStart { cluster, node, command: agent::Command { command, env, user, workdir } })
+}
+
+fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
+    let NodeReport { node, template, address, reachable, slurm_state } = report;
+    let role = match node.role {
+        Role::Controller => pb::node::Role::Controller,
+        Role::Login => pb::node::Role::Login,
+        Role::Compute => pb::node::Role::Compute,
+    };
+    let state = match node.phase {
+        Phase::Placed => pb::node::State::Starting,
+        Phase::Joined => pb::node::State::Joined,
+        Phase::Serving => pb::node::State::Ready,
+        Phase::Stopping => pb::node::State::Stopping,
+    };
+    pb::Node {
+        name: format!("{cluster}/nodes/{}", node.name),
+        role: role.into(),
+        nodeset: node.nodeset,
+        state: state.into(),
+        reachable,
+        slurm_state,
+        host: node.host,
+        zone: template.zone,
+        machine_type: template.machine.name,
+        address,
+        ssh_endpoint: node.ssh_endpoint.unwrap_or_default(),
+        create_time: Some(timestamp(crate::store::time(node.create_time))),
+    }
+}

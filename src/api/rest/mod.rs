@@ -1,0 +1,155 @@
+//! REST, driven by the `google.api.http` annotations. Each request becomes a gRPC call in process.
+
+mod bind;
+mod codec;
+mod routes;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use http::{StatusCode, header};
+use prost::Message;
+use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
+use serde_json::{Value, json};
+use tonic::metadata::{MetadataMap, MetadataValue};
+use tonic::{Code, Status};
+
+use self::routes::Routes;
+use crate::cluster::json::EXTRAS_KEY;
+use crate::control::Control;
+use crate::document::MAX_BYTES;
+use crate::error::Error;
+use crate::pb::POOL;
+use crate::words::quoted;
+
+pub struct Transcoder {
+    routes: Routes,
+    grpc: Router,
+    control: Arc<Control>,
+}
+
+impl Transcoder {
+    pub fn new(grpc: Router, control: Arc<Control>) -> Self {
+        Self { routes: Routes::from_annotations(), grpc, control }
+    }
+
+    pub async fn answer(&self, request: Request) -> Response {
+        self.call(request).await.unwrap_or_else(|status| {
+            let mut response = json_response(
+                http_status(status.code()).0,
+                format!("{:#}\n", error_json(&status)).into(),
+            );
+            if status.code() == Code::Unauthenticated {
+                response
+                    .headers_mut()
+                    .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+            }
+            response
+        })
+    }
+
+    async fn call(&self, request: Request) -> Result<Response, Status> {
+        let (head, body) = request.into_parts();
+        let authorization = head.headers.get(header::AUTHORIZATION);
+        // The service checks again. This spares reading a stranger's body.
+        self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?;
+        let (route, captured) =
+            self.routes.find(&head.method, head.uri.path()).ok_or_else(|| {
+                Status::not_found(format!(
+                    "there is no route {} {}",
+                    head.method,
+                    quoted(head.uri.path())
+                ))
+            })?;
+        let too_large =
+            |_| Error::invalid("body", format!("is larger than {} MiB", MAX_BYTES >> 20));
+        let body = axum::body::to_bytes(body, MAX_BYTES).await.map_err(too_large)?;
+        let bound = bind::bind(route, captured, head.uri.query().unwrap_or_default(), &body)?;
+
+        let mut call = tonic::Request::new(bound.message.encode_to_vec());
+        let headers = authorization.map(|value| (header::AUTHORIZATION, value.clone()));
+        *call.metadata_mut() = MetadataMap::from_headers(headers.into_iter().collect());
+        call.metadata_mut()
+            .insert_bin(EXTRAS_KEY, MetadataValue::from_bytes(&bound.extras.encode_to_vec()));
+        let mut client =
+            tonic::client::Grpc::new(self.grpc.clone()).max_decoding_message_size(usize::MAX);
+        let mut replies =
+            client.server_streaming(call, route.grpc_path.clone(), codec::Raw).await?.into_inner();
+
+        // The first reply decides the HTTP status, even of a stream.
+        let first =
+            replies.message().await?.ok_or_else(|| Status::internal("the call gave no reply"))?;
+        let (output, numeric_enums) = (route.method.output(), bound.numeric_enums);
+        if !route.method.is_server_streaming() {
+            return Ok(json_response(
+                StatusCode::OK,
+                format!("{:#}\n", to_json(output, &first, numeric_enums)?).into(),
+            ));
+        }
+        let lines = futures::stream::iter([Ok(first)]).chain(replies).map(move |reply| {
+            let json = reply.and_then(|bytes| to_json(output.clone(), &bytes, numeric_enums));
+            Ok::<_, std::convert::Infallible>(format!(
+                "{}\n",
+                json.unwrap_or_else(|status| error_json(&status))
+            ))
+        });
+        Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines))
+            .into_response())
+    }
+}
+
+fn json_response(status: StatusCode, body: Body) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json; charset=UTF-8")], body).into_response()
+}
+
+fn to_json(
+    descriptor: MessageDescriptor,
+    bytes: &[u8],
+    numeric_enums: bool,
+) -> Result<Value, Status> {
+    let message = DynamicMessage::decode(descriptor, bytes)
+        .map_err(|error| Status::internal(error.to_string()))?;
+    let options = SerializeOptions::new().use_enum_numbers(numeric_enums);
+    message
+        .serialize_with_options(serde_json::value::Serializer, &options)
+        .map_err(|error| Status::internal(error.to_string()))
+}
+
+fn error_json(status: &Status) -> Value {
+    let (code, name) = http_status(status.code());
+    let mut error = json!({"code": code.as_u16(), "message": status.message(), "status": name});
+    let full = POOL
+        .get_message_by_name("google.rpc.Status")
+        .and_then(|it| to_json(it, status.details(), false).ok());
+    if let Some(details) = full.as_ref().and_then(|full| full.get("details")) {
+        error["details"] = details.clone();
+    }
+    json!({"error": error})
+}
+
+fn http_status(code: Code) -> (StatusCode, &'static str) {
+    let (number, name) = match code {
+        Code::Ok => (200, "OK"),
+        Code::Cancelled => (499, "CANCELLED"),
+        Code::Unknown => (500, "UNKNOWN"),
+        Code::InvalidArgument => (400, "INVALID_ARGUMENT"),
+        Code::DeadlineExceeded => (504, "DEADLINE_EXCEEDED"),
+        Code::NotFound => (404, "NOT_FOUND"),
+        Code::AlreadyExists => (409, "ALREADY_EXISTS"),
+        Code::PermissionDenied => (403, "PERMISSION_DENIED"),
+        Code::ResourceExhausted => (429, "RESOURCE_EXHAUSTED"),
+        Code::FailedPrecondition => (400, "FAILED_PRECONDITION"),
+        Code::Aborted => (409, "ABORTED"),
+        Code::OutOfRange => (400, "OUT_OF_RANGE"),
+        Code::Unimplemented => (501, "UNIMPLEMENTED"),
+        Code::Internal => (500, "INTERNAL"),
+        Code::Unavailable => (503, "UNAVAILABLE"),
+        Code::DataLoss => (500, "DATA_LOSS"),
+        Code::Unauthenticated => (401, "UNAUTHENTICATED"),
+    };
+    (StatusCode::from_u16(number).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), name)
+}

@@ -1,0 +1,145 @@
+//! An operation as Google's messages show it, and as ours do.
+
+use prost::Message;
+
+use crate::cluster::ResourceKind;
+use crate::error::Kind;
+use crate::operation::{Action, Operation, Step, StepState, Verb};
+use crate::pb::director::{self as pb, operation_step};
+use crate::pb::{any, longrunning, muster, timestamp};
+use crate::store;
+
+fn time(micros: i64) -> prost_types::Timestamp {
+    timestamp(store::time(micros))
+}
+
+/// Holds nothing of ours, since Google's REST clients refuse fields that they do not know.
+pub fn operation(operation: &Operation) -> longrunning::Operation {
+    use longrunning::operation::Result::{Error, Response};
+    let Operation { record, progress } = operation;
+    let metadata = pb::OperationMetadata {
+        create_time: Some(time(record.create_time)),
+        end_time: record.end_time.map(time),
+        target: record.target.clone(),
+        verb: record.verb.clone(),
+        requested_cancellation: progress.cancel_requested,
+        api_version: "v1".into(),
+        progress: Some(pb::OperationProgress {
+            steps: progress.steps.iter().map(google_step).collect(),
+        }),
+    };
+    let result = operation.is_done().then(|| match &progress.error {
+        Some(error) => Error(error.into()),
+        None if operation.is(Verb::Delete) => Response(any(&())),
+        None => Response(any(&pb::Cluster::decode(record.response.as_deref().unwrap_or_default())
+            .unwrap_or_default())),
+    });
+    longrunning::Operation {
+        name: record.name.clone(),
+        metadata: Some(any(&metadata)),
+        done: operation.is_done(),
+        result,
+    }
+}
+
+/// Google has no state for failure, so a step that failed stays where it got to.
+fn google_step(step: &Step) -> pb::OperationStep {
+    let state = match step.state {
+        StepState::Waiting => operation_step::State::Waiting,
+        _ if step.completed => operation_step::State::Done,
+        _ => operation_step::State::InProgress,
+    };
+    pb::OperationStep { state: state.into(), r#type: Some(google_type(step.action.clone())) }
+}
+
+fn google_type(action: Action) -> operation_step::Type {
+    use ResourceKind::{Filestore, Lustre};
+    use operation_step::Type;
+    match action {
+        Action::CreateNetwork(network) => {
+            Type::CreateNetwork(pb::CreateNetwork { network: network.name })
+        }
+        Action::CreatePrivateServiceAccess => Type::CreatePrivateServiceAccess(Default::default()),
+        Action::CreateStorage(it) => match it.kind {
+            Filestore => {
+                Type::CreateFilestoreInstance(pb::CreateFilestoreInstance { filestore: it.name })
+            }
+            Lustre => Type::CreateLustreInstance(pb::CreateLustreInstance { lustre: it.name }),
+            _ => Type::CreateStorageBucket(pb::CreateStorageBucket { bucket: it.name }),
+        },
+        Action::CreateOrchestrator => Type::CreateOrchestrator(Default::default()),
+        Action::CreateNodeset(id) => Type::CreateNodeset(pb::CreateNodeset { nodesets: vec![id] }),
+        Action::CreatePartitions(partitions) => {
+            Type::CreatePartition(pb::CreatePartition { partitions })
+        }
+        Action::CreateLoginNodes => Type::CreateLoginNode(Default::default()),
+        Action::CheckHealth => Type::CheckClusterHealth(Default::default()),
+        Action::DeletePartitions(partitions) => {
+            Type::DeletePartition(pb::DeletePartition { partitions })
+        }
+        Action::DeleteLoginNodes => Type::DeleteLoginNode(Default::default()),
+        Action::DeleteNodeset(id) => Type::DeleteNodeset(pb::DeleteNodeset { nodesets: vec![id] }),
+        Action::DeleteOrchestrator => Type::DeleteOrchestrator(Default::default()),
+        Action::DeleteStorage(it) => match it.kind {
+            Filestore => {
+                Type::DeleteFilestoreInstance(pb::DeleteFilestoreInstance { filestore: it.name })
+            }
+            Lustre => Type::DeleteLustreInstance(pb::DeleteLustreInstance { lustre: it.name }),
+            _ => Type::DeleteStorageBucket(pb::DeleteStorageBucket { bucket: it.name }),
+        },
+        Action::DeletePrivateServiceAccess => Type::DeletePrivateServiceAccess(Default::default()),
+        Action::DeleteNetwork(network) => {
+            Type::DeleteNetwork(pb::DeleteNetwork { network: network.name })
+        }
+    }
+}
+
+pub fn detail(operation: &Operation) -> muster::OperationDetail {
+    use muster::operation_detail::State;
+    let Operation { record, progress } = operation;
+    let state = match (&progress.error, operation.is_done()) {
+        (_, false) if progress.is_undoing() => State::Undoing,
+        (_, false) => State::Running,
+        (None, true) => State::Succeeded,
+        (Some(error), true) if error.kind == Kind::Cancelled => State::Cancelled,
+        (Some(_), true) => State::Failed,
+    };
+    muster::OperationDetail {
+        name: record.name.clone(),
+        target: record.target.clone(),
+        verb: record.verb.clone(),
+        state: state.into(),
+        create_time: Some(time(record.create_time)),
+        end_time: record.end_time.map(time),
+        committed: progress.committed,
+        steps: progress.steps.iter().map(|step| step_detail(step, &progress.steps)).collect(),
+        error: progress.error.as_ref().map(Into::into),
+    }
+}
+
+fn step_detail(step: &Step, all: &[Step]) -> muster::Step {
+    use muster::step::State;
+    let state = match step.state {
+        StepState::Waiting => State::Waiting,
+        StepState::Running => State::Running,
+        StepState::Done => State::Done,
+        StepState::Failed => State::Failed,
+        StepState::Interrupted => State::Interrupted,
+        StepState::Undoing => State::Undoing,
+        StepState::Undone => State::Undone,
+        StepState::UndoFailed => State::UndoFailed,
+    };
+    muster::Step {
+        id: step.id.clone(),
+        r#type: step.action.kind().into(),
+        state: state.into(),
+        after: step.after.iter().filter_map(|index| Some(all.get(*index)?.id.clone())).collect(),
+        irreversible: step.irreversible,
+        attempts: step.attempts as i32,
+        message: step.message.clone(),
+        start_time: step.start_time.map(time),
+        end_time: step.end_time.map(time),
+        error: step.error.as_ref().map(Into::into),
+        undo_error: step.undo_error.as_ref().map(Into::into),
+    }
+}

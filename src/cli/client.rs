@@ -1,0 +1,163 @@
+//! Finding the server, and the names of things on it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+use super::Global;
+use crate::cluster::{ClusterName, names};
+use crate::pb::director::{self, hypercompute_cluster_client::HypercomputeClusterClient};
+use crate::pb::longrunning::operations_client::OperationsClient;
+use crate::pb::muster::operation_details_client::OperationDetailsClient;
+use crate::pb::muster::{self, admin_client::AdminClient, nodes_client::NodesClient};
+
+type Transport = InterceptedService<Channel, Bearer>;
+
+pub struct Client {
+    pub global: Global,
+    pub url: String,
+    pub token: String,
+    transport: Transport,
+}
+
+#[derive(Clone)]
+pub struct Bearer(AsciiMetadataValue);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// `MUSTER_SERVER`, with a scheme and without a final slash.
+pub fn named_server() -> Option<String> {
+    let given = variable("MUSTER_SERVER")?;
+    let given = given.trim_end_matches('/').replace("localhost:", "127.0.0.1:");
+    Some(if given.contains("://") { given } else { format!("http://{given}") })
+}
+
+impl Client {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        match Self::find(global).await? {
+            Some(client) => Ok(client),
+            None => bail!(
+                "no server answers {}\nhint: start one with `muster up` or `muster serve`",
+                match named_server() {
+                    Some(url) => format!("at {url}"),
+                    None => format!("for the data folder {}", global.data_dir()?.path().display()),
+                }
+            ),
+        }
+    }
+
+    /// Gives `None` if no server answers.
+    pub async fn find(global: &Global) -> Result<Option<Self>> {
+        let data_dir = global.data_dir();
+        let local_url = data_dir.as_ref().ok().and_then(|dir| dir.server_url());
+        let Some(url) = named_server().or(local_url.clone()) else { return Ok(None) };
+        if !url.starts_with("http://") {
+            bail!("MUSTER_SERVER must be an http:// URL");
+        }
+        let endpoint = Endpoint::from_shared(url.clone()).context("MUSTER_SERVER is not a URL")?;
+        let Ok(channel) = endpoint.connect_timeout(Duration::from_secs(10)).connect().await else {
+            return Ok(None);
+        };
+        let token = match variable("MUSTER_TOKEN") {
+            Some(token) => token,
+            // The administrator's token goes only to the server that wrote it.
+            None if local_url.as_ref() == Some(&url) => {
+                let file = data_dir?.admin_token();
+                let token = std::fs::read_to_string(&file);
+                token.with_context(|| format!("cannot read {}", file.display()))?.trim().into()
+            }
+            None => {
+                bail!("{url} needs a token: set MUSTER_TOKEN, or give that server's --data-dir")
+            }
+        };
+        let mut header: AsciiMetadataValue =
+            format!("Bearer {token}").parse().context("the token is malformed")?;
+        header.set_sensitive(true);
+        let transport = InterceptedService::new(channel, Bearer(header));
+        Ok(Some(Self { global: global.clone(), url, token, transport }))
+    }
+
+    pub fn clusters(&self) -> HypercomputeClusterClient<Transport> {
+        HypercomputeClusterClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn operations(&self) -> OperationsClient<Transport> {
+        OperationsClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn operation_details(&self) -> OperationDetailsClient<Transport> {
+        OperationDetailsClient::new(self.transport.clone())
+    }
+
+    pub fn nodes(&self) -> NodesClient<Transport> {
+        NodesClient::new(self.transport.clone())
+    }
+
+    pub fn admin(&self) -> AdminClient<Transport> {
+        AdminClient::new(self.transport.clone())
+    }
+
+    pub async fn server(&self) -> Result<muster::Server> {
+        Ok(self.admin().get_server(muster::GetServerRequest {}).await?.into_inner())
+    }
+
+    pub async fn list_clusters(
+        &self,
+        mut request: director::ListClustersRequest,
+    ) -> Result<Vec<director::Cluster>> {
+        let mut clusters = Vec::new();
+        loop {
+            let page = self.clusters().list_clusters(request.clone()).await?.into_inner();
+            clusters.extend(page.clusters);
+            if page.next_page_token.is_empty() {
+                return Ok(clusters);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// Completes an id. Without `--location` it means the project's one cluster of that id; a
+    /// cluster of another project is suggested, and never assumed.
+    pub async fn existing_cluster(&self, given: &str) -> Result<String> {
+        if given.contains('/') {
+            return Ok(given.into());
+        }
+        names::check_label(given).map_err(|why| anyhow::anyhow!("the cluster id {why}"))?;
+        let project = self.global.project();
+        if let Some(location) = &self.global.location {
+            return Ok(ClusterName::new(project, location, given).to_string());
+        }
+        let request = director::ListClustersRequest {
+            parent: "projects/-/locations/-".into(),
+            filter: format!("name = \"*/{given}\""),
+            ..Default::default()
+        };
+        let names = self.list_clusters(request).await?.into_iter().map(|cluster| cluster.name);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            names.partition(|name| name.starts_with(&format!("projects/{project}/")));
+        match (ours.as_slice(), others.first()) {
+            ([only], _) => Ok(only.clone()),
+            ([], None) => bail!("there is no cluster `{given}` in project `{project}`"),
+            ([], Some(other)) => bail!(
+                "there is no cluster `{given}` in project `{project}`\nhint: use --project, or `{other}`"
+            ),
+            (several, _) => {
+                bail!("`{given}` could be {}\nhint: add --location", several.join(" or "))
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! `muster cluster`.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use prost::Message;
+use tonic::metadata::MetadataValue;
+
+use super::client::Client;
+use super::output::{self, confirm, id, local_time, table};
+use super::progress::{duration, follow};
+use crate::cluster::present::slurm_of;
+use crate::cluster::{ClusterName, json, names};
+use crate::document;
+use crate::pb::director::{self as pb, Cluster};
+use crate::pb::longrunning::Operation;
+use crate::pb::muster::SpecExtras;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a cluster, and wait until it can run jobs
+    Create {
+        /// An id, or a full resource name
+        cluster: String,
+        /// A Cluster as JSON or YAML, or - for standard input
+        #[arg(short, long, value_name = "SPEC")]
+        file: PathBuf,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Show a cluster's spec
+    Get { cluster: String },
+    /// List clusters
+    List {
+        /// Such as 'labels.env = prod'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+        /// name or create_time, with or without " desc"
+        #[arg(long, default_value = "name")]
+        order_by: String,
+    },
+    /// Delete a cluster and end its jobs; its storage goes to the trash
+    Delete {
+        cluster: String,
+        #[command(flatten)]
+        manner: Manner,
+    },
+}
+
+#[derive(clap::Args, Default)]
+pub struct Manner {
+    /// Print the operation's name and return at once
+    #[arg(long)]
+    no_wait: bool,
+    /// Makes the command safe to repeat: the same id gets the same operation
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Spec {
+    pub cluster: Cluster,
+    pub extras: SpecExtras,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let format = client.global.output;
+        match self {
+            Self::Create { cluster, file, manner } => {
+                let spec = Spec::read(&file)?;
+                create(client, &new_name(client, &cluster, &spec.cluster).await?, spec, manner)
+                    .await
+            }
+            Self::Get { cluster } => {
+                let request =
+                    pb::GetClusterRequest { name: client.existing_cluster(&cluster).await? };
+                let cluster = client.clusters().get_cluster(request).await?.into_inner();
+                format.print(&cluster, |cluster| {
+                    Ok(serde_saphyr::to_string(&crate::pb::reflect(cluster))?)
+                })
+            }
+            Self::List { filter, order_by } => {
+                let request = pb::ListClustersRequest {
+                    parent: client.global.scope(),
+                    filter,
+                    order_by,
+                    ..Default::default()
+                };
+                let list = pb::ListClustersResponse {
+                    clusters: client.list_clusters(request).await?,
+                    ..Default::default()
+                };
+                let heading = ["CLUSTER", "PROJECT", "LOCATION", "NODES", "RECONCILING", "CREATED"];
+                format.print(&list, |list| Ok(table(heading, list.clusters.iter().map(row))))
+            }
+            Self::Delete { cluster, manner } => {
+                let name = client.existing_cluster(&cluster).await?;
+                if !client.global.yes && std::io::stdin().is_terminal() {
+                    confirm(&format!("Delete {name} and end its jobs?"))?;
+                }
+                delete(client, name, manner).await
+            }
+        }
+    }
+}
+
+impl Spec {
+    pub fn read(file: &Path) -> Result<Self> {
+        let read = || {
+            let source: Box<dyn Read> = if file == Path::new("-") {
+                Box::new(std::io::stdin())
+            } else {
+                Box::new(std::fs::File::open(file)?)
+            };
+            let mut bytes = Vec::new();
+            source.take(document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Self::from_json(document::parse(&bytes).map_err(|why| anyhow!(why))?)
+        };
+        read().with_context(|| file.display().to_string())
+    }
+
+    pub fn from_json(document: serde_json::Value) -> Result<Self> {
+        anyhow::ensure!(!document.is_null(), "the spec is empty");
+        let (cluster, extras) = json::cluster(document)?;
+        Ok(Self { cluster, extras })
+    }
+}
+
+/// Without `--location`, a new cluster goes where its spec's zone is.
+pub async fn new_name(client: &Client, given: &str, spec: &Cluster) -> Result<ClusterName> {
+    if given.contains('/') {
+        return ClusterName::parse(given).map_err(|why| anyhow!(why));
+    }
+    let zone = slurm_of(spec)
+        .and_then(|slurm| slurm.login_nodes.as_ref())
+        .map(|login| login.zone.as_str());
+    let location =
+        match (&client.global.location, zone.filter(|zone| names::check_label(zone).is_ok())) {
+            (Some(location), _) => location.clone(),
+            (None, Some(zone)) => names::location_of(zone).into(),
+            (None, None) => client.server().await?.default_location,
+        };
+    Ok(ClusterName::new(client.global.project(), &location, given))
+}
+
+pub async fn create(client: &Client, name: &ClusterName, spec: Spec, manner: Manner) -> Result<()> {
+    let mut request = tonic::Request::new(pb::CreateClusterRequest {
+        parent: name.parent(),
+        cluster_id: name.id.clone(),
+        cluster: Some(spec.cluster),
+        request_id: manner.request_id.unwrap_or_default(),
+    });
+    request
+        .metadata_mut()
+        .insert_bin(json::EXTRAS_KEY, MetadataValue::from_bytes(&spec.extras.encode_to_vec()));
+    let operation = client.clusters().create_cluster(request).await?.into_inner();
+    if manner.no_wait {
+        return print_operation(client, &operation);
+    }
+    let detail = follow(client, &operation.name).await?;
+    eprintln!(
+        "Cluster `{}` is ready, after {}.",
+        name.id,
+        duration(detail.create_time, detail.end_time)
+    );
+    let cluster =
+        client.clusters().get_cluster(pb::GetClusterRequest { name: detail.target }).await?;
+    client.global.output.print(cluster.get_ref(), |cluster| Ok(cluster.name.clone()))
+}
+
+pub async fn delete(client: &Client, name: String, manner: Manner) -> Result<()> {
+    let request =
+        pb::DeleteClusterRequest { name, request_id: manner.request_id.unwrap_or_default() };
+    let operation = client.clusters().delete_cluster(request).await?.into_inner();
+    if manner.no_wait {
+        return print_operation(client, &operation);
+    }
+    let detail = follow(client, &operation.name).await?;
+    eprintln!(
+        "Cluster `{}` is deleted, after {}.",
+        id(&detail.target),
+        duration(detail.create_time, detail.end_time)
+    );
+    Ok(())
+}
+
+fn print_operation(client: &Client, operation: &Operation) -> Result<()> {
+    client.global.output.print(operation, |operation| Ok(operation.name.clone()))
+}
+
+fn row(cluster: &Cluster) -> [String; 6] {
+    let name = ClusterName::parse(&cluster.name).unwrap_or_default();
+    let nodesets = slurm_of(cluster).map_or(&[][..], |slurm| &slurm.node_sets);
+    let fixed: i64 = nodesets.iter().map(|nodeset| nodeset.static_node_count).sum();
+    let nodes = match nodesets.iter().map(|nodeset| nodeset.max_dynamic_node_count).sum::<i64>() {
+        0 => fixed.to_string(),
+        dynamic => format!("{fixed}+{dynamic}"),
+    };
+    [
+        name.id,
+        name.project,
+        name.location,
+        nodes,
+        output::yes_or_no(cluster.reconciling),
+        local_time(cluster.create_time),
+    ]
+}

@@ -1,0 +1,76 @@
+//! `muster exec`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use futures::{Stream, StreamExt, stream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::io::ReaderStream;
+
+use super::client::Client;
+use super::{key_value, output};
+use crate::pb::muster::exec_request::{Input, Start};
+use crate::pb::muster::{ExecRequest, exec_response::Output};
+
+#[derive(clap::Args)]
+pub struct Exec {
+    cluster: String,
+    /// The folder to run in [default: the user's home]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// Set a variable; repeatable
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    env: Vec<(String, String)>,
+    /// Run as another user, or as root (editors only)
+    #[arg(long)]
+    user: Option<String>,
+    /// Run on this node (editors only, unless it is a login node)
+    #[arg(long)]
+    node: Option<String>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+impl Exec {
+    pub async fn run(self, client: &Client) -> Result<ExitCode> {
+        let start = Start {
+            cluster: client.existing_cluster(&self.cluster).await?,
+            command: self.command,
+            workdir: self.workdir.unwrap_or_default(),
+            env: self.env.into_iter().collect(),
+            user: self.user.unwrap_or_default(),
+            node: self.node.unwrap_or_default(),
+        };
+        let stdin =
+            standard_input().map(Input::Stdin).chain(stream::iter([Input::CloseStdin(true)]));
+        let input = stream::iter([Input::Start(start)]).chain(stream::select(signals()?, stdin));
+        let requests = input.map(|input| ExecRequest { input: Some(input) });
+        let mut responses = client.nodes().exec(requests).await?.into_inner();
+        while let Some(response) = responses.message().await? {
+            match response.output {
+                Some(Output::Stdout(bytes)) => output::write(&bytes),
+                Some(Output::Stderr(bytes)) => drop(std::io::stderr().write_all(&bytes)),
+                Some(Output::ExitCode(code)) => return Ok(ExitCode::from(code as u8)),
+                None => {}
+            }
+        }
+        bail!("the command ended without an exit code")
+    }
+}
+
+pub fn standard_input() -> impl Stream<Item = Vec<u8>> {
+    let chunks = ReaderStream::with_capacity(tokio::io::stdin(), 64 << 10);
+    tokio_stream::StreamExt::map_while(chunks, |chunk| chunk.ok().map(Vec::from))
+}
+
+/// Ctrl-C and `kill` are meant for the command, which decides whether to end.
+fn signals() -> Result<impl Stream<Item = Input>> {
+    let mut each = Vec::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let received = tokio_stream::wrappers::SignalStream::new(signal(kind)?);
+        each.push(received.map(move |()| Input::Signal(kind.as_raw_value())));
+    }
+    Ok(stream::select_all(each))
+}

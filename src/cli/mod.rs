@@ -1,0 +1,163 @@
+//! The command line: a client of the public API, and the entry points of the server and the agent.
+
+mod client;
+mod cluster;
+mod doctor;
+mod exec;
+mod node;
+mod operation;
+mod output;
+mod progress;
+mod serve;
+mod ssh;
+mod token;
+mod up;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use self::client::Client;
+use self::output::Format;
+use crate::data_dir::DataDir;
+use crate::provider::local::sandbox;
+
+/// Real Slurm clusters on your own machines, in seconds.
+///
+/// Commands find the server through MUSTER_SERVER (a URL) and MUSTER_TOKEN, or else through the
+/// data folder.
+#[derive(Parser)]
+#[command(name = "muster", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+struct Global {
+    /// The project of a cluster given by its id [default: default; lists show every project]
+    #[arg(long, global = true, env = "MUSTER_PROJECT")]
+    project: Option<String>,
+    /// The location of a cluster given by its id [default: where it is, or where its zone is]
+    #[arg(long, global = true, env = "MUSTER_LOCATION")]
+    location: Option<String>,
+    /// The server's data folder [default: ~/.local/share/muster]
+    #[arg(long, global = true, env = "MUSTER_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// How to print data
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    /// Answer yes to every question
+    #[arg(short, long, global = true)]
+    yes: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a server if none answers, and create a cluster
+    Up(up::Up),
+    /// Delete the server's clusters, and stop it
+    Down,
+    /// Run a command on a login node
+    Exec(exec::Exec),
+    /// Open a shell on a login node
+    Ssh(ssh::Ssh),
+    /// Create, show and delete clusters
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Follow and cancel operations
+    #[command(subcommand)]
+    Operation(operation::Command),
+    /// Show nodes and their logs
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Issue tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Print settings that point gcloud, Terraform and grpcurl at the server
+    Env,
+    /// Check that this machine can run clusters
+    Doctor,
+    /// Run the server
+    Serve(serve::Serve),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+    /// The ProxyCommand of `muster ssh`
+    #[command(hide = true)]
+    Tunnel { node: String },
+}
+
+/// Runs the `muster` program with this process's arguments.
+pub fn main() -> ExitCode {
+    // Before any thread exists, since only a process with one may enter a user namespace.
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == sandbox::COMMAND) {
+        return sandbox::main(&arguments.next().unwrap_or_default().to_string_lossy());
+    }
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {}", output::explain(&error));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let mut builder = match cli.command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(cli.command, &cli.global));
+    // A read of standard input may never end.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
+    let client = || Client::connect(global);
+    match command {
+        Command::Exec(exec) => return exec.run(&client().await?).await,
+        Command::Ssh(ssh) => return ssh.run(&client().await?).await,
+        Command::Doctor => return doctor::run(global),
+        Command::Serve(serve) => serve.run(global).await?,
+        Command::Up(up) => up.run(global).await?,
+        Command::Down => serve::down(global).await?,
+        Command::Cluster(command) => command.run(&client().await?).await?,
+        Command::Operation(command) => command.run(&client().await?).await?,
+        Command::Node(command) => command.run(&client().await?).await?,
+        Command::Token(command) => command.run(&client().await?).await?,
+        Command::Env => token::print_environment(&client().await?).await?,
+        Command::Tunnel { node } => ssh::tunnel(&client().await?, node).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+            output::write(&script);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Global {
+    fn data_dir(&self) -> Result<DataDir> {
+        Ok(DataDir::new(self.data_dir.clone())?)
+    }
+
+    fn project(&self) -> &str {
+        self.project.as_deref().unwrap_or("default")
+    }
+
+    /// The parent that lists range over.
+    fn scope(&self) -> String {
+        let [project, location] =
+            [&self.project, &self.location].map(|part| part.as_deref().unwrap_or("-"));
+        format!("projects/{project}/locations/{location}")
+    }
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}

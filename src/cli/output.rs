@@ -1,0 +1,115 @@
+//! Data for standard output, and questions and errors for standard error.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Result, bail};
+use comfy_table::{Table, presets};
+use tonic_types::StatusExt;
+
+use crate::pb;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    /// The API's own JSON
+    Json,
+}
+
+impl Format {
+    /// Prints the message as JSON, or else what `text` gives.
+    pub fn print<M: prost::Name>(
+        self,
+        message: &M,
+        text: impl FnOnce(&M) -> Result<String>,
+    ) -> Result<()> {
+        let shown = match self {
+            Self::Json => serde_json::to_string_pretty(&pb::reflect(message))?,
+            Self::Text => text(message)?,
+        };
+        if !shown.is_empty() {
+            write(format!("{}\n", shown.trim_end_matches('\n')).as_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// Ends the process if the reader has gone, as SIGPIPE would.
+pub fn write(bytes: &[u8]) {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(141),
+        Err(error) => {
+            eprintln!("error: cannot write the output: {error}");
+            std::process::exit(1);
+        }
+    }
+}
+
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(heading).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// The last part of a resource name.
+pub fn id(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+pub fn local_time(time: Option<prost_types::Timestamp>) -> String {
+    let time = time.and_then(pb::time).map(|time| time.with_timezone(&chrono::Local));
+    time.map(|time| time.format("%F %T").to_string()).unwrap_or_default()
+}
+
+/// `UNDO_FAILED` as "undo failed".
+pub fn spoken(enum_name: &str) -> String {
+    enum_name.to_lowercase().replace('_', " ")
+}
+
+pub fn yes_or_no(flag: bool) -> String {
+    if flag { "yes" } else { "no" }.into()
+}
+
+pub fn confirm(question: &str) -> Result<()> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer)? == 0 {
+        eprintln!();
+        bail!("no answer came, so nothing was changed\nhint: --yes skips the question");
+    }
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}
+
+pub fn explain(error: &anyhow::Error) -> String {
+    let Some(status) = error.downcast_ref::<tonic::Status>() else {
+        return format!("{error:#}");
+    };
+    if std::error::Error::source(status).is_some() {
+        return format!(
+            "the connection to the server was lost: {}",
+            crate::error::Error::from(status.clone())
+        );
+    }
+    // The details have room for more than the message does.
+    match status.get_details_bad_request().map(|request| request.field_violations) {
+        Some(violations) if violations.len() > 1 => {
+            let lines: String =
+                violations.iter().map(|v| format!("\n  {}: {}", v.field, v.description)).collect();
+            let heading = status.message().lines().next().unwrap_or_default();
+            let is_whole = heading.starts_with(&format!("{} ", violations.len()));
+            format!("{heading}{lines}{}", if is_whole { "" } else { "\n  and more" })
+        }
+        _ => status.message().into(),
+    }
+}

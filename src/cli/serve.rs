@@ -1,0 +1,159 @@
+//! Running the server: `muster serve`, the one that `muster up` starts, and `muster down`.
+
+use std::io::IsTerminal;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tracing_subscriber::EnvFilter;
+
+use super::client::{Client, named_server};
+use super::output::confirm;
+use super::{Global, cluster};
+use crate::config::Config;
+use crate::pb::director::ListClustersRequest;
+use crate::pb::muster::StopServerRequest;
+use crate::server;
+use crate::wait::Poll;
+use crate::words::{count, last_lines};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address for gRPC and REST
+    #[arg(long, default_value = DEFAULT_ADDRESS, value_name = "ADDRESS", value_parser = address)]
+    listen: SocketAddr,
+    /// Hosts, machine types and profiles [default: none, and everything is rehearsed]
+    #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// sqlite://PATH [default: a file in the data folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or("expected HOST:PORT")
+}
+
+impl Serve {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let filter =
+            EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| "warn,muster=info".into());
+        let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        logs.with_ansi(colour).with_target(false).log_internal_errors(false).init();
+        let Self { listen, config, database } = self;
+        let config = Config::load(config.as_deref())?;
+        Ok(server::serve(server::Options {
+            listen,
+            data_dir: global.data_dir()?,
+            config,
+            database,
+        })
+        .await?)
+    }
+}
+
+/// Connects to the server, after starting one in the background if none answers.
+pub async fn connect_or_start(global: &Global) -> Result<Client> {
+    if let Some(client) = Client::find(global).await? {
+        return Ok(client);
+    }
+    let listen = match named_server() {
+        Some(url) => match url.trim_start_matches("http://").parse::<SocketAddr>() {
+            Ok(address) if address.ip().is_loopback() => address.to_string(),
+            _ => return Client::connect(global).await,
+        },
+        None if TcpListener::bind(DEFAULT_ADDRESS).is_ok() => DEFAULT_ADDRESS.into(),
+        // Another user's server has the port. Clients find this one through its data folder.
+        None => "127.0.0.1:0".into(),
+    };
+    let data_dir = global.data_dir()?;
+    data_dir.create()?;
+    let log = std::fs::File::options().create(true).append(true).open(data_dir.log());
+    let log = log.with_context(|| format!("cannot write {}", data_dir.log().display()))?;
+    let earlier_log = log.metadata()?.len() as usize;
+
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["serve", "--listen", &listen, "--data-dir"]).arg(data_dir.path());
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    // SAFETY: the closure makes two system calls.
+    unsafe {
+        command.pre_exec(|| {
+            // A pipe that the caller waits on must not stay open in the server.
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            Ok(rustix::process::setsid().map(drop)?)
+        })
+    };
+    let mut server = command.spawn().context("cannot start the server")?;
+
+    let poll = Poll::up_to(PATIENCE);
+    while data_dir.server_url().is_none() {
+        // If it lost a race with another `muster up`, the winner will do.
+        let has_failed = server.try_wait()?.is_some() && !data_dir.is_locked();
+        if has_failed || !poll.again().await {
+            let log = std::fs::read(data_dir.log()).unwrap_or_default();
+            let said = String::from_utf8_lossy(log.get(earlier_log..).unwrap_or_default());
+            bail!("the server did not start{}", last_lines("its log ends", &said));
+        }
+    }
+    let client = Client::connect(global).await?;
+    eprintln!(
+        "Started a server at {}, with its data in {}.",
+        client.url,
+        data_dir.path().display()
+    );
+    if client.server().await?.rehearsal {
+        eprintln!("It is a rehearsal: this machine stands in for every zone and machine type.");
+    }
+    Ok(client)
+}
+
+pub async fn down(global: &Global) -> Result<()> {
+    let data_dir = global.data_dir().ok();
+    let client = match Client::find(global).await? {
+        Some(client) => client,
+        // Clusters outlive a dead server, and only a server can delete them.
+        None if data_dir.as_ref().is_some_and(|dir| dir.database().exists()) => {
+            connect_or_start(global).await?
+        }
+        None if named_server().is_some() => Client::connect(global).await?,
+        None => {
+            eprintln!("No server is running.");
+            return Ok(());
+        }
+    };
+    if !client.server().await?.caller_is_admin {
+        bail!("only an administrator may take the server down");
+    }
+    let everywhere =
+        ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
+    let names: Vec<String> =
+        client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
+    if !names.is_empty() && !global.yes {
+        eprintln!("{}", names.join("\n"));
+        confirm(&format!(
+            "Delete {}, end their jobs and stop the server?",
+            count(names.len(), "cluster")
+        ))?;
+    }
+    for name in names {
+        cluster::delete(&client, name, Default::default()).await?;
+    }
+
+    let ours = data_dir.filter(|dir| dir.server_url().as_ref() == Some(&client.url));
+    client.admin().stop_server(StopServerRequest {}).await?;
+    drop(client);
+    let poll = Poll::up_to(PATIENCE);
+    while ours.as_ref().is_some_and(|dir| dir.is_locked()) {
+        anyhow::ensure!(poll.again().await, "the server did not stop");
+    }
+    eprintln!("The server is stopped.");
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Machine types: the sizes of nodes.
+
+use serde::{Deserialize, Serialize};
+
+const GIB: u64 = 1024;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub name: String,
+    pub cpus: u32,
+    pub memory_mib: u64,
+    pub gpus: Option<Gpus>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpus {
+    pub model: String,
+    pub count: u32,
+}
+
+/// The type of controllers, and of the nodes that `muster up` makes by default.
+pub const SMALL: &str = "muster-small";
+
+/// Name, CPUs, GiB, GPU model and GPU count.
+const ACCELERATED: &[(&str, u32, u64, &str, u32)] = &[
+    ("a2-highgpu-1g", 12, 85, "a100", 1),
+    ("a2-highgpu-2g", 24, 170, "a100", 2),
+    ("a2-highgpu-4g", 48, 340, "a100", 4),
+    ("a2-highgpu-8g", 96, 680, "a100", 8),
+    ("a2-megagpu-16g", 96, 1360, "a100", 16),
+    ("a2-ultragpu-1g", 12, 170, "a100", 1),
+    ("a2-ultragpu-2g", 24, 340, "a100", 2),
+    ("a2-ultragpu-4g", 48, 680, "a100", 4),
+    ("a2-ultragpu-8g", 96, 1360, "a100", 8),
+    ("a3-highgpu-1g", 26, 234, "h100", 1),
+    ("a3-highgpu-2g", 52, 468, "h100", 2),
+    ("a3-highgpu-4g", 104, 936, "h100", 4),
+    ("a3-highgpu-8g", 208, 1872, "h100", 8),
+    ("a3-megagpu-8g", 208, 1872, "h100", 8),
+    ("a3-ultragpu-8g", 224, 2952, "h200", 8),
+    ("a4-highgpu-8g", 224, 3968, "b200", 8),
+    ("a4x-highgpu-4g", 140, 884, "gb200", 4),
+    ("g2-standard-4", 4, 16, "l4", 1),
+    ("g2-standard-8", 8, 32, "l4", 1),
+    ("g2-standard-12", 12, 48, "l4", 1),
+    ("g2-standard-16", 16, 64, "l4", 1),
+    ("g2-standard-24", 24, 96, "l4", 2),
+    ("g2-standard-32", 32, 128, "l4", 1),
+    ("g2-standard-48", 48, 192, "l4", 4),
+    ("g2-standard-96", 96, 384, "l4", 8),
+];
+
+/// Family, and MiB per CPU of its standard, highmem and highcpu shapes.
+const FAMILIES: &[(&str, [u64; 3])] = &[
+    ("e2", [4096, 8192, 1024]),
+    ("n1", [3840, 6656, 921]),
+    ("n2", [4096, 8192, 1024]),
+    ("n2d", [4096, 8192, 1024]),
+    ("n4", [4096, 8192, 2048]),
+    ("c2", [4096, 8192, 2048]),
+    ("c2d", [4096, 8192, 2048]),
+    ("c3", [4096, 8192, 2048]),
+    ("c3d", [4096, 8192, 2048]),
+    ("c4", [3840, 7936, 2048]),
+    ("h3", [4096, 8192, 2048]),
+];
+
+impl Machine {
+    pub fn plain(name: &str, cpus: u32, memory_mib: u64) -> Self {
+        Self { name: name.into(), cpus, memory_mib, gpus: None }
+    }
+
+    /// Muster's own small type, or one of Google's common families.
+    pub fn built_in(name: &str) -> Option<Self> {
+        if name == SMALL {
+            return Some(Self::plain(name, 1, GIB));
+        }
+        if let Some(&(_, cpus, gib, model, count)) = ACCELERATED.iter().find(|row| row.0 == name) {
+            let gpus = Some(Gpus { model: model.into(), count });
+            return Some(Self { gpus, ..Self::plain(name, cpus, gib * GIB) });
+        }
+        let [family, shape, cpus] = name.split('-').collect::<Vec<_>>().try_into().ok()?;
+        let (_, per_cpu) = FAMILIES.iter().find(|row| row.0 == family)?;
+        let shape = ["standard", "highmem", "highcpu"].iter().position(|known| *known == shape)?;
+        let cpus: u32 = cpus.parse().ok().filter(|cpus| (1..=512).contains(cpus))?;
+        Some(Self::plain(name, cpus, u64::from(cpus) * per_cpu[shape]))
+    }
+
+    /// What a rehearsal uses for a type or a reservation that it knows nothing about.
+    pub fn stand_in(name: &str) -> Self {
+        Self::plain(name, 2, 8 * GIB)
+    }
+
+    pub fn gpu_count(&self) -> u32 {
+        self.gpus.as_ref().map_or(0, |gpus| gpus.count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn families_are_sized_by_their_names() {
+        let size = |name| Machine::built_in(name).map(|m| (m.cpus, m.memory_mib, m.gpu_count()));
+        assert_eq!(size("n2-standard-16"), Some((16, 65_536, 0)));
+        assert_eq!(size("n2-highmem-2"), Some((2, 16_384, 0)));
+        assert_eq!(size("a3-megagpu-8g"), Some((208, 1872 * 1024, 8)));
+        assert_eq!(size("n2-standard-0"), None);
+        assert_eq!(size("z9-standard-2"), None);
+    }
+}

@@ -1,0 +1,20 @@
+//! The validated model of a cluster. Nothing here does I/O.
+
+pub mod json;
+pub mod machine;
+pub mod names;
+pub mod present;
+pub mod profile;
+pub mod script;
+pub mod spec;
+pub mod user;
+pub mod validate;
+
+pub use machine::{Gpus, Machine};
+pub use names::ClusterName;
+pub use profile::Profile;
+pub use script::Script;
+pub use spec::*;
+
+#[cfg(test)]
+pub mod fixtures;

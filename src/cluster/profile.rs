@@ -1,0 +1,110 @@
+//! Profiles: an operator's additions to Slurm's configuration.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Violations;
+use crate::words::quoted;
+
+pub type Settings = BTreeMap<String, String>;
+
+/// As the id of a partition or nodeset, stands for each of them.
+const EVERY: &str = "*";
+
+#[rustfmt::skip]
+const OWNED_CLUSTER_KEYS: &[&str] = &[
+    "AuthInfo", "AuthType", "BackupAddr", "BackupController", "ClusterName", "ControlAddr",
+    "ControlMachine", "CredType", "DownNodes", "Epilog", "FrontendName", "Include", "MaxNodeCount",
+    "NodeName", "NodeSet", "PartitionName", "Prolog", "PrologSlurmctld", "ResumeProgram",
+    "ResumeRate", "ResumeTimeout", "ReturnToService", "SlurmUser", "SlurmctldAddr",
+    "SlurmctldHost", "SlurmctldLogFile", "SlurmctldPidFile", "SlurmctldPort", "SlurmdLogFile",
+    "SlurmdPidFile", "SlurmdPort", "SlurmdSpoolDir", "SlurmdUser", "StateSaveLocation",
+    "SuspendExcNodes", "SuspendExcParts", "SuspendProgram", "SuspendRate", "SuspendTime",
+    "SuspendTimeout",
+];
+const OWNED_PARTITION_KEYS: &[&str] = &[
+    "Default",
+    "Nodes",
+    "PartitionName",
+    "ResumeTimeout",
+    "State",
+    "SuspendTime",
+    "SuspendTimeout",
+];
+#[rustfmt::skip]
+const OWNED_NODE_KEYS: &[&str] = &[
+    "Boards", "CPUs", "CoresPerSocket", "Gres", "NodeAddr", "NodeHostname", "NodeName", "Port",
+    "Procs", "RealMemory", "Sockets", "SocketsPerBoard", "State", "ThreadsPerCore",
+];
+const OWNED_FILES: &[&str] =
+    &["slurm.conf", "gres.conf", "cgroup.conf", "prolog", "prolog.d", "epilog", "epilog.d"];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// Empty for a cluster with no profile.
+    pub name: String,
+    pub image: Option<String>,
+    pub cluster: Settings,
+    pub partitions: BTreeMap<String, Settings>,
+    pub nodesets: BTreeMap<String, Settings>,
+    /// Beside `slurm.conf`, by name.
+    pub files: BTreeMap<String, String>,
+}
+
+impl Profile {
+    pub fn for_partition(&self, id: &str) -> Settings {
+        layered(&self.partitions, id)
+    }
+
+    pub fn for_nodeset(&self, id: &str) -> Settings {
+        layered(&self.nodesets, id)
+    }
+
+    /// Refuses what Muster owns, and any text that would not stay one setting.
+    pub fn check(&self, path: &str, violations: &mut Violations) {
+        check_settings(&self.cluster, OWNED_CLUSTER_KEYS, &format!("{path}.slurm"), violations);
+        for (group, sections, owned) in [
+            ("partitions", &self.partitions, OWNED_PARTITION_KEYS),
+            ("nodesets", &self.nodesets, OWNED_NODE_KEYS),
+        ] {
+            for (id, settings) in sections {
+                check_settings(settings, owned, &format!("{path}.{group}.{id}"), violations);
+            }
+        }
+        for name in self.files.keys() {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+            if name.is_empty() || name.starts_with('.') || !name.chars().all(plain) {
+                let why = format!("{} is not a plain file name", quoted(name));
+                violations.add(format!("{path}.files"), why);
+            } else if OWNED_FILES.contains(&name.as_str()) {
+                violations.add(format!("{path}.files"), format!("Muster owns `{name}`"));
+            }
+        }
+    }
+}
+
+/// Slurm ignores the case of keys, so the particular setting must replace the general in any case.
+fn layered(sections: &BTreeMap<String, Settings>, id: &str) -> Settings {
+    let mut settings = Settings::new();
+    for (key, value) in [EVERY, id].iter().filter_map(|id| sections.get(*id)).flatten() {
+        settings.retain(|other, _| !other.eq_ignore_ascii_case(key));
+        settings.insert(key.clone(), value.clone());
+    }
+    settings
+}
+
+fn check_settings(settings: &Settings, owned: &[&str], path: &str, violations: &mut Violations) {
+    for (key, value) in settings {
+        let field = format!("{path}.{key}");
+        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
+            violations.add(path, format!("{} is not the name of a Slurm setting", quoted(key)));
+        } else if let Some(key) = owned.iter().find(|owned| owned.eq_ignore_ascii_case(key)) {
+            violations.add(field, format!("Muster owns `{key}`"));
+        } else if value.is_empty() {
+            violations.add(field, "needs a value");
+        } else if value.contains(|c: char| c.is_control() || "\"#\\".contains(c)) {
+            violations.add(field, "cannot hold a line break, `\"`, `#` or `\\`");
+        }
+    }
+}

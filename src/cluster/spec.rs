@@ -1,0 +1,208 @@
+//! A cluster as logic sees it: checked, with its machine types and profile resolved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterName, Machine, Profile, Script, names};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClusterSpec {
+    pub network: Resource,
+    /// Ordered by kind and name. The keys that the user chose mean nothing past validation.
+    pub storage: Vec<Resource>,
+    pub controller: NodeTemplate,
+    pub login: Login,
+    pub nodesets: BTreeMap<String, Nodeset>,
+    pub partitions: BTreeMap<String, Partition>,
+    pub prologs: Vec<Script>,
+    pub epilogs: Vec<Script>,
+    pub profile: Profile,
+}
+
+impl ClusterSpec {
+    pub fn resource(&self, name: &ResourceName) -> Option<&Resource> {
+        self.storage.iter().chain([&self.network]).find(|resource| resource.name == *name)
+    }
+
+    pub fn has_shares(&self) -> bool {
+        self.storage.iter().any(|storage| storage.name.kind.is_share())
+    }
+
+    pub fn is_home(&self, storage: &ResourceName) -> bool {
+        let templates = self.nodesets.values().map(|nodeset| &nodeset.template);
+        let mut templates = templates.chain([&self.login.template]);
+        templates.any(|template| template.mounts.get("/home") == Some(storage))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResourceKind {
+    Network,
+    Filestore,
+    Lustre,
+    Bucket,
+    /// Where slurmctld keeps its queue.
+    ControllerState,
+}
+
+impl ResourceKind {
+    /// Whether a cluster reaches it through its private service access.
+    pub fn is_share(self) -> bool {
+        matches!(self, Self::Filestore | Self::Lustre)
+    }
+
+    pub fn is_storage(self) -> bool {
+        self.is_share() || self == Self::Bucket
+    }
+}
+
+/// The identity of a network or a piece of storage. Only one that is alive has a given name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ResourceName {
+    pub kind: ResourceKind,
+    pub name: String,
+}
+
+impl ResourceName {
+    pub fn new(kind: ResourceKind, name: impl Into<String>) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn id(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// A bucket's name holds none.
+    pub fn project(&self) -> Option<&str> {
+        self.name.strip_prefix("projects/")?.split('/').next()
+    }
+}
+
+impl Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            ResourceKind::Network => "network",
+            ResourceKind::Filestore => "Filestore share",
+            ResourceKind::Lustre => "Lustre share",
+            ResourceKind::Bucket => "bucket",
+            ResourceKind::ControllerState => "controller state",
+        };
+        write!(f, "{kind} `{}`", self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: ResourceName,
+    /// Whether the cluster imports it instead of making it.
+    pub existing: bool,
+    pub capacity_gb: u64,
+    /// Whether one is made up if there is none to import, as in a rehearsal.
+    pub stand_in: bool,
+    /// The project in which the caller's right to it was checked.
+    pub owner: Option<String>,
+    /// Where the request mentions it, for errors.
+    pub field: String,
+}
+
+impl Resource {
+    pub fn new(name: ResourceName) -> Self {
+        Self {
+            name,
+            existing: false,
+            capacity_gb: 0,
+            stand_in: false,
+            owner: None,
+            field: String::new(),
+        }
+    }
+
+    /// The project that it belongs to if `cluster` makes it.
+    pub fn project<'a>(&'a self, cluster: &'a ClusterName) -> &'a str {
+        self.name.project().unwrap_or(&cluster.project)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Nodeset {
+    pub template: NodeTemplate,
+    pub static_count: u32,
+    pub dynamic_count: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Login {
+    pub template: NodeTemplate,
+    pub count: u32,
+    /// Whether the SSH keys of the project's users are accepted.
+    pub os_login: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    pub nodesets: BTreeSet<String>,
+    pub default: bool,
+}
+
+/// Everything that is fixed when a node boots. Nodes of equal templates are interchangeable.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeTemplate {
+    pub zone: String,
+    pub machine: Machine,
+    pub capacity: Capacity,
+    /// A root file system; the provider's own if absent.
+    pub image: Option<String>,
+    pub boot_disk: Option<BootDisk>,
+    pub startup: Option<Startup>,
+    /// By mount point.
+    pub mounts: BTreeMap<String, ResourceName>,
+    pub host_folders: Vec<HostFolder>,
+    pub publish_ssh: bool,
+}
+
+impl NodeTemplate {
+    pub fn digest(&self) -> String {
+        names::digest(serde_json::to_vec(self).expect("a template is plain data"))
+    }
+
+    /// Every path at which the node must find a mount.
+    pub fn mount_points(&self) -> Vec<String> {
+        let folders = self.host_folders.iter().map(|folder| folder.path.display().to_string());
+        self.mounts.keys().cloned().chain(folders).collect()
+    }
+}
+
+/// The terms on which a node has its host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capacity {
+    #[default]
+    OnDemand,
+    Spot,
+    Reserved(String),
+    FlexStart(Duration),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BootDisk {
+    pub kind: String,
+    pub size_gb: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Startup {
+    pub script: Script,
+    pub timeout: Duration,
+}
+
+/// A folder of the server's machine, shown at the same path in nodes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HostFolder {
+    pub path: PathBuf,
+    pub writable: bool,
+}

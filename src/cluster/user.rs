@@ -1,0 +1,88 @@
+//! Unix users. Each has the same ids on every node of every cluster.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::words::quoted;
+
+pub const ADMIN: &str = "admin";
+/// Far above where Linux starts people, and inside the 65,536 ids of a subordinate range.
+pub const ADMIN_UID: u32 = 50_000;
+/// Lower ids belong to the system.
+pub const FIRST_PERSONAL_ID: u32 = 1000;
+pub const NOBODY: u32 = 65_534;
+
+#[rustfmt::skip]
+const SYSTEM_NAMES: &[&str] = &[
+    "_apt", "adm", "backup", "bin", "daemon", "disk", "games", "irc", "kmem", "list", "lp", "mail",
+    "man", "messagebus", "munge", "mysql", "news", "nobody", "nogroup", "proxy", "root", "shadow",
+    "slurm", "sshd", "sudo", "sync", "sys", "tty", "uucp", "wheel", "www-data",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<Group>,
+    pub home: String,
+    pub shell: String,
+    pub ssh_keys: Vec<String>,
+    /// The projects whose clusters accept the keys.
+    pub projects: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub gid: u32,
+}
+
+impl User {
+    pub fn new(name: &str, uid: u32) -> Self {
+        Self {
+            name: name.into(),
+            uid,
+            gid: uid,
+            groups: Vec::new(),
+            home: format!("/home/{name}"),
+            shell: "/bin/bash".into(),
+            ssh_keys: Vec::new(),
+            projects: BTreeSet::new(),
+        }
+    }
+
+    pub fn belongs_to(&self, project: &str) -> bool {
+        self.name == ADMIN || self.projects.contains(project)
+    }
+}
+
+/// The rule for the names of users and groups.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    if name.is_empty() {
+        Err("is required".into())
+    } else if name.len() > 32 || !starts_well || !name.chars().all(allowed) {
+        Err(format!(
+            "{} must be at most 32 letters, digits, `.`, `_` or `-`, beginning with a letter",
+            quoted(name)
+        ))
+    } else if SYSTEM_NAMES.contains(&name) || name.starts_with("systemd-") {
+        Err(format!("`{name}` is a system account"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Reduces a public key to its type and data, so that no option or second line comes with it.
+pub fn bare_ssh_key(line: &str) -> Result<String, String> {
+    let complain = |error| format!("is not an OpenSSH public key ({error})");
+    if line.trim().contains(['\n', '\r']) {
+        return Err("must be one line".into());
+    }
+    let mut key = ssh_key::PublicKey::from_openssh(line.trim()).map_err(complain)?;
+    key.set_comment("");
+    key.to_openssh().map_err(complain)
+}

@@ -1,0 +1,87 @@
+//! Labels, and the options that those beginning `muster-` carry.
+
+use std::collections::BTreeMap;
+
+use super::Check;
+use super::slurm::check_mount_point;
+use crate::cluster::{HostFolder, Profile};
+use crate::words::{quoted, suggest};
+
+const PROFILE_LABEL: &str = "muster-profile";
+
+/// Followed by any suffix that keeps the keys apart.
+pub const MOUNT_LABEL: &str = "muster-mount-";
+pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
+const DEFAULT_PROFILE: &str = "default";
+
+pub struct Options {
+    pub profile: Profile,
+    pub host_folders: Vec<HostFolder>,
+}
+
+impl Check<'_> {
+    pub(super) fn cluster_labels(&mut self, labels: &BTreeMap<String, String>) -> Options {
+        let mut options = Options {
+            profile: self.catalog.profiles.get(DEFAULT_PROFILE).cloned().unwrap_or_default(),
+            host_folders: Vec::new(),
+        };
+        for (key, value) in self.at_most("cluster.labels", labels) {
+            let outcome = check_key(key).and_then(|()| match key.starts_with("muster-") {
+                true => self.option(key, value, &mut options),
+                false => check_value(value),
+            });
+            self.violations.check(format!("cluster.labels[{key:?}]"), outcome);
+        }
+        options.host_folders.sort();
+        options
+    }
+
+    pub(super) fn plain_labels(&mut self, path: &str, labels: &BTreeMap<String, String>) {
+        for (key, value) in self.at_most(path, labels) {
+            self.violations
+                .check(format!("{path}[{key:?}]"), check_key(key).and(check_value(value)));
+        }
+    }
+
+    fn option(&self, key: &str, value: &str, options: &mut Options) -> Result<(), String> {
+        if key == PROFILE_LABEL {
+            let profiles = &self.catalog.profiles;
+            options.profile = profiles.get(value).cloned().ok_or_else(|| {
+                let nearest = suggest(value, profiles.keys());
+                format!("the configuration has no profile {}{nearest}", quoted(value))
+            })?;
+        } else if key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL) {
+            let path = check_mount_point(value)?.into();
+            if options.host_folders.iter().any(|folder| folder.path == path) {
+                return Err(format!("{} is mounted twice", quoted(value)));
+            }
+            options.host_folders.push(HostFolder { path, writable: key.starts_with(MOUNT_LABEL) });
+        } else {
+            let known = [PROFILE_LABEL, "muster-mount-1"];
+            return Err(format!("is not one of Muster's options{}", suggest(key, known)));
+        }
+        Ok(())
+    }
+}
+
+fn check_key(key: &str) -> Result<(), String> {
+    if !key.starts_with(|c: char| c.is_alphabetic()) {
+        return Err("the key must begin with a lowercase letter".into());
+    }
+    check_text(key).map_err(|why| format!("the key {why}"))
+}
+
+fn check_value(value: &str) -> Result<(), String> {
+    check_text(value).map_err(|why| format!("the value {why}"))
+}
+
+fn check_text(text: &str) -> Result<(), &'static str> {
+    let allowed = |c: char| (c.is_alphanumeric() && !c.is_uppercase()) || c == '-' || c == '_';
+    if text.chars().nth(63).is_some() {
+        Err("is longer than 63 characters")
+    } else if !text.chars().all(allowed) {
+        Err("may hold only lowercase letters, digits, `-` and `_`")
+    } else {
+        Ok(())
+    }
+}

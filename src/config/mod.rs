@@ -1,0 +1,282 @@
+//! The server's configuration file.
+
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::values::{Mebibytes, Period, SettingValue};
+use crate::cluster::validate::Catalog;
+use crate::cluster::{Gpus, Machine, Profile, names};
+use crate::document::{self, snake_case};
+use crate::error::{IoContext, Kind, Result, Violations};
+use crate::placement::Host;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub provider: ProviderKind,
+    pub rehearsal: bool,
+    /// The most nodes, of all kinds and clusters, that a rehearsal runs.
+    pub rehearsal_node_limit: usize,
+    rehearsed_hosts: Vec<RehearsedHost>,
+    machine_types: BTreeMap<String, MachineType>,
+    profiles: BTreeMap<String, ProfileSection>,
+    /// Where nodes' private addresses come from.
+    pub node_addresses: Ipv4Net,
+    /// Where login nodes with public IPs publish sshd.
+    pub publish_address: IpAddr,
+    trash_retention: Period,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProviderKind {
+    Local,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RehearsedHost {
+    name: String,
+    zone: String,
+    cpus: u32,
+    memory: Mebibytes,
+    disk: Option<Mebibytes>,
+    gpus: Option<Gpus>,
+    #[serde(default)]
+    topology: Topology,
+    #[serde(default)]
+    tags: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Topology {
+    block: Option<String>,
+    rack: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MachineType {
+    cpus: u32,
+    memory: Mebibytes,
+    gpus: Option<Gpus>,
+}
+
+type Section = BTreeMap<String, SettingValue>;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ProfileSection {
+    image: Option<PathBuf>,
+    slurm: Section,
+    partitions: BTreeMap<String, Section>,
+    nodesets: BTreeMap<String, Section>,
+    files: BTreeMap<String, String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            provider: ProviderKind::Local,
+            rehearsal: false,
+            // One Linux bridge has 1,023 ports.
+            rehearsal_node_limit: 1000,
+            rehearsed_hosts: Vec::new(),
+            machine_types: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+            node_addresses: Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16),
+            publish_address: Ipv4Addr::LOCALHOST.into(),
+            trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
+        }
+    }
+}
+
+impl Config {
+    /// With no file, everything is rehearsed.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file else {
+            return Ok(Self { rehearsal: true, ..Self::default() });
+        };
+        let bytes = std::fs::read(file).doing(format!("read {}", file.display()))?;
+        Self::parse(&bytes).map_err(|error| error.within(file.display()))
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut violations = Violations::default();
+        let document = document::parse(bytes).map_err(|why| Kind::Invalid.because(why))?;
+        let fields = match document {
+            Value::Null => serde_json::Map::new(),
+            Value::Object(fields) => fields,
+            _ => return Err(Kind::Invalid.because("the configuration must be a map of keys")),
+        };
+        // Only top-level keys have more than one word. One with no value counts as absent.
+        let mut normal = serde_json::Map::new();
+        for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+            if normal.insert(snake_case(&key), value).is_some() {
+                violations.add(key, "is given twice, in different spellings");
+            }
+        }
+        let config: Self = serde_path_to_error::deserialize(Value::Object(normal))
+            .map_err(|error| Kind::Invalid.because(error.to_string()))?;
+        config.check(&mut violations);
+        violations.finish().map(|()| config)
+    }
+
+    fn check(&self, violations: &mut Violations) {
+        let mut seen = BTreeSet::new();
+        for (index, host) in self.rehearsed_hosts.iter().enumerate() {
+            let path = format!("rehearsed_hosts[{index}]");
+            if host.name.is_empty() || !seen.insert(&host.name) {
+                violations.add(format!("{path}.name"), "each host needs a name of its own");
+            }
+            violations.check(format!("{path}.zone"), names::check_label(&host.zone));
+            check_size(&path, host.cpus, host.memory, host.gpus.as_ref(), violations);
+        }
+        for (name, machine) in &self.machine_types {
+            let path = format!("machine_types.{name}");
+            violations.check(&path, names::check_label(name));
+            check_size(&path, machine.cpus, machine.memory, machine.gpus.as_ref(), violations);
+        }
+        for (name, section) in &self.profiles {
+            let path = format!("profiles.{name}");
+            violations.check(&path, names::check_label(name));
+            section.resolve(name).check(&path, violations);
+            if section.image.as_ref().is_some_and(|image| !image.is_absolute()) {
+                violations.add(format!("{path}.image"), "must be an absolute path");
+            }
+        }
+        if !(8..=24).contains(&self.node_addresses.prefix_len()) {
+            violations.add("node_addresses", "needs a prefix length from 8 to 24");
+        }
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        let machine = |(name, size): (&String, &MachineType)| {
+            let plain = Machine::plain(name, size.cpus, size.memory.0);
+            (name.clone(), Machine { gpus: size.gpus.clone(), ..plain })
+        };
+        let profiles = self.profiles.iter();
+        Catalog {
+            machine_types: self.machine_types.iter().map(machine).collect(),
+            profiles: profiles
+                .map(|(name, section)| (name.clone(), section.resolve(name)))
+                .collect(),
+            rehearsal: self.rehearsal,
+        }
+    }
+
+    pub fn rehearsed_hosts(&self) -> Vec<Host> {
+        let host = |host: &RehearsedHost| Host {
+            name: host.name.clone(),
+            zone: host.zone.clone(),
+            cpus: host.cpus,
+            memory_mib: host.memory.0,
+            disk_mib: host.disk.map(|disk| disk.0),
+            gpus: host.gpus.clone(),
+            block: host.topology.block.clone(),
+            rack: host.topology.rack.clone(),
+            tags: host.tags.clone(),
+        };
+        self.rehearsed_hosts.iter().map(host).collect()
+    }
+
+    pub fn trash_retention(&self) -> Duration {
+        self.trash_retention.0
+    }
+}
+
+impl ProfileSection {
+    fn resolve(&self, name: &str) -> Profile {
+        let settings =
+            |section: &Section| section.iter().map(|(k, v)| (k.clone(), v.0.clone())).collect();
+        let by_id = |sections: &BTreeMap<String, Section>| {
+            sections.iter().map(|(id, section)| (id.clone(), settings(section))).collect()
+        };
+        Profile {
+            name: name.into(),
+            image: self.image.as_ref().map(|image| image.display().to_string()),
+            cluster: settings(&self.slurm),
+            partitions: by_id(&self.partitions),
+            nodesets: by_id(&self.nodesets),
+            files: self.files.clone(),
+        }
+    }
+}
+
+fn check_size(
+    path: &str,
+    cpus: u32,
+    memory: Mebibytes,
+    gpus: Option<&Gpus>,
+    found: &mut Violations,
+) {
+    if !(1..=8192).contains(&cpus) {
+        found.add(format!("{path}.cpus"), "must be from 1 to 8192");
+    }
+    if memory.0 < u64::from(cpus) {
+        found.add(format!("{path}.memory"), "must be at least 1MiB for each CPU");
+    }
+    let Some(gpus) = gpus else { return };
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if gpus.model.is_empty() || !gpus.model.chars().all(plain) {
+        found.add(format!("{path}.gpus.model"), "must be letters, digits, `-`, `_` or `.`");
+    }
+    if !(1..=64).contains(&gpus.count) {
+        found.add(format!("{path}.gpus.count"), "must be from 1 to 64");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn complaint(text: &str) -> String {
+        Config::parse(text.as_bytes()).unwrap_err().message
+    }
+
+    #[test]
+    fn spellings_and_windows_files_read_alike() {
+        let clean = "machine_types:\n  small: {cpus: 1, memory: 1GiB}\n";
+        let saved = "\u{feff}machineTypes:\r\n  small: {cpus: 1, memory: 1 GiB}\r\nprofiles:\r\n";
+        for text in [clean, saved] {
+            let catalog = Config::parse(text.as_bytes()).unwrap().catalog();
+            assert_eq!(catalog.machine_types["small"], Machine::plain("small", 1, 1024));
+            assert!(!catalog.rehearsal);
+        }
+    }
+
+    #[test]
+    fn the_example_is_valid() {
+        let config = Config::parse(include_bytes!("../../examples/config.yaml")).unwrap();
+        assert_eq!(config.rehearsed_hosts().len(), 3);
+    }
+
+    #[test]
+    fn unknown_keys_are_refused_with_their_path() {
+        let complaint = complaint("machine_types: {small: {cpu: 1}}");
+        assert!(complaint.starts_with("machine_types.small.cpu: unknown field"), "{complaint}");
+    }
+
+    #[test]
+    fn a_profile_cannot_take_what_muster_owns_or_add_a_line() {
+        insta::assert_snapshot!(complaint(
+            r#"
+profiles:
+  p:
+    slurm: {slurmuser: me, MaxJobCount: "1\nProlog=/x"}
+    partitions: {"*": {Nodes: ALL}}
+    nodesets: {gpu: {"Weight=1 CPUs": 9}}
+    files: {"../passwd": "", slurm.conf: ""}
+"#
+        ));
+    }
+}

@@ -1,0 +1,243 @@
+//! Accepting a change: check it whole, plan it, store it with its steps, and start it.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::{Caller, Control, Role};
+use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
+use crate::cluster::{ClusterName, ClusterSpec, names, present};
+use crate::error::{Error, Kind, Result, Violations};
+use crate::nodes::{Desired, Secrets};
+use crate::operation::plan::{self, Holdings};
+use crate::operation::{Operation, Verb};
+use crate::pb::{director, muster::SpecExtras};
+use crate::steps::resource::check_available;
+use crate::store::nodes::Role as NodeRole;
+use crate::store::{
+    Lease, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
+};
+
+const MAX_REQUEST_ID: usize = 128;
+
+pub struct CreateRequest {
+    pub request: director::CreateClusterRequest,
+    pub extras: SpecExtras,
+}
+
+/// What makes two requests the same one.
+struct Intent {
+    verb: Verb,
+    target: ClusterName,
+    /// Empty if the caller gave none.
+    request_id: String,
+}
+
+impl Control {
+    pub async fn create_cluster(
+        self: Arc<Self>,
+        caller: Caller,
+        create: CreateRequest,
+    ) -> Result<Operation> {
+        // In a task of its own: a caller who hangs up must not leave an operation stored but not started.
+        tokio::spawn(async move { self.create(&caller, create).await }).await?
+    }
+
+    pub async fn delete_cluster(
+        self: Arc<Self>,
+        caller: Caller,
+        request: director::DeleteClusterRequest,
+    ) -> Result<Operation> {
+        tokio::spawn(async move { self.delete(&caller, request).await }).await?
+    }
+
+    async fn create(&self, caller: &Caller, create: CreateRequest) -> Result<Operation> {
+        let CreateRequest { request, extras } = create;
+        let [project, location] = names::parse(&request.parent, names::PARENT)
+            .map_err(|why| Error::invalid("parent", why))?;
+        caller.require(Role::Editor, project)?;
+        let target = ClusterName::new(project, location, &request.cluster_id);
+        let intent = Intent { verb: Verb::Create, target, request_id: request.request_id };
+
+        let mut violations = Violations::default();
+        violations.check("cluster_id", names::check_label(&request.cluster_id));
+        violations.check("request_id", intent.check());
+        let sent = present::without_outputs(request.cluster.unwrap_or_default());
+        self.check_host_folders(caller, &sent, &mut violations)?;
+        let spec = validate(&intent.target, &sent, &extras, &self.catalog, violations);
+        let secrets = Secrets::generate()?;
+
+        let tx = self.store.begin().await?;
+        // A repeat gets its first answer even if the configuration no longer allows the spec.
+        if let Some(first) = intent.first_answer(&tx).await? {
+            return Ok(first);
+        }
+        let mut spec = spec?;
+        if let Some(other) = clusters::find(&*tx, &intent.target).await? {
+            let busy = other.operation.map(|name| format!(", and `{name}` is working on it"));
+            let message =
+                format!("cluster `{}` already exists{}", other.name, busy.unwrap_or_default());
+            return Err(Kind::AlreadyExists.because(message));
+        }
+        self.check_resources(&tx, caller, &intent.target, &mut spec).await?;
+
+        let uid = new_id();
+        let operation = Operation::new(Verb::Create, &intent.target, &uid, plan::create(&spec));
+        let cluster = clusters::Model {
+            uid,
+            name: intent.target.to_string(),
+            project: project.into(),
+            location: location.into(),
+            create_time: operation.record.create_time,
+            update_time: operation.record.create_time,
+            spec: sent.encode_to_vec(),
+            model: to_json(&spec),
+            desired: to_json(&Desired::default()),
+            secrets: to_json(&secrets),
+            lease: 1,
+            operation: None,
+        };
+        let lease = cluster.lease();
+        clusters::insert(&tx, cluster).await?;
+        self.start(tx, &intent, operation, lease).await
+    }
+
+    async fn delete(
+        &self,
+        caller: &Caller,
+        request: director::DeleteClusterRequest,
+    ) -> Result<Operation> {
+        let target =
+            ClusterName::parse(&request.name).map_err(|why| Error::invalid("name", why))?;
+        caller.require(Role::Editor, &target.project)?;
+        let intent = Intent { verb: Verb::Delete, target, request_id: request.request_id };
+        intent.check().map_err(|why| Error::invalid("request_id", why))?;
+
+        let tx = self.store.begin().await?;
+        if let Some(first) = intent.first_answer(&tx).await? {
+            return Ok(first);
+        }
+        let cluster = clusters::named(&*tx, &intent.target).await?;
+        let steps = plan::delete(&holdings(&tx, &cluster).await?);
+        let operation = Operation::new(Verb::Delete, &intent.target, &cluster.uid, steps);
+        if let Some(name) = &cluster.operation
+            && let Ok(record) = operations::get(&*tx, name).await
+        {
+            let mut running = Operation::from(record);
+            if running.is(Verb::Delete) {
+                intent.remember(&tx, &running).await?;
+                return tx.commit().await.map(|()| running);
+            }
+            running.preempt(&operation.record.name);
+            operations::update(&tx, running.to_record()).await?;
+        }
+        let lease = clusters::take_lease(&tx, &cluster.uid).await?;
+        self.start(tx, &intent, operation, lease).await
+    }
+
+    async fn start(
+        &self,
+        tx: Tx,
+        intent: &Intent,
+        operation: Operation,
+        lease: Lease,
+    ) -> Result<Operation> {
+        operations::insert(&tx, operation.to_record()).await?;
+        clusters::set_operation(&tx, &lease.cluster, Some(operation.record.name.clone())).await?;
+        intent.remember(&tx, &operation).await?;
+        tx.commit().await?;
+        self.engine.launch(operation.clone(), lease);
+        Ok(operation)
+    }
+
+    fn check_host_folders(
+        &self,
+        caller: &Caller,
+        sent: &director::Cluster,
+        violations: &mut Violations,
+    ) -> Result<()> {
+        let is_mount =
+            |key: &str| key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL);
+        for (key, path) in sent.labels.iter().filter(|(key, _)| is_mount(key)) {
+            caller.require_admin("mount a folder of the server's machine")?;
+            violations.check(
+                format!("cluster.labels[{key:?}]"),
+                self.fleet.provider.check_host_folder(path.as_ref()),
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks that each network and storage can be had, and notes in the spec on what terms.
+    async fn check_resources(
+        &self,
+        tx: &Tx,
+        caller: &Caller,
+        cluster: &ClusterName,
+        spec: &mut ClusterSpec,
+    ) -> Result<()> {
+        for wanted in spec.storage.iter_mut().chain([&mut spec.network]) {
+            let alive = resources::alive(&**tx, &wanted.name).await?;
+            let imported = alive.as_ref().filter(|_| wanted.existing);
+            let owner =
+                imported.map_or(wanted.project(cluster), |record| &record.project).to_owned();
+            caller.require(Role::Editor, &owner).map_err(|error| error.within(&wanted.name))?;
+            wanted.owner = Some(owner);
+            wanted.stand_in = self.catalog.rehearsal;
+            check_available(wanted, alive.as_ref())?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes do with whatever can be read, since a damaged cluster must be deletable.
+async fn holdings(tx: &Tx, cluster: &clusters::Model) -> Result<Holdings> {
+    let slurm = from_json::<Desired>(&cluster.desired, "state").unwrap_or_default().slurm;
+    let nodes = nodes::of_cluster(&**tx, &cluster.uid).await.unwrap_or_default();
+    let with_nodes =
+        nodes.into_iter().filter(|node| node.role == NodeRole::Compute).map(|node| node.nodeset);
+    let resources = resources::of_cluster(&**tx, &cluster.uid).await?;
+    Ok(Holdings {
+        resources: resources.iter().map(resources::Model::resource_name).collect(),
+        share_access: cluster.cluster_spec().ok().is_none_or(|spec| spec.has_shares()),
+        nodesets: slurm.nodesets.into_keys().chain(with_nodes).collect(),
+        partitions: slurm.partitions.into_keys().collect(),
+    })
+}
+
+impl Intent {
+    fn check(&self) -> Result<(), String> {
+        if self.request_id.len() > MAX_REQUEST_ID || self.request_id.contains(char::is_control) {
+            return Err(format!(
+                "must be at most {MAX_REQUEST_ID} printable characters; a UUID is usual"
+            ));
+        }
+        Ok(())
+    }
+
+    async fn first_answer(&self, tx: &Tx) -> Result<Option<Operation>> {
+        let Some(first) = requests::find(&**tx, &self.target.parent(), &self.request_id).await?
+        else {
+            return Ok(None);
+        };
+        if first.verb != self.verb.as_str() || first.target != self.target.to_string() {
+            let why = format!("was already used to {} `{}`", first.verb, first.target);
+            return Err(Error::invalid("request_id", why));
+        }
+        Ok(Some(operations::get(&**tx, &first.operation).await?.into()))
+    }
+
+    async fn remember(&self, tx: &Tx, answer: &Operation) -> Result<()> {
+        if self.request_id.is_empty() {
+            return Ok(());
+        }
+        let request = requests::Model {
+            parent: self.target.parent(),
+            id: self.request_id.clone(),
+            verb: self.verb.as_str().into(),
+            target: self.target.to_string(),
+            operation: answer.record.name.clone(),
+        };
+        requests::insert(tx, request).await
+    }
+}

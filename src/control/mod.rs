@@ -1,0 +1,36 @@
+//! What a caller can ask for, with the checks of who may. The API translates, and this decides.
+
+mod access;
+mod changes;
+mod sessions;
+mod tokens;
+
+use std::sync::Arc;
+
+pub use access::{Caller, Role};
+pub use changes::CreateRequest;
+pub use sessions::{ExecStart, NodeReport};
+pub use tokens::Tokens;
+
+use crate::cluster::validate::Catalog;
+use crate::error::Result;
+use crate::nodes::Fleet;
+use crate::operation::Engine;
+use crate::store::Store;
+
+pub struct Control {
+    pub store: Store,
+    pub engine: Engine,
+    pub tokens: Tokens,
+    pub catalog: Catalog,
+    pub fleet: Arc<Fleet>,
+}
+
+impl Control {
+    /// The zones that have hosts, the first host's first.
+    pub async fn zones(&self) -> Result<Vec<String>> {
+        let mut seen = std::collections::HashSet::new();
+        let zones = self.fleet.provider.hosts().await?.into_iter().map(|host| host.zone);
+        Ok(zones.filter(|zone| seen.insert(zone.clone())).collect())
+    }
+}

@@ -1,0 +1,186 @@
+//! Looking at nodes, and ways into them.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::time::timeout;
+use tonic::Streaming;
+
+use super::{Caller, Control, Role};
+use crate::cluster::{ClusterName, NodeTemplate};
+use crate::error::{Kind, Result};
+use crate::nodes::{Site, on};
+use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
+use crate::pb::muster::{ExecResponse, NodeLog};
+use crate::store::nodes::{Model as Node, Phase, Role as NodeRole};
+use crate::store::{clusters, users};
+use crate::words::{quoted, suggest};
+
+/// How long a listing waits for what it observes.
+const GLANCE: Duration = Duration::from_secs(2);
+
+pub struct NodeReport {
+    pub node: Node,
+    pub template: NodeTemplate,
+    pub address: String,
+    pub reachable: bool,
+    pub slurm_state: String,
+}
+
+pub struct ExecStart {
+    pub cluster: ClusterName,
+    /// Empty for any login node.
+    pub node: String,
+    pub command: Command,
+}
+
+impl Control {
+    async fn site(&self, caller: &Caller, role: Role, name: &ClusterName) -> Result<Site> {
+        caller.require(role, &name.project)?;
+        let cluster = clusters::named(self.store.read(), name).await?;
+        Ok(self.fleet.site(&cluster, cluster.lease()))
+    }
+
+    /// Reports on up to `limit` nodes after the first `skip`, and says whether more follow.
+    pub async fn list_nodes(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        skip: usize,
+        limit: usize,
+    ) -> Result<(Vec<NodeReport>, bool)> {
+        let site = self.site(caller, Role::Viewer, cluster).await?;
+        let (all, desired) = (site.nodes().await?, site.desired().await.unwrap_or_default());
+        let addresses = self.fleet.provider.reserve_addresses(site.uid(), Vec::new()).await?;
+        let page: Vec<&Node> = all.iter().skip(skip).take(limit).collect();
+
+        let states = async { timeout(GLANCE, site.slurm(&all).ok()?.nodes()).await.ok()?.ok() };
+        let answers = futures::future::join_all(page.iter().map(|node| is_reachable(&site, node)));
+        let (states, answers) = tokio::join!(states, answers);
+        let states = states.unwrap_or_default();
+        let report = |(node, reachable): (&Node, bool)| NodeReport {
+            node: node.clone(),
+            template: desired.templates.get(&node.template).cloned().unwrap_or_default(),
+            address: addresses.get(&node.name).map(ToString::to_string).unwrap_or_default(),
+            reachable,
+            slurm_state: states
+                .get(&node.name)
+                .map(|state| state.state.clone())
+                .unwrap_or_default(),
+        };
+        Ok((
+            page.into_iter().zip(answers).map(report).collect(),
+            all.len() > skip.saturating_add(limit),
+        ))
+    }
+
+    /// For editors, since scripts print what they like.
+    pub async fn read_logs(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        log: &str,
+        lines: u32,
+    ) -> Result<Vec<NodeLog>> {
+        let site = self.site(caller, Role::Editor, cluster).await?;
+        let node = named(&site, node).await?;
+        site.agent(&node)?.read_logs(log, lines).await.map_err(on(&node))
+    }
+
+    pub async fn exec(
+        &self,
+        caller: &Caller,
+        start: ExecStart,
+        input: BoxStream<'static, Input>,
+    ) -> Result<Streaming<ExecResponse>> {
+        let ExecStart { cluster, node, mut command } = start;
+        let site = self.site(caller, Role::User, &cluster).await?;
+        let node = entrance(&site, caller, &node).await?;
+        if command.user.is_empty() {
+            command.user.clone_from(&caller.user);
+        } else if command.user != caller.user {
+            // Through startup scripts, an editor can be anyone on the node anyway.
+            caller.require(Role::Editor, &cluster.project)?;
+        }
+        if command.user == "root" && !self.fleet.provider.is_single_user() {
+            command.user.clear();
+        } else if users::get(self.store.read(), &command.user).await?.is_some() {
+            site.welcome(&node, &command.user).await?;
+        } else {
+            return Err(
+                Kind::NotFound.because(format!("there is no user {}", quoted(&command.user)))
+            );
+        }
+        let frames = futures::stream::iter([Input::Start(command)]).chain(input);
+        let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
+        site.agent(&node)?.exec(frames).await.map_err(on(&node))
+    }
+
+    /// Gives the hostname of the login node that now accepts `key`, and its host key.
+    pub async fn authorize_ssh(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        key: &str,
+    ) -> Result<(String, String)> {
+        let site = self.site(caller, Role::User, cluster).await?;
+        let node = entrance(&site, caller, node).await?;
+        if node.role != NodeRole::Login {
+            return Err(
+                Kind::Precondition.because("only login nodes run sshd; use `muster exec --node`")
+            );
+        }
+        site.welcome(&node, &caller.user).await?;
+        let host_key = site.authorize_ssh(&node, &caller.user, key).await.map_err(on(&node))?;
+        Ok((node.name, host_key))
+    }
+
+    pub async fn dial_ssh(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        input: BoxStream<'static, Chunk>,
+    ) -> Result<Streaming<Chunk>> {
+        let site = self.site(caller, Role::User, cluster).await?;
+        let node = entrance(&site, caller, node).await?;
+        site.agent(&node)?.dial_ssh(input).await.map_err(on(&node))
+    }
+}
+
+async fn is_reachable(site: &Site, node: &Node) -> bool {
+    let Ok(agent) = site.agent(node) else { return false };
+    matches!(timeout(GLANCE, agent.status()).await, Ok(Ok(_)))
+}
+
+async fn named(site: &Site, name: &str) -> Result<Node> {
+    let nodes = site.nodes().await?;
+    nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| {
+        let nearest = suggest(name, nodes.iter().map(|node| &node.name));
+        Kind::NotFound.because(format!("the cluster has no node {}{nearest}", quoted(name)))
+    })
+}
+
+/// The named node, or else the first login node that answers. Only editors may go around Slurm
+/// and the health check.
+async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<Node> {
+    let is_open = |node: &Node| node.role == NodeRole::Login && node.phase == Phase::Serving;
+    if !name.is_empty() {
+        let node = named(site, name).await?;
+        if !is_open(&node) {
+            caller.require(Role::Editor, &site.name.project)?;
+        }
+        return Ok(node);
+    }
+    let mut logins: Vec<Node> = site.nodes().await?.into_iter().filter(is_open).collect();
+    while logins.len() > 1 && !is_reachable(site, &logins[0]).await {
+        logins.remove(0);
+    }
+    logins.into_iter().next().ok_or_else(|| {
+        Kind::Precondition
+            .because("no login node is ready; `muster operation list` shows what is going on")
+    })
+}

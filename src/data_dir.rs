@@ -1,0 +1,105 @@
+//! The server's data folder, which is also how clients on the same machine find it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::{IoContext, Kind, Result};
+use crate::wait::Poll;
+
+#[derive(Debug, Clone)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    /// The given folder, or the default one.
+    pub fn new(given: Option<PathBuf>) -> Result<Self> {
+        let xdg = std::env::var_os("XDG_DATA_HOME").filter(|dir| !dir.is_empty());
+        let shared =
+            xdg.map(PathBuf::from).or(std::env::home_dir().map(|h| h.join(".local/share")));
+        let path = given.or(shared.map(|dir| dir.join("muster"))).ok_or_else(|| {
+            Kind::Precondition.because("there is no home folder; set MUSTER_DATA_DIR")
+        })?;
+        Ok(Self(std::path::absolute(path).doing("find the data folder")?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("muster.db")
+    }
+
+    pub fn admin_token(&self) -> PathBuf {
+        self.0.join("admin.token")
+    }
+
+    /// Where a server that `muster up` started writes its log.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("server.log")
+    }
+
+    fn url_file(&self) -> PathBuf {
+        self.0.join("server.url")
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.join("server.lock")
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let what = format!("create the data folder {}", self.0.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).doing(what)
+    }
+
+    /// Claims the folder for as long as the returned file is open.
+    pub async fn lock(&self) -> Result<File> {
+        self.create()?;
+        let file =
+            File::create(self.lock_file()).doing(format!("write in {}", self.0.display()))?;
+        // A client that is looking for the server holds the lock for an instant.
+        let poll = Poll::up_to(Duration::from_secs(1));
+        while file.try_lock().is_err() {
+            if !poll.again().await {
+                let message = format!("another server is using {}", self.0.display());
+                return Err(Kind::Precondition.because(message));
+            }
+        }
+        let _ = fs::remove_file(self.url_file());
+        Ok(file)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        is_locked(&self.lock_file())
+    }
+
+    pub fn announce(&self, url: &str) -> Result<()> {
+        write_atomically(&self.url_file(), format!("{url}\n").as_bytes(), 0o600)
+    }
+
+    /// The address of the server that has this folder now. A dead server's port may be anyone's.
+    pub fn server_url(&self) -> Option<String> {
+        let url = self.is_locked().then(|| fs::read_to_string(self.url_file()).ok())??;
+        Some(url.trim().to_owned())
+    }
+}
+
+/// Whether some process holds an exclusive lock on the file.
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Replaces a file so that readers see the old content or the new, and never a wider mode.
+pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(content)?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+        // Closed before it gets its name, or running it could fail as a busy text file.
+        file.into_temp_path().persist(path).map_err(|failure| failure.error)
+    };
+    write().doing(format!("write {}", path.display()))
+}

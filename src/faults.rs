@@ -1,0 +1,35 @@
+//! Named points at which tests make things go wrong. Without the `faults` feature they are empty.
+//!
+//! A test arms a point by writing a file of that name, with `/` as `+`, into the folder that
+//! `MUSTER_FAULTS` names. It fires once, and the file then gains the suffix `.fired`.
+
+use crate::error::Result;
+
+#[cfg(not(feature = "faults"))]
+pub async fn point(_subject: &str, _moment: &str) -> Result<()> {
+    Ok(())
+}
+
+#[cfg(feature = "faults")]
+pub async fn point(subject: &str, moment: &str) -> Result<()> {
+    use crate::error::Kind;
+    use rustix::process::{Signal, getpid, kill_process};
+
+    let Some(folder) = std::env::var_os("MUSTER_FAULTS").map(std::path::PathBuf::from) else {
+        return Ok(());
+    };
+    let name = format!("{}.{moment}", subject.replace('/', "+"));
+    let fired = folder.join(format!("{name}.fired"));
+    if std::fs::rename(folder.join(&name), &fired).is_err() {
+        return Ok(());
+    }
+    match std::fs::read_to_string(fired).unwrap_or_default().as_str() {
+        "hiccup" => Err(Kind::Unavailable.because(format!("injected hiccup at {name}"))),
+        "hang" => std::future::pending().await,
+        "kill" => {
+            let _ = kill_process(getpid(), Signal::KILL);
+            std::future::pending().await
+        }
+        _ => Err(Kind::Internal.because(format!("injected fault at {name}"))),
+    }
+}

@@ -1,0 +1,148 @@
+//! From a placed node to one whose daemons run. Every part may be repeated.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::render::Rendering;
+use super::{Site, on, ssh};
+use crate::agent::Agent;
+use crate::cluster::{NodeTemplate, ResourceKind, ResourceName, Startup};
+use crate::error::{Kind, Result};
+use crate::faults;
+use crate::pb::agent::{ApplyRequest, File};
+use crate::provider::{Launch, VolumeMount};
+use crate::slurm::{Daemons, STATE_FOLDER};
+use crate::store::nodes::{self, Model as Node, Role};
+use crate::store::resources::Model as Resource;
+use crate::words::last_lines;
+
+const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
+
+impl Site {
+    /// Boots the nodes at once. A passing fault of one is reported after the others have finished.
+    pub(super) async fn boot(
+        &self,
+        nodes: &[Node],
+        template: &NodeTemplate,
+        say: &(dyn Fn(String) + Sync),
+    ) -> Result<()> {
+        let rendering = Arc::new(self.render(&self.nodes().await?).await?);
+        let resources = crate::store::resources::of_cluster(self.db(), self.uid()).await?;
+        let (rendering, resources) = (&rendering, &resources);
+        let mut booting = FuturesUnordered::new();
+        for node in nodes {
+            booting.push(async move {
+                self.boot_one(node, template, resources, rendering).await.map_err(on(node))
+            });
+        }
+        let doing =
+            if template.startup.is_some() { "boot and run the startup script" } else { "boot" };
+        let mut outcome = Ok(());
+        while !booting.is_empty() {
+            if booting.len() == nodes.len() || template.startup.is_some() {
+                say(format!(
+                    "waiting for {} to {doing}",
+                    crate::words::count(booting.len(), "node")
+                ));
+            }
+            match booting.next().await {
+                Some(Err(error)) if error.is_passing() => outcome = Err(error),
+                other => other.unwrap_or(Ok(()))?,
+            }
+        }
+        outcome
+    }
+
+    async fn boot_one(
+        &self,
+        node: &Node,
+        template: &NodeTemplate,
+        resources: &[Resource],
+        rendering: &Arc<Rendering>,
+    ) -> Result<()> {
+        faults::point(&node.name, "launch").await?;
+        let launch = self.launch(node, template, resources, rendering)?;
+        if let Some(endpoint) = self.fleet.provider.start_node(launch).await? {
+            let tx = self.begin().await?;
+            nodes::set_ssh_endpoint(&tx, &node.id, &endpoint).await?;
+            tx.commit().await?;
+        }
+        // The agent may be a new one, which has been told nothing.
+        self.memory.written.forget(&node.id);
+        self.write(node, rendering).await?;
+
+        let agent = self.agent(node)?;
+        agent.start_daemon(Daemons::munged()).await?;
+        if let Some(startup) = &template.startup {
+            run_startup(&agent, startup).await?;
+        }
+        let daemon = match node.role {
+            Role::Controller => Daemons::slurmctld(),
+            Role::Login => ssh::daemon(),
+            Role::Compute => Daemons::slurmd(),
+        };
+        agent.start_daemon(daemon).await
+    }
+
+    fn launch(
+        &self,
+        node: &Node,
+        template: &NodeTemplate,
+        resources: &[Resource],
+        rendering: &Rendering,
+    ) -> Result<Launch> {
+        let lacks =
+            |what: String| Kind::Damaged.because(format!("the cluster has no record of {what}"));
+        let mount = |at: &str, name: &ResourceName| {
+            let resource = resources.iter().find(|resource| resource.resource_name() == *name);
+            let id = resource.ok_or_else(|| lacks(name.to_string()))?.id.clone();
+            Ok(VolumeMount { id, is_share: name.kind.is_share(), at: at.into() })
+        };
+        let mut volumes: Vec<_> =
+            template.mounts.iter().map(|(at, name)| mount(at, name)).collect::<Result<_>>()?;
+        if node.role == Role::Controller {
+            volumes.push(mount(STATE_FOLDER, &self.controller_state())?);
+        }
+        let network = resources
+            .iter()
+            .find(|resource| resource.resource_name().kind == ResourceKind::Network);
+        Ok(Launch {
+            id: node.id.clone(),
+            cluster: self.uid().into(),
+            hostname: node.name.clone(),
+            network: network.ok_or_else(|| lacks("its network".into()))?.id.clone(),
+            address: *rendering
+                .addresses
+                .get(&node.name)
+                .ok_or_else(|| lacks("this address".into()))?,
+            image: template.image.clone(),
+            volumes,
+            host_folders: template.host_folders.clone(),
+            publish_ssh: template.publish_ssh,
+            secret: self.secrets()?.agent.clone(),
+        })
+    }
+}
+
+async fn run_startup(agent: &Agent, startup: &Startup) -> Result<()> {
+    let files = vec![File::text(STARTUP_SCRIPT, 0o700, startup.script.text())];
+    agent.apply(ApplyRequest { files, accounts: None }).await?;
+    let outcome = agent.run_startup(STARTUP_SCRIPT, startup.timeout).await?;
+    let said = last_lines("its output ends", &outcome.stdout_text())
+        + &last_lines("its errors end", &outcome.stderr_text());
+    if outcome.timed_out {
+        let limit = humantime::format_duration(startup.timeout);
+        let message =
+            format!("the startup script timed out after {limit} (`startupScriptTimeout`){said}");
+        return Err(Kind::Deadline.because(message));
+    }
+    match outcome.exit_code {
+        0 => Ok(()),
+        code => {
+            Err(Kind::Precondition
+                .because(format!("the startup script exited with code {code}{said}")))
+        }
+    }
+}

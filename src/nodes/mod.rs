@@ -1,0 +1,168 @@
+//! A node's life: place, boot, join, admit and remove. And the one writer of nodes' files.
+
+mod boot;
+mod life;
+mod render;
+mod secrets;
+mod ssh;
+mod writer;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+pub use life::Group;
+pub use secrets::Secrets;
+use serde::{Deserialize, Serialize};
+
+use crate::agent::Agent;
+use crate::cluster::{ClusterName, NodeTemplate, ResourceKind, ResourceName};
+use crate::error::{Kind, Result};
+use crate::placement::Placement;
+use crate::provider::Provider;
+use crate::slurm::{Layout, Slurm};
+use crate::store::nodes::{self, Model as Node, Role};
+use crate::store::{Db, Lease, Store, Tx, clusters, from_json, to_json};
+
+/// What all clusters share.
+pub struct Fleet {
+    pub store: Store,
+    pub provider: Arc<dyn Provider>,
+    placement: Placement,
+    memories: Mutex<HashMap<String, Arc<Memory>>>,
+}
+
+/// What this server remembers of one cluster. Losing it costs only some repeated work.
+#[derive(Default)]
+struct Memory {
+    agents: Mutex<HashMap<String, Agent>>,
+    written: writer::Written,
+}
+
+/// One cluster, as the holder of its lease may act on it.
+#[derive(Clone)]
+pub struct Site {
+    pub fleet: Arc<Fleet>,
+    pub name: ClusterName,
+    pub lease: Lease,
+    /// A cluster whose secrets are damaged must still be deletable.
+    secrets: Result<Secrets>,
+    memory: Arc<Memory>,
+}
+
+/// The state that steps change and the writer renders.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Desired {
+    pub slurm: Layout,
+    /// By digest, as node records refer to them.
+    pub templates: BTreeMap<String, NodeTemplate>,
+    /// Whether login nodes accept users' stored SSH keys.
+    pub os_login: bool,
+}
+
+impl Fleet {
+    pub fn new(store: Store, provider: Arc<dyn Provider>, placement: Placement) -> Arc<Self> {
+        Arc::new(Self { store, provider, placement, memories: Mutex::default() })
+    }
+
+    pub fn site(self: &Arc<Self>, cluster: &clusters::Model, lease: Lease) -> Site {
+        Site {
+            fleet: self.clone(),
+            name: cluster.cluster_name(),
+            lease,
+            secrets: from_json(&cluster.secrets, "record of the cluster's keys"),
+            memory: self.memories.lock().unwrap().entry(cluster.uid.clone()).or_default().clone(),
+        }
+    }
+
+    pub fn forget(&self, cluster: &str) {
+        self.memories.lock().unwrap().remove(cluster);
+    }
+}
+
+impl Site {
+    pub fn uid(&self) -> &str {
+        &self.lease.cluster
+    }
+
+    pub fn db(&self) -> &impl Db {
+        self.fleet.store.read()
+    }
+
+    pub async fn begin(&self) -> Result<Tx> {
+        self.fleet.store.begin_as(&self.lease).await
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        nodes::of_cluster(self.db(), self.uid()).await
+    }
+
+    pub async fn desired(&self) -> Result<Desired> {
+        self.desired_in(self.db()).await
+    }
+
+    async fn desired_in(&self, db: &impl Db) -> Result<Desired> {
+        from_json(&clusters::desired(db, self.uid()).await?, "state of the cluster")
+    }
+
+    /// Stores a change. It reaches nodes at the next [`sync`](Self::sync).
+    pub async fn desire(&self, change: impl FnOnce(&mut Desired)) -> Result<()> {
+        let tx = self.begin().await?;
+        self.desire_in(&tx, change).await?;
+        tx.commit().await
+    }
+
+    async fn desire_in(&self, tx: &Tx, change: impl FnOnce(&mut Desired)) -> Result<()> {
+        let mut desired = self.desired_in(&**tx).await?;
+        change(&mut desired);
+        clusters::set_desired(tx, self.uid(), to_json(&desired)).await
+    }
+
+    pub fn controller_state(&self) -> ResourceName {
+        ResourceName::new(ResourceKind::ControllerState, self.uid())
+    }
+
+    fn secrets(&self) -> Result<&Secrets> {
+        self.secrets.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn agent(&self, node: &Node) -> Result<Agent> {
+        let secret = &self.secrets()?.agent;
+        let mut agents = self.memory.agents.lock().unwrap();
+        let agent = agents.entry(node.id.clone()).or_insert_with(|| {
+            let (provider, id) = (self.fleet.provider.clone(), node.id.clone());
+            Agent::new(secret.clone(), move || {
+                let (provider, id) = (provider.clone(), id.clone());
+                async move { provider.connect(&id).await }
+            })
+        });
+        Ok(agent.holding(self.lease.number))
+    }
+
+    /// Slurm's commands, as run on the controller among `nodes`.
+    pub fn slurm(&self, nodes: &[Node]) -> Result<Slurm> {
+        let controller =
+            nodes.iter().find(|node| node.role == Role::Controller && node.phase.is_up());
+        let controller =
+            controller.ok_or_else(|| Kind::Precondition.because("the controller is not up"))?;
+        self.agent(controller).map(Slurm)
+    }
+
+    /// The ends of some logs, for an error message. Empty if they cannot be had.
+    pub async fn log_tails(&self, node: &Node, logs: &[&str]) -> String {
+        let Ok(agent) = self.agent(node) else { return String::new() };
+        let all = agent.read_logs("", 40).await.unwrap_or_default();
+        let wanted = all.iter().filter(|log| logs.contains(&log.log.as_str()));
+        wanted
+            .map(|log| crate::words::last_lines(&format!("its {} log ends", log.log), &log.text))
+            .collect()
+    }
+}
+
+/// Says which node an error is about.
+pub fn on(node: &Node) -> impl Fn(crate::error::Error) -> crate::error::Error {
+    move |error| error.within(format!("node `{}`", node.name))
+}
+
+fn ids(nodes: &[Node]) -> Vec<&str> {
+    nodes.iter().map(|node| node.id.as_str()).collect()
+}

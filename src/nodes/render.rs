@@ -1,0 +1,108 @@
+//! From the stored state to what each kind of node must hold.
+
+use std::collections::BTreeMap;
+
+use super::{Site, ssh};
+use crate::cluster::user::{ADMIN, User};
+use crate::error::Result;
+use crate::pb::agent::{Account, Accounts, ApplyRequest, File, Group};
+use crate::provider::Addresses;
+use crate::slurm::{self, Members, PartitionConf, Roster};
+use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::users;
+
+pub struct Rendering {
+    pub addresses: Addresses,
+    pub partitions: BTreeMap<String, PartitionConf>,
+    pub accounts: Accounts,
+    everywhere: Vec<File>,
+    on_logins: Vec<File>,
+}
+
+impl Site {
+    pub(super) async fn render(&self, nodes: &[Node]) -> Result<Rendering> {
+        let (desired, secrets) = (self.desired().await?, self.secrets()?);
+        let users = users::all(self.db()).await?;
+        // Every name that Slurm may look up is listed, since one slow lookup stalls slurmctld.
+        let mut names = vec![self.name.controller()];
+        names.extend(desired.slurm.node_names(&self.name));
+        names.extend(
+            nodes.iter().filter(|node| node.role == Role::Login).map(|node| node.name.clone()),
+        );
+        let addresses = self.fleet.provider.reserve_addresses(self.uid(), names).await?;
+
+        let named = |wanted: fn(Phase) -> bool| {
+            let computes =
+                nodes.iter().filter(|node| node.role == Role::Compute && wanted(node.phase));
+            computes.map(|node| node.name.clone()).collect()
+        };
+        let roster = Roster {
+            cluster: &self.name,
+            layout: &desired.slurm,
+            members: &Members {
+                joined: named(Phase::is_up),
+                serving: named(|phase| phase == Phase::Serving),
+            },
+            daemon_user: if self.fleet.provider.is_single_user() { ADMIN } else { "root" },
+        };
+        let mut everywhere = vec![hosts_file(&addresses)];
+        everywhere.extend(slurm::files(&roster, &secrets.munge));
+        let trusted =
+            users.iter().filter(|user| desired.os_login && user.belongs_to(&self.name.project));
+        Ok(Rendering {
+            on_logins: ssh::files(secrets, trusted),
+            partitions: roster.partitions(),
+            accounts: accounts(&users),
+            everywhere,
+            addresses,
+        })
+    }
+}
+
+impl Rendering {
+    fn files(&self, role: Role) -> impl Iterator<Item = &File> {
+        self.everywhere.iter().chain(self.on_logins.iter().filter(move |_| role == Role::Login))
+    }
+
+    /// What a node that holds `earlier` lacks.
+    pub fn changes(&self, role: Role, earlier: Option<&Self>) -> ApplyRequest {
+        let mut old: BTreeMap<&str, &File> = earlier
+            .iter()
+            .flat_map(|old| old.files(role))
+            .map(|file| (file.path.as_str(), file))
+            .collect();
+        let changed = self.files(role).filter(|file| old.remove(file.path.as_str()) != Some(file));
+        let mut files: Vec<File> = changed.cloned().collect();
+        files.extend(old.into_keys().map(File::absent));
+        let same_accounts = earlier.is_some_and(|old| old.accounts == self.accounts);
+        ApplyRequest { files, accounts: (!same_accounts).then(|| self.accounts.clone()) }
+    }
+}
+
+fn hosts_file(addresses: &Addresses) -> File {
+    let lines: String =
+        addresses.iter().map(|(name, address)| format!("{address} {name}\n")).collect();
+    File::text("/etc/hosts", 0o644, &format!("127.0.0.1 localhost\n::1 ip6-localhost\n{lines}"))
+}
+
+fn accounts(users: &[User]) -> Accounts {
+    let mut groups: BTreeMap<u32, Group> = BTreeMap::new();
+    let empty = |name: &str, gid| Group { name: name.into(), gid, members: Vec::new() };
+    for (user, group) in
+        users.iter().flat_map(|user| user.groups.iter().map(move |group| (user, group)))
+    {
+        groups
+            .entry(group.gid)
+            .or_insert(empty(&group.name, group.gid))
+            .members
+            .push(user.name.clone());
+    }
+    for user in users {
+        groups.entry(user.gid).or_insert(empty(&user.name, user.gid));
+    }
+    let account = |user: &User| {
+        let User { name, uid, gid, home, shell, .. } = user.clone();
+        Account { name, uid, gid, home, shell }
+    };
+    Accounts { users: users.iter().map(account).collect(), groups: groups.into_values().collect() }
+}

@@ -1,0 +1,84 @@
+//! Long-running operations: pure plans, and an engine that runs any plan durably.
+
+mod engine;
+pub mod plan;
+mod progress;
+mod runner;
+
+pub use engine::Engine;
+pub use plan::Action;
+pub use progress::{Progress, Step, StepState};
+pub use runner::{StepContext, Steps};
+
+use crate::cluster::ClusterName;
+use crate::store::{self, from_json, operations, to_json};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Create,
+    Delete,
+}
+
+impl Verb {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// A stored operation, with its progress decoded.
+#[derive(Debug, Clone)]
+pub struct Operation {
+    /// Its `progress` column is empty here.
+    pub record: operations::Model,
+    pub progress: Progress,
+}
+
+impl Operation {
+    pub fn new(verb: Verb, target: &ClusterName, cluster: &str, steps: Vec<Step>) -> Self {
+        let create_time = store::now();
+        let id = format!("operation-{}-{}", create_time / 1000, &store::new_id()[..18]);
+        let record = operations::Model {
+            name: format!("{}/operations/{id}", target.parent()),
+            project: target.project.clone(),
+            location: target.location.clone(),
+            cluster: cluster.into(),
+            target: target.to_string(),
+            verb: verb.as_str().into(),
+            create_time,
+            end_time: None,
+            progress: Vec::new(),
+            response: None,
+        };
+        Self { record, progress: Progress::new(steps) }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.record.end_time.is_some()
+    }
+
+    pub fn is(&self, verb: Verb) -> bool {
+        self.record.verb == verb.as_str()
+    }
+
+    pub fn to_record(&self) -> operations::Model {
+        operations::Model { progress: to_json(&self.progress), ..self.record.clone() }
+    }
+
+    /// Ends it where it stands. The operation `by` takes over whatever it made.
+    pub fn preempt(&mut self, by: &str) {
+        self.progress.on(progress::Event::Preempted(by.into()), store::now());
+        self.record.end_time = Some(store::now());
+    }
+}
+
+/// A damaged record becomes an operation that has failed, and that does nothing more.
+impl From<operations::Model> for Operation {
+    fn from(mut record: operations::Model) -> Self {
+        let progress =
+            from_json(&std::mem::take(&mut record.progress), "progress of the operation");
+        Self { record, progress: progress.unwrap_or_else(Progress::lost) }
+    }
+}

@@ -1,0 +1,204 @@
+//! Running one operation: store each change of state, and only then act on it.
+
+use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::progress::{Event, Next};
+use super::{Action, Operation, Step, StepState, Verb};
+use crate::error::{Kind, Result};
+use crate::faults;
+use crate::store::{Lease, Store, clusters, now, operations};
+
+const MAX_ATTEMPTS: u32 = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// What the steps of a plan do. Both calls may be repeated, and may be dropped at any await.
+#[async_trait::async_trait]
+pub trait Steps: Send + Sync {
+    /// Adopts whatever an earlier attempt left. Gives a line that says what was done.
+    async fn run(&self, action: &Action, cx: &StepContext) -> Result<String>;
+
+    /// Succeeds even if `run` never began or stopped halfway.
+    async fn undo(&self, action: &Action, cx: &StepContext) -> Result<()>;
+
+    /// Told when a cluster's record has been removed.
+    fn forget(&self, cluster: &str);
+}
+
+pub struct StepContext {
+    pub lease: Lease,
+    index: usize,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl StepContext {
+    /// Tells watchers what the step is doing or waiting for.
+    pub fn say(&self, message: String) {
+        let _ = self.events.send(Event::Said(self.index, message));
+    }
+}
+
+pub type CancelRequest = oneshot::Sender<Result<()>>;
+
+pub struct Runner {
+    pub store: Store,
+    pub steps: Arc<dyn Steps>,
+    pub lease: Lease,
+    pub operation: Operation,
+    pub published: watch::Sender<Arc<Operation>>,
+    pub tasks: JoinSet<()>,
+}
+
+impl Runner {
+    /// Fails only if the lease is lost.
+    pub async fn run(&mut self, mut cancels: mpsc::Receiver<CancelRequest>) -> Result<()> {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let mut started = BTreeSet::new();
+        let mut cancelling: Option<CancelRequest> = None;
+        let mut must_store = true;
+        loop {
+            let mut next = self.operation.progress.advance(now());
+            if next == Next::Interrupt {
+                self.tasks.shutdown().await;
+                while let Ok(event) = events.try_recv() {
+                    self.apply(event);
+                }
+                self.apply(Event::Interrupted);
+                next = self.operation.progress.advance(now());
+            }
+            if must_store {
+                self.store_until_it_works(next == Next::Finish).await?;
+            }
+            self.published.send_replace(Arc::new(self.operation.clone()));
+            if let Some(reply) = cancelling.take() {
+                let _ = reply.send(Ok(()));
+            }
+            if next == Next::Finish {
+                return Ok(());
+            }
+
+            for (index, step) in self.operation.progress.steps.iter().enumerate() {
+                if step.is_active() && started.insert((index, step.state == StepState::Undoing)) {
+                    let cx =
+                        StepContext { lease: self.lease.clone(), index, events: sender.clone() };
+                    let span = tracing::info_span!("step", id = step.id);
+                    self.tasks.spawn(work(self.steps.clone(), step.clone(), cx).instrument(span));
+                }
+            }
+
+            tokio::select! {
+                Some(event) = events.recv() => {
+                    must_store = self.apply(event);
+                    while let Ok(event) = events.try_recv() {
+                        must_store |= self.apply(event);
+                    }
+                }
+                Some(reply) = cancels.recv() => {
+                    must_store = !self.operation.progress.committed;
+                    if must_store {
+                        self.apply(Event::CancelRequested);
+                        cancelling = Some(reply);
+                    } else {
+                        let why = "the operation is past its commit point, and cannot be cancelled";
+                        let _ = reply.send(Err(Kind::Precondition.because(why)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Says whether the event must be stored. A mere message waits for the next one that must.
+    fn apply(&mut self, event: Event) -> bool {
+        let must_store = !matches!(event, Event::Said(..));
+        self.operation.progress.on(event, now());
+        must_store
+    }
+
+    async fn store_until_it_works(&mut self, finished: bool) -> Result<()> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match self.store(finished).await {
+                Err(error) if error.is_passing() => tracing::error!(%error, "progress not stored"),
+                outcome => return outcome,
+            }
+            pause = back_off(pause).await;
+        }
+    }
+
+    async fn store(&mut self, finished: bool) -> Result<()> {
+        let (operation, uid) = (&mut self.operation, &self.lease.cluster);
+        let succeeded = operation.progress.error.is_none();
+        let is_gone = finished
+            && ((operation.is(Verb::Delete) && succeeded)
+                || (operation.is(Verb::Create) && operation.progress.is_undone()));
+        let tx = self.store.begin_as(&self.lease).await?;
+        if is_gone {
+            clusters::remove(&tx, uid).await?;
+        } else if finished {
+            clusters::set_operation(&tx, uid, None).await?;
+            if succeeded {
+                let cluster = clusters::get(&*tx, uid).await?.present(&*tx).await?;
+                operation.record.response = Some(cluster.encode_to_vec());
+            }
+        }
+        operation.record.end_time = finished.then(now);
+        operations::update(&tx, operation.to_record()).await?;
+        tx.commit().await?;
+        if is_gone {
+            self.steps.forget(uid);
+        }
+        Ok(())
+    }
+}
+
+/// Does or undoes one step, trying again after passing faults, and reports how it ended.
+async fn work(steps: Arc<dyn Steps>, step: Step, cx: StepContext) {
+    let undoing = step.state == StepState::Undoing;
+    let once = || async {
+        if undoing {
+            faults::point(&step.id, "undo").await?;
+            return steps.undo(&step.action, &cx).await.map(|()| String::new());
+        }
+        faults::point(&step.id, "before").await?;
+        let message = steps.run(&step.action, &cx).await?;
+        faults::point(&step.id, "after").await.map(|()| message)
+    };
+    let (mut attempts, mut pause) = (1, FIRST_PAUSE);
+    let outcome = loop {
+        let outcome = AssertUnwindSafe(once()).catch_unwind().await;
+        match outcome.unwrap_or_else(|_| Err(Kind::Internal.because("the step panicked"))) {
+            Err(error) if error.is_passing() && attempts < MAX_ATTEMPTS => {
+                tracing::warn!(%error, "trying again");
+                let _ = cx.events.send(Event::Retried(cx.index, format!("trying again: {error}")));
+                (attempts, pause) = (attempts + 1, back_off(pause).await);
+            }
+            outcome => break outcome,
+        }
+    };
+    // Only the first line is logged: the rest may quote what a user's script printed.
+    match &outcome {
+        Ok(message) => tracing::debug!(undoing, message, "ended"),
+        Err(error) => tracing::warn!(undoing, error = error.message.lines().next(), "failed"),
+    }
+    let _ = cx.events.send(match (outcome, undoing) {
+        (Ok(message), false) => Event::Succeeded(cx.index, message),
+        (Err(error), false) => Event::Failed(cx.index, error),
+        (Ok(_), true) => Event::Undone(cx.index),
+        (Err(error), true) => Event::UndoFailed(cx.index, error),
+    });
+}
+
+/// Sleeps for `pause`, and gives the next one.
+async fn back_off(pause: Duration) -> Duration {
+    tokio::time::sleep(pause).await;
+    (pause * 2).min(LONGEST_PAUSE)
+}

@@ -1,0 +1,51 @@
+//! The generated messages and services, and conversions of their well-known types.
+
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+
+#[allow(dead_code, clippy::all, reason = "generated")]
+mod packages {
+    include!(concat!(env!("OUT_DIR"), "/packages.rs"));
+}
+
+pub use packages::google::api;
+pub use packages::google::cloud::hypercomputecluster::v1 as director;
+pub use packages::google::cloud::location;
+pub use packages::google::longrunning;
+pub use packages::muster::agent::v1 as agent;
+pub use packages::muster::v1 as muster;
+
+/// The public API's descriptors, with their annotations.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
+
+pub static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors")
+});
+
+pub fn descriptor<M: prost::Name>() -> MessageDescriptor {
+    POOL.get_message_by_name(&M::full_name()).expect("a public message is in the pool")
+}
+
+pub fn reflect<M: prost::Name>(message: &M) -> DynamicMessage {
+    let mut dynamic = DynamicMessage::new(descriptor::<M>());
+    dynamic.transcode_from(message).expect("a message matches its own descriptor");
+    dynamic
+}
+
+pub fn any<M: prost::Name>(message: &M) -> prost_types::Any {
+    prost_types::Any {
+        type_url: format!("type.googleapis.com/{}", M::full_name()),
+        value: message.encode_to_vec(),
+    }
+}
+
+pub fn timestamp(time: DateTime<Utc>) -> prost_types::Timestamp {
+    SystemTime::from(time).into()
+}
+
+pub fn time(timestamp: prost_types::Timestamp) -> Option<DateTime<Utc>> {
+    SystemTime::try_from(timestamp).ok().map(DateTime::from)
+}

@@ -1,0 +1,149 @@
+//! Whether this machine can run nodes, and what would put it right.
+
+use std::path::Path;
+
+use super::host::find_program;
+use super::identity::{Identity, user_name};
+use super::network::{TUN, UPLINK_PROGRAM, uplink_obstacle};
+use super::sandbox::Task;
+
+pub struct Finding {
+    pub subject: &'static str,
+    pub verdict: Verdict,
+}
+
+pub enum Verdict {
+    Fine(String),
+    /// Clusters work, with less.
+    Limited {
+        problem: String,
+        fix: String,
+    },
+    Broken {
+        problem: String,
+        fix: String,
+    },
+}
+
+/// Program, and the Debian package that has it.
+const PROGRAMS: [(&str, &str); 6] = [
+    ("munged", "munge"),
+    ("slurmctld", "slurmctld"),
+    ("slurmd", "slurmd"),
+    ("srun", "slurm-client"),
+    ("sshd", "openssh-server"),
+    ("ssh", "openssh-client"),
+];
+
+/// Settings that keep ordinary users from user namespaces, each with the value that does so and
+/// the one that does not. The first is Ubuntu's, since 24.04.
+const USER_NAMESPACE_LIMITS: [(&str, &str, &str); 3] = [
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
+];
+
+/// `data_dir` must exist.
+pub fn examine(data_dir: &Path) -> Vec<Finding> {
+    let identity = Identity::detect();
+    let findings = [
+        ("programs", programs()),
+        ("namespaces", namespaces(data_dir, identity)),
+        ("users", users(identity)),
+        ("outbound", outbound()),
+    ];
+    findings.into_iter().map(|(subject, verdict)| Finding { subject, verdict }).collect()
+}
+
+fn programs() -> Verdict {
+    let missing = PROGRAMS.into_iter().filter(|(program, _)| find_program(program).is_none());
+    let (programs, packages): (Vec<_>, Vec<_>) = missing.unzip();
+    if programs.is_empty() {
+        return Verdict::Fine("Slurm, MUNGE and OpenSSH are installed".into());
+    }
+    Verdict::Broken {
+        problem: format!("missing: {}", programs.join(", ")),
+        fix: install(&packages.join(" ")),
+    }
+}
+
+fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
+    let folder = data_dir.join(format!("probe-{}", std::process::id()));
+    let outcome = super::layout::make_private(&folder)
+        .and_then(|()| Task::Probe { folder: folder.clone(), identity }.run());
+    if std::fs::remove_dir_all(&folder).is_err() {
+        let _ = Task::Remove { path: folder, identity }.run();
+    }
+    let Err(error) = outcome else {
+        return Verdict::Fine("a bridge, a veth pair and an overlay were made".into());
+    };
+    let problem = error.message.lines().next().unwrap_or_default().to_owned();
+    let setting = |name: &str| {
+        std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/"))).ok()
+    };
+    match limit_in_force(setting).filter(|_| identity != Identity::Root) {
+        Some((name, fix)) => {
+            Verdict::Broken { problem: format!("{problem}; {name} forbids it"), fix }
+        }
+        None => Verdict::Broken {
+            problem,
+            fix: "use Linux 5.12 or later, a data folder on a local disk (MUSTER_DATA_DIR), and \
+                  in a container, --privileged"
+                .into(),
+        },
+    }
+}
+
+/// The setting that forbids user namespaces, and the command that lifts it.
+fn limit_in_force(setting: impl Fn(&str) -> Option<String>) -> Option<(&'static str, String)> {
+    let in_force = |(name, forbids, _): &(_, &str, _)| {
+        setting(*name).is_some_and(|now| now.trim() == *forbids)
+    };
+    let (name, _, allows) = USER_NAMESPACE_LIMITS.into_iter().find(in_force)?;
+    Some((name, format!("sudo sysctl -w {name}={allows}")))
+}
+
+fn users(identity: Identity) -> Verdict {
+    if identity != Identity::Single {
+        return Verdict::Fine("clusters can have many users".into());
+    }
+    let fix = if find_program("newuidmap").is_none() {
+        install("uidmap")
+    } else {
+        let range = "10000000-10065535";
+        format!("sudo usermod --add-subuids {range} --add-subgids {range} {}", user_name())
+    };
+    Verdict::Limited { problem: "without subordinate uids, `admin` is the only user".into(), fix }
+}
+
+fn outbound() -> Verdict {
+    let Some(obstacle) = uplink_obstacle() else {
+        return Verdict::Fine("nodes can connect out".into());
+    };
+    let fix = match find_program(UPLINK_PROGRAM) {
+        None => install(UPLINK_PROGRAM),
+        Some(_) => format!("sudo modprobe tun; sudo chmod 666 {TUN}"),
+    };
+    Verdict::Limited { problem: format!("nodes cannot connect out: {obstacle}"), fix }
+}
+
+fn install(packages: &str) -> String {
+    format!("sudo apt-get install --no-install-recommends {packages}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ubuntus_limit_is_named_with_its_fix() {
+        let ubuntu = |restrict: &'static str| {
+            move |name: &str| {
+                Some(if name.contains("apparmor") { restrict } else { "1\n" }.to_owned())
+            }
+        };
+        let (_, fix) = limit_in_force(ubuntu("1\n")).unwrap();
+        assert_eq!(fix, "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0");
+        assert_eq!(limit_in_force(ubuntu("0\n")), None);
+    }
+}

@@ -1,0 +1,25 @@
+//! What this machine has.
+
+use std::path::PathBuf;
+
+use crate::placement::Host;
+
+const ZONE: &str = "local-a";
+
+pub fn detect() -> Host {
+    let memory = rustix::system::sysinfo();
+    Host {
+        name: rustix::system::uname().nodename().to_string_lossy().into(),
+        zone: ZONE.into(),
+        cpus: std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32),
+        memory_mib: (memory.totalram as u64 * u64::from(memory.mem_unit)) >> 20,
+        ..Host::default()
+    }
+}
+
+/// Looks along `PATH`, and in the system folders that an ordinary user's `PATH` lacks.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(PathBuf::from);
+    std::env::split_paths(&path).chain(system).map(|dir| dir.join(name)).find(|file| file.is_file())
+}

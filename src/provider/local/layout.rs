@@ -1,0 +1,112 @@
+//! Where the provider keeps things, under `DATA/local/OWNER`.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::data_dir::write_atomically;
+use crate::error::{IoContext, Result};
+
+/// In a node's folder.
+pub const AGENT_SOCKET: &str = "agent.sock";
+pub const ORDERS: &str = "orders.json";
+pub const SSH_ENDPOINT: &str = "ssh-endpoint";
+/// Links to the two lower layers. Mount options name the links, so no path needs escaping.
+pub const BASE_LINK: &str = "base";
+pub const IMAGE_LINK: &str = "image";
+
+const FOLDERS: [&str; 7] =
+    ["access", "addresses", "bases", "networks", "nodes", "trash", "volumes"];
+
+pub struct Layout {
+    data_dir: PathBuf,
+    root: PathBuf,
+}
+
+impl Layout {
+    pub fn create(data_dir: &Path, owner: &str) -> Result<Self> {
+        let data_dir = data_dir.canonicalize().doing("find the data folder")?;
+        let root = data_dir.join("local").join(owner);
+        FOLDERS.iter().try_for_each(|folder| make_private(&root.join(folder)))?;
+        Ok(Self { data_dir, root })
+    }
+
+    /// Gives `wanted`, unless running networks were made with another value, which then stays.
+    pub fn settle<T>(&self, name: &str, wanted: T, what: &str) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + PartialEq,
+    {
+        let file = self.root.join(format!("{name}.json"));
+        let in_use =
+            fs::read_dir(self.root.join("networks")).is_ok_and(|mut all| all.next().is_some());
+        let earlier = fs::read(&file).ok().and_then(|text| serde_json::from_slice::<T>(&text).ok());
+        match earlier.filter(|_| in_use) {
+            Some(earlier) => {
+                if earlier != wanted {
+                    tracing::warn!("{what} changed; the old value holds until no cluster is left");
+                }
+                Ok(earlier)
+            }
+            None => write_json(&file, &wanted).map(|()| wanted),
+        }
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    pub fn access(&self, cluster: &str) -> PathBuf {
+        self.root.join("access").join(cluster)
+    }
+
+    pub fn addresses(&self) -> PathBuf {
+        self.root.join("addresses")
+    }
+
+    pub fn bases(&self) -> PathBuf {
+        self.root.join("bases")
+    }
+
+    pub fn network(&self, id: &str) -> PathBuf {
+        self.root.join("networks").join(id)
+    }
+
+    pub fn nodes(&self) -> PathBuf {
+        self.root.join("nodes")
+    }
+
+    pub fn node(&self, id: &str) -> PathBuf {
+        self.nodes().join(id)
+    }
+
+    pub fn trashed(&self, id: &str) -> PathBuf {
+        self.root.join("trash").join(id)
+    }
+
+    pub fn volume(&self, id: &str) -> PathBuf {
+        self.root.join("volumes").join(id)
+    }
+}
+
+pub fn make_private(folder: &Path) -> Result<()> {
+    let what = format!("create {}", folder.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).doing(what)
+}
+
+pub fn write_json(file: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(file, &serde_json::to_vec(value).doing("encode a record")?, 0o600)
+}
+
+/// The paths in a folder; none if it cannot be read.
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Points `link` at `target`, whatever it pointed at before.
+pub fn relink(link: &Path, target: &Path) -> Result<()> {
+    let _ = fs::remove_file(link);
+    std::os::unix::fs::symlink(target, link).doing(format!("create {}", link.display()))
+}

@@ -1,0 +1,193 @@
+//! Nodes as sets of Linux namespaces on this machine.
+//!
+//! The server only decides and keeps folders. The namespaces are made by short-lived copies of
+//! this program (`sandbox`), which leave long-lived processes that do not depend on the server.
+
+mod addresses;
+mod bases;
+pub mod doctor;
+mod host;
+mod identity;
+mod layout;
+mod network;
+mod node;
+mod resident;
+pub mod sandbox;
+mod volumes;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+
+use ipnet::Ipv4Net;
+use tokio::sync::Semaphore;
+
+use self::identity::Identity;
+use self::layout::Layout;
+use super::{Addresses, Launch, Provider, Writers};
+use crate::agent::Stream;
+use crate::config::Config;
+use crate::error::{IoContext, Kind, Result};
+use crate::placement::Host;
+use crate::words::quoted;
+
+/// Each piece of work in progress takes a thread, which mostly waits on the kernel.
+const WORKERS: usize = 32;
+
+pub struct Local {
+    machine: Arc<Machine>,
+    hosts: Vec<Host>,
+    queues: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    workers: Arc<Semaphore>,
+}
+
+/// The blocking side of the provider.
+struct Machine {
+    layout: Layout,
+    identity: Identity,
+    subnet: Ipv4Net,
+    publish_address: IpAddr,
+    addresses: Mutex<addresses::Book>,
+    /// Held while a base layer is built or adopted.
+    bases: Mutex<()>,
+    /// Held while a network's processes are started.
+    networks: Mutex<()>,
+}
+
+impl Local {
+    /// `owner` is the database's id, which keeps its things apart from any other's.
+    pub fn open(data_dir: &Path, owner: &str, config: &Config) -> Result<Self> {
+        let layout = Layout::create(data_dir, owner)?;
+        let subnet = layout.settle("subnet", config.node_addresses.trunc(), "node_addresses")?;
+        let machine = Machine {
+            addresses: Mutex::new(addresses::Book::load(layout.addresses(), subnet)?),
+            identity: layout.settle("identity", Identity::detect(), "the server's uid mapping")?,
+            layout,
+            subnet,
+            publish_address: config.publish_address,
+            bases: Mutex::default(),
+            networks: Mutex::default(),
+        };
+        let mut hosts = config.rehearsed_hosts();
+        if hosts.is_empty() {
+            hosts.push(host::detect());
+        }
+        let workers = Arc::new(Semaphore::new(WORKERS));
+        Ok(Self { machine: Arc::new(machine), hosts, queues: Mutex::default(), workers })
+    }
+
+    /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        id: &str,
+        work: impl FnOnce(&Machine, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let queue = {
+            let mut queues = self.queues.lock().unwrap();
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            let queue = queues.get(id).and_then(Weak::upgrade).unwrap_or_default();
+            queues.insert(id.into(), Arc::downgrade(&queue));
+            queue
+        };
+        let turn = (queue.lock_owned().await, self.workers.clone().acquire_owned().await);
+        let (machine, id) = (self.machine.clone(), id.to_owned());
+        let task = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&machine, &id)
+        });
+        task.await?
+    }
+}
+
+#[async_trait::async_trait]
+impl Provider for Local {
+    async fn hosts(&self) -> Result<Vec<Host>> {
+        Ok(self.hosts.clone())
+    }
+
+    fn is_single_user(&self) -> bool {
+        self.machine.identity == Identity::Single
+    }
+
+    fn check_host_folder(&self, path: &Path) -> Result<(), String> {
+        let shown = quoted(&path.to_string_lossy());
+        match path.canonicalize() {
+            Err(error) => Err(format!("{shown} cannot be mounted: {error}")),
+            Ok(real) if !real.is_dir() => Err(format!("{shown} is not a folder")),
+            Ok(real) if real.starts_with(self.machine.layout.data_dir()) => {
+                Err(format!("{shown} is in the server's data folder"))
+            }
+            Ok(_) => Ok(()),
+        }
+    }
+
+    async fn create_network(&self, id: &str) -> Result<Option<String>> {
+        self.in_turn(id, Machine::create_network).await
+    }
+
+    async fn remove_network(&self, id: &str) -> Result<()> {
+        self.in_turn(id, Machine::remove_network).await
+    }
+
+    async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
+        self.in_turn(cluster, |machine, id| machine.addresses.lock().unwrap().reserve(id, names))
+            .await
+    }
+
+    async fn release_addresses(&self, cluster: &str) -> Result<()> {
+        self.in_turn(cluster, |machine, id| machine.addresses.lock().unwrap().release(id)).await
+    }
+
+    async fn grant_share_access(&self, cluster: &str) -> Result<()> {
+        self.in_turn(cluster, Machine::grant_share_access).await
+    }
+
+    async fn revoke_share_access(&self, cluster: &str) -> Result<()> {
+        self.in_turn(cluster, |machine, id| machine.remove_tree(&machine.layout.access(id))).await
+    }
+
+    async fn attach_share(&self, cluster: &str, volume: &str) -> Result<()> {
+        let volume = volume.to_owned();
+        self.in_turn(cluster, move |machine, id| machine.attach_share(id, &volume)).await
+    }
+
+    async fn detach_share(&self, cluster: &str, volume: &str) -> Result<()> {
+        let link = self.machine.layout.access(cluster).join(volume);
+        self.in_turn(cluster, move |machine, _| machine.remove_tree(&link)).await
+    }
+
+    async fn create_volume(&self, id: &str, writers: Writers) -> Result<()> {
+        self.in_turn(id, move |machine, id| machine.create_volume(id, writers)).await
+    }
+
+    async fn trash_volume(&self, id: &str) -> Result<bool> {
+        self.in_turn(id, Machine::trash_volume).await
+    }
+
+    async fn remove_volume(&self, id: &str) -> Result<()> {
+        self.in_turn(id, Machine::remove_volume).await
+    }
+
+    async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
+        self.in_turn(&launch.id.clone(), |machine, _| machine.start_node(launch)).await
+    }
+
+    async fn remove_node(&self, id: &str) -> Result<()> {
+        self.in_turn(id, Machine::remove_node).await
+    }
+
+    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
+        let dial = async {
+            // By way of the open folder, since a socket's path may have only 107 bytes.
+            let folder = std::fs::File::open(self.machine.layout.node(node))?;
+            let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), layout::AGENT_SOCKET);
+            tokio::net::UnixStream::connect(socket).await
+        };
+        match dial.await.doing("reach its agent") {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) => Err(Kind::Unavailable.because(format!("the node is down: {error}"))),
+        }
+    }
+}

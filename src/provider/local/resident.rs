@@ -1,0 +1,100 @@
+//! A process that outlives the server, and is found again through files.
+//!
+//! It holds a lock for as long as it lives. The lock is taken before it starts and handed to it
+//! as its standard input, so at no moment does it run unseen, and a reused pid is never signalled.
+
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use crate::data_dir::{is_locked, write_atomically};
+use crate::error::{IoContext, Kind, Result};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Resident(PathBuf);
+
+impl Resident {
+    pub fn new(folder: &Path, name: &str) -> Self {
+        Self(folder.join(name))
+    }
+
+    fn file(&self, extension: &str) -> PathBuf {
+        self.0.with_extension(extension)
+    }
+
+    /// Called by the launcher.
+    pub fn record(&self, pid: Pid) -> Result<()> {
+        write_atomically(&self.file("pid"), pid.as_raw_nonzero().to_string().as_bytes(), 0o644)
+    }
+
+    /// The process, if it lives. Waits for one that is just being launched.
+    pub fn find(&self) -> Result<Option<(Pid, OwnedFd)>> {
+        let started = Instant::now();
+        while is_locked(&self.file("lock")) {
+            let text = fs::read_to_string(self.file("pid")).unwrap_or_default();
+            if let Some(pid) = text.parse().ok().and_then(Pid::from_raw)
+                && let Ok(handle) = pidfd_open(pid, PidfdFlags::empty())
+                && !has_exited(&handle, Duration::ZERO)
+                && is_locked(&self.file("lock"))
+            {
+                return Ok(Some((pid, handle)));
+            }
+            if started.elapsed() > PATIENCE {
+                let lock = self.file("lock");
+                return Err(Kind::Unavailable.because(format!("{} is stuck", lock.display())));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(None)
+    }
+
+    /// Runs `launcher` unless the process lives. It must fork, [`record`](Self::record) and exit.
+    pub fn ensure(&self, launcher: impl FnOnce() -> Result<Command>) -> Result<()> {
+        if self.find()?.is_some() {
+            return Ok(());
+        }
+        let mut launcher = launcher()?;
+        let status = (|| {
+            let _ = fs::remove_file(self.file("pid"));
+            let lock = File::create(self.file("lock"))?;
+            lock.lock()?;
+            let log = File::create(self.file("log"))?;
+            launcher.stdin(lock).stdout(log.try_clone()?).stderr(log).status()
+        })();
+        drop(launcher);
+        let status = status.doing(format!("start {}", self.0.display()))?;
+        if status.success() {
+            return Ok(());
+        }
+        let said = fs::read_to_string(self.file("log")).unwrap_or_default();
+        Err(super::sandbox::failure(status, &said))
+    }
+
+    /// Returns once it is dead. If it leads a PID namespace, so is everything in that.
+    pub fn kill(&self) -> Result<()> {
+        let Some((pid, handle)) = self.find()? else {
+            return Ok(());
+        };
+        match pidfd_send_signal(&handle, Signal::KILL) {
+            Err(rustix::io::Errno::SRCH) => {}
+            other => other.doing(format!("kill process {pid}"))?,
+        }
+        if !has_exited(&handle, PATIENCE) {
+            let message = format!("process {pid} will not die; is a file system hanging?");
+            return Err(Kind::Unavailable.because(message));
+        }
+        Ok(())
+    }
+}
+
+fn has_exited(handle: &OwnedFd, within: Duration) -> bool {
+    let within = Timespec::try_from(within).unwrap_or_default();
+    let mut watched = [PollFd::new(handle, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut watched, Some(&within))) == Ok(1)
+}

@@ -1,0 +1,114 @@
+//! The base layer: what nodes see of an image besides its programs.
+//!
+//! It is an allow-list. It takes from `/etc` only what anyone may read, and from `/var` only the
+//! package database, so the image's secrets, homes and services' data never appear in a node.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use crate::cluster::user::{FIRST_PERSONAL_ID, NOBODY};
+use crate::error::{IoContext, Result};
+use crate::provider::local::identity::Identity;
+
+/// Shown from the image itself. On most systems all but the first are links into it.
+pub const PROGRAM_FOLDERS: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
+
+#[rustfmt::skip]
+const EMPTY_FOLDERS: &[&str] = &[
+    "dev", "home", "mnt", "opt", "proc", "root", "run", "srv", "sys", "tmp", "var/cache/apt",
+    "var/cache/debconf", "var/lib/apt/lists", "var/log/apt", "var/spool", "var/tmp",
+];
+
+/// These describe the image's own machine, or its own Slurm.
+#[rustfmt::skip]
+const NOT_FROM_ETC: &[&str] = &[
+    "fstab", "group", "group-", "hostname", "hosts", "machine-id", "munge", "nsswitch.conf",
+    "passwd", "passwd-", "resolv.conf", "slurm", "subgid", "subuid",
+];
+
+pub fn build(image: &Path, base: &Path, identity: Identity) -> Result<()> {
+    let draft = base.with_extension(std::process::id().to_string());
+    let built = fill(image, &draft, identity).and_then(|()| {
+        // It is a cache, but a half-written one would outlast a power cut.
+        rustix::fs::syncfs(fs::File::open(&draft)?)?;
+        fs::rename(&draft, base)
+    });
+    let _ = fs::remove_dir_all(&draft);
+    // A helper of a server that was killed may have finished the same layer meanwhile.
+    if base.exists() {
+        Ok(())
+    } else {
+        built.doing(format!("build a base layer from {}", image.display()))
+    }
+}
+
+fn fill(image: &Path, base: &Path, identity: Identity) -> io::Result<()> {
+    EMPTY_FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(base.join(folder)))?;
+    for folder in ["tmp", "var/tmp"] {
+        fs::set_permissions(base.join(folder), Permissions::from_mode(0o1777))?;
+    }
+    symlink("/run", base.join("var/run"))?;
+    symlink("/run/lock", base.join("var/lock"))?;
+
+    for name in PROGRAM_FOLDERS {
+        let (from, to) = (image.join(name), base.join(name));
+        match fs::read_link(&from) {
+            Ok(target) => symlink(target, to)?,
+            Err(_) if !from.is_dir() => {}
+            Err(_) if identity == Identity::Root => fs::create_dir(to)?,
+            // Without root, an overlay takes new files only in folders that the node's root owns.
+            Err(_) => {
+                copy_public(&from, &to, &|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))?
+            }
+        }
+    }
+    let etc = image.join("etc");
+    let describes_the_image = |path: &Path| NOT_FROM_ETC.iter().any(|name| path == etc.join(name));
+    copy_public(&etc, &base.join("etc"), &|entry| !describes_the_image(&entry.path()))?;
+    if image.join("var/lib/dpkg").is_dir() {
+        copy_public(&image.join("var/lib/dpkg"), &base.join("var/lib/dpkg"), &|_| true)?;
+    }
+    write_accounts(&etc, &base.join("etc"), identity)
+}
+
+fn copy_public(from: &Path, to: &Path, wanted: &dyn Fn(&fs::DirEntry) -> bool) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)?.flatten().filter(wanted) {
+        let Ok(metadata) = entry.metadata() else { continue };
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        let mode = metadata.permissions().mode();
+        if metadata.is_symlink() {
+            symlink(fs::read_link(from)?, to)?;
+        } else if metadata.is_dir() && mode & 0o005 == 0o005 {
+            copy_public(&from, &to, wanted)?;
+        } else if metadata.is_file() && mode & 0o004 != 0 {
+            fs::copy(from, to)?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps the image's system accounts, and none of its people.
+fn write_accounts(from: &Path, etc: &Path, identity: Identity) -> io::Result<()> {
+    let system_rows = |file: &str| -> io::Result<Vec<Vec<String>>> {
+        let text = String::from_utf8_lossy(&fs::read(from.join(file))?).into_owned();
+        let rows = text.lines().map(|line| line.split(':').map(String::from).collect::<Vec<_>>());
+        let is_system = |id: u32| id < FIRST_PERSONAL_ID || id == NOBODY;
+        Ok(rows.filter(|row| row.len() >= 4 && row[2].parse().is_ok_and(is_system)).collect())
+    };
+    let users = system_rows("passwd")?;
+    let users = users.iter().map(|row| format!("{}:*:{}\n", row[0], row[2..].join(":")));
+    let groups = system_rows("group")?;
+    // With one gid, sshd could not give a terminal to the `tty` group, and would refuse to open it.
+    let groups = groups.iter().filter(|row| identity != Identity::Single || row[0] != "tty");
+    let groups = groups.map(|row| format!("{}:*:{}:\n", row[0], row[2]));
+
+    fs::write(etc.join("passwd"), users.collect::<String>())?;
+    fs::write(etc.join("group"), groups.collect::<String>())?;
+    fs::write(
+        etc.join("nsswitch.conf"),
+        "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
+    )
+}

@@ -1,0 +1,99 @@
+//! A network's two processes, and a node's way into it.
+
+use std::fs::File;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use ipnet::Ipv4Net;
+use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
+
+use super::enter::{self, unshare};
+use super::links::Links;
+use crate::error::{Error, IoContext, Kind, Result};
+use crate::provider::local::addresses::gateway;
+use crate::provider::local::host::find_program;
+use crate::provider::local::identity::Identity;
+use crate::provider::local::network::{HOLDER, TUN, UPLINK, UPLINK_PROGRAM};
+use crate::provider::local::resident::Resident;
+
+const TAP: &str = "tap0";
+
+/// Makes the namespaces and the bridge, and stays to keep them.
+pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
+    enter::new_user_namespace(identity)?;
+    let links = new_namespace()?;
+    links.add_bridge().doing("create a bridge")?;
+    if with_tap {
+        add_tap().and_then(|()| links.plug_into_bridge(TAP)).doing("create the uplink's device")?;
+    }
+    enter::detach(&Resident::new(folder, HOLDER))?.announce();
+    loop {
+        std::thread::park();
+    }
+}
+
+/// Becomes the user-space router that carries nodes' outbound connections.
+pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
+    let (holder, _) = Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
+    let mut router = std::process::Command::new(find_program(UPLINK_PROGRAM).unwrap_or_default());
+    router.args([
+        "--disable-host-loopback",
+        "--cidr",
+        &subnet.to_string(),
+        &holder.to_string(),
+        TAP,
+    ]);
+    enter::detach(&Resident::new(folder, UPLINK))?.announce();
+    Err(router.exec()).doing(format!("run {UPLINK_PROGRAM}"))
+}
+
+/// Enters the network's user namespace, and a new network namespace that is wired to its bridge.
+pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Addr) -> Result<()> {
+    let (_, holder) = Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
+    let has_uplink = Resident::new(folder, UPLINK).find()?.is_some();
+    let mut kinds = ThreadNameSpaceType::NETWORK;
+    kinds.set(ThreadNameSpaceType::USER, identity != Identity::Root);
+    move_into_thread_name_spaces(holder.as_fd(), kinds).doing("enter the network")?;
+
+    let outside = Links::open().doing("open netlink")?;
+    let inside = new_namespace()?;
+    let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
+    outside.add_cable(namespace.as_fd(), address).doing("connect the node to the bridge")?;
+    let gateway = has_uplink.then(|| gateway(subnet));
+    inside.configure_node(address, subnet.prefix_len(), gateway).doing("give the node its address")
+}
+
+pub fn probe() -> Result<()> {
+    let outside = new_namespace()?;
+    outside.add_bridge().doing("create a bridge")?;
+    new_namespace()?;
+    let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
+    outside.add_cable(namespace.as_fd(), Ipv4Addr::UNSPECIFIED).doing("create a veth pair")
+}
+
+fn new_namespace() -> Result<Links> {
+    unshare(UnshareFlags::NEWNET).doing("make a network namespace")?;
+    // Each new IPv6 device chatters to all the others, and nothing here uses it.
+    let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+    Links::open().doing("open netlink")
+}
+
+/// A persistent device can join the bridge now, and outlasts a restart of the uplink.
+fn add_tap() -> std::io::Result<()> {
+    let tun = File::options().read(true).write(true).open(TUN)?;
+    // SAFETY: all zeros is a valid `ifreq`, and it outlives the calls, which take these arguments.
+    let failed = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name.iter_mut().zip(TAP.bytes()).for_each(|(slot, byte)| *slot = byte as _);
+        request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as _;
+        libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &request) < 0
+            || libc::ioctl(tun.as_raw_fd(), libc::TUNSETPERSIST, 1 as libc::c_ulong) < 0
+    };
+    if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn network_is_down() -> Error {
+    Kind::Unavailable.because("the network's process has died")
+}

@@ -1,0 +1,149 @@
+//! Putting the server together.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::user::ADMIN;
+use crate::config::{Config, ProviderKind};
+use crate::control::{Caller, Control, Tokens};
+use crate::data_dir::{DataDir, write_atomically};
+use crate::error::{IoContext, Kind, Result};
+use crate::keys::random_hex;
+use crate::nodes::Fleet;
+use crate::operation::Engine;
+use crate::placement::{Mode, Placement};
+use crate::provider::local::Local;
+use crate::steps::{ClusterSteps, resource};
+use crate::store::{Store, new_id, settings};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
+const OPEN_FILES: u64 = 8192;
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub data_dir: DataDir,
+    pub config: Config,
+    /// A `sqlite:` URL; a file in the data folder by default.
+    pub database: Option<String>,
+}
+
+/// Serves until told to stop. Nodes keep running, and unfinished operations resume next time.
+pub async fn serve(options: Options) -> Result<()> {
+    let Options { listen, data_dir, config, database } = options;
+    let database = database.map_or(Ok(data_dir.database()), |url| sqlite_file(&url))?;
+    let _claim = data_dir.lock().await?;
+    let listener = TcpListener::bind(listen).await.doing(format!("listen on {listen}"))?;
+    let url = url_of(listener.local_addr().doing("listen")?);
+    raise_open_file_limit();
+
+    let control = Arc::new(assemble(Store::open(&database).await?, &data_dir, &config).await?);
+    renew_admin_token(&control, &data_dir).await?;
+    control.engine.resume().await?;
+    tokio::spawn(keep_house(control.clone(), data_dir.clone(), config.trash_retention()));
+
+    let stop = CancellationToken::new();
+    let app = crate::api::router(control, stop.clone()).await?;
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind).doing("watch for signals")?, stop.clone());
+        tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
+    }
+    if config.rehearsal {
+        tracing::info!(
+            "rehearsal: this machine stands in for any zone, machine type, reservation and \
+             existing resource, for up to {} nodes",
+            config.rehearsal_node_limit
+        );
+    }
+    if !listen.ip().is_loopback() {
+        tracing::warn!("tokens cross the network unencrypted; put a TLS proxy in front");
+    }
+    data_dir.announce(&url)?;
+    tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
+
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+    tokio::select! {
+        served = serving => served.doing("serve"),
+        // Watches and shells would keep it for ever.
+        () = async { stop.cancelled().await; tokio::time::sleep(Duration::from_millis(500)).await } => Ok(()),
+    }
+}
+
+async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
+    let owner = settings::get_or_set(&store, "owner", new_id()).await?;
+    let provider = match config.provider {
+        ProviderKind::Local => Arc::new(Local::open(data_dir.path(), &owner, config)?),
+    };
+    let mode = match config.rehearsal {
+        true => Mode::Rehearsal { node_limit: config.rehearsal_node_limit },
+        false => Mode::Strict,
+    };
+    let fleet = Fleet::new(store.clone(), provider, Placement::new(store.clone(), mode));
+    let steps = ClusterSteps { fleet: fleet.clone(), trash_retention: config.trash_retention() };
+    Ok(Control {
+        engine: Engine::new(store.clone(), Arc::new(steps)),
+        tokens: Tokens::new(&settings::get_or_set(&store, "token_key", random_hex()).await?)?,
+        catalog: config.catalog(),
+        fleet,
+        store,
+    })
+}
+
+/// The URL may hold a password, so it is never repeated.
+fn sqlite_file(url: &str) -> Result<std::path::PathBuf> {
+    let path = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:"));
+    let path =
+        path.filter(|path| !path.is_empty() && !path.starts_with(':') && !path.contains('?'));
+    path.map(Into::into).ok_or_else(|| Kind::Invalid.because("--database must be sqlite://PATH"))
+}
+
+fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}")
+}
+
+/// The server keeps a connection to every node.
+fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = Some(limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Writes a new one if the file is missing, is another database's, or is within a month of expiry.
+async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> {
+    let present = std::fs::read_to_string(data_dir.admin_token()).unwrap_or_default();
+    if control
+        .tokens
+        .verify(present.trim())
+        .is_ok_and(|(_, expiry)| expiry > chrono::Utc::now() + DAY * 30)
+    {
+        return Ok(());
+    }
+    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
+    let (token, _) = control.issue_token(admin, DAY * 365).await?;
+    write_atomically(&data_dir.admin_token(), format!("{token}\n").as_bytes(), 0o600)
+}
+
+async fn keep_house(control: Arc<Control>, data_dir: DataDir, trash_retention: Duration) {
+    loop {
+        let chores = [
+            resource::empty_trash(&control.fleet).await,
+            renew_admin_token(&control, &data_dir).await,
+        ];
+        for error in chores.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "housekeeping failed");
+        }
+        tokio::time::sleep(trash_retention.clamp(Duration::from_secs(1), Duration::from_secs(600)))
+            .await;
+    }
+}

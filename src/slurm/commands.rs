@@ -1,0 +1,152 @@
+//! Running Slurm's commands on a node, and reading what they print. No shell is involved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::PartitionConf;
+use super::files::environment;
+use super::hostlist::fold;
+use crate::agent::Agent;
+use crate::cluster::validate::HEALTH_PARTITION;
+use crate::error::{Kind, Result};
+use crate::pb::agent::{Command, Outcome};
+use crate::words::last_lines;
+
+const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+
+/// How commands say that slurmctld is away, which may pass.
+const UNREACHABLE: [&str; 3] =
+    ["Unable to contact slurm controller", "Socket timed out", "Zero Bytes"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeState {
+    /// A base state and flags, such as `idle+drain`.
+    pub state: String,
+    pub reason: String,
+}
+
+impl NodeState {
+    fn has(&self, words: &[&str]) -> bool {
+        self.state.split('+').any(|word| words.contains(&word.trim_end_matches('*')))
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.has(&["idle", "mixed", "allocated"]) && !self.has(&["not_responding"])
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state == "idle"
+    }
+
+    /// Whether Slurm has taken it out of service.
+    pub fn is_refused(&self) -> bool {
+        self.has(&["down", "drain", "fail", "invalid_reg"])
+    }
+}
+
+pub struct Slurm(pub Agent);
+
+impl Slurm {
+    /// Leaves out spare slots.
+    pub async fn nodes(&self) -> Result<BTreeMap<String, NodeState>> {
+        let format = "--Format=NodeList:|,StateComplete:|,Reason:|";
+        let words = ["sinfo", "--noheader", "--Node", "--partition", HEALTH_PARTITION, format];
+        Ok(self.output(words).await?.lines().filter_map(parse_node).collect())
+    }
+
+    pub async fn drain(&self, nodes: &[String], reason: &str) -> Result<()> {
+        let (nodes, reason) = (format!("NodeName={}", fold(nodes)), format!("Reason={reason}"));
+        self.output(["scontrol", "update", &nodes, "State=DRAIN", &reason]).await.map(drop)
+    }
+
+    pub async fn partitions(&self) -> Result<BTreeSet<String>> {
+        let listed = self.output(["sinfo", "--noheader", "--all", "--format=%R"]).await?;
+        Ok(listed.lines().filter(|id| *id != HEALTH_PARTITION).map(String::from).collect())
+    }
+
+    pub async fn set_partition(&self, id: &str, conf: &PartitionConf, exists: bool) -> Result<()> {
+        let verb = if exists { "update" } else { "create" };
+        let start = ["scontrol".to_owned(), verb.into(), format!("PartitionName={id}")];
+        let settings = conf.iter().map(|(key, value)| format!("{key}={value}"));
+        self.output(start.into_iter().chain(settings)).await.map(drop)
+    }
+
+    /// Fails while the partition has jobs.
+    pub async fn delete_partition(&self, id: &str) -> Result<()> {
+        self.output(["scontrol", "delete", &format!("PartitionName={id}")]).await.map(drop)
+    }
+
+    pub async fn cancel_jobs_in(&self, partition: &str) -> Result<()> {
+        self.output(["scancel", "--partition", partition]).await.map(drop)
+    }
+
+    /// Runs one task on each node, in the partition that users cannot reach.
+    pub async fn run_on_each(
+        &self,
+        nodes: &[String],
+        task: Vec<String>,
+        limit: Duration,
+    ) -> Result<Outcome> {
+        let options = [
+            "srun".to_owned(),
+            format!("--job-name={HEALTH_PARTITION}"),
+            format!("--partition={HEALTH_PARTITION}"),
+            format!("--nodelist={}", fold(nodes)),
+            format!("--nodes={}", nodes.len()),
+            "--ntasks-per-node=1".into(),
+            "--mem=0".into(),
+            "--mpi=none".into(),
+        ];
+        self.run(options.into_iter().chain(task), limit).await
+    }
+
+    /// Has the scheduler consider a job without running it.
+    pub async fn test_submission(&self) -> Result<()> {
+        let words = ["sbatch", "--test-only", "--partition", HEALTH_PARTITION, "--wrap", "true"];
+        match self.output(words).await {
+            // That is the scheduler's own answer when no node is up.
+            Err(error) if error.message.contains("node configuration is not available") => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    async fn run(
+        &self,
+        words: impl IntoIterator<Item = impl Into<String>>,
+        limit: Duration,
+    ) -> Result<Outcome> {
+        self.0.run(Command { env: environment(), ..Command::new(words) }, limit).await
+    }
+
+    async fn output(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Result<String> {
+        let words: Vec<String> = words.into_iter().map(Into::into).collect();
+        let shown = crate::words::clip(&words.join(" "), 120);
+        let outcome = self.run(words, COMMAND_LIMIT).await?;
+        if outcome.succeeded() {
+            return Ok(outcome.stdout_text().into());
+        }
+        let said = outcome.stderr_text() + outcome.stdout_text();
+        let may_pass = outcome.timed_out || UNREACHABLE.iter().any(|sign| said.contains(sign));
+        let kind = if may_pass { Kind::Unavailable } else { Kind::Precondition };
+        let said = last_lines("it said", &said);
+        Err(kind.because(format!("`{shown}` exited with code {}{said}", outcome.exit_code)))
+    }
+}
+
+fn parse_node(line: &str) -> Option<(String, NodeState)> {
+    let mut fields = line.strip_suffix('|').unwrap_or(line).splitn(3, '|').map(String::from);
+    Some((fields.next()?, NodeState { state: fields.next()?, reason: fields.next()? }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_node;
+
+    #[test]
+    fn states_are_read_with_their_flags() {
+        let (name, node) = parse_node("c-a-0|idle+drain|disk | fan|").unwrap();
+        assert_eq!((name.as_str(), node.reason.as_str()), ("c-a-0", "disk | fan"));
+        assert!(node.is_registered() && node.is_refused() && !node.is_idle());
+        assert!(!parse_node("n|unknown+not_responding|none|").unwrap().1.is_registered());
+    }
+}

@@ -1,0 +1,231 @@
+//! Rendering `slurm.conf` and `gres.conf`. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::files::{CONF_FOLDER, CONTROLLER_PORT, GPU_FOLDER, SPOOL_FOLDER, STATE_FOLDER};
+use super::hostlist::fold;
+use super::layout::{Layout, Slots};
+use crate::cluster::profile::Settings;
+use crate::cluster::validate::HEALTH_PARTITION;
+use crate::cluster::{ClusterName, Partition};
+
+/// A profile may replace these.
+const DEFAULTS: [(&str, &str); 8] = [
+    ("MailProg", "/bin/true"),
+    ("MpiDefault", "none"),
+    ("ProctrackType", "proctrack/linuxproc"),
+    ("PropagateResourceLimits", "NONE"),
+    // Without these, a batch job waits up to three seconds on an idle cluster.
+    ("SchedulerParameters", "batch_sched_delay=0,bf_interval=1"),
+    ("SelectType", "select/cons_tres"),
+    ("SelectTypeParameters", "CR_Core_Memory"),
+    ("TaskPlugin", "task/none"),
+];
+
+/// A profile may add to these.
+const REQUIRED_FLAGS: [(&str, &str); 4] = [
+    // Files change while daemons run.
+    ("DebugFlags", "NO_CONF_HASH"),
+    ("GresTypes", "gpu"),
+    // Despite its name, this makes 22.05 show dynamic nodes.
+    ("PrivateData", "cloud"),
+    // A node has its machine type's size, and not what slurmd finds on the host.
+    ("SlurmdParameters", "config_overrides"),
+];
+
+/// The compute nodes that exist, by name.
+#[derive(Debug, Clone, Default)]
+pub struct Members {
+    /// Known to Slurm.
+    pub joined: BTreeSet<String>,
+    /// Those of them that users' jobs may reach.
+    pub serving: BTreeSet<String>,
+}
+
+/// Everything that a rendering depends on.
+pub struct Roster<'a> {
+    pub cluster: &'a ClusterName,
+    pub layout: &'a Layout,
+    pub members: &'a Members,
+    /// Whom the daemons run as.
+    pub daemon_user: &'a str,
+}
+
+/// A partition's settings, in a form that both `slurm.conf` and `scontrol` take.
+pub type PartitionConf = Settings;
+
+impl Roster<'_> {
+    pub fn slurm_conf(&self) -> String {
+        let mut lines =
+            vec!["# Written by Muster, which overwrites changes. Use a profile.".to_owned()];
+        lines.extend(self.cluster_settings().iter().map(|(key, value)| setting(key, value)));
+        lines.push(String::new());
+        lines
+            .extend(self.layout.nodesets.iter().flat_map(|(id, slots)| self.node_lines(id, slots)));
+        if self.layout.nodesets.is_empty() {
+            // slurmctld does not start without a node.
+            lines.push(format!("NodeName={} State=FUTURE", self.cluster.controller()));
+        }
+        lines.push(String::new());
+        lines.push(format!("PartitionName={HEALTH_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES"));
+        lines.extend(self.partitions().iter().map(|(id, conf)| line("PartitionName", id, conf)));
+        lines.join("\n") + "\n"
+    }
+
+    pub fn gres_conf(&self) -> String {
+        let line = |(id, slots): (&String, &Slots)| {
+            let gpus = slots.machine.gpus.as_ref()?;
+            let nodes = self.names(id, 0..slots.count);
+            let files = fold((0..gpus.count).map(|index| format!("{GPU_FOLDER}/gpu{index}")));
+            Some(format!("NodeName={nodes} Name=gpu Type={} File={files}\n", gpus.model))
+        };
+        self.layout.nodesets.iter().filter_map(line).collect()
+    }
+
+    pub fn partitions(&self) -> BTreeMap<String, PartitionConf> {
+        let partitions = self.layout.partitions.iter();
+        partitions.map(|(id, partition)| (id.clone(), self.partition(id, partition))).collect()
+    }
+
+    fn cluster_settings(&self) -> Settings {
+        let mut settings = self.layout.profile.cluster.clone();
+        for (key, value) in DEFAULTS {
+            default_to(&mut settings, key, value.into());
+        }
+        for (key, flag) in REQUIRED_FLAGS {
+            add_flag(&mut settings, key, flag);
+        }
+        let owned = [
+            ("ClusterName", self.cluster.slurm_name()),
+            ("SlurmctldHost", self.cluster.controller()),
+            ("SlurmctldPort", CONTROLLER_PORT.to_string()),
+            ("SlurmUser", self.daemon_user.into()),
+            ("SlurmdUser", self.daemon_user.into()),
+            ("StateSaveLocation", STATE_FOLDER.into()),
+            ("SlurmdSpoolDir", SPOOL_FOLDER.into()),
+            // Always set, so that scripts can change without Slurm being told.
+            ("Prolog", format!("{CONF_FOLDER}/prolog")),
+            ("Epilog", format!("{CONF_FOLDER}/epilog")),
+            ("ReturnToService", "2".into()),
+        ];
+        settings.extend(owned.map(|(key, value)| (key.into(), value)));
+        settings
+    }
+
+    fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
+        let machine = &slots.machine;
+        let mut settings = self.layout.profile.for_nodeset(id);
+        let features = settings.keys().find(|key| key.eq_ignore_ascii_case("Feature")).cloned();
+        add_flag(&mut settings, features.as_deref().unwrap_or("Features"), id);
+        settings.insert("CPUs".into(), machine.cpus.to_string());
+        settings.insert("RealMemory".into(), machine.memory_mib.to_string());
+        if let Some(gpus) = &machine.gpus {
+            settings.insert("Gres".into(), format!("gpu:{}:{}", gpus.model, gpus.count));
+        }
+        let state = |slot: &u32| match self.cluster.compute_node(id, *slot) {
+            _ if slots.dynamic.contains(slot) => "CLOUD",
+            // A node that stayed FUTURE here would vanish when slurmctld next read the file.
+            name if self.members.joined.contains(&name) => "UNKNOWN",
+            _ => "FUTURE",
+        };
+        // Runs keep the order of the slots, and Slurm's table of nodes must never be reordered.
+        let states: Vec<(u32, &str)> = (0..slots.count).map(|slot| (slot, state(&slot))).collect();
+        let run_line = |run: &[(u32, &str)]| {
+            settings.insert("State".into(), run[0].1.into());
+            line("NodeName", &self.names(id, run.iter().map(|(slot, _)| *slot)), &settings)
+        };
+        states.chunk_by(|a, b| a.1 == b.1).map(run_line).collect()
+    }
+
+    fn partition(&self, id: &str, partition: &Partition) -> PartitionConf {
+        let nodesets =
+            self.layout.nodesets.iter().filter(|(id, _)| partition.nodesets.contains(*id));
+        let nodes = nodesets.clone().flat_map(|(id, slots)| {
+            (0..slots.count).filter_map(|slot| {
+                let name = self.cluster.compute_node(id, slot);
+                (slots.dynamic.contains(&slot) || self.members.serving.contains(&name))
+                    .then_some(name)
+            })
+        });
+        let mut conf = self.layout.profile.for_partition(id);
+        // Without a default, each job would take all of a node's memory, and so the node.
+        let memory_per_cpu =
+            nodesets.map(|(_, s)| s.machine.memory_mib / u64::from(s.machine.cpus)).min();
+        let mut keys =
+            conf.keys().chain(self.layout.profile.cluster.keys()).map(|key| key.to_lowercase());
+        if !keys.any(|key| key.starts_with("defmemper") || key.starts_with("maxmemper")) {
+            conf.extend(memory_per_cpu.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
+        }
+        conf.insert("Nodes".into(), fold(nodes));
+        conf.insert("Default".into(), if partition.default { "YES" } else { "NO" }.into());
+        conf
+    }
+
+    fn names(&self, nodeset: &str, slots: impl Iterator<Item = u32>) -> String {
+        fold(slots.map(|slot| self.cluster.compute_node(nodeset, slot)))
+    }
+}
+
+fn value_of<'a>(settings: &'a mut Settings, key: &str) -> Option<&'a mut String> {
+    settings.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}
+
+fn default_to(settings: &mut Settings, key: &str, value: String) {
+    if value_of(settings, key).is_none() {
+        settings.insert(key.into(), value);
+    }
+}
+
+fn add_flag(settings: &mut Settings, key: &str, flag: &str) {
+    match value_of(settings, key) {
+        Some(flags) if flags.split(',').any(|known| known == flag) => {}
+        Some(flags) => *flags = format!("{flags},{flag}"),
+        None => drop(settings.insert(key.into(), flag.into())),
+    }
+}
+
+/// Profiles cannot hold quotes, so a quoted value stays one value.
+fn setting(key: &str, value: &str) -> String {
+    if value.is_empty() || value.contains(char::is_whitespace) {
+        format!("{key}=\"{value}\"")
+    } else {
+        format!("{key}={value}")
+    }
+}
+
+fn line(key: &str, name: &str, settings: &Settings) -> String {
+    let settings: String =
+        settings.iter().map(|(key, value)| format!(" {}", setting(key, value))).collect();
+    format!("{key}={name}{settings}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::fixtures;
+
+    #[test]
+    fn a_cluster_halfway_through_its_health_check() {
+        let mut spec = fixtures::spec();
+        let settings = |pairs: &[(&str, &str)]| {
+            pairs.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect()
+        };
+        spec.profile.cluster = settings(&[("debugflags", "Gres"), ("mpidefault", "pmi2")]);
+        spec.profile.nodesets.insert("gpu".into(), settings(&[("Reason", "a CPUs=9")]));
+        spec.profile.partitions.insert("*".into(), settings(&[("MaxTime", "60")]));
+        spec.profile.partitions.insert("train".into(), settings(&[("maxtime", "5")]));
+        let mut layout = Layout { partitions: spec.partitions.clone(), ..Layout::default() };
+        layout.declare(&spec);
+        let members = Members {
+            joined: ["c-cpu-0", "c-cpu-1", "c-cpu-3", "c-gpu-0"].map(String::from).into(),
+            serving: ["c-cpu-0", "c-cpu-1"].map(String::from).into(),
+        };
+        let roster = Roster {
+            cluster: &fixtures::name(),
+            layout: &layout,
+            members: &members,
+            daemon_user: "root",
+        };
+        insta::assert_snapshot!(roster.slurm_conf() + "\n" + &roster.gres_conf());
+    }
+}

@@ -1,0 +1,88 @@
+//! The files and daemons that make a node part of a Slurm cluster.
+
+use std::collections::BTreeMap;
+
+use super::Roster;
+use crate::agent::LOG_FOLDER;
+use crate::cluster::Script;
+use crate::pb::agent::{Daemon, File, daemon::Ready};
+
+pub const CONF_FOLDER: &str = "/etc/slurm";
+pub const STATE_FOLDER: &str = "/var/spool/slurmctld";
+pub const SPOOL_FOLDER: &str = "/var/spool/slurmd";
+pub const GPU_FOLDER: &str = "/dev/muster";
+pub const CONTROLLER_PORT: u16 = 6817;
+const MUNGE_KEY: &str = "/etc/munge/munge.key";
+/// The default, since 22.05 sometimes ignores any other.
+const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
+
+/// What every node of the cluster has.
+pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
+    let conf = |name: &str, text: &str| File::text(format!("{CONF_FOLDER}/{name}"), 0o644, text);
+    let mut files = vec![
+        File::folder("/run/munge", 0o755),
+        File::folder("/var/lib/munge", 0o711),
+        File::text(MUNGE_KEY, 0o600, munge_key),
+        conf("slurm.conf", &roster.slurm_conf()),
+        conf("gres.conf", &roster.gres_conf()),
+        // No cgroup is used, but slurmd probes for them, and only this value suits every version.
+        conf("cgroup.conf", "CgroupPlugin=cgroup/v1\n"),
+    ];
+    let layout = roster.layout;
+    files.extend(layout.profile.files.iter().map(|(name, text)| conf(name, text)));
+    files.extend(hook("prolog", &layout.prologs));
+    files.extend(hook("epilog", &layout.epilogs));
+    // Slurm counts a GPU only if it has a device file.
+    let gpus = layout.nodesets.values().map(|slots| slots.machine.gpu_count()).max().unwrap_or(0);
+    files.extend(
+        (0..gpus).map(|index| File::symlink(format!("{GPU_FOLDER}/gpu{index}"), "/dev/null")),
+    );
+    files
+}
+
+/// The scripts, and the program that runs them in order until one fails.
+fn hook(name: &str, scripts: &[Script]) -> Vec<File> {
+    let mut runner = "#!/bin/sh\n".to_owned();
+    if !scripts.is_empty() {
+        runner += "export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
+        runner += &format!(
+            "(umask 077; : >>{LOG_FOLDER}/{name}.log)\nexec >>{LOG_FOLDER}/{name}.log 2>&1\n"
+        );
+    }
+    let mut files = Vec::new();
+    for (index, script) in scripts.iter().enumerate() {
+        let path = format!("{CONF_FOLDER}/{name}.d/{index}");
+        let complaint =
+            format!("job $SLURM_JOB_ID: {name}_bash_scripts[{index}] exited with code $code");
+        runner += &format!("{path} || {{ code=$?; echo \"{complaint}\"; exit $code; }}\n");
+        files.push(File::text(path, 0o700, script.text()));
+    }
+    files.push(File::text(format!("{CONF_FOLDER}/{name}"), 0o755, &runner));
+    files
+}
+
+/// For builds of Slurm whose default is elsewhere.
+pub fn environment() -> BTreeMap<String, String> {
+    BTreeMap::from([("SLURM_CONF".into(), format!("{CONF_FOLDER}/slurm.conf"))])
+}
+
+pub struct Daemons;
+
+impl Daemons {
+    pub fn munged() -> Daemon {
+        let key = format!("--key-file={MUNGE_KEY}");
+        let options =
+            ["--foreground", "--force", "--origin=127.0.0.1", "--group-update-time=-1", &key];
+        Daemon::new("munged", &options, Some(Ready::PathExists(MUNGE_SOCKET.into())))
+    }
+
+    pub fn slurmctld() -> Daemon {
+        let ready = Ready::PortListens(CONTROLLER_PORT.into());
+        Daemon { env: environment(), ..Daemon::new("slurmctld", &["-D"], Some(ready)) }
+    }
+
+    /// It is ready when slurmctld says so.
+    pub fn slurmd() -> Daemon {
+        Daemon { env: environment(), ..Daemon::new("slurmd", &["-D"], None) }
+    }
+}

@@ -1,0 +1,40 @@
+//! Slurm's short form for lists of nodes: `c-gpu-[0-3,7]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Names that end in a number without leading zeros are folded into ranges.
+pub fn fold<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    let mut numbers: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
+    let mut parts = Vec::new();
+    for name in names {
+        let name = name.as_ref();
+        let (prefix, digits) =
+            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        match digits.parse::<u32>().ok().filter(|number| number.to_string() == digits) {
+            Some(number) => drop(numbers.entry(prefix.into()).or_default().insert(number)),
+            None => parts.push(name.to_owned()),
+        }
+    }
+    for (prefix, numbers) in numbers {
+        let numbers: Vec<u32> = numbers.into_iter().collect();
+        let runs = numbers.chunk_by(|a, b| b - a == 1).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        let runs = runs.collect::<Vec<_>>().join(",");
+        parts.push(if numbers.len() == 1 { prefix + &runs } else { format!("{prefix}[{runs}]") });
+    }
+    parts.join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fold;
+
+    #[test]
+    fn runs_fold_and_padding_survives() {
+        let names = ["a-10", "a-9", "a-0", "a-1", "a-2", "a-7", "b2-3", "login-001", "head"];
+        assert_eq!(fold(names), "login-001,head,a-[0-2,7,9-10],b2-3");
+        assert_eq!(fold([""; 0]), "");
+    }
+}

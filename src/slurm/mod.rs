@@ -1,0 +1,14 @@
+//! Everything that Muster knows about Slurm: its files, its daemons and its commands.
+//!
+//! One rendering serves Slurm 22.05 and 24.11, so nothing here asks which is running.
+
+mod commands;
+mod conf;
+mod files;
+mod hostlist;
+mod layout;
+
+pub use commands::{NodeState, Slurm};
+pub use conf::{Members, PartitionConf, Roster};
+pub use files::{Daemons, STATE_FOLDER, files};
+pub use layout::Layout;

@@ -1,0 +1,126 @@
+//! Clusters, and their leases.
+
+use sea_orm::entity::prelude::*;
+use sea_orm::{QuerySelect, QueryTrait};
+
+use super::{Db, Lease, Page, Tx, from_json};
+use crate::cluster::names::Scope;
+use crate::cluster::{ClusterName, ClusterSpec, present};
+use crate::error::{Kind, Result};
+use crate::pb::{self, director};
+
+#[derive(Clone, Default, PartialEq, Debug, DeriveEntityModel)]
+#[sea_orm(table_name = "clusters")]
+pub struct Model {
+    /// Never reused, unlike the name.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub uid: String,
+    pub name: String,
+    pub project: String,
+    pub location: String,
+    pub create_time: i64,
+    pub update_time: i64,
+    /// The `Cluster` message as the user sent it.
+    pub spec: Vec<u8>,
+    /// The [`ClusterSpec`] that it resolved to.
+    pub model: Vec<u8>,
+    /// What Slurm's configuration is rendered from. Steps change it as they go.
+    pub desired: Vec<u8>,
+    pub secrets: Vec<u8>,
+    pub lease: i64,
+    /// The unfinished operation, if there is one.
+    pub operation: Option<String>,
+}
+
+super::plain_entity!();
+
+impl Model {
+    pub fn lease(&self) -> Lease {
+        Lease { cluster: self.uid.clone(), number: self.lease }
+    }
+
+    pub fn cluster_name(&self) -> ClusterName {
+        let id = self.name.rsplit('/').next().unwrap_or_default();
+        ClusterName::new(&self.project, &self.location, id)
+    }
+
+    /// The cluster as clients see it. One whose spec is damaged still has its name, to be deleted by.
+    pub async fn present(&self, db: &impl Db) -> Result<director::Cluster> {
+        let sent = prost::Message::decode(self.spec.as_slice()).unwrap_or_default();
+        let logins = super::nodes::login_names(db, &self.uid).await?;
+        Ok(director::Cluster {
+            create_time: Some(pb::timestamp(super::time(self.create_time))),
+            update_time: Some(pb::timestamp(super::time(self.update_time))),
+            reconciling: self.operation.is_some(),
+            ..present::with_outputs(sent, &self.cluster_name(), &logins)
+        })
+    }
+
+    pub fn cluster_spec(&self) -> Result<ClusterSpec> {
+        from_json(&self.model, "model of the cluster")
+    }
+}
+
+pub async fn find(db: &impl Db, name: &ClusterName) -> Result<Option<Model>> {
+    Ok(Entity::find().filter(Column::Name.eq(name.to_string())).one(db).await?)
+}
+
+pub async fn named(db: &impl Db, name: &ClusterName) -> Result<Model> {
+    find(db, name)
+        .await?
+        .ok_or_else(|| Kind::NotFound.because(format!("there is no cluster `{name}`")))
+}
+
+pub async fn get(db: &impl Db, uid: &str) -> Result<Model> {
+    Entity::find_by_id(uid).one(db).await?.ok_or_else(gone)
+}
+
+pub async fn desired(db: &impl Db, uid: &str) -> Result<Vec<u8>> {
+    let query = Entity::find_by_id(uid).select_only().column(Column::Desired);
+    query.into_tuple().one(db).await?.ok_or_else(gone)
+}
+
+fn gone() -> crate::error::Error {
+    Kind::NotFound.because("the cluster has been deleted")
+}
+
+pub async fn list(db: &impl Db, scope: &Scope, page: &Page) -> Result<Vec<Model>> {
+    let query = Entity::find()
+        .apply_if(scope.project.as_ref(), |q, project| q.filter(Column::Project.eq(project)))
+        .apply_if(scope.location.as_ref(), |q, location| q.filter(Column::Location.eq(location)));
+    Ok(page.apply(query, Column::CreateTime, Column::Name).all(db).await?)
+}
+
+pub async fn locations(db: &impl Db, project: &str) -> Result<Vec<String>> {
+    let query = Entity::find().filter(Column::Project.eq(project)).select_only();
+    Ok(query.column(Column::Location).distinct().into_tuple().all(db).await?)
+}
+
+pub async fn set_desired(tx: &Tx, uid: &str, desired: Vec<u8>) -> Result<()> {
+    set(tx, uid, Column::Desired, desired).await
+}
+
+pub async fn set_operation(tx: &Tx, uid: &str, operation: Option<String>) -> Result<()> {
+    set(tx, uid, Column::Operation, operation).await
+}
+
+pub async fn lease_number(db: &impl Db, uid: &str) -> Result<Option<i64>> {
+    Ok(Entity::find_by_id(uid).select_only().column(Column::Lease).into_tuple().one(db).await?)
+}
+
+pub async fn take_lease(tx: &Tx, uid: &str) -> Result<Lease> {
+    let number = lease_number(&**tx, uid).await?.ok_or_else(gone)? + 1;
+    set(tx, uid, Column::Lease, number).await?;
+    Ok(Lease { cluster: uid.into(), number })
+}
+
+pub async fn remove(tx: &Tx, uid: &str) -> Result<()> {
+    Entity::delete_by_id(uid).exec(&**tx).await?;
+    Ok(())
+}
+
+async fn set(tx: &Tx, uid: &str, column: Column, value: impl Into<Value>) -> Result<()> {
+    let update = Entity::update_many().col_expr(column, Expr::value(value.into()));
+    update.filter(Column::Uid.eq(uid)).exec(&**tx).await?;
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! The schema. A released migration never changes; later ones are added after it.
+
+use sea_orm_migration::prelude::*;
+use sea_orm_migration::schema::{
+    big_integer, big_integer_null, blob, blob_null, boolean, integer, text, text_null,
+};
+
+pub struct Migrator;
+
+impl MigratorTrait for Migrator {
+    fn migrations() -> Vec<Box<dyn MigrationTrait>> {
+        vec![Box::new(Initial)]
+    }
+}
+
+struct Initial;
+
+impl MigrationName for Initial {
+    fn name(&self) -> &str {
+        "0001_initial"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Initial {
+    fn use_transaction(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    #[rustfmt::skip]
+    async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
+        let tables = [
+            table("settings", &["key"], [text("key"), text("value")]),
+            table("users", &["name"], [text("name"), big_integer("uid"), blob("account")]),
+            table("clusters", &["uid"], [
+                text("uid"), text("name"), text("project"), text("location"),
+                big_integer("create_time"), big_integer("update_time"), blob("spec"), blob("model"),
+                blob("desired"), blob("secrets"), big_integer("lease"), text_null("operation"),
+            ]),
+            table("operations", &["name"], [
+                text("name"), text("project"), text("location"), text("cluster"), text("target"),
+                text("verb"), big_integer("create_time"), big_integer_null("end_time"),
+                blob("progress"), blob_null("response"),
+            ]),
+            table("requests", &["parent", "id"], [
+                text("parent"), text("id"), text("verb"), text("target"), text("operation"),
+            ]),
+            table("nodes", &["id"], [
+                text("id"), text("cluster"), text("name"), text("role"), text("nodeset"),
+                integer("slot"), text("template"), text("host"), text("phase"),
+                text_null("ssh_endpoint"), big_integer("create_time"),
+            ]),
+            table("resources", &["id"], [
+                text("id"), text("kind"), text("name"), text_null("live_name"), text("project"),
+                big_integer("capacity_gb"), boolean("mounted"), big_integer("create_time"),
+                big_integer_null("purge_time"),
+            ]),
+            table("resource_references", &["cluster", "resource"], [text("cluster"), text("resource")]),
+            table("hosts", &["name"], [text("name"), big_integer("version")]),
+            table("holds", &["id"], [
+                text("id"), text("host"), big_integer("cpus"), big_integer("memory_mib"),
+                big_integer("gpu_mask"), boolean("committed"),
+            ]),
+        ];
+        for table in tables {
+            schema.create_table(table).await?;
+        }
+        let indexes = [
+            index("users", &["uid"]).unique().take(),
+            index("clusters", &["name"]).unique().take(),
+            index("clusters", &["create_time", "name"]),
+            index("operations", &["create_time", "name"]),
+            index("operations", &["end_time"]),
+            index("requests", &["operation"]),
+            index("nodes", &["cluster", "name"]).unique().take(),
+            index("resources", &["kind", "live_name"]).unique().take(),
+            index("resource_references", &["resource"]),
+        ];
+        for index in indexes {
+            schema.create_index(index).await?;
+        }
+        Ok(())
+    }
+}
+
+fn table(
+    name: &'static str,
+    key: &[&'static str],
+    columns: impl IntoIterator<Item = ColumnDef>,
+) -> TableCreateStatement {
+    let mut table = Table::create();
+    for column in columns {
+        table.col(column);
+    }
+    table.table(name).primary_key(&mut over(key)).take()
+}
+
+fn index(table: &'static str, columns: &[&'static str]) -> IndexCreateStatement {
+    over(columns).name(format!("{table}_by_{}", columns.join("_"))).table(table).take()
+}
+
+fn over(columns: &[&'static str]) -> IndexCreateStatement {
+    let mut index = Index::create();
+    for column in columns {
+        index.col(*column);
+    }
+    index
+}

@@ -1,0 +1,230 @@
+//! Durable records, in embedded SQLite through sea-orm.
+//!
+//! Reads go to a pool, and writes through [`Tx`] to a single connection. Columns that hold JSON
+//! belong to the modules above, so a damaged one spoils only its own record.
+
+pub mod clusters;
+pub mod holds;
+pub mod hosts;
+mod migrations;
+pub mod nodes;
+pub mod operations;
+pub mod references;
+pub mod requests;
+pub mod resources;
+pub mod settings;
+pub mod users;
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use sea_orm::sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
+use sea_orm::{
+    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbErr,
+    SqliteTransactionMode, TransactionOptions, TransactionTrait,
+};
+use sea_orm_migration::MigratorTrait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, IoContext, Kind, Result};
+
+/// A connection or a transaction.
+pub trait Db: ConnectionTrait {}
+impl<T: ConnectionTrait> Db for T {}
+
+#[derive(Clone)]
+pub struct Store {
+    writer: DatabaseConnection,
+    readers: DatabaseConnection,
+}
+
+/// The right to change one cluster. Taking it over raises the number, which shuts out the old holder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub cluster: String,
+    pub number: i64,
+}
+
+impl Store {
+    pub async fn open(file: &Path) -> Result<Self> {
+        // It holds keys, and SQLite gives its side files the same mode.
+        let mut create = std::fs::File::options();
+        create.append(true).create(true).mode(0o600);
+        create.open(file).doing(format!("open {}", file.display()))?;
+
+        let named = |error: DbErr| Error::from(error).within(file.display());
+        let writer = connect(file, 1).await.map_err(named)?;
+        migrations::Migrator::up(&writer, None).await.map_err(named)?;
+        Ok(Self { writer, readers: connect(file, 4).await.map_err(named)? })
+    }
+
+    pub fn read(&self) -> &DatabaseConnection {
+        &self.readers
+    }
+
+    pub async fn begin(&self) -> Result<Tx> {
+        let writer = self.writer.clone();
+        let options = TransactionOptions {
+            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
+            ..TransactionOptions::default()
+        };
+        // In a task of its own, so that a cancelled caller never leaves the connection half begun.
+        Ok(Tx(tokio::spawn(async move { writer.begin_with_options(options).await }).await??))
+    }
+
+    /// Begins a transaction, unless the cluster has passed to another holder or is gone.
+    pub async fn begin_as(&self, lease: &Lease) -> Result<Tx> {
+        let tx = self.begin().await?;
+        if clusters::lease_number(&*tx, &lease.cluster).await? != Some(lease.number) {
+            return Err(Kind::Aborted.because("another operation has taken over the cluster"));
+        }
+        Ok(tx)
+    }
+}
+
+async fn connect(file: &Path, connections: u32) -> Result<DatabaseConnection, DbErr> {
+    let file = file.to_owned();
+    // The path is set apart from the URL, where `?` and `%` would have meanings.
+    let mut options = ConnectOptions::new("sqlite://placeholder");
+    options.max_connections(connections).sqlx_logging(false).test_before_acquire(false);
+    options.map_sqlx_sqlite_opts(move |sqlite| {
+        let durable =
+            sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
+        durable.filename(&file)
+    });
+    Database::connect(options).await
+}
+
+/// A write transaction. Dropping it rolls it back.
+pub struct Tx(DatabaseTransaction);
+
+impl Tx {
+    pub async fn commit(self) -> Result<()> {
+        Ok(tokio::spawn(self.0.commit()).await??)
+    }
+}
+
+impl std::ops::Deref for Tx {
+    type Target = DatabaseTransaction;
+
+    fn deref(&self) -> &DatabaseTransaction {
+        &self.0
+    }
+}
+
+impl From<DbErr> for Error {
+    fn from(error: DbErr) -> Self {
+        match error {
+            DbErr::Type(_) | DbErr::TryIntoErr { .. } => {
+                Kind::Damaged.because(format!("a stored record is damaged: {error}"))
+            }
+            _ => Kind::Unavailable.because(format!("the database failed: {error}")),
+        }
+    }
+}
+
+/// Stored as bytes, so that whatever a column comes to hold, its row can still be read.
+pub fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("records are plain data")
+}
+
+/// Says only where the damage is: the text may hold scripts or keys.
+pub fn from_json<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
+    serde_json::from_slice(json).map_err(|error| {
+        Kind::Damaged.because(format!("the stored {what} is damaged at byte {}", error.column()))
+    })
+}
+
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// One stretch of a list, after the last row already seen.
+#[derive(Debug, Clone, Default)]
+pub struct Page {
+    pub by_create_time: bool,
+    pub descending: bool,
+    /// The creation time, in microseconds, and the name of that row.
+    pub after: Option<(i64, String)>,
+    pub limit: u64,
+}
+
+impl Page {
+    fn apply<E: sea_orm::EntityTrait>(
+        &self,
+        mut query: sea_orm::Select<E>,
+        create_time: E::Column,
+        name: E::Column,
+    ) -> sea_orm::Select<E> {
+        use sea_orm::sea_query::ExprTrait;
+        use sea_orm::{ColumnTrait, Order, QueryFilter, QueryOrder, QuerySelect};
+        let beyond = |column: E::Column, value: sea_orm::Value| match self.descending {
+            true => ColumnTrait::lt(&column, value),
+            false => ColumnTrait::gt(&column, value),
+        };
+        if let Some((time, last)) = self.after.clone() {
+            let by_name = beyond(name, last.into());
+            query = query.filter(match self.by_create_time {
+                true => beyond(create_time, time.into())
+                    .or(ColumnTrait::eq(&create_time, time).and(by_name)),
+                false => by_name,
+            });
+        }
+        let order = if self.descending { Order::Desc } else { Order::Asc };
+        if self.by_create_time {
+            query = query.order_by(create_time, order.clone());
+        }
+        query.order_by(name, order).limit(self.limit)
+    }
+}
+
+/// Times are stored as microseconds since 1970, which sort the same in every database.
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_micros()
+}
+
+pub fn time(micros: i64) -> chrono::DateTime<chrono::Utc> {
+    chrono::DateTime::from_timestamp_micros(micros).unwrap_or_default()
+}
+
+/// Completes an entity that has no relations, since every query here names its own tables.
+macro_rules! plain_entity {
+    () => {
+        #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
+        pub enum Relation {}
+
+        impl ActiveModelBehavior for ActiveModel {}
+
+        pub async fn insert(tx: &super::Tx, row: Model) -> crate::error::Result<()> {
+            Entity::insert(ActiveModel::from(row).reset_all())
+                .exec_without_returning(&**tx)
+                .await?;
+            Ok(())
+        }
+    };
+}
+use plain_entity;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_lease_that_was_taken_over_cannot_write() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("a?b%20.db")).await.unwrap();
+        let cluster = clusters::Model { uid: new_id(), lease: 1, ..Default::default() };
+        let old = cluster.lease();
+        let tx = store.begin().await.unwrap();
+        clusters::insert(&tx, cluster).await.unwrap();
+        tx.commit().await.unwrap();
+
+        let tx = store.begin_as(&old).await.unwrap();
+        let new = clusters::take_lease(&tx, &old.cluster).await.unwrap();
+        tx.commit().await.unwrap();
+
+        assert_eq!(store.begin_as(&old).await.err().unwrap().kind, Kind::Aborted);
+        assert!(store.begin_as(&new).await.is_ok());
+    }
+}

@@ -1,0 +1,31 @@
+//! Which cluster uses which network or storage.
+
+use sea_orm::entity::prelude::*;
+
+use super::{Db, Tx};
+use crate::error::Result;
+
+#[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+#[sea_orm(table_name = "resource_references")]
+pub struct Model {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub cluster: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub resource: String,
+}
+
+super::plain_entity!();
+
+pub async fn resources_of(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
+    let rows = Entity::find().filter(Column::Cluster.eq(cluster)).all(db).await?;
+    Ok(rows.into_iter().map(|row| row.resource).collect())
+}
+
+pub async fn count(db: &impl Db, resource: &str) -> Result<u64> {
+    Ok(Entity::find().filter(Column::Resource.eq(resource)).count(db).await?)
+}
+
+pub async fn remove(tx: &Tx, cluster: &str, resource: &str) -> Result<()> {
+    Entity::delete_by_id((cluster.to_owned(), resource.to_owned())).exec(&**tx).await?;
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Small pieces of messages for people.
+
+use std::fmt::Display;
+
+/// "1 node", "4 nodes".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+pub fn clip(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub fn clip_bytes(text: &str, max_bytes: usize) -> String {
+    clip(text, text[..text.floor_char_boundary(max_bytes)].chars().count())
+}
+
+/// A user's text in backticks: short, and with control characters spelt out.
+pub fn quoted(text: &str) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
+    format!("`{}`", clip(text, 100).chars().map(spell).collect::<String>())
+}
+
+/// "; did you mean `x`?" with the nearest known name, or nothing if none is known.
+pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
+    let given = clip(given, 100).to_lowercase();
+    let likeness = |name: &S| strsim::jaro_winkler(&given, &name.as_ref().to_lowercase());
+    known
+        .into_iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .map(|name| format!("; did you mean `{}`?", name.as_ref()))
+        .unwrap_or_default()
+}
+
+/// The end of some output, indented under a heading, for the end of an error message.
+pub fn last_lines(heading: &str, output: &str) -> String {
+    const LINES: usize = 12;
+    let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+    if lines.is_empty() {
+        return String::new();
+    }
+    let tail = &lines[lines.len().saturating_sub(LINES)..];
+    let body: String = tail.iter().map(|line| format!("\n    {}", clip(line, 300))).collect();
+    format!("\n  {heading}:{body}")
+}

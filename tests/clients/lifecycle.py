@@ -1,0 +1,72 @@
+"""Drives a server with Google's own client: TRANSPORT ADDRESS, and a spec on standard input."""
+
+import os
+import sys
+
+import google.cloud.hypercomputecluster_v1 as director
+import grpc
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.oauth2.credentials import Credentials
+
+PARENT = "projects/default/locations/lab"
+
+
+def connect(transport, address, token):
+    if transport == "rest":
+        return director.HypercomputeClusterClient(
+            transport="rest",
+            credentials=Credentials(token),
+            client_options={"api_endpoint": f"http://{address}"},
+        )
+    credentials = grpc.composite_channel_credentials(
+        grpc.local_channel_credentials(), grpc.access_token_call_credentials(token)
+    )
+    transport_class = director.HypercomputeClusterClient.get_transport_class("grpc")
+    return director.HypercomputeClusterClient(
+        transport=transport_class(
+            channel=grpc.secure_channel(address, credentials),
+            host=address,
+            credentials=AnonymousCredentials(),
+        )
+    )
+
+
+def refusal(call, **arguments):
+    try:
+        call(**arguments)
+    except exceptions.GoogleAPICallError as error:
+        return error
+    raise AssertionError("the call was accepted")
+
+
+client = connect(sys.argv[1], sys.argv[2], os.environ["MUSTER_TOKEN"])
+spec = director.Cluster.from_json(sys.stdin.read())
+
+operation = client.create_cluster(parent=PARENT, cluster_id="c", cluster=spec)
+cluster = operation.result(timeout=120)
+assert cluster.name == f"{PARENT}/clusters/c" and not cluster.reconciling
+assert cluster.compute_resources == spec.compute_resources
+steps = operation.metadata.progress.steps
+assert {step.state for step in steps} == {director.OperationStep.State.DONE}
+assert steps[0].create_network.network == "projects/default/global/networks/c"
+
+assert client.get_cluster(name=cluster.name) == cluster
+assert list(client.list_clusters(parent=PARENT)) == [cluster]
+listed = client.list_operations({"name": PARENT}).operations
+assert [each.name for each in listed] == [operation.operation.name]
+locations = client.list_locations({"name": "projects/default"}).locations
+assert "lab" in [each.location_id for each in locations]
+assert client.get_location({"name": PARENT}).location_id == "lab"
+
+# The longest refusal must still fit in the metadata that gRPC clients accept.
+spec.labels.update({f"Bäd{number}" + "é" * 50: "x" for number in range(200)})
+error = refusal(client.create_cluster, parent=PARENT, cluster_id="d", cluster=spec)
+assert error.code == 400 and "200 problems" in error.message, error
+assert "cluster.labels" in str(error.details)
+
+client.delete_cluster(name=cluster.name).result(timeout=120)
+assert refusal(client.get_cluster, name=cluster.name).code == 404
+client.delete_operation({"name": operation.operation.name})
+assert refusal(client.get_operation, request={"name": listed[0].name}).code == 404
+print("done")

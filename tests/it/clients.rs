@@ -1,0 +1,117 @@
+//! Clients that others wrote, unmodified, each given only a loopback address and a token.
+
+use serde_json::{Value, json};
+
+use crate::harness::{MUSTER, PARENT, World, in_checkout, need, run, run_with_input, specs, tool};
+
+const SERVICE: &str = "google.cloud.hypercomputecluster.v1.HypercomputeCluster";
+
+#[test]
+fn googles_python_client_works_over_grpc_and_rest() {
+    let python = need!(tool("python/bin/python"), "Google's Python client");
+    let world = World::start();
+    for transport in ["grpc", "rest"] {
+        let mut client = world.command(&python);
+        client.arg(in_checkout("tests/clients/lifecycle.py")).args([transport, &world.address()]);
+        let spec = specs::full("c").to_string();
+        assert_eq!(
+            run_with_input(client.env("MUSTER_TOKEN", world.token()), spec.as_bytes()).ok(),
+            "done"
+        );
+        world.sql("delete from operations");
+        world.assert_nothing_left();
+    }
+}
+
+#[test]
+fn our_descriptors_are_googles_field_by_field() {
+    let python = need!(tool("python/bin/python"), "Google's Python client");
+    let mut compare = std::process::Command::new(python);
+    compare
+        .arg(in_checkout("tests/clients/descriptors.py"))
+        .arg(concat!(env!("OUT_DIR"), "/api.bin"));
+    assert_eq!(run(&mut compare).ok(), "23 step types");
+}
+
+#[test]
+fn gcloud_works_with_the_settings_of_muster_env() {
+    let gcloud = need!(tool("clients/bin/gcloud"), "gcloud");
+    let world = World::start();
+    let gcloud = |arguments: &str| {
+        let script = format!(
+            "eval \"$(\"$0\" env)\"; PATH=${{1%/*}}:$PATH; gcloud cluster-director clusters {arguments} --location=us-central1"
+        );
+        let mut shell = world.command("bash");
+        shell.args(["-ec", &script, MUSTER]).arg(&gcloud).envs([
+            ("CLOUDSDK_CORE_DISABLE_PROMPTS", "1"),
+            ("CLOUDSDK_CORE_DISABLE_USAGE_REPORTING", "true"),
+            ("CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK", "true"),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", &format!("{}/compute/v1/", world.url())),
+        ]);
+        run(&mut shell).ok()
+    };
+    gcloud(
+        "create g --create-network=name=net \
+         --on-demand-instances=id=vm,zone=us-central1-a,machineType=n2-standard-2 \
+         --create-filestores=id=home,name=locations/us-central1-a/instances/home,capacityGb=1024,fileshare=home,tier=ZONAL \
+         --slurm-node-sets=id=cpu,computeId=vm,staticNodeCount=2 --slurm-partitions=id=main,nodeSetIds=[cpu] \
+         --slurm-login-node=machineType=n2-standard-2,zone=us-central1-a",
+    );
+    assert_eq!(gcloud("list --format='value(name.basename())'"), "g");
+    assert_eq!(world.sh("g", "srun -N2 hostname").sorted_lines(), ["g-cpu-0", "g-cpu-1"]);
+    gcloud("delete g");
+    world.assert_nothing_left();
+}
+
+#[test]
+fn grpcurl_works_by_reflection() {
+    let grpcurl = need!(tool("clients/bin/grpcurl"), "grpcurl");
+    let world = World::start();
+    let attempt = |token: &str, method: &str, request: Value| {
+        let mut command = world.command(&grpcurl);
+        command.args(["-plaintext", "-H", &format!("authorization: Bearer {token}")]);
+        run(command.args(["-d", &request.to_string(), &world.address(), method]))
+    };
+    let call = |method: &str, request| attempt(&world.token(), method, request).json();
+    let wait = |operation: Value| {
+        call("google.longrunning.Operations/WaitOperation", json!({"name": operation["name"]}))
+    };
+
+    let services =
+        run(world.command(&grpcurl).args(["-plaintext", &world.address(), "list"])).sorted_lines();
+    assert!(
+        [SERVICE, "muster.v1.Nodes", "grpc.health.v1.Health"]
+            .iter()
+            .all(|it| services.contains(&it.to_string()))
+    );
+    assert_eq!(
+        attempt("", "grpc.health.v1.Health/Check", json!({"service": SERVICE})).json()["status"],
+        "SERVING"
+    );
+    // Every other method that reflection shows needs a token.
+    for service in services.iter().filter(|service| !service.starts_with("grpc.")) {
+        for method in
+            run(world.command(&grpcurl).args(["-plaintext", &world.address(), "list", service]))
+                .sorted_lines()
+        {
+            attempt("", &method, json!({})).fails_with(&["Unauthenticated"]);
+        }
+    }
+
+    let request = json!({"parent": PARENT, "cluster_id": "c", "cluster": specs::basic("c", 1)});
+    let name = wait(call(&format!("{SERVICE}/CreateCluster"), request))["response"]["name"].clone();
+    assert_eq!(
+        call(&format!("{SERVICE}/ListClusters"), json!({"parent": PARENT}))["clusters"][0]["name"],
+        name
+    );
+    let exited = call(
+        "muster.v1.Nodes/Exec",
+        json!({"start": {"cluster": name, "command": ["sh", "-c", "exit 3"]}}),
+    );
+    assert_eq!(exited, json!({"exitCode": 3}));
+    assert_eq!(
+        wait(call(&format!("{SERVICE}/DeleteCluster"), json!({"name": name})))["done"],
+        true
+    );
+    world.assert_nothing_left();
+}

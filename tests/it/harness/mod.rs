@@ -1,0 +1,67 @@
+//! A server of a test's own, and ways to use and to break it.
+
+mod leaks;
+mod output;
+pub mod specs;
+mod world;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use output::{Output, run, run_with_input};
+pub use world::{Runner, World};
+
+pub const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
+pub const PARENT: &str = "projects/default/locations/lab";
+
+/// Polls until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < Duration::from_secs(120), "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10).max(started.elapsed() / 20));
+    }
+}
+
+pub fn in_checkout(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Something that `scripts/test` prepares.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    Some(PathBuf::from(std::env::var_os("MUSTER_TEST_TOOLS")?).join(path))
+        .filter(|path| path.exists())
+}
+
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+pub fn skip(missing: &str) {
+    use std::io::Write;
+    assert!(std::env::var_os("CI").is_none(), "this test needs {missing}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // Not `eprintln!`, which the test runner would hide.
+    writeln!(std::io::stderr(), "\nSKIPPED {test}: it needs {missing}; see docs/development.md")
+        .unwrap();
+}
+
+/// Unwraps a prerequisite. Without it the test is skipped loudly, or fails when `CI` is set.
+macro_rules! need {
+    ($found:expr, $what:expr) => {
+        match $found {
+            Some(found) => found,
+            None => return crate::harness::skip($what),
+        }
+    };
+}
+pub(crate) use need;

@@ -1,0 +1,287 @@
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+use super::{MUSTER, Output, eventually, is_root, run, run_with_input};
+
+const ORDINARY_UID: u32 = 4242;
+
+/// Who runs the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runner {
+    /// Whoever runs the tests.
+    Us,
+    /// An ordinary user, who exists only in the server's own mount namespace. Needs root.
+    Ordinary { subordinate_ids: bool },
+}
+
+pub struct World {
+    pub root: PathBuf,
+    runner: Runner,
+    server: Option<Child>,
+}
+
+impl World {
+    pub fn start() -> Self {
+        Self::unstarted(Runner::Us).started()
+    }
+
+    pub fn with_config(yaml: &str) -> Self {
+        let world = Self::unstarted(Runner::Us);
+        fs::write(world.root.join("config.yaml"), yaml).unwrap();
+        world.started()
+    }
+
+    pub fn unstarted(runner: Runner) -> Self {
+        // Every test thus checks that no path breaks a mount option, a URL or a command line.
+        let root = tempfile::Builder::new()
+            .prefix("muster test, a:b%.")
+            .tempdir_in("/var/tmp")
+            .unwrap()
+            .keep();
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(root.join("faults")).unwrap();
+        let world = Self { root, runner, server: None };
+        if let Runner::Ordinary { subordinate_ids } = runner {
+            let passwd = fs::read_to_string("/etc/passwd").unwrap();
+            let account = format!("tester:x:{ORDINARY_UID}:{ORDINARY_UID}::/:/bin/sh\n");
+            fs::write(world.root.join("passwd"), passwd + &account).unwrap();
+            fs::write(
+                world.root.join("subids"),
+                if subordinate_ids { "tester:900000:65536\n" } else { "" },
+            )
+            .unwrap();
+            fs::copy(MUSTER, world.root.join("muster")).unwrap();
+            world.give_to_server(&world.root);
+        }
+        world
+    }
+
+    pub fn started(mut self) -> Self {
+        self.restart();
+        self
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.root.join("data")
+    }
+
+    pub fn server_uid(&self) -> u32 {
+        if self.runner == Runner::Us { rustix::process::geteuid().as_raw() } else { ORDINARY_UID }
+    }
+
+    pub fn give_to_server(&self, path: &Path) {
+        if self.runner != Runner::Us {
+            chown(path, Some(ORDINARY_UID), Some(ORDINARY_UID)).unwrap();
+        }
+    }
+
+    /// Kills the server with SIGKILL, if it lives.
+    pub fn kill(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            let _ = server.kill();
+            server.wait().unwrap();
+        }
+    }
+
+    pub fn await_death(&mut self) {
+        eventually("the server to die", || self.server.as_mut().unwrap().try_wait().unwrap());
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        let _ = fs::remove_file(self.data().join("server.url"));
+        let mut command = match self.runner {
+            Runner::Us => self.command(MUSTER),
+            Runner::Ordinary { .. } => {
+                let script = format!(
+                    "mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid
+                     exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\""
+                );
+                let mut command = self.command("unshare");
+                command.args(["--mount", "sh", "-ec", &script, "sh"]);
+                command
+            }
+        };
+        command
+            .args(["serve", "--listen", "127.0.0.1:0"])
+            .env("MUSTER_FAULTS", self.root.join("faults"));
+        if self.root.join("config.yaml").exists() {
+            command.args(["--config", "config.yaml"]);
+        }
+        let log =
+            fs::File::options().create(true).append(true).open(self.root.join("log")).unwrap();
+        let mut server =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+        eventually("the server to listen", || {
+            assert_eq!(server.try_wait().unwrap(), None, "the server did not start");
+            self.data().join("server.url").exists().then_some(())
+        });
+        self.server = Some(server);
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.root.join("log")).unwrap_or_default()
+    }
+
+    pub fn url(&self) -> String {
+        fs::read_to_string(self.data().join("server.url")).unwrap().trim().into()
+    }
+
+    pub fn address(&self) -> String {
+        self.url().trim_start_matches("http://").into()
+    }
+
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.data().join("admin.token")).unwrap().trim().into()
+    }
+
+    /// A command that sees this world, and nothing of the developer's own settings.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+            .env("HOME", &self.root);
+        command.env("MUSTER_DATA_DIR", self.data()).current_dir(&self.root);
+        command
+    }
+
+    pub fn muster(&self, arguments: &[&str]) -> Output {
+        run(self.command(MUSTER).args(arguments))
+    }
+
+    pub fn muster_as(&self, token: &str, arguments: &[&str]) -> Output {
+        run(self.command(MUSTER).args(arguments).env("MUSTER_TOKEN", token))
+    }
+
+    pub fn create(&self, id: &str, spec: &Value) -> Output {
+        run_with_input(
+            self.command(MUSTER).args(["cluster", "create", id, "-f", "-"]),
+            spec.to_string().as_bytes(),
+        )
+    }
+
+    pub fn delete(&self, id: &str) {
+        self.muster(&["cluster", "delete", id]).ok();
+    }
+
+    /// Gives the operation's name.
+    pub fn begin_create(&self, id: &str, spec: &Value) -> String {
+        let arguments = ["cluster", "create", id, "-f", "-", "--no-wait"];
+        run_with_input(self.command(MUSTER).args(arguments), spec.to_string().as_bytes()).ok()
+    }
+
+    pub fn describe(&self, operation: &str) -> Value {
+        self.muster(&["operation", "describe", operation, "-o", "json"]).json()
+    }
+
+    /// Waits for an operation to end in any way, and describes it.
+    pub fn finish(&self, operation: &str) -> Value {
+        eventually("the operation to end", || {
+            Some(self.describe(operation)).filter(|it| it.get("endTime").is_some())
+        })
+    }
+
+    pub fn newest_operation(&self) -> String {
+        let list = self.muster(&["operation", "list", "--limit", "1", "-o", "json"]).json();
+        list["operations"][0]["name"].as_str().unwrap().into()
+    }
+
+    /// Runs a shell script on a login node.
+    pub fn sh(&self, cluster: &str, script: &str) -> Output {
+        self.muster(&["exec", cluster, "--", "bash", "-ec", script])
+    }
+
+    pub fn sh_on(&self, cluster: &str, node: &str, script: &str) -> Output {
+        self.muster(&["exec", cluster, "--node", node, "--", "bash", "-ec", script])
+    }
+
+    pub fn nodes(&self, cluster: &str) -> Vec<Value> {
+        self.muster(&["node", "list", cluster, "-o", "json"]).json()["nodes"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+
+    /// Gives the HTTP status and the body. `path` follows `/v1/`.
+    pub fn rest(&self, method: &str, path: &str, body: &str) -> (u16, Value) {
+        self.rest_as(&self.token(), method, path, body)
+    }
+
+    /// For a call during which the server may die.
+    pub fn rest_unanswered(&self, method: &str, path: &str, body: &str) {
+        self.curl(&self.token(), method, path, body);
+    }
+
+    fn curl(&self, token: &str, method: &str, path: &str, body: &str) -> Output {
+        let mut curl = self.command("curl");
+        curl.args([
+            "--silent",
+            "--request",
+            method,
+            "--data-binary",
+            "@-",
+            "--write-out",
+            "%{http_code}",
+        ]);
+        curl.args([
+            "--header",
+            &format!("authorization: Bearer {token}"),
+            &format!("{}/v1/{path}", self.url()),
+        ]);
+        run_with_input(&mut curl, body.as_bytes())
+    }
+
+    pub fn rest_as(&self, token: &str, method: &str, path: &str, body: &str) -> (u16, Value) {
+        let answer = self.curl(token, method, path, body).ok();
+        let (body, status) = answer.split_at(answer.len() - 3);
+        // A stream has one document on each line; the last one is given.
+        let documents = serde_json::Deserializer::from_str(body).into_iter::<Value>();
+        (status.parse().unwrap(), documents.last().unwrap().unwrap())
+    }
+
+    pub fn sql(&self, statement: &str) -> String {
+        run(self.command("sqlite3").args(["-cmd", ".timeout 10000", "data/muster.db", statement]))
+            .ok()
+    }
+
+    /// Makes the server `fail`, `hiccup`, `hang` or `kill` itself once, at a point in `faults.rs`.
+    pub fn arm(&self, subject: &str, moment: &str, fault: &str) -> PathBuf {
+        let point = format!("{}.{moment}", subject.replace('/', "+"));
+        let fired = self.root.join("faults").join(format!("{point}.fired"));
+        let _ = fs::remove_file(&fired);
+        fs::write(self.root.join("faults").join(point), fault).unwrap();
+        fired
+    }
+
+    pub fn has_many_users(&self) -> bool {
+        match self.runner {
+            Runner::Us => is_root() || self.muster(&["doctor"]).stdout.contains("many users"),
+            Runner::Ordinary { subordinate_ids } => subordinate_ids,
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}", self.log());
+        }
+        self.kill();
+        self.kill_leftovers();
+        if fs::remove_dir_all(&self.root).is_err() {
+            // Files of subordinate uids, and an overlay's work folders, need a user namespace.
+            for ids in [&["--map-auto"][..], &[]] {
+                run(Command::new("unshare")
+                    .arg("--map-root-user")
+                    .args(ids)
+                    .args(["rm", "-rf"])
+                    .arg(&self.root));
+            }
+        }
+    }
+}

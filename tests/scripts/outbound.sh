@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs in a network namespace of its own, which stands in for a host with a neighbour.
+# Prints what a node can reach, and what listens on the host. $1 is the program.
+set -euo pipefail
+muster=$1
+
+ip link set lo up
+ip address add 192.0.2.1/32 dev lo
+python3 -m http.server --directory "$(dirname "$0")" 8000 &>/dev/null &
+web=$!
+trap 'kill $web; "$muster" down --yes 2>/dev/null' EXIT
+curl --silent --output /dev/null --retry 30 --retry-connrefused --retry-delay 1 http://127.0.0.1:8000/
+
+"$muster" up c --nodes 1 >&2
+# The second address is the one at which the uplink would offer the host's loopback.
+for address in 192.0.2.1 10.213.0.2; do
+    if "$muster" exec c -- srun curl --silent --output /dev/null --max-time 5 "http://$address:8000/" </dev/null 2>/dev/null; then
+        echo "reached $address"
+    fi
+done
+ss --no-header --listening --tcp --numeric | awk '{ print "listening " $4 }' | sort
