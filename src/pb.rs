@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use chrono::{DateTime, Utc};
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+use serde_json::Value;
 
 #[allow(dead_code, clippy::all, reason = "generated")]
 mod packages {
@@ -33,6 +34,27 @@ pub fn reflect<M: prost::Name>(message: &M) -> DynamicMessage {
     let mut dynamic = DynamicMessage::new(descriptor::<M>());
     dynamic.transcode_from(message).expect("a message matches its own descriptor");
     dynamic
+}
+
+pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_json::Result<Value> {
+    // prost-reflect gives a packed `Empty` a `value`, which Google's REST clients refuse.
+    fn mend(json: &mut Value) {
+        match json {
+            Value::Array(items) => items.iter_mut().for_each(mend),
+            Value::Object(fields) => {
+                if fields.get("@type").is_some_and(|url| *url == any(&()).type_url) {
+                    fields.remove("value");
+                }
+                fields.values_mut().for_each(mend);
+                // Maps come out of a hash table; sorting makes the same message print the same.
+                fields.sort_keys();
+            }
+            _ => {}
+        }
+    }
+    let mut json = message.serialize_with_options(serde_json::value::Serializer, options)?;
+    mend(&mut json);
+    Ok(json)
 }
 
 pub fn any<M: prost::Name>(message: &M) -> prost_types::Any {

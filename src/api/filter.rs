@@ -49,9 +49,7 @@ impl<M: prost::Name> Filter<M> {
     pub fn matches(&self, message: &M) -> bool {
         let Some(test) = &self.0 else { return true };
         let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-        let json =
-            pb::reflect(message).serialize_with_options(serde_json::value::Serializer, &options);
-        json.is_ok_and(|json| test.holds(&json))
+        pb::to_json(&pb::reflect(message), &options).is_ok_and(|json| test.holds(&json))
     }
 }
 

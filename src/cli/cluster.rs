@@ -78,7 +78,9 @@ impl Command {
                     pb::GetClusterRequest { name: client.existing_cluster(&cluster).await? };
                 let cluster = client.clusters().get_cluster(request).await?.into_inner();
                 format.print(&cluster, |cluster| {
-                    Ok(serde_saphyr::to_string(&crate::pb::reflect(cluster))?)
+                    let json =
+                        crate::pb::to_json(&crate::pb::reflect(cluster), &Default::default())?;
+                    Ok(serde_saphyr::to_string(&json)?)
                 })
             }
             Self::List { filter, order_by } => {

@@ -24,7 +24,7 @@ impl Format {
         text: impl FnOnce(&M) -> Result<String>,
     ) -> Result<()> {
         let shown = match self {
-            Self::Json => serde_json::to_string_pretty(&pb::reflect(message))?,
+            Self::Json => format!("{:#}", pb::to_json(&pb::reflect(message), &Default::default())?),
             Self::Text => text(message)?,
         };
         if !shown.is_empty() {

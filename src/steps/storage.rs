@@ -45,7 +45,8 @@ pub async fn delete(site: &Site, name: &ResourceName, retention: Duration) -> Re
     };
     if !record.mounted || !provider.trash_volume(&record.id).await? {
         provider.remove_volume(&record.id).await?;
-        let message = if record.mounted { "it was already gone" } else { "removed; it was never mounted" };
+        let message =
+            if record.mounted { "it was already gone" } else { "removed; it was never mounted" };
         return resource::finish_release(site, record, None).await.map(|()| message.into());
     }
     let message =

@@ -136,7 +136,8 @@ fn a_checkouts_own_virtualenv_runs_tests_that_call_sbatch() {
         .unwrap();
     // As `python -m venv` lays it out; that refuses a path with a colon.
     symlink(python.join("bin/python3"), checkout.join("venv/bin/python")).unwrap();
-    fs::write(checkout.join("venv/pyvenv.cfg"), format!("home = {}/bin\n", python.display())).unwrap();
+    fs::write(checkout.join("venv/pyvenv.cfg"), format!("home = {}/bin\n", python.display()))
+        .unwrap();
     let test = "import subprocess, sys, unittest
 class Jobs(unittest.TestCase):
     def test_sbatch(self):

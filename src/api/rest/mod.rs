@@ -114,9 +114,7 @@ fn to_json(
     let message = DynamicMessage::decode(descriptor, bytes)
         .map_err(|error| Status::internal(error.to_string()))?;
     let options = SerializeOptions::new().use_enum_numbers(numeric_enums);
-    message
-        .serialize_with_options(serde_json::value::Serializer, &options)
-        .map_err(|error| Status::internal(error.to_string()))
+    crate::pb::to_json(&message, &options).map_err(|error| Status::internal(error.to_string()))
 }
 
 fn error_json(status: &Status) -> Value {
