@@ -12,6 +12,12 @@ use crate::wait::Poll;
 #[derive(Debug, Clone)]
 pub struct DataDir(PathBuf);
 
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct LastStart {
+    pub config: Option<PathBuf>,
+    pub database: PathBuf,
+}
+
 impl DataDir {
     /// The given folder, or the default one.
     pub fn new(given: Option<PathBuf>) -> Result<Self> {
@@ -73,6 +79,18 @@ impl DataDir {
 
     pub fn is_locked(&self) -> bool {
         is_locked(&self.lock_file())
+    }
+
+    /// Notes what the server was started with, so that `up` and `down` start the same one again.
+    pub fn remember(&self, config: Option<&Path>, database: &Path) -> Result<()> {
+        let full = |path| std::path::absolute(path).unwrap_or_default();
+        let last = LastStart { config: config.map(full), database: full(database) };
+        let json = serde_json::to_vec(&last).doing("record the server's options")?;
+        write_atomically(&self.0.join("server.json"), &json, 0o600)
+    }
+
+    pub fn last_start(&self) -> Option<LastStart> {
+        serde_json::from_slice(&fs::read(self.0.join("server.json")).ok()?).ok()
     }
 
     pub fn announce(&self, url: &str) -> Result<()> {

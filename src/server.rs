@@ -30,6 +30,8 @@ const OPEN_FILES: u64 = 8192;
 pub struct Options {
     pub listen: SocketAddr,
     pub data_dir: DataDir,
+    /// Where `config` came from.
+    pub config_file: Option<std::path::PathBuf>,
     pub config: Config,
     /// A `sqlite:` URL; a file in the data folder by default.
     pub database: Option<String>,
@@ -37,7 +39,7 @@ pub struct Options {
 
 /// Serves until told to stop. Nodes keep running, and unfinished operations resume next time.
 pub async fn serve(options: Options) -> Result<()> {
-    let Options { listen, data_dir, config, database } = options;
+    let Options { listen, data_dir, config_file, config, database } = options;
     let database = database.map_or(Ok(data_dir.database()), |url| sqlite_file(&url))?;
     let _claim = data_dir.lock().await?;
     let listener = TcpListener::bind(listen).await.doing(format!("listen on {listen}"))?;
@@ -65,6 +67,7 @@ pub async fn serve(options: Options) -> Result<()> {
     if !listen.ip().is_loopback() {
         tracing::warn!("tokens cross the network unencrypted; put a TLS proxy in front");
     }
+    data_dir.remember(config_file.as_deref(), &database)?;
     data_dir.announce(&url)?;
     tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
 
@@ -136,6 +139,7 @@ async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> 
 
 async fn keep_house(control: Arc<Control>, data_dir: DataDir, trash_retention: Duration) {
     loop {
+        control.store.mind_ballast();
         let chores = [
             resource::empty_trash(&control.fleet).await,
             renew_admin_token(&control, &data_dir).await,

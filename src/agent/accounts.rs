@@ -1,7 +1,7 @@
 //! Muster's users, added to the accounts that the node already has.
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
 
 use crate::data_dir::write_atomically;
@@ -48,6 +48,9 @@ fn merge(present: &str, ours: &[String]) -> String {
 fn make_home(user: &Account) -> std::io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     let home = Path::new(&user.home);
+    if was_made_for_a_mount(home) {
+        return lchown(home, Some(user.uid), Some(user.gid));
+    }
     let Some(parent) = home.parent().filter(|_| home.symlink_metadata().is_err()) else {
         return Ok(());
     };
@@ -63,6 +66,13 @@ fn make_home(user: &Account) -> std::io::Result<()> {
     });
     let _ = fs::remove_dir(&draft);
     if home.exists() { Ok(()) } else { placed }
+}
+
+/// Mounting a host folder such as `/home/admin/project` makes its parents, as root.
+fn was_made_for_a_mount(home: &Path) -> bool {
+    let is_roots = home.symlink_metadata().is_ok_and(|entry| entry.is_dir() && entry.uid() == 0);
+    let inside = format!(" {}/", home.display());
+    is_roots && fs::read_to_string("/proc/mounts").is_ok_and(|mounts| mounts.contains(&inside))
 }
 
 #[cfg(test)]

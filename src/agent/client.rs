@@ -55,6 +55,11 @@ impl Agent {
         answer(super::daemons::READY_WITHIN, self.client().start_daemon(request)).await.map(drop)
     }
 
+    pub async fn stop_daemon(&self, name: &str) -> Result<()> {
+        let request = self.request(pb::StopDaemonRequest { name: name.into() });
+        answer(super::daemons::READY_WITHIN, self.client().stop_daemon(request)).await.map(drop)
+    }
+
     pub async fn run_startup(&self, path: &str, limit: Duration) -> Result<pb::Outcome> {
         let request =
             pb::RunStartupRequest { path: path.into(), timeout_ms: limit.as_millis() as u64 };

@@ -19,6 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 struct Supervised {
     child: Child,
     last_exit_code: Option<i32>,
+    supervisor: tokio::task::AbortHandle,
 }
 
 #[derive(Clone)]
@@ -47,6 +48,18 @@ impl Daemons {
         Ok(())
     }
 
+    /// It stays on record until it has ended, so that a repeated call waits too.
+    pub async fn stop(&self, name: &str) {
+        let child = self.by_name.lock().unwrap().get(name).map(|daemon| {
+            daemon.supervisor.abort();
+            daemon.child.clone()
+        });
+        let Some(child) = child else { return };
+        child.signal(rustix::process::Signal::TERM);
+        child.finish_within(READY_WITHIN).await;
+        self.by_name.lock().unwrap().remove(name);
+    }
+
     pub fn status(&self) -> Vec<DaemonStatus> {
         let status = |(name, daemon): (&String, &Supervised)| DaemonStatus {
             name: name.clone(),
@@ -62,9 +75,12 @@ impl Daemons {
             return Ok(known.child.clone());
         }
         let child = self.spawn(daemon)?;
-        by_name
-            .insert(daemon.name.clone(), Supervised { child: child.clone(), last_exit_code: None });
-        tokio::spawn(self.clone().supervise(daemon.clone(), child.clone()));
+        let supervisor =
+            tokio::spawn(self.clone().supervise(daemon.clone(), child.clone())).abort_handle();
+        by_name.insert(
+            daemon.name.clone(),
+            Supervised { child: child.clone(), last_exit_code: None, supervisor },
+        );
         Ok(child)
     }
 
@@ -93,8 +109,9 @@ impl Daemons {
             pause = (pause * 2).min(LONGEST_PAUSE);
             if let Ok(next) = self.spawn(&daemon) {
                 child = next;
-                let supervised = Supervised { child: child.clone(), last_exit_code };
-                self.by_name.lock().unwrap().insert(daemon.name.clone(), supervised);
+                if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
+                    (known.child, known.last_exit_code) = (child.clone(), last_exit_code);
+                }
             }
         }
     }

@@ -8,6 +8,9 @@ use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::pb::agent::{File, file::Kind};
 
+const BLOCK_START: &str = "# Muster rewrites the lines from here...\n";
+const BLOCK_END: &str = "# ...to here.\n";
+
 pub fn apply(file: &File) -> Result<()> {
     let path = Path::new(&file.path);
     let what = format!("write {}", file.path);
@@ -25,6 +28,16 @@ pub fn apply(file: &File) -> Result<()> {
         Some(Kind::Symlink(target)) => {
             make_parent()?;
             remove(path).and_then(|()| symlink(target, path)).doing(what)
+        }
+        Some(Kind::Block(lines)) => {
+            let present = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+            let (before, rest) = present.split_once(BLOCK_START).unwrap_or(("", &present));
+            let after = rest.split_once(BLOCK_END).map_or(rest, |(_, after)| after);
+            write_atomically(
+                path,
+                format!("{before}{BLOCK_START}{lines}{BLOCK_END}{after}").as_bytes(),
+                file.mode,
+            )
         }
         Some(Kind::Folder(_)) => fs::create_dir_all(path)
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(file.mode)))

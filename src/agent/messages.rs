@@ -7,6 +7,10 @@ impl File {
         Self { path: path.into(), mode, kind: Some(Kind::Content(text.into())) }
     }
 
+    pub fn block(path: &str, lines: String) -> Self {
+        Self { path: path.into(), mode: 0o644, kind: Some(Kind::Block(lines)) }
+    }
+
     pub fn folder(path: &str, mode: u32) -> Self {
         Self { path: path.into(), mode, kind: Some(Kind::Folder(true)) }
     }

@@ -72,6 +72,14 @@ async fn dial_ssh() -> std::io::Result<TcpStream> {
     stream.set_nodelay(true).map(|()| stream)
 }
 
+/// Each connection has a process of sshd's, which is titled `sshd: USER ...` or `sshd-session: ...`.
+fn ssh_sessions() -> u32 {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let titles = processes
+        .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
+    titles.filter(|title| title.starts_with("sshd") && !title.contains("[listener]")).count() as u32
+}
+
 async fn relay_ssh(listener: TcpListener) {
     loop {
         let Ok((mut outside, _)) = listener.accept().await else {

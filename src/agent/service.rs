@@ -1,7 +1,7 @@
 //! The agent's gRPC service.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -28,6 +28,8 @@ pub struct Service {
     daemons: Daemons,
     startup: Startup,
     accounts: Mutex<pb::Accounts>,
+    /// Each running `exec` holds a clone.
+    sessions: Arc<()>,
 }
 
 impl Service {
@@ -38,6 +40,7 @@ impl Service {
             children,
             startup: Startup::default(),
             accounts: Mutex::default(),
+            sessions: Arc::default(),
         }
     }
 
@@ -76,7 +79,12 @@ impl Gate {
 impl Agent for Service {
     async fn status(&self, request: Request<pb::StatusRequest>) -> Reply<pb::StatusResponse> {
         self.gate.admit(request)?;
-        Ok(Response::new(pb::StatusResponse { protocol: PROTOCOL, daemons: self.daemons.status() }))
+        let sessions = Arc::strong_count(&self.sessions) as u32 - 1 + super::ssh_sessions();
+        Ok(Response::new(pb::StatusResponse {
+            protocol: PROTOCOL,
+            daemons: self.daemons.status(),
+            sessions,
+        }))
     }
 
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Reply<pb::Done> {
@@ -91,6 +99,11 @@ impl Agent for Service {
 
     async fn start_daemon(&self, request: Request<pb::Daemon>) -> Reply<pb::Done> {
         self.daemons.start(self.gate.admit_change(request)?).await?;
+        Ok(Response::new(pb::Done {}))
+    }
+
+    async fn stop_daemon(&self, request: Request<pb::StopDaemonRequest>) -> Reply<pb::Done> {
+        self.daemons.stop(&self.gate.admit_change(request)?.name).await;
         Ok(Response::new(pb::Done {}))
     }
 
@@ -121,7 +134,12 @@ impl Agent for Service {
                 futures::stream::iter(told).boxed()
             }
         };
-        Ok(Response::new(output.map(|output| Ok(ExecResponse { output: Some(output) })).boxed()))
+        let session = self.sessions.clone();
+        let respond = move |output| {
+            let _open = &session;
+            Ok(ExecResponse { output: Some(output) })
+        };
+        Ok(Response::new(output.map(respond).boxed()))
     }
 
     async fn read_logs(

@@ -71,7 +71,8 @@ impl Command {
             Self::Delete { operation } => {
                 let request =
                     pb::DeleteOperationRequest { name: full_name(client, operation).await? };
-                Ok(client.operations().delete_operation(request).await?.into_inner())
+                client.operations().delete_operation(request).await?;
+                Ok(())
             }
         }
     }

@@ -48,15 +48,10 @@ impl Serve {
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         logs.with_ansi(colour).with_target(false).log_internal_errors(false).init();
-        let Self { listen, config, database } = self;
-        let config = Config::load(config.as_deref())?;
-        Ok(server::serve(server::Options {
-            listen,
-            data_dir: global.data_dir()?,
-            config,
-            database,
-        })
-        .await?)
+        let Self { listen, config: config_file, database } = self;
+        let (config, data_dir) = (Config::load(config_file.as_deref())?, global.data_dir()?);
+        Ok(server::serve(server::Options { listen, data_dir, config_file, config, database })
+            .await?)
     }
 }
 
@@ -82,6 +77,15 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
 
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve", "--listen", &listen, "--data-dir"]).arg(data_dir.path());
+    if let Some(last) = data_dir.last_start() {
+        if last.database != data_dir.database() && last.database.exists() {
+            command.arg("--database").arg(format!("sqlite://{}", last.database.display()));
+        }
+        if let Some(config) = last.config.filter(|_| std::env::var_os("MUSTER_CONFIG").is_none()) {
+            eprintln!("Using {}, as this data folder's last server did.", config.display());
+            command.arg("--config").arg(config);
+        }
+    }
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     // SAFETY: the closure makes two system calls.
     unsafe {
@@ -120,7 +124,7 @@ pub async fn down(global: &Global) -> Result<()> {
     let client = match Client::find(global).await? {
         Some(client) => client,
         // Clusters outlive a dead server, and only a server can delete them.
-        None if data_dir.as_ref().is_some_and(|dir| dir.database().exists()) => {
+        None if data_dir.as_ref().is_some_and(|dir| dir.last_start().is_some()) => {
             connect_or_start(global).await?
         }
         None if named_server().is_some() => Client::connect(global).await?,

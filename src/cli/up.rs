@@ -107,6 +107,14 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
     for folder in given {
         let real =
             folder.canonicalize().with_context(|| format!("cannot mount {}", folder.display()))?;
+        if rustix::process::geteuid().is_root()
+            && std::os::unix::fs::MetadataExt::uid(&real.metadata()?) != 0
+        {
+            eprintln!(
+                "warning: {} is not root's, so jobs may be unable to write there; run Muster as its owner",
+                real.display()
+            );
+        }
         // Through a link, the shell's `$PWD` differs from the real path, and scripts use both.
         let pwd = std::env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
         let typed: PathBuf = pwd.join(folder).components().collect();

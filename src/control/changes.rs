@@ -112,6 +112,7 @@ impl Control {
         caller.require(Role::Editor, &target.project)?;
         let intent = Intent { verb: Verb::Delete, target, request_id: request.request_id };
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
+        self.store.mind_ballast();
 
         let tx = self.store.begin().await?;
         if let Some(first) = intent.first_answer(&tx).await? {
@@ -124,7 +125,7 @@ impl Control {
             && let Ok(record) = operations::get(&*tx, name).await
         {
             let mut running = Operation::from(record);
-            if running.is(Verb::Delete) {
+            if running.is(Verb::Delete) && self.engine.is_running(name) {
                 intent.remember(&tx, &running).await?;
                 return tx.commit().await.map(|()| running);
             }

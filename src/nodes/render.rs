@@ -82,7 +82,7 @@ impl Rendering {
 fn hosts_file(addresses: &Addresses) -> File {
     let lines: String =
         addresses.iter().map(|(name, address)| format!("{address} {name}\n")).collect();
-    File::text("/etc/hosts", 0o644, &format!("127.0.0.1 localhost\n::1 ip6-localhost\n{lines}"))
+    File::block("/etc/hosts", format!("127.0.0.1 localhost\n::1 ip6-localhost\n{lines}"))
 }
 
 fn accounts(users: &[User]) -> Accounts {

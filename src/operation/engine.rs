@@ -39,8 +39,12 @@ impl Engine {
     /// Takes up the operations that an earlier server left unfinished.
     pub async fn resume(&self) -> Result<()> {
         for name in operations::unfinished(self.store.read()).await? {
-            if let Err(error) = self.resume_one(&name).await {
-                tracing::error!(operation = name, %error, "cannot resume");
+            let poll = crate::wait::Poll::up_to(std::time::Duration::from_secs(10));
+            while let Err(error) = self.resume_one(&name).await {
+                if !error.is_passing() || !poll.again().await {
+                    tracing::error!(operation = name, %error, "cannot resume");
+                    break;
+                }
             }
         }
         Ok(())
@@ -106,6 +110,10 @@ impl Engine {
             running.lock().unwrap().remove(&name);
         };
         tokio::spawn(task.instrument(span));
+    }
+
+    pub fn is_running(&self, name: &str) -> bool {
+        self.handle(name).is_some()
     }
 
     fn handle(&self, name: &str) -> Option<Handle> {

@@ -37,6 +37,7 @@ impl<T: ConnectionTrait> Db for T {}
 pub struct Store {
     writer: DatabaseConnection,
     readers: DatabaseConnection,
+    ballast: std::path::PathBuf,
 }
 
 /// The right to change one cluster. Taking it over raises the number, which shuts out the old holder.
@@ -56,7 +57,23 @@ impl Store {
         let named = |error: DbErr| Error::from(error).within(file.display());
         let writer = connect(file, 1).await.map_err(named)?;
         migrations::Migrator::up(&writer, None).await.map_err(named)?;
-        Ok(Self { writer, readers: connect(file, 4).await.map_err(named)? })
+        let readers = connect(file, 4).await.map_err(named)?;
+        Ok(Self { writer, readers, ballast: file.with_extension("ballast") })
+    }
+
+    /// Keeps some of the disk in reserve, and gives it up when the rest is full. Jobs can fill the
+    /// disk, and the delete that would free it must be stored first.
+    pub fn mind_ballast(&self) {
+        const BYTES: u64 = 8 << 20;
+        let Some(Ok(disk)) = self.ballast.parent().map(rustix::fs::statvfs) else { return };
+        let free = disk.f_bavail * disk.f_frsize;
+        if free < BYTES {
+            let _ = std::fs::remove_file(&self.ballast);
+        } else if free > 4 * BYTES && !self.ballast.exists() {
+            let reserve =
+                |file| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, BYTES);
+            let _ = std::fs::File::create(&self.ballast).map(reserve);
+        }
     }
 
     pub fn read(&self) -> &DatabaseConnection {

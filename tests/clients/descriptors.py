@@ -8,7 +8,9 @@ from google.api import field_behavior_pb2 as behavior
 from google.protobuf import descriptor_pb2, descriptor_pool
 
 theirs = descriptor_pool.Default()
-ours = descriptor_pb2.FileDescriptorSet.FromString(pathlib.Path(sys.argv[1]).read_bytes())
+ours = descriptor_pb2.FileDescriptorSet.FromString(
+    pathlib.Path(sys.argv[1]).read_bytes()
+)
 PACKAGE = "google.cloud.hypercomputecluster.v1"
 compared = set()
 
@@ -35,7 +37,9 @@ def values(enum):
 
 
 def compare(name, message):
-    other = original(theirs.FindMessageTypeByName(name), descriptor_pb2.DescriptorProto())
+    other = original(
+        theirs.FindMessageTypeByName(name), descriptor_pb2.DescriptorProto()
+    )
     assert fields(message) == fields(other), (name, fields(message), fields(other))
     assert {e.name: values(e) for e in message.enum_type} == {
         e.name: values(e) for e in other.enum_type

@@ -37,10 +37,10 @@ fn up_starts_a_server_and_down_asks_and_then_removes_everything() {
 
 #[test]
 fn down_clears_up_after_a_dead_server() {
-    let mut world = World::start();
+    let mut world = World::with_config("{rehearsal: true, trash_retention: 3h}");
     world.muster(&["up"]).ok();
     world.kill();
-    world.muster(&["down", "--yes"]).ok();
+    assert!(world.muster(&["down", "--yes"]).stderr.contains("in the trash for 3h"));
     eventually("the server to end", || world.processes().is_empty().then_some(()));
     world.assert_nothing_left();
 }

@@ -141,7 +141,12 @@ profiles:
 #[test]
 fn jobs_run_on_while_the_server_is_dead() {
     let mut world = World::start();
-    world.create("c", &specs::basic("c", 1)).ok();
+    world
+        .create(
+            "c",
+            &specs::with_startup(specs::basic("c", 1), "echo 10.213.9.9 licence >>/etc/hosts"),
+        )
+        .ok();
     let script = "touch started; until [ -e go ]; do sleep .05; done; echo $SLURM_JOB_ID >ended";
     let job = world.sh("c", &format!("sbatch --parsable --wrap '{script}'")).ok();
     let home = world
@@ -160,6 +165,7 @@ fn jobs_run_on_while_the_server_is_dead() {
     });
     world.restart();
     assert_eq!(world.processes(), processes, "the same nodes are adopted");
+    assert_eq!(world.sh("c", "srun getent hosts licence | xargs").ok(), "10.213.9.9 licence");
     assert_eq!(world.sh("c", "srun hostname").ok(), "c-n-0");
     world.delete("c");
     world.assert_nothing_left();

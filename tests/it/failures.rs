@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{World, eventually, specs};
+use crate::harness::{World, eventually, is_root, need, specs};
 
 fn step<'a>(operation: &'a Value, id: &str) -> &'a Value {
     operation["steps"].as_array().unwrap().iter().find(|step| step["id"] == id).unwrap()
@@ -89,6 +89,18 @@ fn a5_delete_copes_with_what_was_removed_by_hand() {
     let reachable: Vec<bool> =
         world.nodes("c").iter().map(|node| node["reachable"] == true).collect();
     assert_eq!(reachable, [false, true, false, true]);
+    world.delete("c");
+    world.assert_nothing_left();
+}
+
+#[test]
+fn a5_delete_finds_processes_whose_folders_were_removed() {
+    need!(is_root().then_some(()), "root, to remove a node's disk");
+    let world = World::start();
+    world.create("c", &specs::basic("c", 1)).ok();
+    for folder in world.on_disk("nodes").iter().chain(&world.on_disk("networks")) {
+        std::fs::remove_dir_all(folder).unwrap();
+    }
     world.delete("c");
     world.assert_nothing_left();
 }

@@ -69,6 +69,17 @@ fn a_mounted_folder_never_shows_the_data_folder() {
 }
 
 #[test]
+fn a_mount_inside_a_home_leaves_the_home_its_users() {
+    let world = World::start();
+    let mut spec = specs::full("c");
+    specs::slurm(&mut spec)["loginNodes"]["storageConfigs"][1]["localMount"] =
+        json!("/home/admin/a/b");
+    specs::nodeset(&mut spec)["storageConfigs"][1]["localMount"] = json!("/home/admin/a/b");
+    world.create("c", &spec).ok();
+    assert_eq!(world.sh("c", "touch note; stat -c %U .").ok(), "admin");
+}
+
+#[test]
 fn secrets_stay_out_of_logs_and_command_lines() {
     let world = World::start();
     world.create("c", &specs::basic("c", 1)).ok();

@@ -1,14 +1,14 @@
 //! The cache of base layers: one for each image, made again when the image's packages change.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 
 use super::Machine;
 use super::layout::{BASE_LINK, entries, relink};
 use super::sandbox::Task;
 use crate::cluster::names::digest;
-use crate::error::{Kind, Result};
+use crate::error::{IoContext, Kind, Result};
 
 const WATCHED: [&str; 4] = ["etc", "etc/alternatives", "etc/ld.so.cache", "var/lib/dpkg/status"];
 
@@ -26,11 +26,14 @@ impl Machine {
             digest(format!("{changed:?} {:?} {}", self.identity, env!("CARGO_PKG_VERSION")));
         let base = self.layout.bases().join(format!("{family}-{version}"));
 
-        let _one_at_a_time = self.bases.lock().unwrap();
+        // The builder shares the lock, so one that outlives a killed server is waited for.
+        let turn =
+            File::open(self.layout.bases()).and_then(|folder| folder.lock().map(|()| folder));
+        let turn = turn.doing("lock the base layers")?;
         if !base.exists() {
             self.drop_unused_bases(&family);
             Task::Base { image: image.into(), base: base.clone(), identity: self.identity }
-                .run()?;
+                .run_holding(turn.try_clone().doing("share a lock")?)?;
         }
         relink(&node.join(BASE_LINK), &base)
     }

@@ -96,8 +96,8 @@ fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
 
 /// The setting that forbids user namespaces, and the command that lifts it.
 fn limit_in_force(setting: impl Fn(&str) -> Option<String>) -> Option<(&'static str, String)> {
-    let in_force = |(name, forbids, _): &(_, &str, _)| {
-        setting(*name).is_some_and(|now| now.trim() == *forbids)
+    let in_force = |(name, forbids, _): &(&str, &str, &str)| {
+        setting(name).is_some_and(|now| now.trim() == *forbids)
     };
     let (name, _, allows) = USER_NAMESPACE_LIMITS.into_iter().find(in_force)?;
     Some((name, format!("sudo sysctl -w {name}={allows}")))

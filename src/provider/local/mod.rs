@@ -50,8 +50,7 @@ struct Machine {
     subnet: Ipv4Net,
     publish_address: IpAddr,
     addresses: Mutex<addresses::Book>,
-    /// Held while a base layer is built or adopted.
-    bases: Mutex<()>,
+
     /// Held while a network's processes are started.
     networks: Mutex<()>,
 }
@@ -67,7 +66,7 @@ impl Local {
             layout,
             subnet,
             publish_address: config.publish_address,
-            bases: Mutex::default(),
+
             networks: Mutex::default(),
         };
         let mut hosts = config.rehearsed_hosts();

@@ -40,9 +40,11 @@ impl Machine {
             Task::Network { folder: folder.clone(), identity, with_tap: obstacle.is_none() }
                 .command()
         })?;
-        if obstacle.is_none() {
-            uplink.ensure(|| Task::Uplink { folder: folder.clone(), subnet }.command())?;
-        }
+        let obstacle = obstacle.or_else(|| {
+            let started =
+                uplink.ensure(|| Task::Uplink { folder: folder.clone(), subnet }.command());
+            started.err().map(|error| error.message.replace('\n', " "))
+        });
         Ok(obstacle.map(|why| format!("nodes have no outbound connection: {why}")))
     }
 

@@ -65,7 +65,8 @@ impl Resident {
             let lock = File::create(self.file("lock"))?;
             lock.lock()?;
             let log = File::create(self.file("log"))?;
-            launcher.stdin(lock).stdout(log.try_clone()?).stderr(log).status()
+            let mut child = launcher.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()?;
+            await_helper(&child).and_then(|()| child.wait())
         })();
         drop(launcher);
         let status = status.doing(format!("start {}", self.0.display()))?;
@@ -76,9 +77,27 @@ impl Resident {
         Err(super::sandbox::failure(status, &said))
     }
 
+    /// Finds one whose folder was removed by hand, by the lock that it still has open. An agent of
+    /// another uid hides its files, so it is known by the folder, a UUID, in its arguments.
+    fn find_unrecorded(&self) -> Option<(Pid, OwnedFd)> {
+        let lock = PathBuf::from(format!("{} (deleted)", self.file("lock").display()));
+        let as_agent =
+            super::sandbox::Task::Node { folder: self.0.parent()?.into() }.command().ok()?;
+        let task = as_agent.get_args().last()?.as_encoded_bytes();
+        super::layout::entries(Path::new("/proc")).find_map(|process| {
+            let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
+            let handle = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+            let is_it = fs::read_link(process.join("fd/0")).is_ok_and(|stdin| stdin == lock)
+                || fs::read(process.join("cmdline")).ok()?.split(|byte| *byte == 0).nth(2)
+                    == Some(task);
+            is_it.then_some((pid, handle))
+        })
+    }
+
     /// Returns once it is dead. If it leads a PID namespace, so is everything in that.
     pub fn kill(&self) -> Result<()> {
-        let Some((pid, handle)) = self.find()? else {
+        let found = if self.file("lock").exists() { self.find()? } else { self.find_unrecorded() };
+        let Some((pid, handle)) = found else {
             return Ok(());
         };
         match pidfd_send_signal(&handle, Signal::KILL) {
@@ -91,6 +110,17 @@ impl Resident {
         }
         Ok(())
     }
+}
+
+/// Gives up on a helper that hangs, as one does on a dead network file system.
+pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
+    const LIMIT: Duration = Duration::from_secs(120);
+    let pid = Pid::from_child(helper);
+    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, LIMIT) {
+        return Ok(());
+    }
+    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+    Err(std::io::Error::other(format!("it took over {LIMIT:?}; is a file system hanging?")))
 }
 
 fn has_exited(handle: &OwnedFd, within: Duration) -> bool {

@@ -51,8 +51,8 @@ pub fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test needs {missing}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, which the test runner would hide.
-    writeln!(std::io::stderr(), "\nSKIPPED {test}: it needs {missing}; see docs/development.md")
-        .unwrap();
+    let notice = format!("\nSKIPPED {test}: it needs {missing}; see docs/development.md\n");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 /// Unwraps a prerequisite. Without it the test is skipped loudly, or fails when `CI` is set.

@@ -29,19 +29,14 @@ const NOT_FROM_ETC: &[&str] = &[
 ];
 
 pub fn build(image: &Path, base: &Path, identity: Identity) -> Result<()> {
-    let draft = base.with_extension(std::process::id().to_string());
+    let draft = base.with_extension("new");
     let built = fill(image, &draft, identity).and_then(|()| {
         // It is a cache, but a half-written one would outlast a power cut.
         rustix::fs::syncfs(fs::File::open(&draft)?)?;
         fs::rename(&draft, base)
     });
     let _ = fs::remove_dir_all(&draft);
-    // A helper of a server that was killed may have finished the same layer meanwhile.
-    if base.exists() {
-        Ok(())
-    } else {
-        built.doing(format!("build a base layer from {}", image.display()))
-    }
+    built.doing(format!("build a base layer from {}", image.display()))
 }
 
 fn fill(image: &Path, base: &Path, identity: Identity) -> io::Result<()> {

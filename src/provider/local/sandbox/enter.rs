@@ -37,6 +37,12 @@ impl Readiness {
     pub fn announce(mut self) {
         let _ = self.0.write_all(b"!");
     }
+
+    /// Leaves it to the program that this process is about to become, which gets this number.
+    pub fn hand_over(self) -> Result<std::os::fd::RawFd> {
+        rustix::io::fcntl_setfd(&self.0, rustix::io::FdFlags::empty()).doing("pass on a pipe")?;
+        Ok(std::os::fd::IntoRawFd::into_raw_fd(self.0))
+    }
 }
 
 /// Forks a resident. This process exits once the child is ready, or as the child did if it died.

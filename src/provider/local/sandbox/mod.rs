@@ -75,7 +75,17 @@ impl Task {
     }
 
     pub fn run(&self) -> Result<()> {
-        let output = self.command()?.stdin(Stdio::null()).output().doing("start a helper")?;
+        self.run_holding(Stdio::null())
+    }
+
+    /// Runs it with a locked file as its standard input.
+    pub fn run_holding(&self, lock: impl Into<Stdio>) -> Result<()> {
+        let helper =
+            self.command()?.stdin(lock).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let helper = helper.doing("start a helper")?;
+        let output =
+            super::resident::await_helper(&helper).and_then(|()| helper.wait_with_output());
+        let output = output.doing(format!("finish {self:?}"))?;
         if output.status.success() {
             return Ok(());
         }

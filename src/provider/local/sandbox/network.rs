@@ -45,7 +45,8 @@ pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
         &holder.to_string(),
         TAP,
     ]);
-    enter::detach(&Resident::new(folder, UPLINK))?.announce();
+    let ready = enter::detach(&Resident::new(folder, UPLINK))?.hand_over()?;
+    router.arg(format!("--ready-fd={ready}"));
     Err(router.exec()).doing(format!("run {UPLINK_PROGRAM}"))
 }
 
