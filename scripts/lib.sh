@@ -39,7 +39,7 @@ install_packages() {
 # What it takes to build Muster and to run clusters.
 prepare_machine() {
     install_packages build-essential munge slurmctld slurmd slurm-client \
-        openssh-server openssh-client slirp4netns uidmap
+        openssh-server openssh-client s3fs slirp4netns uidmap
     local limit=kernel.apparmor_restrict_unprivileged_userns
     if ((EUID != 0)) && [[ $(cat "/proc/sys/${limit/.//}" 2>/dev/null) == 1 ]]; then
         say "allowing ordinary users to make user namespaces, until the next reboot"

@@ -93,6 +93,17 @@ impl DataDir {
         serde_json::from_slice(&fs::read(self.0.join("server.json")).ok()?).ok()
     }
 
+    /// Refuses a database whose clusters are in another data folder, where they would be lost.
+    pub fn check_home_of(&self, owner: &str, has_clusters: bool) -> Result<()> {
+        if has_clusters && !self.0.join("local").join(owner).is_dir() {
+            return Err(Kind::Precondition.because(format!(
+"the database has clusters, and they are not in {}; give the --data-dir that goes with it",
+self.0.display()
+)));
+        }
+        Ok(())
+    }
+
     pub fn announce(&self, url: &str) -> Result<()> {
         write_atomically(&self.url_file(), format!("{url}\n").as_bytes(), 0o600)
     }

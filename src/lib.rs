@@ -23,6 +23,7 @@ mod server;
 mod slurm;
 mod status;
 mod steps;
+mod storage;
 mod store;
 mod wait;
 mod words;

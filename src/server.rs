@@ -20,8 +20,9 @@ use crate::nodes::Fleet;
 use crate::operation::Engine;
 use crate::placement::{Mode, Placement};
 use crate::provider::local::Local;
-use crate::steps::{ClusterSteps, resource};
-use crate::store::{Store, new_id, settings};
+use crate::steps::ClusterSteps;
+use crate::storage::Storage;
+use crate::store::{Store, clusters, new_id, settings, users};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
@@ -49,7 +50,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let control = Arc::new(assemble(Store::open(&database).await?, &data_dir, &config).await?);
     renew_admin_token(&control, &data_dir).await?;
     control.engine.resume().await?;
-    tokio::spawn(keep_house(control.clone(), data_dir.clone(), config.trash_retention()));
+    tokio::spawn(keep_house(control.clone(), data_dir.clone()));
 
     let stop = CancellationToken::new();
     let app = crate::api::router(control, stop.clone()).await?;
@@ -82,6 +83,7 @@ pub async fn serve(options: Options) -> Result<()> {
 
 async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
     let owner = settings::get_or_set(&store, "owner", new_id()).await?;
+    data_dir.check_home_of(&owner, !clusters::all_ids(store.read()).await?.is_empty())?;
     let provider = match config.provider {
         ProviderKind::Local => Arc::new(Local::open(data_dir.path(), &owner, config)?),
     };
@@ -89,11 +91,21 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
         true => Mode::Rehearsal { node_limit: config.rehearsal_node_limit },
         false => Mode::Strict,
     };
-    let fleet = Fleet::new(store.clone(), provider, Placement::new(store.clone(), mode));
-    let steps = ClusterSteps { fleet: fleet.clone(), trash_retention: config.trash_retention() };
+    let storage = Storage {
+        store: store.clone(),
+        provider: provider.clone(),
+        stock: config.stock(&owner)?,
+        retention: config.trash_retention(),
+    };
+    let fleet = Fleet::new(store.clone(), provider, Placement::new(store.clone(), mode), storage);
+    let steps = Arc::new(ClusterSteps { fleet: fleet.clone() });
+    tokio::spawn(steps.clone().keep());
     Ok(Control {
-        engine: Engine::new(store.clone(), Arc::new(steps)),
-        tokens: Tokens::new(&settings::get_or_set(&store, "token_key", random_hex()).await?)?,
+        engine: Engine::new(store.clone(), steps),
+        tokens: Tokens::new(
+            &settings::get_or_set(&store, "token_key", random_hex()).await?,
+            users::deletions(store.read()).await?,
+        )?,
         catalog: config.catalog(),
         fleet,
         store,
@@ -137,11 +149,14 @@ async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> 
     write_atomically(&data_dir.admin_token(), format!("{token}\n").as_bytes(), 0o600)
 }
 
-async fn keep_house(control: Arc<Control>, data_dir: DataDir, trash_retention: Duration) {
+async fn keep_house(control: Arc<Control>, data_dir: DataDir) {
+    // The last server may have died between storing a user and telling the nodes.
+    control.spread_users().await;
+    let trash_retention = control.fleet.storage.retention;
     loop {
         control.store.mind_ballast();
         let chores = [
-            resource::empty_trash(&control.fleet).await,
+            control.fleet.storage.empty_trash().await,
             renew_admin_token(&control, &data_dir).await,
         ];
         for error in chores.into_iter().filter_map(Result::err) {

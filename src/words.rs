@@ -7,6 +7,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "7 days", "1h 30m".
+pub fn period(time: std::time::Duration) -> String {
+    const DAY: u64 = 24 * 3600;
+    match time.as_secs() {
+        seconds @ 1.. if seconds % DAY == 0 => count((seconds / DAY) as usize, "day"),
+        _ => humantime::format_duration(time).to_string(),
+    }
+}
+
 /// The first few items, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
@@ -35,15 +44,18 @@ pub fn quoted(text: &str) -> String {
     format!("`{}`", clip(text, 100).chars().map(spell).collect::<String>())
 }
 
-/// "; did you mean `x`?" with the nearest known name, or nothing if none is known.
+/// "; did you mean `x`?" with the nearest known name, or a list of them if none is near.
 pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
-    let given = clip(given, 100).to_lowercase();
-    let likeness = |name: &S| strsim::jaro_winkler(&given, &name.as_ref().to_lowercase());
-    known
-        .into_iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .map(|name| format!("; did you mean `{}`?", name.as_ref()))
-        .unwrap_or_default()
+    const NEAR: f64 = 0.7;
+    let (given, known) = (clip(given, 100).to_lowercase(), Vec::from_iter(known));
+    let likeness = |name: &&S| strsim::jaro_winkler(&given, &name.as_ref().to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        None => String::new(),
+        Some(name) if likeness(&name) >= NEAR => format!("; did you mean `{}`?", name.as_ref()),
+        Some(_) => {
+            format!("; the choices are {}", some_of(known.iter().map(|name| quoted(name.as_ref()))))
+        }
+    }
 }
 
 /// The end of some output, indented under a heading, for the end of an error message.

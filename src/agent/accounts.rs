@@ -1,5 +1,6 @@
 //! Muster's users, added to the accounts that the node already has.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
@@ -8,18 +9,12 @@ use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::pb::agent::{Account, Accounts};
 
-pub fn apply(accounts: &Accounts) -> Result<()> {
-    // sshd takes a password of `!` for a locked account, and `*` for one without a password.
-    let users = accounts.users.iter().map(|user| {
-        let Account { name, uid, gid, home, shell } = user;
-        format!("{name}:*:{uid}:{gid}::{home}:{shell}")
-    });
-    let groups = accounts.groups.iter();
-    let groups =
-        groups.map(|group| format!("{}:*:{}:{}", group.name, group.gid, group.members.join(",")));
-    merge_into(Path::new("/etc/passwd"), users.collect())?;
-    merge_into(Path::new("/etc/group"), groups.collect())?;
-    for user in &accounts.users {
+/// Replaces the `earlier` accounts of Muster's.
+pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
+    merge_into(Path::new("/etc/passwd"), &passwd_lines(earlier), &passwd_lines(accounts))?;
+    merge_into(Path::new("/etc/group"), &group_lines(earlier), &group_lines(accounts))?;
+    let known: HashSet<_> = earlier.users.iter().map(|user| (user.uid, &user.home)).collect();
+    for user in accounts.users.iter().filter(|user| !known.contains(&(user.uid, &user.home))) {
         // A read-only or missing home stops no job, so it stops nothing here either.
         if let Err(error) = make_home(user) {
             eprintln!("cannot create {}: {error}", user.home);
@@ -28,18 +23,37 @@ pub fn apply(accounts: &Accounts) -> Result<()> {
     Ok(())
 }
 
-fn merge_into(path: &Path, ours: Vec<String>) -> Result<()> {
-    let present = fs::read(path).doing(format!("read {}", path.display()))?;
-    write_atomically(path, merge(&String::from_utf8_lossy(&present), &ours).as_bytes(), 0o644)
+fn passwd_lines(accounts: &Accounts) -> Vec<String> {
+    // sshd takes a password of `!` for a locked account, and `*` for one without a password.
+    let line = |Account { name, uid, gid, home, shell }: &Account| {
+        format!("{name}:*:{uid}:{gid}::{home}:{shell}")
+    };
+    accounts.users.iter().map(line).collect()
 }
 
-/// Keeps each present line unless one of ours has its name or its number.
-fn merge(present: &str, ours: &[String]) -> String {
+fn group_lines(accounts: &Accounts) -> Vec<String> {
+    let groups = accounts.groups.iter();
+    groups
+        .map(|group| format!("{}:*:{}:{}", group.name, group.gid, group.members.join(",")))
+        .collect()
+}
+
+fn merge_into(path: &Path, earlier: &[String], ours: &[String]) -> Result<()> {
+    let present = fs::read(path).doing(format!("read {}", path.display()))?;
+    write_atomically(
+        path,
+        merge(&String::from_utf8_lossy(&present), earlier, ours).as_bytes(),
+        0o644,
+    )
+}
+
+/// Keeps each present line unless one of ours has, or had, its name or its number.
+fn merge(present: &str, earlier: &[String], ours: &[String]) -> String {
     let keys = |line: &str| {
         let mut fields = line.split(':').map(str::to_owned);
         [fields.next(), fields.nth(1)]
     };
-    let taken: std::collections::HashSet<_> = ours.iter().flat_map(|line| keys(line)).collect();
+    let taken: HashSet<_> = ours.iter().chain(earlier).flat_map(|line| keys(line)).collect();
     let kept = present.lines().filter(|line| !keys(line).iter().any(|key| taken.contains(key)));
     kept.chain(ours.iter().map(String::as_str)).flat_map(|line| [line, "\n"]).collect()
 }
@@ -68,11 +82,21 @@ fn make_home(user: &Account) -> std::io::Result<()> {
     if home.exists() { Ok(()) } else { placed }
 }
 
-/// Mounting a host folder such as `/home/admin/project` makes its parents, as root.
+/// Mounting a host folder such as `/home/admin/project` makes its parents, as root and with
+/// nothing else in them.
 fn was_made_for_a_mount(home: &Path) -> bool {
     let is_roots = home.symlink_metadata().is_ok_and(|entry| entry.is_dir() && entry.uid() == 0);
-    let inside = format!(" {}/", home.display());
-    is_roots && fs::read_to_string("/proc/mounts").is_ok_and(|mounts| mounts.contains(&inside))
+    if !is_roots {
+        return false;
+    }
+    let mounts = fs::read_to_string("/proc/mounts").unwrap_or_default();
+    let points: Vec<&Path> =
+        mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(Path::new).collect();
+    let held: Vec<_> =
+        fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let leads_to_a_mount =
+        |entry: &std::path::PathBuf| points.iter().any(|point| point.starts_with(entry));
+    !held.is_empty() && !points.contains(&home) && held.iter().all(leads_to_a_mount)
 }
 
 #[cfg(test)]
@@ -81,10 +105,10 @@ mod tests {
 
     #[test]
     fn accounts_that_a_script_added_are_kept() {
-        let present = "root:x:0:0\napp:x:999:999\nann:*:50001:1\nsquatter:x:50002:2\n";
+        let present = "root:x:0:0\napp:x:999:999\nann:*:50001:1\nsquatter:x:50002:2\ngone:*:7:7\n";
         let ours = ["ann:*:50001:50001".into(), "bob:*:50002:50002".into()];
         assert_eq!(
-            merge(present, &ours),
+            merge(present, &["gone:*:7:7".into()], &ours),
             "root:x:0:0\napp:x:999:999\nann:*:50001:50001\nbob:*:50002:50002\n"
         );
     }

@@ -68,8 +68,13 @@ pub fn start(
         Ok(child) => child,
         Err(error) => {
             let exit_code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-            let stderr =
-                format!("cannot run {} in {workdir}: {error}\n", quoted(&request.command[0]));
+            let program = &request.command[0];
+            let hint = if program.contains(' ') {
+                "hint: no shell reads the command; use `sh -c`\n"
+            } else {
+                ""
+            };
+            let stderr = format!("cannot run {} in {workdir}: {error}\n{hint}", quoted(program));
             return Ok(Err(Outcome { exit_code, stderr: stderr.into(), ..Outcome::default() }));
         }
     };

@@ -91,8 +91,9 @@ impl Agent for Service {
         let request = self.gate.admit_change(request)?;
         request.files.iter().try_for_each(files::apply)?;
         if let Some(wanted) = request.accounts {
-            accounts::apply(&wanted)?;
-            *self.accounts.lock().unwrap() = wanted;
+            let mut present = self.accounts.lock().unwrap();
+            accounts::apply(&present, &wanted)?;
+            *present = wanted;
         }
         Ok(Response::new(pb::Done {}))
     }

@@ -1,7 +1,7 @@
 //! `google.cloud.hypercomputecluster.v1.HypercomputeCluster`.
 
 use prost::Message;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Reply, field, views};
@@ -64,10 +64,11 @@ impl HypercomputeCluster for Api {
     }
 
     async fn update_cluster(&self, request: Request<pb::UpdateClusterRequest>) -> Reply<Operation> {
-        self.open(request)?;
-        Err(Status::unimplemented(
-            "this version of Muster cannot update a cluster; delete it and create it again",
-        ))
+        let extras = extras(&request);
+        let (caller, request) = self.open(request)?;
+        Ok(Response::new(views::operation(
+            &self.control.clone().update_cluster(caller, request, extras?).await?,
+        )))
     }
 
     async fn delete_cluster(&self, request: Request<pb::DeleteClusterRequest>) -> Reply<Operation> {
@@ -78,7 +79,7 @@ impl HypercomputeCluster for Api {
     }
 }
 
-fn extras<T>(request: &Request<T>) -> Result<SpecExtras> {
+pub fn extras<T>(request: &Request<T>) -> Result<SpecExtras> {
     let Some(value) = request.metadata().get_bin(EXTRAS_KEY) else {
         return Ok(SpecExtras::default());
     };

@@ -15,6 +15,7 @@ const MAX_PAGE_SIZE: usize = 1000;
 /// A page ends early rather than pass the 4 MiB that gRPC clients take by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
+#[derive(Default)]
 pub struct ListRequest {
     pub parent: String,
     pub page_size: i32,
@@ -64,6 +65,27 @@ impl<M: prost::Name> Listing<M> {
             page: Page { after, limit: size as u64 + 1, ..order },
             fingerprint,
         })
+    }
+
+    /// The same, for items that are in memory, in the order of their keys.
+    pub async fn among<T>(
+        self,
+        sorted: &[T],
+        key: impl Fn(&T) -> &String,
+        show: impl Fn(&T) -> M,
+    ) -> Result<(Vec<M>, String)> {
+        let fetch = |page: Page| {
+            let seen =
+                page.after.map_or(0, |(_, last)| sorted.partition_point(|item| *key(item) <= last));
+            let item =
+                |item| Item { create_time: 0, name: key(item).clone(), message: Some(show(item)) };
+            std::future::ready(Ok(sorted[seen..]
+                .iter()
+                .take(page.limit as usize)
+                .map(item)
+                .collect()))
+        };
+        self.collect(fetch).await
     }
 
     /// Fetches until a page is full of matches. Gives them, and the token if another match follows.

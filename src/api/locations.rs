@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use tonic::{Request, Response};
 
-use super::listing::{Item, ListRequest, Listing};
+use super::listing::{ListRequest, Listing};
 use super::{Api, Reply, field};
 use crate::cluster::names;
 use crate::control::Role;
 use crate::error::Kind;
 use crate::pb::location::{self as pb, locations_server::Locations};
-use crate::store::{Page, clusters};
+use crate::store::clusters;
 
 fn location(project: &str, id: &str) -> pb::Location {
     let name = format!("projects/{project}/locations/{id}");
@@ -40,17 +40,9 @@ impl Locations for Api {
         ids.extend(
             self.control.zones().await?.iter().map(|zone| names::location_of(zone).to_owned()),
         );
-        let fetch = |page: Page| {
-            let rest =
-                ids.iter().filter(|id| page.after.as_ref().is_none_or(|(_, last)| *id > last));
-            let item = |id: &String| Item {
-                create_time: 0,
-                name: id.clone(),
-                message: Some(location(project, id)),
-            };
-            std::future::ready(Ok(rest.take(page.limit as usize).map(item).collect()))
-        };
-        let (locations, next_page_token) = listing.collect(fetch).await?;
+        let ids = Vec::from_iter(ids);
+        let (locations, next_page_token) =
+            listing.among(&ids, |id| id, |id| location(project, id)).await?;
         Ok(Response::new(pb::ListLocationsResponse { locations, next_page_token }))
     }
 

@@ -1,6 +1,7 @@
 //! One port: gRPC services, and REST as a translation into calls of those same services.
 
 mod admin;
+mod changes;
 mod clusters;
 mod filter;
 mod listing;
@@ -8,6 +9,8 @@ mod locations;
 mod nodes;
 mod operations;
 mod rest;
+mod storage;
+mod users;
 mod views;
 
 use std::sync::Arc;
@@ -25,8 +28,11 @@ use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
 use crate::pb::location::locations_server::LocationsServer;
 use crate::pb::longrunning::operations_server::OperationsServer;
 use crate::pb::muster::admin_server::AdminServer;
+use crate::pb::muster::changes_server::ChangesServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
+use crate::pb::muster::storage_server::StorageServer;
+use crate::pb::muster::users_server::UsersServer;
 use crate::pb::{DESCRIPTORS, POOL};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -72,6 +78,9 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         .add_service(LocationsServer::new(api.clone()))
         .add_service(OperationDetailsServer::new(api.clone()))
         .add_service(NodesServer::new(api.clone()))
+        .add_service(ChangesServer::new(api.clone()))
+        .add_service(StorageServer::new(api.clone()))
+        .add_service(UsersServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
         .into_axum_router();

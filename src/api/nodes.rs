@@ -144,6 +144,7 @@ fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
         Phase::Placed => pb::node::State::Starting,
         Phase::Joined => pb::node::State::Joined,
         Phase::Serving => pb::node::State::Ready,
+        Phase::Draining => pb::node::State::Draining,
         Phase::Stopping => pb::node::State::Stopping,
     };
     pb::Node {

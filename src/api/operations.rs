@@ -16,7 +16,7 @@ use crate::store::operations;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-fn authorize(caller: &Caller, role: Role, name: &str) -> Result<()> {
+pub fn authorize(caller: &Caller, role: Role, name: &str) -> Result<()> {
     let [project, _, _] = names::parse(name, names::OPERATION).map_err(field("name"))?;
     caller.require(role, project)
 }

@@ -9,7 +9,7 @@ use crate::pb::director::{self as pb, operation_step};
 use crate::pb::{any, longrunning, muster, timestamp};
 use crate::store;
 
-fn time(micros: i64) -> prost_types::Timestamp {
+pub fn time(micros: i64) -> prost_types::Timestamp {
     timestamp(store::time(micros))
 }
 
@@ -74,11 +74,29 @@ fn google_type(action: Action) -> operation_step::Type {
         }
         Action::CreateLoginNodes => Type::CreateLoginNode(Default::default()),
         Action::CheckHealth => Type::CheckClusterHealth(Default::default()),
-        Action::DeletePartitions(partitions) => {
+        Action::UpdateOrchestrator { .. } => Type::UpdateOrchestrator(Default::default()),
+        Action::UpdatePartitions(partitions) => {
+            Type::UpdatePartition(pb::UpdatePartition { partitions })
+        }
+        Action::UpdateLoginNodes => Type::UpdateLoginNode(Default::default()),
+        Action::UpdateNodeset(id)
+        | Action::DrainNodes { nodeset: id, all: false }
+        | Action::RemoveNodes { nodeset: id, all: false } => {
+            Type::UpdateNodeset(pb::UpdateNodeset { nodesets: vec![id] })
+        }
+        Action::DeletePartitions(partitions)
+        | Action::DrainPartitions(partitions)
+        | Action::RemovePartitions(partitions) => {
             Type::DeletePartition(pb::DeletePartition { partitions })
         }
-        Action::DeleteLoginNodes => Type::DeleteLoginNode(Default::default()),
-        Action::DeleteNodeset(id) => Type::DeleteNodeset(pb::DeleteNodeset { nodesets: vec![id] }),
+        Action::DeleteLoginNodes | Action::RemoveLoginNodes => {
+            Type::DeleteLoginNode(Default::default())
+        }
+        Action::DeleteNodeset(id)
+        | Action::DrainNodes { nodeset: id, .. }
+        | Action::RemoveNodes { nodeset: id, .. } => {
+            Type::DeleteNodeset(pb::DeleteNodeset { nodesets: vec![id] })
+        }
         Action::DeleteOrchestrator => Type::DeleteOrchestrator(Default::default()),
         Action::DeleteStorage(it) => match it.kind {
             Filestore => {
@@ -112,9 +130,13 @@ pub fn detail(operation: &Operation) -> muster::OperationDetail {
         create_time: Some(time(record.create_time)),
         end_time: record.end_time.map(time),
         committed: progress.committed,
-        steps: progress.steps.iter().map(|step| step_detail(step, &progress.steps)).collect(),
+        steps: steps(&progress.steps),
         error: progress.error.as_ref().map(Into::into),
     }
+}
+
+pub fn steps(all: &[Step]) -> Vec<muster::Step> {
+    all.iter().map(|step| step_detail(step, all)).collect()
 }
 
 fn step_detail(step: &Step, all: &[Step]) -> muster::Step {

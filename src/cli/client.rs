@@ -46,6 +46,19 @@ pub fn named_server() -> Option<String> {
     Some(if given.contains("://") { given } else { format!("http://{given}") })
 }
 
+/// `fetch` takes a page's token, and gives its items and the next token.
+pub async fn all_pages<T>(
+    mut fetch: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
+) -> Result<Vec<T>> {
+    let (mut all, mut token) = fetch(String::new()).await?;
+    while !token.is_empty() {
+        let (page, next) = fetch(token).await?;
+        all.extend(page);
+        token = next;
+    }
+    Ok(all)
+}
+
 impl Client {
     pub async fn connect(global: &Global) -> Result<Self> {
         match Self::find(global).await? {
@@ -107,6 +120,20 @@ impl Client {
         NodesClient::new(self.transport.clone())
     }
 
+    pub fn changes(&self) -> muster::changes_client::ChangesClient<Transport> {
+        muster::changes_client::ChangesClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn storage(&self) -> muster::storage_client::StorageClient<Transport> {
+        muster::storage_client::StorageClient::new(self.transport.clone())
+    }
+
+    pub fn users(&self) -> muster::users_client::UsersClient<Transport> {
+        muster::users_client::UsersClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
     pub fn admin(&self) -> AdminClient<Transport> {
         AdminClient::new(self.transport.clone())
     }
@@ -117,17 +144,14 @@ impl Client {
 
     pub async fn list_clusters(
         &self,
-        mut request: director::ListClustersRequest,
+        request: director::ListClustersRequest,
     ) -> Result<Vec<director::Cluster>> {
-        let mut clusters = Vec::new();
-        loop {
-            let page = self.clusters().list_clusters(request.clone()).await?.into_inner();
-            clusters.extend(page.clusters);
-            if page.next_page_token.is_empty() {
-                return Ok(clusters);
-            }
-            request.page_token = page.next_page_token;
-        }
+        all_pages(async |page_token| {
+            let request = director::ListClustersRequest { page_token, ..request.clone() };
+            let page = self.clusters().list_clusters(request).await?.into_inner();
+            Ok((page.clusters, page.next_page_token))
+        })
+        .await
     }
 
     /// Completes an id. Without `--location` it means the project's one cluster of that id; a

@@ -1,6 +1,6 @@
 //! `muster cluster`.
 
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -8,7 +8,8 @@ use prost::Message;
 use tonic::metadata::MetadataValue;
 
 use super::client::Client;
-use super::output::{self, confirm, id, local_time, table};
+use super::output::{self, confirm, id, local_time, note, table};
+use super::plan;
 use super::progress::{duration, follow};
 use crate::cluster::present::slurm_of;
 use crate::cluster::{ClusterName, json, names};
@@ -29,6 +30,15 @@ pub enum Command {
         #[command(flatten)]
         manner: Manner,
     },
+    /// Change a cluster to match a spec, without ending a job; asks before it destroys anything
+    Update {
+        #[command(flatten)]
+        change: Change,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Show what creating or updating a cluster would do
+    Plan(Change),
     /// Show a cluster's spec
     Get { cluster: String },
     /// List clusters
@@ -46,6 +56,39 @@ pub enum Command {
         #[command(flatten)]
         manner: Manner,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Change {
+    cluster: String,
+    /// The whole Cluster as it should be, as JSON or YAML, or - for standard input
+    #[arg(short, long, value_name = "SPEC", required_unless_present = "refresh")]
+    file: Option<PathBuf>,
+    /// Adopt the machine types and profile that the server's configuration has now
+    #[arg(long)]
+    refresh: bool,
+}
+
+impl Change {
+    async fn spec(self, client: &Client, may_be_new: bool) -> Result<Spec> {
+        let given = self.file.as_deref().map(Spec::read).transpose()?;
+        let mut spec = match given {
+            Some(mut spec) if may_be_new => {
+                spec.cluster.name = match client.existing_cluster(&self.cluster).await {
+                    Ok(name) => name,
+                    Err(_) => new_name(client, &self.cluster, &spec.cluster).await?.to_string(),
+                };
+                spec
+            }
+            Some(mut spec) => {
+                spec.cluster.name = get(client, &self.cluster).await?.name;
+                spec
+            }
+            None => Spec { cluster: get(client, &self.cluster).await?, ..Spec::default() },
+        };
+        spec.extras.refresh = self.refresh;
+        Ok(spec)
+    }
 }
 
 #[derive(clap::Args, Default)]
@@ -73,16 +116,14 @@ impl Command {
                 create(client, &new_name(client, &cluster, &spec.cluster).await?, spec, manner)
                     .await
             }
-            Self::Get { cluster } => {
-                let request =
-                    pb::GetClusterRequest { name: client.existing_cluster(&cluster).await? };
-                let cluster = client.clusters().get_cluster(request).await?.into_inner();
-                format.print(&cluster, |cluster| {
-                    let json =
-                        crate::pb::to_json(&crate::pb::reflect(cluster), &Default::default())?;
-                    Ok(serde_saphyr::to_string(&json)?)
-                })
+            Self::Update { change, manner } => {
+                update(client, change.spec(client, false).await?, manner).await
             }
+            Self::Plan(change) => {
+                let plan = plan::fetch(client, &change.spec(client, true).await?).await?;
+                format.print(&plan, |plan| Ok(plan::show(plan)))
+            }
+            Self::Get { cluster } => format.print(&get(client, &cluster).await?, output::yaml),
             Self::List { filter, order_by } => {
                 let request = pb::ListClustersRequest {
                     parent: client.global.scope(),
@@ -111,16 +152,17 @@ impl Command {
 impl Spec {
     pub fn read(file: &Path) -> Result<Self> {
         let read = || {
-            let source: Box<dyn Read> = if file == Path::new("-") {
-                Box::new(std::io::stdin())
-            } else {
-                Box::new(std::fs::File::open(file)?)
-            };
-            let mut bytes = Vec::new();
-            source.take(document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            Self::from_json(document::parse(&bytes).map_err(|why| anyhow!(why))?)
+            Self::from_json(document::parse(&super::read_file(file)?).map_err(|why| anyhow!(why))?)
         };
         read().with_context(|| file.display().to_string())
+    }
+
+    pub fn request<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        request
+            .metadata_mut()
+            .insert_bin(json::EXTRAS_KEY, MetadataValue::from_bytes(&self.extras.encode_to_vec()));
+        request
     }
 
     pub fn from_json(document: serde_json::Value) -> Result<Self> {
@@ -148,25 +190,54 @@ pub async fn new_name(client: &Client, given: &str, spec: &Cluster) -> Result<Cl
 }
 
 pub async fn create(client: &Client, name: &ClusterName, spec: Spec, manner: Manner) -> Result<()> {
-    let mut request = tonic::Request::new(pb::CreateClusterRequest {
+    let request = spec.request(pb::CreateClusterRequest {
         parent: name.parent(),
         cluster_id: name.id.clone(),
-        cluster: Some(spec.cluster),
+        cluster: Some(spec.cluster.clone()),
         request_id: manner.request_id.unwrap_or_default(),
     });
-    request
-        .metadata_mut()
-        .insert_bin(json::EXTRAS_KEY, MetadataValue::from_bytes(&spec.extras.encode_to_vec()));
     let operation = client.clusters().create_cluster(request).await?.into_inner();
-    if manner.no_wait {
-        return print_operation(client, &operation);
+    see_through(client, &operation, manner.no_wait).await
+}
+
+async fn get(client: &Client, given: &str) -> Result<Cluster> {
+    let request = pb::GetClusterRequest { name: client.existing_cluster(given).await? };
+    Ok(client.clusters().get_cluster(request).await?.into_inner())
+}
+
+async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
+    let plan = plan::fetch(client, &spec).await?;
+    note(plan::show(&plan).trim_end());
+    if let Some(refused) = plan.placements.iter().find(|placement| !placement.refusal.is_empty()) {
+        anyhow::bail!("there is no room for {}, so nothing was changed", refused.group);
+    }
+    if plan::destroys(&plan) && !client.global.yes {
+        confirm("Go ahead?")?;
+    }
+    // With no difference the update still runs, since it may have a degraded cluster to repair.
+    let mut mask = plan.update_mask.unwrap_or_default();
+    if mask.paths.is_empty() {
+        mask.paths.push("description".into());
+    }
+    let request = spec.request(pb::UpdateClusterRequest {
+        cluster: Some(spec.cluster.clone()),
+        update_mask: Some(mask),
+        request_id: manner.request_id.unwrap_or_default(),
+    });
+    let operation = client.clusters().update_cluster(request).await?.into_inner();
+    see_through(client, &operation, manner.no_wait).await
+}
+
+async fn see_through(client: &Client, operation: &Operation, no_wait: bool) -> Result<()> {
+    if no_wait {
+        return print_operation(client, operation);
     }
     let detail = follow(client, &operation.name).await?;
-    eprintln!(
+    note(format!(
         "Cluster `{}` is ready, after {}.",
-        name.id,
+        id(&detail.target),
         duration(detail.create_time, detail.end_time)
-    );
+    ));
     let cluster =
         client.clusters().get_cluster(pb::GetClusterRequest { name: detail.target }).await?;
     client.global.output.print(cluster.get_ref(), |cluster| Ok(cluster.name.clone()))
@@ -180,11 +251,11 @@ pub async fn delete(client: &Client, name: String, manner: Manner) -> Result<()>
         return print_operation(client, &operation);
     }
     let detail = follow(client, &operation.name).await?;
-    eprintln!(
+    note(format!(
         "Cluster `{}` is deleted, after {}.",
         id(&detail.target),
         duration(detail.create_time, detail.end_time)
-    );
+    ));
     Ok(())
 }
 

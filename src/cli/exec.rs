@@ -16,7 +16,7 @@ use crate::pb::muster::{ExecRequest, exec_response::Output};
 #[derive(clap::Args)]
 pub struct Exec {
     cluster: String,
-    /// The folder to run in [default: the user's home]
+    /// The folder to run in; a relative one is taken from here [default: the user's home]
     #[arg(long, value_name = "DIR")]
     workdir: Option<String>,
     /// Set a variable; repeatable
@@ -38,7 +38,10 @@ impl Exec {
         let start = Start {
             cluster: client.existing_cluster(&self.cluster).await?,
             command: self.command,
-            workdir: self.workdir.unwrap_or_default(),
+            workdir: match self.workdir {
+                Some(folder) => std::path::absolute(folder)?.to_string_lossy().into(),
+                None => String::new(),
+            },
             env: self.env.into_iter().collect(),
             user: self.user.unwrap_or_default(),
             node: self.node.unwrap_or_default(),

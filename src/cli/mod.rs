@@ -7,11 +7,14 @@ mod exec;
 mod node;
 mod operation;
 mod output;
+mod plan;
 mod progress;
 mod serve;
 mod ssh;
+mod storage;
 mod token;
 mod up;
+mod user;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -67,7 +70,7 @@ enum Command {
     Exec(exec::Exec),
     /// Open a shell on a login node
     Ssh(ssh::Ssh),
-    /// Create, show and delete clusters
+    /// Create, change, show and delete clusters
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Follow and cancel operations
@@ -76,6 +79,12 @@ enum Command {
     /// Show nodes and their logs
     #[command(subcommand)]
     Node(node::Command),
+    /// Show shares and buckets, and restore or purge deleted ones
+    #[command(subcommand)]
+    Storage(storage::Command),
+    /// Manage the Unix users of all clusters
+    #[command(subcommand)]
+    User(user::Command),
     /// Issue tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -100,7 +109,7 @@ pub fn main() -> ExitCode {
         return sandbox::main(&arguments.next().unwrap_or_default().to_string_lossy());
     }
     run(Cli::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {}", output::explain(&error));
+        output::note(format!("error: {}", output::explain(&error)));
         ExitCode::FAILURE
     })
 }
@@ -129,6 +138,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
+        Command::Storage(command) => command.run(&client().await?).await?,
+        Command::User(command) => command.run(&client().await?).await?,
         Command::Token(command) => command.run(&client().await?).await?,
         Command::Env => token::print_environment(&client().await?).await?,
         Command::Tunnel { node } => ssh::tunnel(&client().await?, node).await?,
@@ -160,4 +171,14 @@ impl Global {
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+/// `-` is standard input. It reads just enough past the limit for a decoder to refuse it.
+fn read_file(file: &std::path::Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let source: Box<dyn Read> =
+        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
+    let mut bytes = Vec::new();
+    source.take(crate::document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

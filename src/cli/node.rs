@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::client::Client;
+use super::client::{Client, all_pages};
 use super::output::{id, spoken, table};
 use crate::pb::muster as pb;
 
@@ -29,21 +29,16 @@ impl Command {
         match self {
             Self::List { cluster } => {
                 let parent = client.existing_cluster(&cluster).await?;
-                let mut all = pb::ListNodesResponse::default();
-                loop {
-                    let page_token = std::mem::take(&mut all.next_page_token);
+                let nodes = all_pages(async |page_token| {
                     let request = pb::ListNodesRequest {
                         parent: parent.clone(),
                         page_size: 1000,
                         page_token,
                     };
                     let page = client.nodes().list_nodes(request).await?.into_inner();
-                    all.nodes.extend(page.nodes);
-                    all.next_page_token = page.next_page_token;
-                    if all.next_page_token.is_empty() {
-                        break;
-                    }
-                }
+                    Ok((page.nodes, page.next_page_token))
+                });
+                let all = pb::ListNodesResponse { nodes: nodes.await?, ..Default::default() };
                 let heading =
                     ["NODE", "ROLE", "STATE", "SLURM", "MACHINE", "HOST", "ADDRESS", "SSH"];
                 client

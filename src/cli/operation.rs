@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use prost::Message;
 
 use super::client::Client;
-use super::output::{id, local_time, spoken, table};
+use super::output::{id, local_time, note, spoken, table};
 use super::progress::{duration, follow, state_of};
 use crate::cluster::names;
 use crate::pb::director::OperationMetadata;
@@ -30,6 +30,8 @@ pub enum Command {
     Watch { operation: String },
     /// Ask an operation to stop and undo its work
     Cancel { operation: String },
+    /// Cancel the jobs that an update is waiting for
+    EndJobs { operation: String },
     /// Forget an operation that has ended
     Delete { operation: String },
 }
@@ -62,11 +64,21 @@ impl Command {
                     .operations()
                     .cancel_operation(pb::CancelOperationRequest { name: name.clone() })
                     .await?;
-                eprintln!(
+                note(format!(
                     "Cancellation requested; `muster operation watch {}` follows it.",
                     id(&name)
-                );
+                ));
                 Ok(())
+            }
+            Self::EndJobs { operation } => {
+                let request = crate::pb::muster::EndAwaitedJobsRequest {
+                    operation: full_name(client, operation).await?,
+                };
+                if !client.global.yes {
+                    super::output::confirm("Cancel the jobs that this operation is waiting for?")?;
+                }
+                let ended = client.changes().end_awaited_jobs(request).await?;
+                format.print(ended.get_ref(), |ended| Ok(ended.job_ids.join("\n")))
             }
             Self::Delete { operation } => {
                 let request =

@@ -41,10 +41,19 @@ pub fn write(bytes: &[u8]) {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(141),
         Err(error) => {
-            eprintln!("error: cannot write the output: {error}");
+            note(format!("error: cannot write the output: {error}"));
             std::process::exit(1);
         }
     }
+}
+
+/// A line for people. Unlike `eprintln!`, it does not mind if nobody is reading any more.
+pub fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub fn yaml<M: prost::Name>(message: &M) -> Result<String> {
+    Ok(serde_saphyr::to_string(&pb::to_json(&pb::reflect(message), &Default::default())?)?)
 }
 
 pub fn table<const N: usize>(
@@ -79,10 +88,10 @@ pub fn yes_or_no(flag: bool) -> String {
 }
 
 pub fn confirm(question: &str) -> Result<()> {
-    eprint!("{question} [y/N] ");
+    write!(std::io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();
     if std::io::stdin().read_line(&mut answer)? == 0 {
-        eprintln!();
+        note("");
         bail!("no answer came, so nothing was changed\nhint: --yes skips the question");
     }
     if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {

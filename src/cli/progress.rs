@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::client::Client;
-use super::output::{id, spoken};
+use super::output::{id, note, spoken};
 use crate::error::Error;
 use crate::pb::muster::step::State;
 use crate::pb::muster::{OperationDetail, Step, WatchOperationRequest};
@@ -23,7 +23,7 @@ pub async fn follow(client: &Client, name: &str) -> Result<OperationDetail> {
     let ended = tokio::select! {
         ended = watch(client, name, &mut display) => ended,
         _ = tokio::signal::ctrl_c() => Err(anyhow!(
-            "stopped watching; the operation goes on\nhint: muster operation cancel {}", id(name)
+            "stopped watching; the operation goes on\nhint: `muster operation watch {0}`, or `muster operation cancel {0}`", id(name)
         )),
     };
     drop(display);
@@ -115,7 +115,7 @@ impl Display {
                     let line =
                         format!("{:width$}  {:8} {time:>6}  {message}", step.id, state_of(step));
                     if printed.insert(step.id.clone(), line.clone()).as_ref() != Some(&line) {
-                        eprintln!("{}", line.trim_end());
+                        note(line.trim_end());
                     }
                 }
                 Self::Live(screen, bars) => {
@@ -157,7 +157,7 @@ impl Drop for Display {
     fn drop(&mut self) {
         if let Self::Live(_, bars) = self {
             bars.iter().for_each(ProgressBar::abandon);
-            eprintln!();
+            note("");
         }
     }
 }

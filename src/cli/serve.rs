@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use tracing_subscriber::EnvFilter;
 
 use super::client::{Client, named_server};
-use super::output::confirm;
+use super::output::{confirm, note};
 use super::{Global, cluster};
 use crate::config::Config;
 use crate::pb::director::ListClustersRequest;
@@ -58,6 +58,12 @@ impl Serve {
 /// Connects to the server, after starting one in the background if none answers.
 pub async fn connect_or_start(global: &Global) -> Result<Client> {
     if let Some(client) = Client::find(global).await? {
+        let wanted =
+            std::env::var_os("MUSTER_CONFIG").and_then(|file| std::path::absolute(file).ok());
+        let running = global.data_dir().ok().and_then(|dir| dir.last_start()?.config);
+        if wanted.is_some() && wanted != running {
+            note("warning: a server is already running, so MUSTER_CONFIG has no effect");
+        }
         return Ok(client);
     }
     let listen = match named_server() {
@@ -82,7 +88,7 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
             command.arg("--database").arg(format!("sqlite://{}", last.database.display()));
         }
         if let Some(config) = last.config.filter(|_| std::env::var_os("MUSTER_CONFIG").is_none()) {
-            eprintln!("Using {}, as this data folder's last server did.", config.display());
+            note(format!("Using {}, as this data folder's last server did.", config.display()));
             command.arg("--config").arg(config);
         }
     }
@@ -108,13 +114,13 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
         }
     }
     let client = Client::connect(global).await?;
-    eprintln!(
+    note(format!(
         "Started a server at {}, with its data in {}.",
         client.url,
         data_dir.path().display()
-    );
+    ));
     if client.server().await?.rehearsal {
-        eprintln!("It is a rehearsal: this machine stands in for every zone and machine type.");
+        note("It is a rehearsal: this machine stands in for every zone and machine type.");
     }
     Ok(client)
 }
@@ -129,7 +135,7 @@ pub async fn down(global: &Global) -> Result<()> {
         }
         None if named_server().is_some() => Client::connect(global).await?,
         None => {
-            eprintln!("No server is running.");
+            note("No server is running.");
             return Ok(());
         }
     };
@@ -141,7 +147,7 @@ pub async fn down(global: &Global) -> Result<()> {
     let names: Vec<String> =
         client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
     if !names.is_empty() && !global.yes {
-        eprintln!("{}", names.join("\n"));
+        note(names.join("\n"));
         confirm(&format!(
             "Delete {}, end their jobs and stop the server?",
             count(names.len(), "cluster")
@@ -158,6 +164,6 @@ pub async fn down(global: &Global) -> Result<()> {
     while ours.as_ref().is_some_and(|dir| dir.is_locked()) {
         anyhow::ensure!(poll.again().await, "the server did not stop");
     }
-    eprintln!("The server is stopped.");
+    note("The server is stopped.");
     Ok(())
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::client::Client;
 use super::cluster::{self, Spec};
+use super::output::note;
 use super::{Global, key_value, output, serve};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
 use crate::cluster::{ClusterName, machine, names};
@@ -110,10 +111,10 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
         if rustix::process::geteuid().is_root()
             && std::os::unix::fs::MetadataExt::uid(&real.metadata()?) != 0
         {
-            eprintln!(
+            note(format!(
                 "warning: {} is not root's, so jobs may be unable to write there; run Muster as its owner",
                 real.display()
-            );
+            ));
         }
         // Through a link, the shell's `$PWD` differs from the real path, and scripts use both.
         let pwd = std::env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
@@ -133,7 +134,7 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
         .filter(|path| !is_shown(path))
         .collect();
     for python in &pythons {
-        eprintln!("Also showing {}, read-only, which a virtualenv needs.", python.display());
+        note(format!("Also showing {}, read-only, which a virtualenv needs.", python.display()));
     }
     let mut labels = Vec::new();
     for (prefix, paths) in [(MOUNT_LABEL, &folders), (READ_ONLY_MOUNT_LABEL, &pythons)] {

@@ -1,5 +1,8 @@
 //! The validated model of a cluster. Nothing here does I/O.
 
+pub mod change;
+pub mod directory;
+pub mod getent;
 pub mod json;
 pub mod machine;
 pub mod names;

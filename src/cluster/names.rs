@@ -94,6 +94,12 @@ impl Scope {
     }
 }
 
+/// `projects/ID`, or `None` for `projects/-`.
+pub fn parse_project(parent: &str) -> Result<Option<String>, String> {
+    let [project] = parse_allowing(parent, "projects/{project}", Some(ANY))?;
+    Ok((project != ANY).then(|| project.into()))
+}
+
 pub const PARENT: &str = "projects/{project}/locations/{location}";
 pub const OPERATION: &str = "projects/{project}/locations/{location}/operations/{operation}";
 const CLUSTER: &str = "projects/{project}/locations/{location}/clusters/{cluster}";

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, Machine, Profile, Script, names};
+use super::{Machine, Profile, Script, names};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClusterSpec {
@@ -21,6 +21,8 @@ pub struct ClusterSpec {
     pub prologs: Vec<Script>,
     pub epilogs: Vec<Script>,
     pub profile: Profile,
+    /// How long a step waits for jobs to leave the nodes or partitions that it removes.
+    pub drain_timeout: Duration,
 }
 
 impl ClusterSpec {
@@ -102,8 +104,6 @@ pub struct Resource {
     /// Whether the cluster imports it instead of making it.
     pub existing: bool,
     pub capacity_gb: u64,
-    /// Whether one is made up if there is none to import, as in a rehearsal.
-    pub stand_in: bool,
     /// The project in which the caller's right to it was checked.
     pub owner: Option<String>,
     /// Where the request mentions it, for errors.
@@ -112,19 +112,7 @@ pub struct Resource {
 
 impl Resource {
     pub fn new(name: ResourceName) -> Self {
-        Self {
-            name,
-            existing: false,
-            capacity_gb: 0,
-            stand_in: false,
-            owner: None,
-            field: String::new(),
-        }
-    }
-
-    /// The project that it belongs to if `cluster` makes it.
-    pub fn project<'a>(&'a self, cluster: &'a ClusterName) -> &'a str {
-        self.name.project().unwrap_or(&cluster.project)
+        Self { name, existing: false, capacity_gb: 0, owner: None, field: String::new() }
     }
 }
 
@@ -166,8 +154,17 @@ pub struct NodeTemplate {
 }
 
 impl NodeTemplate {
+    /// Leaves out the script's timeout, which is no reason to replace a node that has booted.
     pub fn digest(&self) -> String {
-        names::digest(serde_json::to_vec(self).expect("a template is plain data"))
+        let mut lasting = self.clone();
+        lasting.startup.iter_mut().for_each(|startup| startup.timeout = Duration::ZERO);
+        names::digest(serde_json::to_vec(&lasting).expect("a template is plain data"))
+    }
+
+    /// Whether its nodes take the same room as the other's, on the same terms.
+    pub fn is_sized_like(&self, other: &Self) -> bool {
+        (&self.zone, &self.machine, &self.capacity)
+            == (&other.zone, &other.machine, &other.capacity)
     }
 
     /// Every path at which the node must find a mount.

@@ -12,6 +12,8 @@ pub const ADMIN_UID: u32 = 50_000;
 /// Lower ids belong to the system.
 pub const FIRST_PERSONAL_ID: u32 = 1000;
 pub const NOBODY: u32 = 65_534;
+/// The group `users`, which is the system's but meant for people.
+pub const USERS_GID: u32 = 100;
 
 #[rustfmt::skip]
 const SYSTEM_NAMES: &[&str] = &[
@@ -20,7 +22,7 @@ const SYSTEM_NAMES: &[&str] = &[
     "slurm", "sshd", "sudo", "sync", "sys", "tty", "uucp", "wheel", "www-data",
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub name: String,
     pub uid: u32,
@@ -40,17 +42,9 @@ pub struct Group {
 }
 
 impl User {
-    pub fn new(name: &str, uid: u32) -> Self {
-        Self {
-            name: name.into(),
-            uid,
-            gid: uid,
-            groups: Vec::new(),
-            home: format!("/home/{name}"),
-            shell: "/bin/bash".into(),
-            ssh_keys: Vec::new(),
-            projects: BTreeSet::new(),
-        }
+    /// A directory fills in the rest.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
     }
 
     pub fn belongs_to(&self, project: &str) -> bool {
@@ -74,6 +68,23 @@ pub fn check_name(name: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+pub fn is_system_id(id: u32) -> bool {
+    id < FIRST_PERSONAL_ID || id == NOBODY || id == u32::from(u16::MAX)
+}
+
+/// The rule for homes and shells, which go into `/etc/passwd`.
+pub fn check_path(path: &str) -> Result<(), String> {
+    let is_plain = !path.contains(|c: char| c == ':' || c.is_control())
+        && !path.split('/').any(|part| part == "..");
+    if path.starts_with('/') && path.len() <= 1024 && is_plain {
+        return Ok(());
+    }
+    Err(format!(
+        "{} must be an absolute path, without `:`, `..` or control characters",
+        quoted(path)
+    ))
 }
 
 /// Reduces a public key to its type and data, so that no option or second line comes with it.

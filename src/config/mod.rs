@@ -1,5 +1,6 @@
 //! The server's configuration file.
 
+mod storage;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +33,9 @@ pub struct Config {
     pub node_addresses: Ipv4Net,
     /// Where login nodes with public IPs publish sshd.
     pub publish_address: IpAddr,
+    storage_pools: BTreeMap<String, storage::PoolSection>,
+    s3: Option<storage::S3Section>,
+    existing_resources: Vec<storage::ExistingSection>,
     trash_retention: Period,
 }
 
@@ -95,6 +99,9 @@ impl Default for Config {
             profiles: BTreeMap::new(),
             node_addresses: Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16),
             publish_address: Ipv4Addr::LOCALHOST.into(),
+            storage_pools: BTreeMap::new(),
+            s3: None,
+            existing_resources: Vec::new(),
             trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
         }
     }
@@ -118,7 +125,7 @@ impl Config {
             Value::Object(fields) => fields,
             _ => return Err(Kind::Invalid.because("the configuration must be a map of keys")),
         };
-        // Only top-level keys have more than one word. One with no value counts as absent.
+        // Deeper keys of several words have aliases. A key with no value counts as absent.
         let mut normal = serde_json::Map::new();
         for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
             if normal.insert(snake_case(&key), value).is_some() {
@@ -154,6 +161,7 @@ impl Config {
                 violations.add(format!("{path}.image"), "must be an absolute path");
             }
         }
+        self.check_storage(violations);
         if !(8..=24).contains(&self.node_addresses.prefix_len()) {
             violations.add("node_addresses", "needs a prefix length from 8 to 24");
         }

@@ -6,16 +6,16 @@ use prost::Message;
 
 use super::{Caller, Control, Role};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
-use crate::cluster::{ClusterName, ClusterSpec, names, present};
+use crate::cluster::{ClusterName, ClusterSpec, ResourceName, names, present};
 use crate::error::{Error, Kind, Result, Violations};
 use crate::nodes::{Desired, Secrets};
 use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
 use crate::pb::{director, muster::SpecExtras};
-use crate::steps::resource::check_available;
+use crate::storage::Usage;
 use crate::store::nodes::Role as NodeRole;
 use crate::store::{
-    Lease, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
+    Db, Lease, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
 };
 
 const MAX_REQUEST_ID: usize = 128;
@@ -26,11 +26,11 @@ pub struct CreateRequest {
 }
 
 /// What makes two requests the same one.
-struct Intent {
-    verb: Verb,
-    target: ClusterName,
+pub(super) struct Intent {
+    pub verb: Verb,
+    pub target: ClusterName,
     /// Empty if the caller gave none.
-    request_id: String,
+    pub request_id: String,
 }
 
 impl Control {
@@ -41,6 +41,15 @@ impl Control {
     ) -> Result<Operation> {
         // In a task of its own: a caller who hangs up must not leave an operation stored but not started.
         tokio::spawn(async move { self.create(&caller, create).await }).await?
+    }
+
+    pub async fn update_cluster(
+        self: Arc<Self>,
+        caller: Caller,
+        request: director::UpdateClusterRequest,
+        extras: SpecExtras,
+    ) -> Result<Operation> {
+        tokio::spawn(async move { self.update(&caller, request, extras).await }).await?
     }
 
     pub async fn delete_cluster(
@@ -63,7 +72,7 @@ impl Control {
         violations.check("cluster_id", names::check_label(&request.cluster_id));
         violations.check("request_id", intent.check());
         let sent = present::without_outputs(request.cluster.unwrap_or_default());
-        self.check_host_folders(caller, &sent, &mut violations)?;
+        self.check_host_folders(caller, &Default::default(), &sent, &mut violations)?;
         let spec = validate(&intent.target, &sent, &extras, &self.catalog, violations);
         let secrets = Secrets::generate()?;
 
@@ -79,7 +88,7 @@ impl Control {
                 format!("cluster `{}` already exists{}", other.name, busy.unwrap_or_default());
             return Err(Kind::AlreadyExists.because(message));
         }
-        self.check_resources(&tx, caller, &intent.target, &mut spec).await?;
+        self.check_resources(&*tx, caller, &intent.target, &mut spec, &[]).await?;
 
         let uid = new_id();
         let operation = Operation::new(Verb::Create, &intent.target, &uid, plan::create(&spec));
@@ -95,7 +104,7 @@ impl Control {
             desired: to_json(&Desired::default()),
             secrets: to_json(&secrets),
             lease: 1,
-            operation: None,
+            ..Default::default()
         };
         let lease = cluster.lease();
         clusters::insert(&tx, cluster).await?;
@@ -119,7 +128,7 @@ impl Control {
             return Ok(first);
         }
         let cluster = clusters::named(&*tx, &intent.target).await?;
-        let steps = plan::delete(&holdings(&tx, &cluster).await?);
+        let steps = plan::delete(&holdings(&*tx, &cluster).await?);
         let operation = Operation::new(Verb::Delete, &intent.target, &cluster.uid, steps);
         if let Some(name) = &cluster.operation
             && let Ok(record) = operations::get(&*tx, name).await
@@ -136,7 +145,7 @@ impl Control {
         self.start(tx, &intent, operation, lease).await
     }
 
-    async fn start(
+    pub(super) async fn start(
         &self,
         tx: Tx,
         intent: &Intent,
@@ -151,15 +160,21 @@ impl Control {
         Ok(operation)
     }
 
-    fn check_host_folders(
+    /// Checks the mounts that `sent` has and `before` lacks.
+    pub(super) fn check_host_folders(
         &self,
         caller: &Caller,
+        before: &director::Cluster,
         sent: &director::Cluster,
         violations: &mut Violations,
     ) -> Result<()> {
         let is_mount =
             |key: &str| key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL);
-        for (key, path) in sent.labels.iter().filter(|(key, _)| is_mount(key)) {
+        for (key, path) in sent
+            .labels
+            .iter()
+            .filter(|(key, path)| is_mount(key) && before.labels.get(*key) != Some(path))
+        {
             caller.require_admin("mount a folder of the server's machine")?;
             violations.check(
                 format!("cluster.labels[{key:?}]"),
@@ -170,44 +185,52 @@ impl Control {
     }
 
     /// Checks that each network and storage can be had, and notes in the spec on what terms.
-    async fn check_resources(
+    pub(super) async fn check_resources(
         &self,
-        tx: &Tx,
+        db: &impl Db,
         caller: &Caller,
         cluster: &ClusterName,
         spec: &mut ClusterSpec,
+        held: &[ResourceName],
     ) -> Result<()> {
+        let stock = &self.fleet.storage.stock;
+        let mut usage = Usage::load(db, stock).await?;
         for wanted in spec.storage.iter_mut().chain([&mut spec.network]) {
-            let alive = resources::alive(&**tx, &wanted.name).await?;
+            if held.contains(&wanted.name) {
+                continue;
+            }
+            let alive = resources::alive(db, &wanted.name).await?;
             let imported = alive.as_ref().filter(|_| wanted.existing);
-            let owner =
-                imported.map_or(wanted.project(cluster), |record| &record.project).to_owned();
+            let owner = imported
+                .map_or(stock.project_of(wanted, cluster), |record| &record.project)
+                .to_owned();
             caller.require(Role::Editor, &owner).map_err(|error| error.within(&wanted.name))?;
             wanted.owner = Some(owner);
-            wanted.stand_in = self.catalog.rehearsal;
-            check_available(wanted, alive.as_ref())?;
+            stock.provide(wanted, alive.as_ref(), "", &mut usage)?;
         }
         Ok(())
     }
 }
 
 /// Makes do with whatever can be read, since a damaged cluster must be deletable.
-async fn holdings(tx: &Tx, cluster: &clusters::Model) -> Result<Holdings> {
+pub(super) async fn holdings(db: &impl Db, cluster: &clusters::Model) -> Result<Holdings> {
     let slurm = from_json::<Desired>(&cluster.desired, "state").unwrap_or_default().slurm;
-    let nodes = nodes::of_cluster(&**tx, &cluster.uid).await.unwrap_or_default();
+    let nodes = nodes::of_cluster(db, &cluster.uid).await.unwrap_or_default();
     let with_nodes =
         nodes.into_iter().filter(|node| node.role == NodeRole::Compute).map(|node| node.nodeset);
-    let resources = resources::of_cluster(&**tx, &cluster.uid).await?;
+    let resources = resources::of_cluster(db, &cluster.uid).await?;
     Ok(Holdings {
         resources: resources.iter().map(resources::Model::resource_name).collect(),
-        share_access: cluster.cluster_spec().ok().is_none_or(|spec| spec.has_shares()),
+        share_access: cluster.unsettled
+            || cluster.degraded
+            || cluster.cluster_spec().ok().is_none_or(|spec| spec.has_shares()),
         nodesets: slurm.nodesets.into_keys().chain(with_nodes).collect(),
         partitions: slurm.partitions.into_keys().collect(),
     })
 }
 
 impl Intent {
-    fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         if self.request_id.len() > MAX_REQUEST_ID || self.request_id.contains(char::is_control) {
             return Err(format!(
                 "must be at most {MAX_REQUEST_ID} printable characters; a UUID is usual"
@@ -216,7 +239,7 @@ impl Intent {
         Ok(())
     }
 
-    async fn first_answer(&self, tx: &Tx) -> Result<Option<Operation>> {
+    pub async fn first_answer(&self, tx: &Tx) -> Result<Option<Operation>> {
         let Some(first) = requests::find(&**tx, &self.target.parent(), &self.request_id).await?
         else {
             return Ok(None);

@@ -2,8 +2,11 @@
 
 mod access;
 mod changes;
+mod preview;
 mod sessions;
 mod tokens;
+mod update;
+mod users;
 
 use std::sync::Arc;
 
@@ -11,6 +14,7 @@ pub use access::{Caller, Role};
 pub use changes::CreateRequest;
 pub use sessions::{ExecStart, NodeReport};
 pub use tokens::Tokens;
+pub use users::no_user;
 
 use crate::cluster::validate::Catalog;
 use crate::error::Result;

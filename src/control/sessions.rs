@@ -97,6 +97,7 @@ impl Control {
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
         let site = self.site(caller, Role::User, &cluster).await?;
+        let _door = site.hold_door().await;
         let node = entrance(&site, caller, &node).await?;
         if command.user.is_empty() {
             command.user.clone_from(&caller.user);
@@ -106,12 +107,8 @@ impl Control {
         }
         if command.user == "root" && !self.fleet.provider.is_single_user() {
             command.user.clear();
-        } else if users::get(self.store.read(), &command.user).await?.is_some() {
-            site.welcome(&node, &command.user).await?;
-        } else {
-            return Err(
-                Kind::NotFound.because(format!("there is no user {}", quoted(&command.user)))
-            );
+        } else if users::get(self.store.read(), &command.user).await?.is_none() {
+            return Err(super::no_user(&command.user));
         }
         let frames = futures::stream::iter([Input::Start(command)]).chain(input);
         let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
@@ -133,7 +130,6 @@ impl Control {
                 Kind::Precondition.because("only login nodes run sshd; use `muster exec --node`")
             );
         }
-        site.welcome(&node, &caller.user).await?;
         let host_key = site.authorize_ssh(&node, &caller.user, key).await.map_err(on(&node))?;
         Ok((node.name, host_key))
     }
@@ -146,6 +142,7 @@ impl Control {
         input: BoxStream<'static, Chunk>,
     ) -> Result<Streaming<Chunk>> {
         let site = self.site(caller, Role::User, cluster).await?;
+        let _door = site.hold_door().await;
         let node = entrance(&site, caller, node).await?;
         site.agent(&node)?.dial_ssh(input).await.map_err(on(&node))
     }
@@ -167,7 +164,7 @@ async fn named(site: &Site, name: &str) -> Result<Node> {
 /// The named node, or else the first login node that answers. Only editors may go around Slurm
 /// and the health check.
 async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<Node> {
-    let is_open = |node: &Node| node.role == NodeRole::Login && node.phase == Phase::Serving;
+    let is_open = |node: &Node| node.role == NodeRole::Login && node.phase.has_served();
     if !name.is_empty() {
         let node = named(site, name).await?;
         if !is_open(&node) {
@@ -176,6 +173,7 @@ async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<Node> {
         return Ok(node);
     }
     let mut logins: Vec<Node> = site.nodes().await?.into_iter().filter(is_open).collect();
+    logins.sort_by_key(|node| node.phase == Phase::Draining);
     while logins.len() > 1 && !is_reachable(site, &logins[0]).await {
         logins.remove(0);
     }

@@ -1,5 +1,7 @@
 //! Tokens: JWTs that this server signs, each for a stored user.
 
+use std::collections::BTreeMap;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -8,27 +10,30 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Control, Role};
-use crate::cluster::user::{ADMIN, NOBODY, User};
+use crate::cluster::user::User;
 use crate::error::{Kind, Result};
-use crate::store::{new_id, users};
+use crate::store::{new_id, now};
 
 pub struct Tokens {
     signing: EncodingKey,
     checking: DecodingKey,
     rules: Validation,
+    /// When each name was last deleted, which ended the tokens that it had.
+    deletions: RwLock<BTreeMap<String, i64>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Claims {
     exp: i64,
-    iat: i64,
+    /// With a fraction, since a user may be deleted and added again within a second.
+    iat: f64,
     jti: String,
     #[serde(flatten)]
     caller: Caller,
 }
 
 impl Tokens {
-    pub fn new(secret: &str) -> Result<Self> {
+    pub fn new(secret: &str, deletions: BTreeMap<String, i64>) -> Result<Self> {
         let mut rules = Validation::new(Algorithm::HS256);
         rules.leeway = 0;
         let signing = EncodingKey::from_secret(secret.as_bytes()).map_err(internal)?;
@@ -36,18 +41,33 @@ impl Tokens {
             signing,
             checking: DecodingKey::from_secret(secret.as_bytes()).map_err(internal)?,
             rules,
+            deletions: deletions.into(),
         })
     }
 
+    pub fn end_those_of(&self, user: &str, time: i64) {
+        self.deletions.write().unwrap().insert(user.into(), time);
+    }
+
+    fn has_ended(&self, claims: &Claims) -> bool {
+        self.deletions
+            .read()
+            .unwrap()
+            .get(&claims.caller.user)
+            .is_some_and(|time| claims.iat <= seconds(*time))
+    }
+
     fn sign(&self, caller: Caller, expiry: DateTime<Utc>) -> Result<String> {
-        let claims =
-            Claims { exp: expiry.timestamp(), iat: Utc::now().timestamp(), jti: new_id(), caller };
+        let claims = Claims { exp: expiry.timestamp(), iat: seconds(now()), jti: new_id(), caller };
         jsonwebtoken::encode(&Header::default(), &claims, &self.signing).map_err(internal)
     }
 
     /// Gives the token's holder, and when it expires.
     pub fn verify(&self, token: &str) -> Result<(Caller, DateTime<Utc>)> {
         match jsonwebtoken::decode::<Claims>(token, &self.checking, &self.rules) {
+            Ok(token) if self.has_ended(&token.claims) => {
+                Err(Kind::Unauthenticated.because("the token's user was deleted"))
+            }
             Ok(token) => Ok((
                 token.claims.caller,
                 DateTime::from_timestamp(token.claims.exp, 0).unwrap_or_default(),
@@ -70,6 +90,10 @@ impl Tokens {
     }
 }
 
+fn seconds(micros: i64) -> f64 {
+    micros as f64 / 1e6
+}
+
 fn internal(error: jsonwebtoken::errors::Error) -> crate::error::Error {
     Kind::Internal.because(format!("cannot sign tokens: {error}"))
 }
@@ -81,24 +105,14 @@ impl Control {
         holder: Caller,
         ttl: Duration,
     ) -> Result<(String, DateTime<Utc>)> {
-        if holder.user != ADMIN && self.fleet.provider.is_single_user() {
-            return Err(Kind::Precondition.because(
-                "the server has no subordinate uids, so it cannot keep a second user apart from \
-                 `admin`\nhint: `muster doctor` says how to add them",
-            ));
-        }
-        let tx = self.store.begin().await?;
-        let mut user = match users::get(&*tx, &holder.user).await? {
-            Some(user) => user,
-            None => User::new(&holder.user, users::next_uid(&tx).await?),
-        };
-        if user.uid >= NOBODY {
-            return Err(Kind::Exhausted.because("every uid has been given out"));
-        }
         let logs_in = holder.roles.keys().filter(|project| holder.has(Role::User, project));
-        user.projects.extend(logs_in.cloned());
-        users::put(&tx, &user).await?;
-        tx.commit().await?;
+        let logs_in: Vec<String> = logs_in.cloned().collect();
+        let welcome = |known: Option<User>| {
+            let mut user = known.unwrap_or_else(|| User::named(&holder.user));
+            user.projects.extend(logs_in);
+            Ok(user)
+        };
+        self.edit_user(&holder.user, welcome).await?;
         let expiry = Utc::now() + ttl;
         Ok((self.tokens.sign(holder, expiry)?, expiry))
     }
@@ -110,8 +124,8 @@ mod tests {
 
     #[test]
     fn only_our_own_unexpired_tokens_pass() {
-        let (ours, theirs) =
-            (Tokens::new(&"a".repeat(64)).unwrap(), Tokens::new(&"b".repeat(64)).unwrap());
+        let [ours, theirs] =
+            ["a", "b"].map(|key| Tokens::new(&key.repeat(64), BTreeMap::new()).unwrap());
         let ann =
             Caller { user: "ann".into(), admin: false, roles: [("p".into(), Role::User)].into() };
         let minute = Duration::from_secs(60);

@@ -26,9 +26,9 @@ impl Site {
         &self,
         nodes: &[Node],
         template: &NodeTemplate,
-        say: &(dyn Fn(String) + Sync),
+        say: super::Say<'_>,
     ) -> Result<()> {
-        let rendering = Arc::new(self.render(&self.nodes().await?).await?);
+        let rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
         let resources = crate::store::resources::of_cluster(self.db(), self.uid()).await?;
         let (rendering, resources) = (&rendering, &resources);
         let mut booting = FuturesUnordered::new();
@@ -97,8 +97,9 @@ impl Site {
             |what: String| Kind::Damaged.because(format!("the cluster has no record of {what}"));
         let mount = |at: &str, name: &ResourceName| {
             let resource = resources.iter().find(|resource| resource.resource_name() == *name);
-            let id = resource.ok_or_else(|| lacks(name.to_string()))?.id.clone();
-            Ok(VolumeMount { id, is_share: name.kind.is_share(), at: at.into() })
+            let volume =
+                self.fleet.storage.volume(resource.ok_or_else(|| lacks(name.to_string()))?)?;
+            Ok(VolumeMount { volume, is_share: name.kind.is_share(), at: at.into() })
         };
         let mut volumes: Vec<_> =
             template.mounts.iter().map(|(at, name)| mount(at, name)).collect::<Result<_>>()?;

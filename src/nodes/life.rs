@@ -1,58 +1,42 @@
-//! The moves that take nodes from one phase to the next. Each records before it acts.
+//! The moves that bring nodes into being, and end them. Each records before it acts.
 
 use std::time::Duration;
 
-use super::{Site, ids, on};
-use crate::cluster::NodeTemplate;
+use super::{Group, Say, Site, Target, ids, on};
 use crate::error::{Kind, Result};
 use crate::placement::Request;
-use crate::store::nodes::{self, Model as Node, Phase, Role};
+use crate::store::nodes::{self, Model as Node, Phase};
 use crate::store::{holds, now, resources};
 use crate::wait::Poll;
 use crate::words::some_of;
 
 const JOIN_WITHIN: Duration = Duration::from_secs(120);
-
-/// Nodes that one step looks after.
-#[derive(Debug, Clone, Copy)]
-pub enum Group<'a> {
-    Controller,
-    Login,
-    Nodeset(&'a str),
-}
-
-impl Group<'_> {
-    fn role_and_nodeset(&self) -> (Role, &str) {
-        match self {
-            Self::Controller => (Role::Controller, ""),
-            Self::Login => (Role::Login, ""),
-            Self::Nodeset(id) => (Role::Compute, id),
-        }
-    }
-}
+/// From 100 on, a login node's name could be a compute node's.
+const LOGIN_SLOTS: u32 = 99;
 
 impl Site {
     pub async fn members(&self, group: Group<'_>) -> Result<Vec<Node>> {
         let mut nodes = self.nodes().await?;
-        nodes.retain(|node| (node.role, node.nodeset.as_str()) == group.role_and_nodeset());
+        nodes.retain(|node| group.holds(node));
         Ok(nodes)
     }
 
-    /// Brings a group to `count` joined nodes, taking up whatever an earlier attempt left.
-    pub async fn bring_up(
-        &self,
-        group: Group<'_>,
-        template: &NodeTemplate,
-        count: u32,
-        say: &(dyn Fn(String) + Sync),
-    ) -> Result<Vec<Node>> {
-        self.place(group, template, count).await?;
-        let members = self.members(group).await?;
-        let new: Vec<Node> =
-            members.iter().filter(|node| node.phase == Phase::Placed).cloned().collect();
+    pub(super) async fn set_phase(&self, nodes: &[Node], phase: Phase) -> Result<()> {
+        if nodes.iter().all(|node| node.phase == phase) {
+            return Ok(());
+        }
+        let tx = self.begin().await?;
+        nodes::set_phase(&tx, &ids(nodes), phase).await?;
+        tx.commit().await
+    }
+
+    /// Boots the target's placed nodes, and waits until Slurm knows them.
+    pub(super) async fn join(&self, target: &Target<'_>, say: Say<'_>) -> Result<()> {
+        let mut new = self.members(target.group).await?;
+        new.retain(|node| node.phase == Phase::Placed && target.is_current(node));
         if !new.is_empty() {
-            self.boot(&new, template, say).await?;
-            if let Group::Nodeset(_) = group {
+            self.boot(&new, &target.template, say).await?;
+            if let Group::Nodeset(_) = target.group {
                 self.await_registration(&new, say).await?;
             }
             let tx = self.begin().await?;
@@ -60,14 +44,6 @@ impl Site {
             holds::commit(&tx, &ids(&new)).await?;
             tx.commit().await?;
         }
-        self.sync().await.map(|()| members)
-    }
-
-    /// Opens joined nodes to users.
-    pub async fn admit(&self, nodes: &[Node]) -> Result<()> {
-        let tx = self.begin().await?;
-        nodes::set_phase(&tx, &ids(nodes), Phase::Serving).await?;
-        tx.commit().await?;
         self.sync().await
     }
 
@@ -77,37 +53,54 @@ impl Site {
             return Ok(());
         }
         let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
-        let tx = self.begin().await?;
-        nodes::set_phase(&tx, &ids, Phase::Stopping).await?;
-        tx.commit().await?;
+        self.stop(&ids).await?;
+        self.release(&ids).await
+    }
 
+    pub(super) async fn stop(&self, ids: &[&str]) -> Result<()> {
+        let tx = self.begin().await?;
+        nodes::set_phase(&tx, ids, Phase::Stopping).await?;
+        tx.commit().await?;
         let removals = ids.iter().map(|id| self.fleet.provider.remove_node(id));
-        futures::future::join_all(removals).await.into_iter().collect::<Result<()>>()?;
-        for id in &ids {
+        futures::future::join_all(removals).await.into_iter().collect()
+    }
+
+    pub(super) async fn release(&self, ids: &[&str]) -> Result<()> {
+        for id in ids {
             self.memory.agents.lock().unwrap().remove(*id);
             self.memory.written.forget(id);
         }
         let tx = self.begin().await?;
-        nodes::remove(&tx, &ids).await?;
-        holds::release(&tx, &ids).await?;
+        nodes::remove(&tx, ids).await?;
+        holds::release(&tx, ids).await?;
         tx.commit().await
     }
 
-    /// Chooses hosts for the missing nodes, and records the nodes together with their holds.
-    async fn place(&self, group: Group<'_>, template: &NodeTemplate, count: u32) -> Result<()> {
-        let members = self.members(group).await?;
-        let slots: Vec<u32> =
-            (0..count).filter(|slot| !members.iter().any(|n| n.slot == *slot as i32)).collect();
-        if slots.is_empty() {
-            return Ok(());
+    /// Chooses hosts for `count` new nodes, and records the nodes together with their holds.
+    pub(super) async fn place(&self, target: &Target<'_>, count: usize) -> Result<()> {
+        let Target { group, template, digest, .. } = target;
+        let (members, layout) = (self.members(*group).await?, self.desired().await?.slurm);
+        let declared: Vec<u32> = match group {
+            Group::Controller => vec![0],
+            Group::Login => (0..LOGIN_SLOTS).collect(),
+            Group::Nodeset(id) => layout
+                .nodesets
+                .get(*id)
+                .iter()
+                .flat_map(|slots| slots.for_static(&template.machine))
+                .collect(),
+        };
+        let is_free = |slot: &u32| !members.iter().any(|node| node.slot == *slot as i32);
+        let slots: Vec<u32> = declared.into_iter().filter(is_free).take(count).collect();
+        if slots.len() < count {
+            return Err(Kind::Exhausted
+                .because(format!("{group} has too few free names until old nodes go")));
         }
         let hosts = self.fleet.provider.hosts().await?;
-        let request =
-            Request { zone: &template.zone, machine: &template.machine, count: slots.len() };
-        let proposal = self.fleet.placement.propose(&hosts, request).await;
+        let proposal = self.fleet.placement.propose(&hosts, Request::new(template, count)).await;
         let proposal = proposal.map_err(|error| error.within("cannot place the nodes"))?;
 
-        let ((role, nodeset), digest) = (group.role_and_nodeset(), template.digest());
+        let (role, nodeset) = group.role_and_nodeset();
         let tx = self.begin().await?;
         for (slot, hold) in slots.into_iter().zip(proposal.hold(&tx).await?) {
             let node = Node {
@@ -129,8 +122,12 @@ impl Site {
             };
             nodes::insert(&tx, node).await?;
         }
-        self.desire_in(&tx, |desired| drop(desired.templates.insert(digest, template.clone())))
-            .await?;
+        let all = nodes::of_cluster(&*tx, self.uid()).await?;
+        self.desire_in(&tx, |desired| {
+            desired.templates.insert(digest.clone(), template.clone());
+            desired.templates.retain(|digest, _| all.iter().any(|node| node.template == *digest));
+        })
+        .await?;
         // From here on a node may write to them, so they must go to the trash and not be destroyed.
         let mut mounted = resources::of_cluster(&*tx, self.uid()).await?;
         mounted.retain(|resource| {
@@ -141,11 +138,7 @@ impl Site {
         tx.commit().await
     }
 
-    async fn await_registration(
-        &self,
-        nodes: &[Node],
-        say: &(dyn Fn(String) + Sync),
-    ) -> Result<()> {
+    async fn await_registration(&self, nodes: &[Node], say: Say<'_>) -> Result<()> {
         let slurm = self.slurm(&self.nodes().await?)?;
         let poll = Poll::up_to(JOIN_WITHIN);
         loop {

@@ -1,33 +1,43 @@
 //! A node's life: place, boot, join, admit and remove. And the one writer of nodes' files.
 
 mod boot;
+mod converge;
+mod health;
 mod life;
 mod render;
+mod restart;
 mod secrets;
 mod ssh;
+mod target;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-pub use life::Group;
+pub use converge::{Load, Patience};
 pub use secrets::Secrets;
 use serde::{Deserialize, Serialize};
+pub use target::{Group, Target};
 
 use crate::agent::Agent;
 use crate::cluster::{ClusterName, NodeTemplate, ResourceKind, ResourceName};
 use crate::error::{Kind, Result};
 use crate::placement::Placement;
 use crate::provider::Provider;
-use crate::slurm::{Layout, Slurm};
+use crate::slurm::{Job, Layout, Slurm};
+use crate::storage::Storage;
 use crate::store::nodes::{self, Model as Node, Role};
 use crate::store::{Db, Lease, Store, Tx, clusters, from_json, to_json};
+
+/// Tells whoever watches what is being waited for.
+pub type Say<'a> = &'a (dyn Fn(String) + Sync);
 
 /// What all clusters share.
 pub struct Fleet {
     pub store: Store,
     pub provider: Arc<dyn Provider>,
-    placement: Placement,
+    pub placement: Placement,
+    pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
 }
 
@@ -36,6 +46,19 @@ pub struct Fleet {
 struct Memory {
     agents: Mutex<HashMap<String, Agent>>,
     written: writer::Written,
+    /// Held for reading from choosing a login node until the session is open there.
+    door: Arc<tokio::sync::RwLock<()>>,
+    /// Each waiting step keeps its list alive.
+    awaited: Mutex<Vec<std::sync::Weak<Vec<Job>>>>,
+    background: tokio::sync::Mutex<Option<tokio::task::JoinHandle<()>>>,
+}
+
+impl Memory {
+    fn note_awaited(&self, jobs: &Arc<Vec<Job>>) {
+        let mut awaited = self.awaited.lock().unwrap();
+        awaited.retain(|list| list.strong_count() > 0);
+        awaited.push(Arc::downgrade(jobs));
+    }
 }
 
 /// One cluster, as the holder of its lease may act on it.
@@ -51,7 +74,10 @@ pub struct Site {
 
 /// The state that steps change and the writer renders.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Desired {
+    /// The restart digest of the layout that slurmctld has read. Absent during a restart.
+    pub loaded: Option<String>,
     pub slurm: Layout,
     /// By digest, as node records refer to them.
     pub templates: BTreeMap<String, NodeTemplate>,
@@ -59,9 +85,20 @@ pub struct Desired {
     pub os_login: bool,
 }
 
+impl Desired {
+    pub fn needs_restart(&self) -> bool {
+        self.loaded != Some(self.slurm.restart_digest())
+    }
+}
+
 impl Fleet {
-    pub fn new(store: Store, provider: Arc<dyn Provider>, placement: Placement) -> Arc<Self> {
-        Arc::new(Self { store, provider, placement, memories: Mutex::default() })
+    pub fn new(
+        store: Store,
+        provider: Arc<dyn Provider>,
+        placement: Placement,
+        storage: Storage,
+    ) -> Arc<Self> {
+        Arc::new(Self { store, provider, placement, storage, memories: Mutex::default() })
     }
 
     pub fn site(self: &Arc<Self>, cluster: &clusters::Model, lease: Lease) -> Site {
@@ -115,6 +152,35 @@ impl Site {
         let mut desired = self.desired_in(&**tx).await?;
         change(&mut desired);
         clusters::set_desired(tx, self.uid(), to_json(&desired)).await
+    }
+
+    /// While this is held, no login node is taken for idle.
+    pub async fn hold_door(&self) -> impl Send + use<> {
+        self.memory.door.clone().read_owned().await
+    }
+
+    pub fn awaited_jobs(&self) -> Vec<String> {
+        let lists: Vec<_> =
+            self.memory.awaited.lock().unwrap().iter().filter_map(|list| list.upgrade()).collect();
+        let ids: std::collections::BTreeSet<_> =
+            lists.iter().flat_map(|jobs| jobs.iter().map(|job| job.id.clone())).collect();
+        ids.into_iter().collect()
+    }
+
+    /// Starts `work`, unless the cluster's last background work is still going.
+    pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(mut task) = self.memory.background.try_lock()
+            && task.as_ref().is_none_or(|task| task.is_finished())
+        {
+            *task = Some(tokio::spawn(work));
+        }
+    }
+
+    pub async fn stop_background(&self) {
+        if let Some(task) = self.memory.background.lock().await.take() {
+            task.abort();
+            let _ = task.await;
+        }
     }
 
     pub fn controller_state(&self) -> ResourceName {

@@ -1,9 +1,9 @@
 //! From the stored state to what each kind of node must hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Site, ssh};
-use crate::cluster::user::{ADMIN, User};
+use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::error::Result;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, File, Group};
 use crate::provider::Addresses;
@@ -15,12 +15,13 @@ pub struct Rendering {
     pub addresses: Addresses,
     pub partitions: BTreeMap<String, PartitionConf>,
     pub accounts: Accounts,
+    pub slurm_conf: String,
     everywhere: Vec<File>,
     on_logins: Vec<File>,
 }
 
 impl Site {
-    pub(super) async fn render(&self, nodes: &[Node]) -> Result<Rendering> {
+    pub(super) async fn render(&self, nodes: &[Node], paused: bool) -> Result<Rendering> {
         let (desired, secrets) = (self.desired().await?, self.secrets()?);
         let users = users::all(self.db()).await?;
         // Every name that Slurm may look up is listed, since one slow lookup stalls slurmctld.
@@ -37,21 +38,19 @@ impl Site {
             computes.map(|node| node.name.clone()).collect()
         };
         let roster = Roster {
+            paused,
             cluster: &self.name,
             layout: &desired.slurm,
-            members: &Members {
-                joined: named(Phase::is_up),
-                serving: named(|phase| phase == Phase::Serving),
-            },
+            members: &Members { joined: named(Phase::is_up), serving: named(Phase::has_served) },
             daemon_user: if self.fleet.provider.is_single_user() { ADMIN } else { "root" },
         };
         let mut everywhere = vec![hosts_file(&addresses)];
         everywhere.extend(slurm::files(&roster, &secrets.munge));
-        let trusted =
-            users.iter().filter(|user| desired.os_login && user.belongs_to(&self.name.project));
+        let is_trusted = |user: &User| desired.os_login && user.belongs_to(&self.name.project);
         Ok(Rendering {
-            on_logins: ssh::files(secrets, trusted),
+            on_logins: ssh::files(secrets, &users, is_trusted),
             partitions: roster.partitions(),
+            slurm_conf: roster.slurm_conf(),
             accounts: accounts(&users),
             everywhere,
             addresses,
@@ -62,6 +61,12 @@ impl Site {
 impl Rendering {
     fn files(&self, role: Role) -> impl Iterator<Item = &File> {
         self.everywhere.iter().chain(self.on_logins.iter().filter(move |_| role == Role::Login))
+    }
+
+    /// The part of that which concerns users, whole.
+    pub fn users(&self, role: Role) -> ApplyRequest {
+        let files = if role == Role::Login { self.on_logins.clone() } else { Vec::new() };
+        ApplyRequest { files, accounts: Some(self.accounts.clone()) }
     }
 
     /// What a node that holds `earlier` lacks.
@@ -97,8 +102,12 @@ fn accounts(users: &[User]) -> Accounts {
             .members
             .push(user.name.clone());
     }
-    for user in users {
-        groups.entry(user.gid).or_insert(empty(&user.name, user.gid));
+    let names: BTreeSet<String> = groups.values().map(|group| group.name.clone()).collect();
+    for user in users.iter().filter(|user| user.gid != USERS_GID) {
+        // A group that nobody named is called after its owner, if it has one and that name is free.
+        let is_own = user.gid == user.uid && !names.contains(&user.name);
+        let name = if is_own { user.name.clone() } else { format!("group-{}", user.gid) };
+        groups.entry(user.gid).or_insert(empty(&name, user.gid));
     }
     let account = |user: &User| {
         let User { name, uid, gid, home, shell, .. } = user.clone();

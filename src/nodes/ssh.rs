@@ -28,8 +28,8 @@ pub fn daemon() -> Daemon {
     )
 }
 
-/// `trusted` are the users whose stored keys are accepted.
-pub fn files<'a>(secrets: &Secrets, trusted: impl Iterator<Item = &'a User>) -> Vec<File> {
+/// Every user has a file of keys, even an empty one, so that no old key is ever left behind.
+pub fn files(secrets: &Secrets, users: &[User], is_trusted: impl Fn(&User) -> bool) -> Vec<File> {
     let config = format!(
         "Port {SSH_PORT}\n\
          HostKey {HOST_KEY}\n\
@@ -48,9 +48,10 @@ pub fn files<'a>(secrets: &Secrets, trusted: impl Iterator<Item = &'a User>) -> 
         File::text(HOST_KEY, 0o600, &secrets.ssh_host.private),
     ];
     let keys_of = |user: &User| {
-        File::text(format!("{STORED_KEYS}/{}", user.name), 0o644, &user.ssh_keys.join("\n"))
+        let keys = if is_trusted(user) { user.ssh_keys.join("\n") } else { String::new() };
+        File::text(format!("{STORED_KEYS}/{}", user.name), 0o644, &keys)
     };
-    files.extend(trusted.filter(|user| !user.ssh_keys.is_empty()).map(keys_of));
+    files.extend(users.iter().map(keys_of));
     files
 }
 

@@ -31,31 +31,54 @@ impl Site {
     pub async fn sync(&self) -> Result<()> {
         let mut known = self.memory.written.partitions.lock().await;
         let nodes = self.nodes().await?;
-        let rendering = self.write_all(&nodes).await?;
+        let desired = self.desired().await?;
+        let restarts = desired.needs_restart();
+        if restarts {
+            *known = None;
+            self.restart_controller(&nodes, desired.loaded.is_some()).await?;
+        }
+        let rendering = Arc::new(self.render(&nodes, false).await?);
+        self.write_all(&nodes, &rendering).await?;
         if known.as_ref() != Some(&rendering.partitions) {
             set_partitions(&self.slurm(&nodes)?, known.take(), &rendering.partitions).await?;
             *known = Some(rendering.partitions.clone());
         }
-        Ok(())
-    }
-
-    /// Makes sure that a user who may be newer than the cluster has an account on its nodes.
-    pub async fn welcome(&self, node: &Node, user: &str) -> Result<()> {
-        let held = self.memory.written.by_node.lock().unwrap().get(&node.id).cloned();
-        if !held.is_some_and(|held| held.accounts.users.iter().any(|known| known.name == user)) {
-            let _turn = self.memory.written.partitions.lock().await;
-            // Even with the controller down, the node asked for may be of use.
-            let _ = self.write_all(&self.nodes().await?).await;
+        if restarts {
+            self.desire(|now| now.loaded = Some(desired.slurm.restart_digest())).await?;
         }
         Ok(())
     }
 
-    /// A dead login or compute node holds up nobody. It is written to when it next answers.
-    async fn write_all(&self, nodes: &[Node]) -> Result<Arc<Rendering>> {
-        let rendering = Arc::new(self.render(nodes).await?);
+    /// Waits for the writer's turn, so that no rendering in progress reserves them again.
+    pub async fn release_addresses(&self) -> Result<()> {
+        let _turn = self.memory.written.partitions.lock().await;
+        self.fleet.provider.release_addresses(self.uid()).await
+    }
+
+    /// Brings the nodes' accounts and keys up to date. It leaves Slurm alone, so it may be called
+    /// at any time, and works with the controller down.
+    pub async fn sync_users(&self) -> Result<()> {
+        let _turn = self.memory.written.partitions.lock().await;
+        let nodes = self.nodes().await?;
+        let up: Vec<&Node> = nodes.iter().filter(|node| node.phase.is_up()).collect();
+        if up.is_empty() {
+            return Ok(());
+        }
+        let rendering = self.render(&nodes, false).await?;
+        let writes: Vec<_> =
+            up.into_iter().map(|node| self.write_users(node, &rendering)).collect();
+        futures::future::join_all(writes).await.into_iter().collect()
+    }
+
+    async fn write_users(&self, node: &Node, rendering: &Rendering) -> Result<()> {
+        self.agent(node)?.apply(rendering.users(node.role)).await.map_err(on(node))
+    }
+
+    /// A dead login or compute node holds up nobody. The next `sync` tries it again.
+    pub(super) async fn write_all(&self, nodes: &[Node], rendering: &Arc<Rendering>) -> Result<()> {
         let up: Vec<&Node> = nodes.iter().filter(|node| node.phase.is_up()).collect();
         let outcomes =
-            futures::future::join_all(up.iter().map(|node| self.write(node, &rendering))).await;
+            futures::future::join_all(up.iter().map(|node| self.write(node, rendering))).await;
         for (node, outcome) in up.into_iter().zip(outcomes) {
             match outcome.map_err(on(node)) {
                 Err(error) if error.is_passing() && node.role != Role::Controller => {
@@ -64,7 +87,7 @@ impl Site {
                 other => other?,
             }
         }
-        Ok(rendering)
+        Ok(())
     }
 
     pub(super) async fn write(&self, node: &Node, rendering: &Arc<Rendering>) -> Result<()> {
@@ -92,7 +115,10 @@ async fn set_partitions(
         }
     };
     for (id, conf) in wanted.iter().filter(|(id, conf)| present.get(*id) != Some(conf)) {
-        slurm.set_partition(id, conf, present.contains_key(id)).await?;
+        // Only what differs, so that an operator's own `State=DOWN` stays.
+        let mut changed = conf.clone();
+        changed.retain(|key, value| present.get(id).is_none_or(|old| old.get(key) != Some(value)));
+        slurm.set_partition(id, &changed, present.contains_key(id)).await?;
     }
     for id in present.keys().filter(|id| !wanted.contains_key(*id)) {
         slurm.delete_partition(id).await?;

@@ -155,7 +155,7 @@ impl Engine {
         })
     }
 
-    /// Returns once the request is stored. An operation that has ended is left as it is.
+    /// Returns once the request is stored. Cancelling again is no error, even after the end.
     pub async fn cancel(&self, name: &str) -> Result<()> {
         if let Some(handle) = self.handle(name) {
             let (reply, answer) = oneshot::channel();
@@ -165,9 +165,9 @@ impl Engine {
             }
         }
         let operation = Operation::from(operations::get(self.store.read(), name).await?);
-        match (operation.is_done(), operation.progress.committed) {
-            (true, false) => Ok(()),
-            (true, true) => Err(Kind::Precondition.because("the operation has already ended")),
+        match (operation.is_done(), operation.progress.cancel_requested) {
+            (true, true) => Ok(()),
+            (true, false) => Err(Kind::Precondition.because("the operation has already ended")),
             (false, _) => Err(Kind::Unavailable.because("the operation is not running yet")),
         }
     }

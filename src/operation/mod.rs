@@ -16,6 +16,7 @@ use crate::store::{self, from_json, operations, to_json};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
     Create,
+    Update,
     Delete,
 }
 
@@ -23,6 +24,7 @@ impl Verb {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "create",
+            Self::Update => "update",
             Self::Delete => "delete",
         }
     }

@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+mod update;
+
+pub use update::{Situation, update};
+
 use super::Step;
 use crate::cluster::{ClusterSpec, ResourceKind, ResourceName};
 
@@ -19,6 +23,25 @@ pub enum Action {
     CreatePartitions(Vec<String>),
     CreateLoginNodes,
     CheckHealth,
+    UpdateOrchestrator {
+        restart: bool,
+    },
+    UpdateNodeset(String),
+    UpdatePartitions(Vec<String>),
+    UpdateLoginNodes,
+    DrainPartitions(Vec<String>),
+    /// `all` says whether the nodeset itself goes.
+    DrainNodes {
+        nodeset: String,
+        all: bool,
+    },
+    RemovePartitions(Vec<String>),
+    RemoveNodes {
+        nodeset: String,
+        all: bool,
+    },
+    RemoveLoginNodes,
+    // Unlike the three removals above, the next three end jobs.
     DeletePartitions(Vec<String>),
     DeleteLoginNodes,
     DeleteNodeset(String),
@@ -49,9 +72,19 @@ impl Action {
             Self::CreatePartitions(_) => "create_partition",
             Self::CreateLoginNodes => "create_login_node",
             Self::CheckHealth => "check_cluster_health",
-            Self::DeletePartitions(_) => "delete_partition",
-            Self::DeleteLoginNodes => "delete_login_node",
-            Self::DeleteNodeset(_) => "delete_nodeset",
+            Self::UpdateOrchestrator { .. } => "update_orchestrator",
+            Self::UpdatePartitions(_) => "update_partition",
+            Self::UpdateLoginNodes => "update_login_node",
+            Self::UpdateNodeset(_)
+            | Self::DrainNodes { all: false, .. }
+            | Self::RemoveNodes { all: false, .. } => "update_nodeset",
+            Self::DeletePartitions(_) | Self::DrainPartitions(_) | Self::RemovePartitions(_) => {
+                "delete_partition"
+            }
+            Self::DeleteLoginNodes | Self::RemoveLoginNodes => "delete_login_node",
+            Self::DeleteNodeset(_) | Self::DrainNodes { .. } | Self::RemoveNodes { .. } => {
+                "delete_nodeset"
+            }
             Self::DeleteOrchestrator => "delete_orchestrator",
             Self::DeleteStorage(name) => by_storage(
                 name,
@@ -68,7 +101,12 @@ impl Action {
             Self::CreateStorage(name) | Self::DeleteStorage(name) => {
                 format!("{kind}/{}", name.id())
             }
-            Self::CreateNodeset(id) | Self::DeleteNodeset(id) => format!("{kind}/{id}"),
+            Self::CreateNodeset(id) | Self::UpdateNodeset(id) | Self::DeleteNodeset(id) => {
+                format!("{kind}/{id}")
+            }
+            Self::DrainNodes { nodeset, .. } => format!("drain-nodes/{nodeset}"),
+            Self::RemoveNodes { nodeset, .. } => format!("remove-nodes/{nodeset}"),
+            Self::DrainPartitions(_) => "drain-partition".into(),
             _ => kind,
         }
     }

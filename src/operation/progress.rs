@@ -208,6 +208,7 @@ impl Progress {
             let free = dependents.all(|step| matches!(step.state, Waiting | Undone));
             if free && matches!(self.steps[index].state, Done | Failed | Interrupted) {
                 self.steps[index].state = Undoing;
+                self.steps[index].message.clear();
             }
         }
     }

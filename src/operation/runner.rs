@@ -36,11 +36,16 @@ pub trait Steps: Send + Sync {
 
 pub struct StepContext {
     pub lease: Lease,
+    /// When the step first began, on whichever server that was.
+    pub start_time: i64,
     index: usize,
     events: mpsc::UnboundedSender<Event>,
 }
 
 impl StepContext {
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_micros((now() - self.start_time).max(0) as u64)
+    }
     /// Tells watchers what the step is doing or waiting for.
     pub fn say(&self, message: String) {
         let _ = self.events.send(Event::Said(self.index, message));
@@ -88,8 +93,12 @@ impl Runner {
 
             for (index, step) in self.operation.progress.steps.iter().enumerate() {
                 if step.is_active() && started.insert((index, step.state == StepState::Undoing)) {
-                    let cx =
-                        StepContext { lease: self.lease.clone(), index, events: sender.clone() };
+                    let cx = StepContext {
+                        lease: self.lease.clone(),
+                        index,
+                        start_time: step.start_time.unwrap_or_default(),
+                        events: sender.clone(),
+                    };
                     let span = tracing::info_span!("step", id = step.id);
                     self.tasks.spawn(work(self.steps.clone(), step.clone(), cx).instrument(span));
                 }
@@ -127,7 +136,10 @@ impl Runner {
         let mut pause = FIRST_PAUSE;
         loop {
             match self.store(finished).await {
-                Err(error) if error.is_passing() => tracing::error!(%error, "progress not stored"),
+                Err(error) if error.is_passing() => {
+                    tracing::error!(%error, "progress not stored");
+                    self.store.mind_ballast();
+                }
                 outcome => return outcome,
             }
             pause = back_off(pause).await;
@@ -141,10 +153,19 @@ impl Runner {
             && ((operation.is(Verb::Delete) && succeeded)
                 || (operation.is(Verb::Create) && operation.progress.is_undone()));
         let tx = self.store.begin_as(&self.lease).await?;
+        // A record that was lost claims to be committed, but has an error and no steps.
+        let progress = &operation.progress;
+        if operation.is(Verb::Update)
+            && progress.committed
+            && (succeeded || !progress.steps.is_empty())
+        {
+            clusters::commit_pending(&tx, uid).await?;
+        }
         if is_gone {
             clusters::remove(&tx, uid).await?;
         } else if finished {
-            clusters::set_operation(&tx, uid, None).await?;
+            clusters::end_operation(&tx, uid, (!progress.is_undone()).then_some(!succeeded))
+                .await?;
             if succeeded {
                 let cluster = clusters::get(&*tx, uid).await?.present(&*tx).await?;
                 operation.record.response = Some(cluster.encode_to_vec());

@@ -37,15 +37,52 @@ impl Placement {
         let turn = self.turn.lock().await;
         // Versions first: a hold that lands between the two reads then shows as a changed version.
         let versions = hosts::versions(self.store.read()).await?;
+        let seats = self.sketch(fleet).await?.seats(request, &[])?;
+        Ok(Proposal { seats, request, versions, _turn: turn })
+    }
+
+    pub async fn sketch<'a>(&self, fleet: &'a [Host]) -> Result<Sketch<'a>> {
+        Ok(Sketch { fleet, holds: holds::all(self.store.read()).await?, mode: self.mode })
+    }
+}
+
+/// A copy of the ledger, on which to try requests without holding anything.
+pub struct Sketch<'a> {
+    fleet: &'a [Host],
+    holds: Vec<holds::Model>,
+    mode: Mode,
+}
+
+impl Sketch<'_> {
+    /// Gives the hosts that the nodes would get once the holds `freed` were released. Later calls
+    /// see those nodes.
+    pub fn fit(&mut self, request: Request, freed: &[&str]) -> Result<Vec<String>> {
+        let seats = self.seats(request, freed)?;
+        self.holds.retain(|hold| !freed.contains(&hold.id.as_str()));
+        self.holds.extend(seats.iter().map(|seat| new_hold(seat, &request)));
+        Ok(seats.into_iter().map(|seat| seat.host).collect())
+    }
+
+    fn seats(&self, request: Request, freed: &[&str]) -> Result<Vec<Seat>> {
         let mut rooms: BTreeMap<&str, Room> =
-            fleet.iter().map(|host| (host.name.as_str(), Room::empty(host))).collect();
-        for hold in holds::all(self.store.read()).await? {
+            self.fleet.iter().map(|host| (host.name.as_str(), Room::empty(host))).collect();
+        for hold in self.holds.iter().filter(|hold| !freed.contains(&hold.id.as_str())) {
             if let Some(room) = rooms.get_mut(hold.host.as_str()) {
                 room.take(hold.cpus as u64, hold.memory_mib as u64, hold.gpu_mask as u64);
             }
         }
-        let seats = choose(rooms.into_values().collect(), &request, self.mode)?;
-        Ok(Proposal { seats, request, versions, _turn: turn })
+        choose(rooms.into_values().collect(), &request, self.mode)
+    }
+}
+
+fn new_hold(seat: &Seat, request: &Request) -> holds::Model {
+    holds::Model {
+        id: new_id(),
+        host: seat.host.clone(),
+        cpus: request.machine.cpus.into(),
+        memory_mib: request.machine.memory_mib as i64,
+        gpu_mask: seat.gpu_mask as i64,
+        committed: false,
     }
 }
 
@@ -61,14 +98,7 @@ impl Proposal<'_> {
         }
         let mut held = Vec::with_capacity(self.seats.len());
         for seat in &self.seats {
-            let hold = holds::Model {
-                id: new_id(),
-                host: seat.host.clone(),
-                cpus: self.request.machine.cpus.into(),
-                memory_mib: self.request.machine.memory_mib as i64,
-                gpu_mask: seat.gpu_mask as i64,
-                committed: false,
-            };
+            let hold = new_hold(seat, &self.request);
             holds::insert(tx, hold.clone()).await?;
             held.push(hold);
         }

@@ -32,6 +32,12 @@ pub struct Request<'a> {
     pub count: usize,
 }
 
+impl<'a> Request<'a> {
+    pub fn new(template: &'a crate::cluster::NodeTemplate, count: usize) -> Self {
+        Self { zone: &template.zone, machine: &template.machine, count }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Mode {
     Strict,

@@ -6,8 +6,6 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use crate::agent::Stream;
 use crate::cluster::HostFolder;
 use crate::error::Result;
@@ -23,6 +21,9 @@ pub trait Provider: Send + Sync {
     /// Whether nodes have just one uid, so that daemons and jobs all run as the administrator.
     fn is_single_user(&self) -> bool;
 
+    /// The highest uid or gid that nodes can have.
+    fn highest_id(&self) -> u32;
+
     /// Says why a folder cannot be shown to nodes.
     fn check_host_folder(&self, path: &Path) -> Result<(), String>;
 
@@ -37,14 +38,19 @@ pub trait Provider: Send + Sync {
     /// Makes the place through which a cluster's nodes reach the shares attached to it.
     async fn grant_share_access(&self, cluster: &str) -> Result<()>;
     async fn revoke_share_access(&self, cluster: &str) -> Result<()>;
-    async fn attach_share(&self, cluster: &str, volume: &str) -> Result<()>;
-    async fn detach_share(&self, cluster: &str, volume: &str) -> Result<()>;
+    async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()>;
+    /// Undoes whatever let the cluster's nodes mount a share or a bucket.
+    async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()>;
 
-    async fn create_volume(&self, id: &str, writers: Writers) -> Result<()>;
-    /// Says whether it is in the trash now, which one that was removed by hand is not.
-    async fn trash_volume(&self, id: &str) -> Result<bool>;
+    /// Takes it from the trash if it is there. Of the operator's folders and of buckets, it only
+    /// checks that they can be mounted.
+    async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()>;
+    /// Says whether there is anything to keep, which there is not if it was removed by hand.
+    async fn trash_volume(&self, volume: Volume) -> Result<bool>;
     /// Destroys it, in the trash or not.
-    async fn remove_volume(&self, id: &str) -> Result<()>;
+    async fn remove_volume(&self, volume: Volume) -> Result<()>;
+    /// Where a person would look for its contents.
+    fn locate_volume(&self, volume: &Volume) -> String;
 
     /// Starts the node's agent unless it runs. Gives the address at which sshd is published.
     async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
@@ -65,7 +71,34 @@ pub enum Writers {
     Daemons,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
+pub struct Volume {
+    pub id: String,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub enum Place {
+    /// Wherever the provider keeps its own things.
+    Own,
+    /// Somewhere under this folder.
+    Pool(PathBuf),
+    /// This very folder, which is the operator's.
+    Folder(PathBuf),
+    Bucket(BucketAccess),
+}
+
+/// Has no `Debug`, so that it cannot end up in a log.
+#[derive(Clone)]
+pub struct BucketAccess {
+    pub endpoint: String,
+    pub region: String,
+    pub name: String,
+    pub key_id: String,
+    pub secret: String,
+}
+
+#[derive(Clone)]
 pub struct Launch {
     pub id: String,
     pub cluster: String,
@@ -80,9 +113,9 @@ pub struct Launch {
     pub secret: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct VolumeMount {
-    pub id: String,
+    pub volume: Volume,
     /// Whether it is reached through the cluster's share access.
     pub is_share: bool,
     pub at: PathBuf,

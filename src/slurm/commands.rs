@@ -9,7 +9,7 @@ use super::hostlist::fold;
 use crate::agent::Agent;
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
-use crate::pb::agent::{Command, Outcome};
+use crate::pb::agent::{ApplyRequest, Command, File, Outcome};
 use crate::words::last_lines;
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
@@ -34,6 +34,10 @@ impl NodeState {
         self.has(&["idle", "mixed", "allocated"]) && !self.has(&["not_responding"])
     }
 
+    pub fn is_drained(&self) -> bool {
+        self.has(&["drain"])
+    }
+
     pub fn is_idle(&self) -> bool {
         self.state == "idle"
     }
@@ -55,8 +59,48 @@ impl Slurm {
     }
 
     pub async fn drain(&self, nodes: &[String], reason: &str) -> Result<()> {
-        let (nodes, reason) = (format!("NodeName={}", fold(nodes)), format!("Reason={reason}"));
-        self.output(["scontrol", "update", &nodes, "State=DRAIN", &reason]).await.map(drop)
+        self.update_nodes(nodes, &["State=DRAIN", &format!("Reason={reason}")]).await
+    }
+
+    pub async fn resume(&self, nodes: &[String]) -> Result<()> {
+        self.update_nodes(nodes, &["State=UNDRAIN"]).await
+    }
+
+    /// Makes the slots of nodes that are gone spare again.
+    pub async fn vacate(&self, nodes: &[String]) -> Result<()> {
+        self.update_nodes(nodes, &["State=FUTURE"]).await
+    }
+
+    async fn update_nodes(&self, nodes: &[String], settings: &[&str]) -> Result<()> {
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        let nodes = format!("NodeName={}", fold(nodes));
+        self.output(["scontrol", "update", &nodes].iter().chain(settings).copied()).await.map(drop)
+    }
+
+    pub async fn reconfigure(&self) -> Result<()> {
+        self.output(["scontrol", "reconfigure"]).await.map(drop)
+    }
+
+    /// Has Slurm's own parser read a `slurm.conf` that is not in use.
+    pub async fn check_syntax(&self, conf: &str) -> Result<()> {
+        let path = "/run/muster-candidate.conf";
+        self.0
+            .apply(ApplyRequest { files: vec![File::text(path, 0o644, conf)], accounts: None })
+            .await?;
+        let command = Command {
+            env: [("SLURM_CONF".into(), path.into())].into(),
+            ..Command::new(["scontrol", "show", "hostnames", "n"])
+        };
+        let outcome = self.0.run(command, COMMAND_LIMIT).await?;
+        match outcome.succeeded() {
+            true => Ok(()),
+            false => Err(Kind::Precondition.because(format!(
+                "Slurm refuses the new settings{}",
+                last_lines("it said", &outcome.stderr_text())
+            ))),
+        }
     }
 
     pub async fn partitions(&self) -> Result<BTreeSet<String>> {
@@ -118,7 +162,10 @@ impl Slurm {
         self.0.run(Command { env: environment(), ..Command::new(words) }, limit).await
     }
 
-    async fn output(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Result<String> {
+    pub(super) async fn output(
+        &self,
+        words: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<String> {
         let words: Vec<String> = words.into_iter().map(Into::into).collect();
         let shown = crate::words::clip(&words.join(" "), 120);
         let outcome = self.run(words, COMMAND_LIMIT).await?;

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::files::{CONF_FOLDER, CONTROLLER_PORT, GPU_FOLDER, SPOOL_FOLDER, STATE_FOLDER};
 use super::hostlist::fold;
-use super::layout::{Layout, Slots};
+use super::layout::{Layout, Pool, Slots};
 use crate::cluster::profile::Settings;
 use crate::cluster::validate::HEALTH_PARTITION;
-use crate::cluster::{ClusterName, Partition};
+use crate::cluster::{ClusterName, Machine, Partition};
 
 /// A profile may replace these.
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
+    // Or a user's new groups would go unnoticed for ten minutes.
+    ("GroupUpdateTime", "1"),
     ("MailProg", "/bin/true"),
     ("MpiDefault", "none"),
     ("ProctrackType", "proctrack/linuxproc"),
@@ -49,6 +51,8 @@ pub struct Roster<'a> {
     pub members: &'a Members,
     /// Whom the daemons run as.
     pub daemon_user: &'a str,
+    /// Whether partitions take jobs and start none, as they do across a restart.
+    pub paused: bool,
 }
 
 /// A partition's settings, in a form that both `slurm.conf` and `scontrol` take.
@@ -73,13 +77,18 @@ impl Roster<'_> {
     }
 
     pub fn gres_conf(&self) -> String {
-        let line = |(id, slots): (&String, &Slots)| {
-            let gpus = slots.machine.gpus.as_ref()?;
-            let nodes = self.names(id, 0..slots.count);
+        let line = |(id, pool): (&String, &Pool)| {
+            let gpus = pool.machine.gpus.as_ref()?;
+            let nodes = self.names(id, pool.numbers.iter().copied());
             let files = fold((0..gpus.count).map(|index| format!("{GPU_FOLDER}/gpu{index}")));
             Some(format!("NodeName={nodes} Name=gpu Type={} File={files}\n", gpus.model))
         };
-        self.layout.nodesets.iter().filter_map(line).collect()
+        let pools = self
+            .layout
+            .nodesets
+            .iter()
+            .flat_map(|(id, slots)| slots.0.iter().map(move |pool| (id, pool)));
+        pools.filter_map(line).collect()
     }
 
     pub fn partitions(&self) -> BTreeMap<String, PartitionConf> {
@@ -113,7 +122,27 @@ impl Roster<'_> {
     }
 
     fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
-        let machine = &slots.machine;
+        let describe = |(slot, pool): (u32, &Pool)| match self.cluster.compute_node(id, slot) {
+            _ if pool.dynamic => "CLOUD",
+            // A node that stayed FUTURE here would vanish when slurmctld next read the file.
+            name if self.members.joined.contains(&name) => "UNKNOWN",
+            _ => "FUTURE",
+        };
+        // Runs keep the order of the slots, and Slurm's table of nodes must never be reordered.
+        let slots: Vec<_> =
+            slots.in_order().into_iter().map(|it| (it.0, (&it.1.machine, describe(it)))).collect();
+        let run_line = |run: &[(u32, (&Machine, &str))]| {
+            let (machine, state) = run[0].1;
+            line(
+                "NodeName",
+                &self.names(id, run.iter().map(|(slot, _)| *slot)),
+                &self.node_settings(id, machine, state),
+            )
+        };
+        slots.chunk_by(|a, b| a.1 == b.1).map(run_line).collect()
+    }
+
+    fn node_settings(&self, id: &str, machine: &Machine, state: &str) -> Settings {
         let mut settings = self.layout.profile.for_nodeset(id);
         let features = settings.keys().find(|key| key.eq_ignore_ascii_case("Feature")).cloned();
         add_flag(&mut settings, features.as_deref().unwrap_or("Features"), id);
@@ -122,42 +151,44 @@ impl Roster<'_> {
         if let Some(gpus) = &machine.gpus {
             settings.insert("Gres".into(), format!("gpu:{}:{}", gpus.model, gpus.count));
         }
-        let state = |slot: &u32| match self.cluster.compute_node(id, *slot) {
-            _ if slots.dynamic.contains(slot) => "CLOUD",
-            // A node that stayed FUTURE here would vanish when slurmctld next read the file.
-            name if self.members.joined.contains(&name) => "UNKNOWN",
-            _ => "FUTURE",
-        };
-        // Runs keep the order of the slots, and Slurm's table of nodes must never be reordered.
-        let states: Vec<(u32, &str)> = (0..slots.count).map(|slot| (slot, state(&slot))).collect();
-        let run_line = |run: &[(u32, &str)]| {
-            settings.insert("State".into(), run[0].1.into());
-            line("NodeName", &self.names(id, run.iter().map(|(slot, _)| *slot)), &settings)
-        };
-        states.chunk_by(|a, b| a.1 == b.1).map(run_line).collect()
+        settings.insert("State".into(), state.into());
+        settings
     }
 
     fn partition(&self, id: &str, partition: &Partition) -> PartitionConf {
         let nodesets =
             self.layout.nodesets.iter().filter(|(id, _)| partition.nodesets.contains(*id));
-        let nodes = nodesets.clone().flat_map(|(id, slots)| {
-            (0..slots.count).filter_map(|slot| {
-                let name = self.cluster.compute_node(id, slot);
-                (slots.dynamic.contains(&slot) || self.members.serving.contains(&name))
-                    .then_some(name)
-            })
+        let slots = nodesets.flat_map(|(id, slots)| {
+            slots
+                .in_order()
+                .into_iter()
+                .map(|(slot, pool)| (self.cluster.compute_node(id, slot), pool))
         });
+        let (nodes, pools): (Vec<String>, Vec<&Pool>) = slots
+            .filter(|(name, pool)| pool.dynamic || self.members.serving.contains(name))
+            .unzip();
         let mut conf = self.layout.profile.for_partition(id);
         // Without a default, each job would take all of a node's memory, and so the node.
         let memory_per_cpu =
-            nodesets.map(|(_, s)| s.machine.memory_mib / u64::from(s.machine.cpus)).min();
+            pools.iter().map(|pool| pool.machine.memory_mib / u64::from(pool.machine.cpus)).min();
         let mut keys =
             conf.keys().chain(self.layout.profile.cluster.keys()).map(|key| key.to_lowercase());
         if !keys.any(|key| key.starts_with("defmemper") || key.starts_with("maxmemper")) {
             conf.extend(memory_per_cpu.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
         }
         conf.insert("Nodes".into(), fold(nodes));
-        conf.insert("Default".into(), if partition.default { "YES" } else { "NO" }.into());
+        let is_closing = self.layout.closing.contains(id);
+        conf.insert(
+            "Default".into(),
+            if partition.default && !is_closing { "YES" } else { "NO" }.into(),
+        );
+        let state = match (is_closing, self.paused) {
+            (false, false) => "UP",
+            (false, true) => "DOWN",
+            (true, false) => "DRAIN",
+            (true, true) => "INACTIVE",
+        };
+        conf.insert("State".into(), state.into());
         conf
     }
 
@@ -215,7 +246,7 @@ mod tests {
         spec.profile.partitions.insert("*".into(), settings(&[("MaxTime", "60")]));
         spec.profile.partitions.insert("train".into(), settings(&[("maxtime", "5")]));
         let mut layout = Layout { partitions: spec.partitions.clone(), ..Layout::default() };
-        layout.declare(&spec);
+        layout.declare(&spec, &Default::default());
         let members = Members {
             joined: ["c-cpu-0", "c-cpu-1", "c-cpu-3", "c-gpu-0"].map(String::from).into(),
             serving: ["c-cpu-0", "c-cpu-1"].map(String::from).into(),
@@ -225,6 +256,7 @@ mod tests {
             layout: &layout,
             members: &members,
             daemon_user: "root",
+            paused: false,
         };
         insta::assert_snapshot!(roster.slurm_conf() + "\n" + &roster.gres_conf());
     }

@@ -33,7 +33,13 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
     files.extend(hook("prolog", &layout.prologs));
     files.extend(hook("epilog", &layout.epilogs));
     // Slurm counts a GPU only if it has a device file.
-    let gpus = layout.nodesets.values().map(|slots| slots.machine.gpu_count()).max().unwrap_or(0);
+    let gpus = layout
+        .nodesets
+        .values()
+        .flat_map(|slots| &slots.0)
+        .map(|pool| pool.machine.gpu_count())
+        .max()
+        .unwrap_or(0);
     files.extend(
         (0..gpus).map(|index| File::symlink(format!("{GPU_FOLDER}/gpu{index}"), "/dev/null")),
     );

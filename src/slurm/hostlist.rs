@@ -27,9 +27,43 @@ pub fn fold<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     parts.join(",")
 }
 
+/// The reverse, for lists that Slurm printed. It stops at a size that no cluster reaches.
+pub fn unfold(list: &str) -> Vec<String> {
+    const MOST: usize = 100_000;
+    let mut in_brackets = false;
+    let parts = list.split(move |c| {
+        in_brackets = (in_brackets || c == '[') && c != ']';
+        c == ',' && !in_brackets
+    });
+    let mut names = Vec::new();
+    for part in parts.filter(|part| !part.is_empty() && !part.starts_with('(')) {
+        let Some((prefix, runs)) = part.strip_suffix(']').and_then(|part| part.split_once('['))
+        else {
+            names.push(part.to_owned());
+            continue;
+        };
+        for (first, last) in runs.split(',').map(|run| run.split_once('-').unwrap_or((run, run))) {
+            let (Ok(from), Ok(to)) = (first.parse::<u32>(), last.parse::<u32>()) else { continue };
+            let (width, room) = (first.len().min(20), MOST.saturating_sub(names.len()));
+            names.extend((from..=to).take(room).map(|number| format!("{prefix}{number:0width$}")));
+        }
+    }
+    names
+}
+
 #[cfg(test)]
 mod tests {
-    use super::fold;
+    use super::{fold, unfold};
+
+    #[test]
+    fn lists_unfold_with_their_padding_and_within_bounds() {
+        assert_eq!(
+            unfold("a-[9-10,3],head,b[008-009]"),
+            ["a-9", "a-10", "a-3", "head", "b008", "b009"]
+        );
+        assert_eq!(unfold("n[0-4000000000]").len(), 100_000);
+        assert!(unfold("").is_empty() && unfold("(null)").is_empty());
+    }
 
     #[test]
     fn runs_fold_and_padding_survives() {

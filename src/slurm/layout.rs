@@ -1,58 +1,145 @@
 //! The stored state that Slurm's configuration is rendered from.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{ClusterName, ClusterSpec, Machine, Nodeset, Partition, Profile, Script};
 
-const FEWEST_SPARES: u32 = 16;
-const MOST_SPARES: u32 = 256;
+const FEWEST_SPARES: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Layout {
     pub profile: Profile,
     pub prologs: Vec<Script>,
     pub epilogs: Vec<Script>,
     pub nodesets: BTreeMap<String, Slots>,
     pub partitions: BTreeMap<String, Partition>,
+    /// Partitions that take no new jobs, and go when they have none.
+    pub closing: BTreeSet<String>,
 }
 
 /// The node names that slurmctld knows for a nodeset. It learns new ones only by restarting, which
-/// harms jobs, so spare ones are declared from the start.
+/// can harm jobs, so spare ones are declared from the start. A slot never changes its kind.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slots(pub Vec<Pool>);
+
+/// Slots of one kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Slots {
+pub struct Pool {
     pub machine: Machine,
-    pub count: u32,
-    pub dynamic: Range<u32>,
+    pub dynamic: bool,
+    pub numbers: BTreeSet<u32>,
 }
 
+/// The slots that hold nodes, by nodeset, each with the digest of its node's template.
+pub type Occupancy = BTreeMap<String, BTreeMap<u32, String>>;
+
 impl Layout {
-    /// Declares everything but the partitions, which Slurm can add while it runs.
-    pub fn declare(&mut self, spec: &ClusterSpec) {
+    /// Declares all that `spec` needs but its partitions, which Slurm can add while it runs.
+    /// Slots are only ever added, apart from dynamic ones.
+    pub fn declare(&mut self, spec: &ClusterSpec, occupancy: &Occupancy) {
         self.profile.clone_from(&spec.profile);
         self.prologs.clone_from(&spec.prologs);
         self.epilogs.clone_from(&spec.epilogs);
-        self.nodesets =
-            spec.nodesets.iter().map(|(id, set)| (id.clone(), Slots::new(set))).collect();
+        for (id, nodeset) in &spec.nodesets {
+            let digest = nodeset.template.digest();
+            let outdated = occupancy
+                .get(id)
+                .into_iter()
+                .flatten()
+                .filter(|(_, template)| **template != digest);
+            self.nodesets
+                .entry(id.clone())
+                .or_default()
+                .provide(nodeset, outdated.map(|(slot, _)| *slot).collect());
+        }
+    }
+
+    /// Drops the pools that hold no node and that none of `specs` needs.
+    pub fn prune(&mut self, specs: &[&ClusterSpec], occupancy: &Occupancy) {
+        self.nodesets.retain(|id, slots| {
+            let machines: Vec<&Machine> = specs
+                .iter()
+                .filter_map(|spec| Some(&spec.nodesets.get(id)?.template.machine))
+                .collect();
+            let is_occupied =
+                |slot: &u32| occupancy.get(id).is_some_and(|nodes| nodes.contains_key(slot));
+            slots.0.retain(|pool| {
+                machines.contains(&&pool.machine) || pool.numbers.iter().any(is_occupied)
+            });
+            !slots.0.is_empty()
+        });
+    }
+
+    /// Whether slurmctld must restart to get from one to the other.
+    pub fn needs_restart(&self, other: &Self) -> bool {
+        self.restart_digest() != other.restart_digest()
+    }
+
+    /// Covers what slurmctld reads only when it starts.
+    pub fn restart_digest(&self) -> String {
+        let Profile { cluster, partitions, nodesets, files, .. } = &self.profile;
+        crate::cluster::names::digest(format!(
+            "{:?}",
+            (cluster, partitions, nodesets, files, &self.nodesets)
+        ))
     }
 
     pub fn node_names(&self, cluster: &ClusterName) -> Vec<String> {
         let names = |(id, slots): (&String, &Slots)| {
-            (0..slots.count).map(|slot| cluster.compute_node(id, slot)).collect::<Vec<_>>()
+            slots
+                .in_order()
+                .into_keys()
+                .map(|slot| cluster.compute_node(id, slot))
+                .collect::<Vec<_>>()
         };
         self.nodesets.iter().flat_map(names).collect()
     }
 }
 
 impl Slots {
-    fn new(nodeset: &Nodeset) -> Self {
-        let used = nodeset.static_count + nodeset.dynamic_count;
-        Self {
-            machine: nodeset.template.machine.clone(),
-            count: used + used.clamp(FEWEST_SPARES, MOST_SPARES),
-            dynamic: nodeset.static_count..used,
+    pub fn in_order(&self) -> BTreeMap<u32, &Pool> {
+        self.0.iter().flat_map(|pool| pool.numbers.iter().map(move |slot| (*slot, pool))).collect()
+    }
+
+    pub fn dynamic(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().filter(|pool| pool.dynamic).flat_map(|pool| pool.numbers.iter().copied())
+    }
+
+    pub fn for_static(&self, machine: &Machine) -> impl Iterator<Item = u32> {
+        let pools = self.0.iter().filter(move |pool| !pool.dynamic && pool.machine == *machine);
+        pools.flat_map(|pool| pool.numbers.iter().copied())
+    }
+
+    /// New nodes start before the `outdated` ones go, so they need slots of their own.
+    fn provide(&mut self, nodeset: &Nodeset, outdated: BTreeSet<u32>) {
+        let machine = &nodeset.template.machine;
+        let (wanted, dynamic) = (nodeset.static_count as usize, nodeset.dynamic_count as usize);
+        let taken: BTreeSet<u32> = self.in_order().into_keys().collect();
+        let mut unused = (0..).filter(|slot| !taken.contains(slot));
+        let usable = self.for_static(machine).filter(|slot| !outdated.contains(slot)).count();
+        let is_short = usable < wanted || self.for_static(machine).next().is_none();
+
+        self.0.retain(|pool| !pool.dynamic || pool.machine == *machine);
+        self.pool(machine, false).extend(unused.by_ref().take(wanted.saturating_sub(usable)));
+        let pool = self.pool(machine, true);
+        *pool = pool.iter().copied().chain(unused.by_ref()).take(dynamic).collect();
+        if is_short {
+            // Enough to double the nodeset, or to replace every node of it.
+            self.pool(machine, false).extend(unused.take(wanted.max(FEWEST_SPARES)));
         }
+        self.0.retain(|pool| !pool.numbers.is_empty());
+    }
+
+    fn pool(&mut self, machine: &Machine, dynamic: bool) -> &mut BTreeSet<u32> {
+        let found =
+            self.0.iter().position(|pool| pool.dynamic == dynamic && pool.machine == *machine);
+        let index = found.unwrap_or_else(|| {
+            self.0.push(Pool { machine: machine.clone(), dynamic, numbers: BTreeSet::new() });
+            self.0.len() - 1
+        });
+        &mut self.0[index].numbers
     }
 }

@@ -7,8 +7,10 @@ mod conf;
 mod files;
 mod hostlist;
 mod layout;
+mod queue;
 
 pub use commands::{NodeState, Slurm};
 pub use conf::{Members, PartitionConf, Roster};
 pub use files::{Daemons, STATE_FOLDER, files};
-pub use layout::Layout;
+pub use layout::{Layout, Occupancy};
+pub use queue::Job;

@@ -1,66 +1,106 @@
-//! What each kind of step does. A create step is undone by the matching delete step.
+//! What each kind of step does, and how it is undone.
 
+mod group;
 mod health;
-mod login;
+mod keeper;
 mod network;
-mod nodeset;
 mod orchestrator;
 mod partition;
-pub mod resource;
+mod resource;
 mod storage;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+pub use orchestrator::layout_for;
+
+use crate::cluster::ClusterSpec;
 use crate::error::Result;
-use crate::nodes::{Fleet, Site};
+use crate::nodes::{Fleet, Group, Patience, Site, Target};
 use crate::operation::{Action, StepContext, Steps};
 use crate::store::clusters;
-use crate::store::nodes::Model as Node;
-use crate::words::{count, some_of};
 
 pub struct ClusterSteps {
     pub fleet: Arc<Fleet>,
-    pub trash_retention: Duration,
+}
+
+impl ClusterSteps {
+    async fn open(&self, cx: &StepContext) -> Result<(clusters::Model, Site)> {
+        let cluster = clusters::get(self.fleet.store.read(), &cx.lease.cluster).await?;
+        let site = self.fleet.site(&cluster, cx.lease.clone());
+        site.stop_background().await;
+        Ok((cluster, site))
+    }
 }
 
 #[async_trait::async_trait]
 impl Steps for ClusterSteps {
     async fn run(&self, action: &Action, cx: &StepContext) -> Result<String> {
-        let cluster = clusters::get(self.fleet.store.read(), &cx.lease.cluster).await?;
-        let site = &self.fleet.site(&cluster, cx.lease.clone());
-        // Only create steps read the spec, so a cluster with a damaged one can still go.
-        let spec = || cluster.cluster_spec();
+        let (cluster, site) = &self.open(cx).await?;
+        // The steps of a delete never read the spec, so a cluster with a damaged one can still go.
+        let spec = || cluster.wanted_spec();
         let say = &|message| cx.say(message);
+        let patience = |spec: &ClusterSpec| Patience {
+            left: spec.drain_timeout.saturating_sub(cx.elapsed()),
+            say,
+        };
         match action {
             Action::CreateNetwork(_) => network::create(site, &spec()?).await,
             Action::DeleteNetwork(name) => network::delete(site, name).await,
             Action::CreatePrivateServiceAccess => storage::grant_access(site).await,
             Action::DeletePrivateServiceAccess => storage::revoke_access(site).await,
             Action::CreateStorage(name) => storage::create(site, &spec()?, name).await,
-            Action::DeleteStorage(name) => storage::delete(site, name, self.trash_retention).await,
+            Action::DeleteStorage(name) => storage::delete(site, name).await,
             Action::CreateOrchestrator => orchestrator::create(site, &spec()?, say).await,
+            Action::UpdateOrchestrator { .. } => {
+                orchestrator::update(site, &cluster.cluster_spec()?, &spec()?, say).await
+            }
             Action::DeleteOrchestrator => orchestrator::delete(site).await,
-            Action::CreateNodeset(id) => nodeset::create(site, &spec()?, id, say).await,
-            Action::DeleteNodeset(id) => nodeset::delete(site, id).await,
-            Action::CreatePartitions(ids) => partition::create(site, &spec()?, ids).await,
+            Action::CreatePartitions(ids) | Action::UpdatePartitions(ids) => {
+                partition::set(site, &spec()?, ids).await
+            }
+            Action::DrainPartitions(ids) => partition::drain(site, ids, patience(&spec()?)).await,
+            Action::RemovePartitions(ids) => partition::remove(site, ids).await,
             Action::DeletePartitions(ids) => partition::delete(site, ids).await,
-            Action::CreateLoginNodes => login::create(site, &spec()?, say).await,
-            Action::DeleteLoginNodes => login::delete(site).await,
+            Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
+                let spec = spec()?;
+                group::grow(site, &Target::of(&spec, Group::Nodeset(id)), patience(&spec)).await
+            }
+            Action::CreateLoginNodes | Action::UpdateLoginNodes => {
+                let spec = spec()?;
+                group::grow(site, &Target::of(&spec, Group::Login), patience(&spec)).await
+            }
+            Action::DrainNodes { nodeset, .. } => {
+                let spec = spec()?;
+                group::drain(site, &Target::of(&spec, Group::Nodeset(nodeset)), patience(&spec))
+                    .await
+            }
+            Action::RemoveNodes { nodeset, .. } => {
+                group::remove(site, &Target::of(&spec()?, Group::Nodeset(nodeset))).await
+            }
+            Action::RemoveLoginNodes => {
+                group::remove(site, &Target::of(&spec()?, Group::Login)).await
+            }
+            Action::DeleteNodeset(id) => group::destroy(site, Group::Nodeset(id)).await,
+            Action::DeleteLoginNodes => group::destroy(site, Group::Login).await,
             Action::CheckHealth => health::check(site, say).await,
         }
     }
 
     async fn undo(&self, action: &Action, cx: &StepContext) -> Result<()> {
+        let (cluster, site) = &self.open(cx).await?;
         let opposite = match action.clone() {
             Action::CreateNetwork(name) => Action::DeleteNetwork(name),
             Action::CreatePrivateServiceAccess => Action::DeletePrivateServiceAccess,
-            Action::CreateStorage(name) => Action::DeleteStorage(name),
+            Action::CreateStorage(name) => {
+                return storage::undo_create(site, &name, cx.start_time).await;
+            }
+            _ if cluster.pending_model.is_some() => {
+                return undo_update(site, &cluster.cluster_spec()?, action, cx).await;
+            }
             Action::CreateOrchestrator => Action::DeleteOrchestrator,
             Action::CreateNodeset(id) => Action::DeleteNodeset(id),
             Action::CreatePartitions(ids) => Action::DeletePartitions(ids),
             Action::CreateLoginNodes => Action::DeleteLoginNodes,
-            // A check makes nothing, and deletions come after the commit point.
             _ => return Ok(()),
         };
         self.run(&opposite, cx).await.map(drop)
@@ -71,22 +111,32 @@ impl Steps for ClusterSteps {
     }
 }
 
-/// Tells watchers what a step is waiting for.
-type Say<'a> = &'a (dyn Fn(String) + Sync);
-
-/// "4 nodes on h1, h2".
-fn whereabouts(nodes: &[Node]) -> String {
-    let hosts: std::collections::BTreeSet<&str> =
-        nodes.iter().map(|node| node.host.as_str()).collect();
-    format!("{} on {}", count(nodes.len(), "node"), some_of(hosts))
-}
-
-async fn destroy_group(site: &Site, group: crate::nodes::Group<'_>) -> Result<String> {
-    // If a row is damaged, the orchestrator's deletion removes the nodes by their ids.
-    let members = match site.members(group).await {
-        Err(error) if error.kind == crate::error::Kind::Damaged => Vec::new(),
-        other => other?,
-    };
-    site.destroy(&members.iter().map(|node| node.id.clone()).collect::<Vec<_>>()).await?;
-    Ok(format!("removed {}", count(members.len(), "node")))
+/// Goes back to the `old` spec by the moves that went forward. Jobs that began meanwhile are spared.
+async fn undo_update(
+    site: &Site,
+    old: &ClusterSpec,
+    action: &Action,
+    cx: &StepContext,
+) -> Result<()> {
+    let say = &|message| cx.say(message);
+    match action {
+        Action::UpdateOrchestrator { restart } => orchestrator::restore(site, old, *restart).await,
+        Action::CreatePartitions(ids)
+        | Action::UpdatePartitions(ids)
+        | Action::DrainPartitions(ids) => {
+            partition::set(site, old, ids).await?;
+            partition::remove_empty(site).await.map(drop)
+        }
+        Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
+            site.settle(&Target::of(old, Group::Nodeset(id)), say).await.map(drop)
+        }
+        Action::UpdateLoginNodes => {
+            site.settle(&Target::of(old, Group::Login), say).await.map(drop)
+        }
+        Action::DrainNodes { nodeset, .. } => {
+            site.reprieve(&Target::of(old, Group::Nodeset(nodeset))).await
+        }
+        // A check makes nothing, and the rest come after the commit point.
+        _ => Ok(()),
+    }
 }

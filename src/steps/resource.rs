@@ -4,30 +4,16 @@ use std::time::Duration;
 
 use crate::cluster::{Resource, ResourceName};
 use crate::error::{Kind, Result};
-use crate::nodes::{Fleet, Site};
+use crate::nodes::Site;
+use crate::storage::Usage;
 use crate::store::resources::{self, Model as Record};
-use crate::store::{new_id, now, references};
+use crate::store::{Tx, new_id, now, references, to_json};
 
 /// A cluster's reference to a resource.
 pub struct Claim {
     pub record: Record,
     /// Whether no other cluster has one.
     pub is_sole: bool,
-}
-
-/// Refuses a resource that cannot be had, given the one of its name that is `alive`.
-pub fn check_available(wanted: &Resource, alive: Option<&Record>) -> Result<()> {
-    match alive {
-        Some(_) if !wanted.existing => Err(Kind::AlreadyExists.because(format!(
-            "{}: {} already exists; choose another name, or import it as an existing one",
-            wanted.field, wanted.name
-        ))),
-        None if wanted.existing && !wanted.stand_in => Err(Kind::NotFound.because(format!(
-            "{}: there is no {}; only one that another cluster has made can be imported",
-            wanted.field, wanted.name
-        ))),
-        _ => Ok(()),
-    }
 }
 
 /// Records the cluster's reference, and the resource too if it is new. Nothing is made yet.
@@ -37,22 +23,8 @@ pub async fn claim(site: &Site, wanted: &Resource) -> Result<Claim> {
     let record = match held.into_iter().find(|record| record.resource_name() == wanted.name) {
         Some(record) => record,
         None => {
-            let alive = resources::alive(&*tx, &wanted.name).await?;
-            check_available(wanted, alive.as_ref())?;
-            let record = alive.clone().unwrap_or_else(|| Record {
-                id: new_id(),
-                kind: wanted.name.kind.into(),
-                name: wanted.name.name.clone(),
-                live_name: Some(wanted.name.name.clone()),
-                project: wanted.project(&site.name).into(),
-                capacity_gb: wanted.capacity_gb as i64,
-                mounted: false,
-                create_time: now(),
-                purge_time: None,
-            });
-            if alive.is_none() {
-                resources::insert(&tx, record.clone()).await?;
-            } else if wanted.owner.as_deref().is_some_and(|owner| owner != record.project) {
+            let record = find_or_record(site, &tx, wanted).await?;
+            if wanted.owner.as_deref().is_some_and(|owner| owner != record.project) {
                 // The caller's right was checked against another resource of this name, or none.
                 return Err(Kind::Aborted.because(format!("{} has changed hands", wanted.name)));
             }
@@ -64,6 +36,36 @@ pub async fn claim(site: &Site, wanted: &Resource) -> Result<Claim> {
     };
     let is_sole = references::count(&*tx, &record.id).await? == 1;
     tx.commit().await.map(|()| Claim { record, is_sole })
+}
+
+async fn find_or_record(site: &Site, tx: &Tx, wanted: &Resource) -> Result<Record> {
+    let (stock, id) = (&site.fleet.storage.stock, new_id());
+    let alive = resources::alive(&**tx, &wanted.name).await?;
+    let mut usage = Usage::load(&**tx, stock).await?;
+    let backing = stock.provide(wanted, alive.as_ref(), &id, &mut usage)?;
+    if let Some(alive) = alive {
+        return Ok(alive);
+    }
+    let record = Record {
+        id,
+        kind: wanted.name.kind.into(),
+        name: wanted.name.name.clone(),
+        live_name: Some(wanted.name.name.clone()),
+        project: stock.project_of(wanted, &site.name).into(),
+        capacity_gb: wanted.capacity_gb as i64,
+        backing: to_json(&backing.unwrap_or_default()),
+        mounted: false,
+        create_time: now(),
+        purge_time: None,
+    };
+    resources::insert(tx, record.clone()).await.map(|()| record)
+}
+
+/// Drops the cluster's reference, and leaves the resource as it is.
+pub async fn let_go(site: &Site, record: &Record) -> Result<()> {
+    let tx = site.begin().await?;
+    references::remove(&tx, site.uid(), &record.id).await?;
+    tx.commit().await
 }
 
 /// The cluster's record of a resource, if it has one.
@@ -104,19 +106,4 @@ pub async fn finish_release(site: &Site, record: Record, kept_for: Option<Durati
         None => resources::remove(&tx, &record.id).await?,
     }
     tx.commit().await
-}
-
-/// Destroys what has been in the trash for its whole retention time.
-pub async fn empty_trash(fleet: &Fleet) -> Result<()> {
-    for record in resources::expired(fleet.store.read(), now()).await? {
-        if let Err(error) = fleet.provider.remove_volume(&record.id).await {
-            tracing::warn!(volume = record.id, %error, "not purged");
-            continue;
-        }
-        let tx = fleet.store.begin().await?;
-        resources::remove(&tx, &record.id).await?;
-        tx.commit().await?;
-        tracing::info!(volume = record.id, name = record.name, "purged");
-    }
-    Ok(())
 }

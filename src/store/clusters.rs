@@ -30,6 +30,13 @@ pub struct Model {
     pub lease: i64,
     /// The unfinished operation, if there is one.
     pub operation: Option<String>,
+    /// What `spec` and `model` become if the running update reaches its commit point.
+    pub pending_spec: Option<Vec<u8>>,
+    pub pending_model: Option<Vec<u8>>,
+    /// Whether an operation ended halfway, so that the next update must check everything.
+    pub degraded: bool,
+    /// Whether an update may have left work for the background.
+    pub unsettled: bool,
 }
 
 super::plain_entity!();
@@ -46,14 +53,22 @@ impl Model {
 
     /// The cluster as clients see it. One whose spec is damaged still has its name, to be deleted by.
     pub async fn present(&self, db: &impl Db) -> Result<director::Cluster> {
-        let sent = prost::Message::decode(self.spec.as_slice()).unwrap_or_default();
         let logins = super::nodes::login_names(db, &self.uid).await?;
         Ok(director::Cluster {
             create_time: Some(pb::timestamp(super::time(self.create_time))),
             update_time: Some(pb::timestamp(super::time(self.update_time))),
             reconciling: self.operation.is_some(),
-            ..present::with_outputs(sent, &self.cluster_name(), &logins)
+            ..present::with_outputs(self.sent(), &self.cluster_name(), &logins)
         })
+    }
+
+    pub fn sent(&self) -> director::Cluster {
+        prost::Message::decode(self.spec.as_slice()).unwrap_or_default()
+    }
+
+    /// What the running operation is working towards.
+    pub fn wanted_spec(&self) -> Result<ClusterSpec> {
+        from_json(self.pending_model.as_ref().unwrap_or(&self.model), "model of the cluster")
     }
 
     pub fn cluster_spec(&self) -> Result<ClusterSpec> {
@@ -91,6 +106,10 @@ pub async fn list(db: &impl Db, scope: &Scope, page: &Page) -> Result<Vec<Model>
     Ok(page.apply(query, Column::CreateTime, Column::Name).all(db).await?)
 }
 
+pub async fn all_ids(db: &impl Db) -> Result<Vec<String>> {
+    Ok(Entity::find().select_only().column(Column::Uid).into_tuple().all(db).await?)
+}
+
 pub async fn locations(db: &impl Db, project: &str) -> Result<Vec<String>> {
     let query = Entity::find().filter(Column::Project.eq(project)).select_only();
     Ok(query.column(Column::Location).distinct().into_tuple().all(db).await?)
@@ -102,6 +121,53 @@ pub async fn set_desired(tx: &Tx, uid: &str, desired: Vec<u8>) -> Result<()> {
 
 pub async fn set_operation(tx: &Tx, uid: &str, operation: Option<String>) -> Result<()> {
     set(tx, uid, Column::Operation, operation).await
+}
+
+pub async fn set_pending(tx: &Tx, uid: &str, spec: Vec<u8>, model: Vec<u8>) -> Result<()> {
+    set(tx, uid, Column::PendingSpec, spec).await?;
+    set(tx, uid, Column::PendingModel, model).await?;
+    set(tx, uid, Column::Unsettled, true).await
+}
+
+/// Makes the pending spec, if there is one, the cluster's own.
+pub async fn commit_pending(tx: &Tx, uid: &str) -> Result<()> {
+    let update = Entity::update_many()
+        .col_expr(Column::Spec, Expr::col(Column::PendingSpec))
+        .col_expr(Column::Model, Expr::col(Column::PendingModel))
+        .col_expr(Column::UpdateTime, Expr::value(super::now()));
+    update
+        .filter(Column::Uid.eq(uid))
+        .filter(Column::PendingModel.is_not_null())
+        .exec(&**tx)
+        .await?;
+    drop_pending(tx, uid).await
+}
+
+async fn drop_pending(tx: &Tx, uid: &str) -> Result<()> {
+    set(tx, uid, Column::PendingSpec, None::<Vec<u8>>).await?;
+    set(tx, uid, Column::PendingModel, None::<Vec<u8>>).await
+}
+
+/// `degraded` is left as it was if absent.
+pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<bool>) -> Result<()> {
+    set_operation(tx, uid, None).await?;
+    if let Some(degraded) = degraded {
+        set(tx, uid, Column::Degraded, degraded).await?;
+    }
+    drop_pending(tx, uid).await
+}
+
+/// Leaves out degraded ones, whose spec may be half deleted or half applied.
+pub async fn unsettled(db: &impl Db) -> Result<Vec<Model>> {
+    let query =
+        Entity::find().filter(Column::Unsettled.eq(true)).filter(Column::Degraded.eq(false));
+    Ok(query.filter(Column::Operation.is_null()).all(db).await?)
+}
+
+pub async fn mark_settled(tx: &Tx, uid: &str) -> Result<()> {
+    let update = Entity::update_many().col_expr(Column::Unsettled, Expr::value(false));
+    update.filter(Column::Uid.eq(uid)).filter(Column::Operation.is_null()).exec(&**tx).await?;
+    Ok(())
 }
 
 pub async fn lease_number(db: &impl Db, uid: &str) -> Result<Option<i64>> {

@@ -31,11 +31,16 @@ impl MigrationTrait for Initial {
     async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
         let tables = [
             table("settings", &["key"], [text("key"), text("value")]),
-            table("users", &["name"], [text("name"), big_integer("uid"), blob("account")]),
+            table("users", &["uid"], [
+                big_integer("uid"), text("name"), boolean("live"), big_integer_null("delete_time"),
+                blob("account"),
+            ]),
             table("clusters", &["uid"], [
                 text("uid"), text("name"), text("project"), text("location"),
                 big_integer("create_time"), big_integer("update_time"), blob("spec"), blob("model"),
                 blob("desired"), blob("secrets"), big_integer("lease"), text_null("operation"),
+                blob_null("pending_spec"), blob_null("pending_model"), boolean("degraded"),
+                boolean("unsettled"),
             ]),
             table("operations", &["name"], [
                 text("name"), text("project"), text("location"), text("cluster"), text("target"),
@@ -52,8 +57,8 @@ impl MigrationTrait for Initial {
             ]),
             table("resources", &["id"], [
                 text("id"), text("kind"), text("name"), text_null("live_name"), text("project"),
-                big_integer("capacity_gb"), boolean("mounted"), big_integer("create_time"),
-                big_integer_null("purge_time"),
+                big_integer("capacity_gb"), blob("backing"), boolean("mounted"),
+                big_integer("create_time"), big_integer_null("purge_time"),
             ]),
             table("resource_references", &["cluster", "resource"], [text("cluster"), text("resource")]),
             table("hosts", &["name"], [text("name"), big_integer("version")]),
@@ -66,10 +71,11 @@ impl MigrationTrait for Initial {
             schema.create_table(table).await?;
         }
         let indexes = [
-            index("users", &["uid"]).unique().take(),
+            index("users", &["name"]),
             index("clusters", &["name"]).unique().take(),
             index("clusters", &["create_time", "name"]),
             index("operations", &["create_time", "name"]),
+            index("clusters", &["unsettled"]),
             index("operations", &["end_time"]),
             index("requests", &["operation"]),
             index("nodes", &["cluster", "name"]).unique().take(),

@@ -43,12 +43,19 @@ pub enum Phase {
     /// Its daemons run and Slurm knows it, but users' jobs cannot reach it yet.
     Joined,
     Serving,
+    /// It takes no new work, and goes when it has none.
+    Draining,
     Stopping,
 }
 
 impl Phase {
     pub fn is_up(self) -> bool {
-        matches!(self, Self::Joined | Self::Serving)
+        self == Self::Joined || self.has_served()
+    }
+
+    /// Whether users' work may be on it.
+    pub fn has_served(self) -> bool {
+        matches!(self, Self::Serving | Self::Draining)
     }
 }
 
@@ -68,8 +75,10 @@ pub async fn ids_in(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
 }
 
 pub async fn login_names(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
-    let query =
-        Entity::find().filter(Column::Cluster.eq(cluster)).filter(Column::Role.eq(Role::Login));
+    let query = Entity::find()
+        .filter(Column::Cluster.eq(cluster))
+        .filter(Column::Role.eq(Role::Login))
+        .filter(Column::Phase.is_not_in([Phase::Draining, Phase::Stopping]));
     Ok(query
         .order_by_asc(Column::Slot)
         .select_only()

@@ -2,9 +2,9 @@
 
 use sea_orm::entity::prelude::*;
 
-use super::{Db, Tx, references};
+use super::{Db, Page, Tx, references};
 use crate::cluster::{ResourceKind, ResourceName};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
 #[sea_orm(table_name = "resources")]
@@ -19,6 +19,8 @@ pub struct Model {
     /// Editors of this project may import it.
     pub project: String,
     pub capacity_gb: i64,
+    /// Where it really is.
+    pub backing: Vec<u8>,
     /// Whether a node may ever have written to it.
     pub mounted: bool,
     pub create_time: i64,
@@ -61,6 +63,24 @@ impl Model {
         };
         ResourceName::new(kind, &self.name)
     }
+}
+
+pub async fn get(db: &impl Db, id: &str) -> Result<Model> {
+    let row = Entity::find_by_id(id).one(db).await?;
+    row.ok_or_else(|| Kind::NotFound.because(format!("there is no volume `{id}`")))
+}
+
+pub async fn all(db: &impl Db) -> Result<Vec<Model>> {
+    Ok(Entity::find().all(db).await?)
+}
+
+pub async fn list_storage(db: &impl Db, project: Option<&str>, page: &Page) -> Result<Vec<Model>> {
+    let kinds = [StoredKind::Filestore, StoredKind::Lustre, StoredKind::Bucket];
+    let query = Entity::find().filter(Column::Kind.is_in(kinds));
+    let query = sea_orm::QueryTrait::apply_if(query, project, |q, project| {
+        q.filter(Column::Project.eq(project))
+    });
+    Ok(page.apply(query, Column::CreateTime, Column::Id).all(db).await?)
 }
 
 pub async fn alive(db: &impl Db, name: &ResourceName) -> Result<Option<Model>> {

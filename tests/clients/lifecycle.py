@@ -59,6 +59,17 @@ locations = client.list_locations({"name": "projects/default"}).locations
 assert "lab" in [each.location_id for each in locations]
 assert client.get_location({"name": PARENT}).location_id == "lab"
 
+wanted = director.Cluster(cluster)
+wanted.labels["my_key"] = "set"
+wanted.description = "outside the mask"
+wanted.orchestrator.slurm.node_sets[0].static_node_count = 3
+paths = ["labels.my_key", "orchestrator.slurm.node_sets"]
+update = client.update_cluster(cluster=wanted, update_mask={"paths": paths})
+updated = update.result(timeout=120)
+assert updated.labels == {"my_key": "set"} and not updated.description
+assert updated.orchestrator == wanted.orchestrator
+assert update.metadata.progress.steps[0].update_nodeset.nodesets == ["n"]
+
 # The longest refusal must still fit in the metadata that gRPC clients accept.
 spec.labels.update({f"Bäd{number}" + "é" * 50: "x" for number in range(200)})
 error = refusal(client.create_cluster, parent=PARENT, cluster_id="d", cluster=spec)

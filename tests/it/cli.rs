@@ -46,6 +46,41 @@ fn down_clears_up_after_a_dead_server() {
 }
 
 #[test]
+fn a_closed_pipe_for_progress_stops_nothing() {
+    let world = World::start();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert!(
+        world
+            .command(MUSTER)
+            .arg("up")
+            .stdout(Stdio::null())
+            .stderr(writer)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+fn a_database_is_refused_with_another_data_folder() {
+    let mut world = World::start();
+    world.muster(&["up"]).ok();
+    world.kill();
+    world
+        .muster(&[
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--data-dir",
+            "other",
+            "--database",
+            "sqlite://data/muster.db",
+        ])
+        .fails_with(&["the --data-dir that goes with it"]);
+}
+
+#[test]
 fn a_terminal_shows_live_progress() {
     let world = World::start();
     let mut terminal = world.command("script");

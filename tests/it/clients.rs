@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{MUSTER, PARENT, World, in_checkout, need, run, run_with_input, specs, tool};
+use crate::harness::{
+    MUSTER, PARENT, Runner, World, in_checkout, is_root, need, run, run_with_input, specs, tool,
+};
 
 const SERVICE: &str = "google.cloud.hypercomputecluster.v1.HypercomputeCluster";
 
@@ -59,8 +61,49 @@ fn gcloud_works_with_the_settings_of_muster_env() {
     );
     assert_eq!(gcloud("list --format='value(name.basename())'"), "g");
     assert_eq!(world.sh("g", "srun -N2 hostname").sorted_lines(), ["g-cpu-0", "g-cpu-1"]);
+    gcloud("update g --description=bigger --update-slurm-node-sets=id=cpu,staticNodeCount=3");
+    assert_eq!(world.sh("g", "srun -N3 hostname").sorted_lines().len(), 3);
+    assert_eq!(world.get("g")["description"], "bigger");
     gcloud("delete g");
     world.assert_nothing_left();
+}
+
+#[test]
+fn opentofu_applies_finds_no_difference_changes_and_destroys() {
+    let prefix = need!(tool("services"), "OpenTofu and Google's provider");
+    need!(is_root().then_some(()), "root, to make a network namespace");
+    let world = World::unstarted(Runner::Us);
+    let mut script = world.command("unshare");
+    script
+        .args(["--net", "bash"])
+        .arg(in_checkout("tests/scripts/tofu.sh"))
+        .arg(MUSTER)
+        .arg(prefix);
+    assert_eq!(
+        run(&mut script).ok(),
+        "lab-cpu-0\nlab-cpu-0 lab-cpu-1 lab-cpu-2\ndelete succeeded\nupdate succeeded\ncreate succeeded"
+    );
+    world.assert_nothing_left();
+}
+
+#[test]
+fn terraforms_own_update_applies() {
+    let folder =
+        need!(std::env::var_os("MUSTER_TEST_SPECS"), "MUSTER_TEST_SPECS, a folder of specs");
+    let read = |name| std::fs::read_to_string(std::path::Path::new(&folder).join(name)).unwrap();
+    let (world, name) =
+        (World::start(), "projects/example-project/locations/us-central1/clusters/c");
+    world.create(name, &read("tf-spot-bucket.json").parse().unwrap()).ok();
+    let mask = "computeResources,description,orchestrator,storageResources,labels";
+    let updated = read("tf-spot-bucket-updated.json");
+    let (_, operation) = world.rest("PATCH", &format!("{name}?updateMask={mask}"), &updated);
+    world.muster(&["operation", "watch", operation["name"].as_str().unwrap()]).ok();
+    assert_eq!(world.plan(name, &updated.parse().unwrap()).get("differences"), None);
+    assert_eq!(
+        world.sh(name, "srun -N2 hostname").sorted_lines(),
+        ["c-nodesetnew-0", "c-nodesetnew-1"]
+    );
+    assert_eq!((world.nodes(name).len(), world.on_disk("trash").len()), (5, 1));
 }
 
 #[test]

@@ -2,27 +2,16 @@
 //!
 //! The steps come from a run of the plan, so a new step is covered without a change here.
 
-use serde_json::Value;
-
-use crate::harness::{PARENT, World, eventually, specs};
+use crate::harness::{PARENT, World, each, eventually, specs};
 
 const MOMENTS: [&str; 2] = ["before", "after"];
-
-fn step_ids(operation: &Value) -> Vec<String> {
-    operation["steps"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|step| step["id"].as_str().unwrap().into())
-        .collect()
-}
 
 /// Calls `trial` for each moment of each step of a create (0) or a delete (1).
 fn walk(plan: usize, trial: impl Fn(&mut World, &str, &str)) {
     let mut world = World::start();
     let created = world.finish(&world.begin_create("c", &specs::full("c")));
     let deleted = world.finish(&begin_delete(&world));
-    let steps = step_ids([&created, &deleted][plan]);
+    let steps = each(&[&created, &deleted][plan]["steps"], "id");
     assert!(steps.len() >= 9, "{steps:?}");
     for step in steps {
         for moment in MOMENTS {
@@ -43,13 +32,6 @@ fn hang_create(world: &World, step: &str, moment: &str) -> String {
     let operation = world.begin_create("c", &specs::full("c"));
     eventually("the step to hang", || fired.exists().then_some(()));
     operation
-}
-
-/// The server may die before it has answered, so the operation is looked up afterwards.
-fn crash_and_resume(world: &mut World) -> Value {
-    world.await_death();
-    world.restart();
-    world.finish(&world.newest_operation())
 }
 
 /// Get, List and Delete agree that there is no cluster. The next trial takes its name.
@@ -93,7 +75,7 @@ fn a_create_survives_the_servers_death_anywhere() {
             &format!("{PARENT}/clusters?clusterId=c"),
             &specs::full("c").to_string(),
         );
-        let operation = crash_and_resume(world);
+        let operation = world.crash_and_resume();
         assert_eq!(operation["state"], "SUCCEEDED", "{operation:#}");
         assert_eq!(world.sh("c", "srun -N2 hostname").sorted_lines(), ["c-n-0", "c-n-1"]);
         assert_eq!(world.sql("select count(*), sum(committed) from holds"), "4|4");
@@ -114,7 +96,7 @@ fn an_undo_survives_the_servers_death_anywhere() {
             world.rest_unanswered("POST", &format!("{operation}:cancel"), "");
         }
         assert_eq!(
-            crash_and_resume(world)["state"],
+            world.crash_and_resume()["state"],
             if moment == "before" { "FAILED" } else { "CANCELLED" }
         );
     });
@@ -162,7 +144,7 @@ fn a_delete_survives_the_servers_death_anywhere() {
         world.create("c", &specs::full("c")).ok();
         world.arm(step, moment, "kill");
         world.rest_unanswered("DELETE", &format!("{PARENT}/clusters/c"), "");
-        assert_eq!(crash_and_resume(world)["state"], "SUCCEEDED");
+        assert_eq!(world.crash_and_resume()["state"], "SUCCEEDED");
     });
 }
 

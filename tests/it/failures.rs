@@ -1,12 +1,8 @@
 //! The ways in which other cluster managers let their users down.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{World, eventually, is_root, need, specs};
-
-fn step<'a>(operation: &'a Value, id: &str) -> &'a Value {
-    operation["steps"].as_array().unwrap().iter().find(|step| step["id"] == id).unwrap()
-}
+use crate::harness::{World, eventually, is_root, need, specs, step};
 
 #[test]
 fn a1_done_means_that_every_node_runs_jobs() {

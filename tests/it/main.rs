@@ -1,12 +1,17 @@
 //! Tests of the whole program, on real Slurm. They are one binary so that they link once.
 
 mod api;
+mod campaign;
 mod cli;
 mod clients;
 mod clusters;
 mod every_step;
+mod every_update_step;
 mod failures;
 mod harness;
 mod isolation;
 mod machines;
 mod placement;
+mod storage;
+mod updates;
+mod users;

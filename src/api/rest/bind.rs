@@ -26,14 +26,20 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
         "*" => parse_body(body)?,
         field => Map::from_iter([(field.to_owned(), parse_body(body)?.into())]),
     };
-    let mut numeric_enums = false;
+    let (mut numeric_enums, mut refresh, mut mask) = (false, false, None);
     for (key, value) in form_urlencoded::parse(query.as_bytes()) {
         if key.starts_with('$') || SYSTEM_PARAMETERS.contains(&&*key) {
             numeric_enums |= value.contains("enum-encoding=int");
+        } else if key == "refresh" && input.get_field_by_name("update_mask").is_some() {
+            refresh =
+                value.parse().map_err(|_| Error::invalid("refresh", "must be true or false"))?;
+        } else if let Some(field) = field_named(&input, &key).filter(is_mask) {
+            // Not by way of JSON, whose masks allow neither gcloud's snake_case nor keys of maps.
+            let paths = value.split(',').filter(|path| !path.is_empty());
+            let paths = paths.map(|path| prost_reflect::Value::String(path.into()));
+            mask.get_or_insert((field, Vec::new())).1.extend(paths);
         } else if !value.is_empty() {
-            let is_mask = field_named(&input, &key).as_ref().is_some_and(is_mask);
-            let value = if is_mask { camel_case(&value) } else { value.to_string() };
-            if fields.insert(key.to_string(), value.into()).is_some() {
+            if fields.insert(key.to_string(), value.to_string().into()).is_some() {
                 return Err(Error::invalid(key, "is given twice"));
             }
         }
@@ -43,8 +49,13 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
         // Each part is an object or absent: the body was checked, and a query cannot repeat it.
         *field.split('.').fold(&mut request, |parent, part| &mut parent[part]) = json!(value);
     }
-    let (message, extras) = json::message(request, input, "")?;
-    Ok(Bound { message, extras, numeric_enums })
+    let (mut message, extras) = json::message(request, input, "")?;
+    if let Some((field, paths)) = mask
+        && let Some(mask) = message.get_field_mut(&field).as_message_mut()
+    {
+        mask.set_field_by_name("paths", prost_reflect::Value::List(paths));
+    }
+    Ok(Bound { message, extras: SpecExtras { refresh, ..extras }, numeric_enums })
 }
 
 fn parse_body(body: &[u8]) -> Result<Map<String, Value>> {
@@ -60,18 +71,4 @@ fn parse_body(body: &[u8]) -> Result<Map<String, Value>> {
 
 fn is_mask(field: &FieldDescriptor) -> bool {
     matches!(field.kind(), Kind::Message(message) if message.full_name() == "google.protobuf.FieldMask")
-}
-
-/// JSON masks are camelCase, and gcloud sends snake_case.
-fn camel_case(mask: &str) -> String {
-    let mut words = mask.split('_');
-    let first = words.next().unwrap_or_default().to_owned();
-    let capitalized = |word: &str| {
-        word.chars()
-            .take(1)
-            .flat_map(char::to_uppercase)
-            .chain(word.chars().skip(1))
-            .collect::<String>()
-    };
-    words.fold(first, |mask, word| mask + &capitalized(word))
 }

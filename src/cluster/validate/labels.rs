@@ -1,6 +1,7 @@
 //! Labels, and the options that those beginning `muster-` carry.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::Check;
 use super::slurm::check_mount_point;
@@ -12,11 +13,14 @@ const PROFILE_LABEL: &str = "muster-profile";
 /// Followed by any suffix that keeps the keys apart.
 pub const MOUNT_LABEL: &str = "muster-mount-";
 pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
-const DEFAULT_PROFILE: &str = "default";
+const DRAIN_TIMEOUT_LABEL: &str = "muster-drain-timeout";
+const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const DEFAULT_PROFILE: &str = "default";
 
 pub struct Options {
     pub profile: Profile,
     pub host_folders: Vec<HostFolder>,
+    pub drain_timeout: Duration,
 }
 
 impl Check<'_> {
@@ -24,6 +28,7 @@ impl Check<'_> {
         let mut options = Options {
             profile: self.catalog.profiles.get(DEFAULT_PROFILE).cloned().unwrap_or_default(),
             host_folders: Vec::new(),
+            drain_timeout: Duration::from_secs(3600),
         };
         for (key, value) in self.at_most("cluster.labels", labels) {
             let outcome = check_key(key).and_then(|()| match key.starts_with("muster-") {
@@ -50,6 +55,12 @@ impl Check<'_> {
                 let nearest = suggest(value, profiles.keys());
                 format!("the configuration has no profile {}{nearest}", quoted(value))
             })?;
+        } else if key == DRAIN_TIMEOUT_LABEL {
+            let timeout =
+                humantime::parse_duration(value).ok().filter(|it| *it <= MAX_DRAIN_TIMEOUT);
+            options.drain_timeout = timeout.ok_or_else(|| {
+                format!("{} is not a time of up to a year, such as 90s, 30m or 2h", quoted(value))
+            })?;
         } else if key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL) {
             let path = check_mount_point(value)?.into();
             if options.host_folders.iter().any(|folder| folder.path == path) {
@@ -57,7 +68,7 @@ impl Check<'_> {
             }
             options.host_folders.push(HostFolder { path, writable: key.starts_with(MOUNT_LABEL) });
         } else {
-            let known = [PROFILE_LABEL, "muster-mount-1"];
+            let known = [PROFILE_LABEL, DRAIN_TIMEOUT_LABEL, "muster-mount-1"];
             return Err(format!("is not one of Muster's options{}", suggest(key, known)));
         }
         Ok(())

@@ -9,7 +9,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use labels::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
+pub use labels::{DEFAULT_PROFILE, MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
+pub use resources::check_resource_name;
 pub use slurm::HEALTH_PARTITION;
 
 use super::{ClusterName, ClusterSpec, Machine, NodeTemplate, Profile, machine, present};
@@ -110,6 +111,7 @@ impl Check<'_> {
             prologs,
             epilogs,
             profile: options.profile,
+            drain_timeout: options.drain_timeout,
         })
     }
 

@@ -139,6 +139,17 @@ fn resource_at(field: &str, kind: ResourceKind, name: &str, existing: bool) -> R
     Resource { existing, field: field.into(), ..Resource::new(ResourceName::new(kind, name)) }
 }
 
+pub fn check_resource_name(name: &ResourceName) -> Result<(), String> {
+    match name.kind {
+        ResourceKind::Network => names::parse::<2>(&name.name, NETWORK).map(drop),
+        ResourceKind::Filestore | ResourceKind::Lustre => {
+            names::parse::<3>(&name.name, SHARE).map(drop)
+        }
+        ResourceKind::Bucket => check_bucket(&name.name),
+        ResourceKind::ControllerState => Err("must be a network's, a share's or a bucket's".into()),
+    }
+}
+
 fn check_bucket(name: &str) -> Result<(), String> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let well_formed = (3..=222).contains(&name.len())

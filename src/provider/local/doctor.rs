@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::host::find_program;
+use super::buckets::{FUSE, MOUNTER};
+use super::host::{find_program, obstacle};
 use super::identity::{Identity, user_name};
-use super::network::{TUN, UPLINK_PROGRAM, uplink_obstacle};
+use super::network::{TUN, UPLINK_PROGRAM};
 use super::sandbox::Task;
 
 pub struct Finding {
@@ -50,7 +51,8 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
         ("programs", programs()),
         ("namespaces", namespaces(data_dir, identity)),
         ("users", users(identity)),
-        ("outbound", outbound()),
+        ("outbound", optional("connect out", UPLINK_PROGRAM, TUN)),
+        ("buckets", optional("mount S3 buckets", MOUNTER, FUSE)),
     ];
     findings.into_iter().map(|(subject, verdict)| Finding { subject, verdict }).collect()
 }
@@ -116,15 +118,17 @@ fn users(identity: Identity) -> Verdict {
     Verdict::Limited { problem: "without subordinate uids, `admin` is the only user".into(), fix }
 }
 
-fn outbound() -> Verdict {
-    let Some(obstacle) = uplink_obstacle() else {
-        return Verdict::Fine("nodes can connect out".into());
+/// Something that nodes can do given a program, and a device that is named after its module.
+fn optional(ability: &str, program: &str, device: &str) -> Verdict {
+    let Some(obstacle) = obstacle(program, device) else {
+        return Verdict::Fine(format!("nodes can {ability}"));
     };
-    let fix = match find_program(UPLINK_PROGRAM) {
-        None => install(UPLINK_PROGRAM),
-        Some(_) => format!("sudo modprobe tun; sudo chmod 666 {TUN}"),
+    let module = device.rsplit('/').next().unwrap_or_default();
+    let fix = match find_program(program) {
+        None => install(program),
+        Some(_) => format!("sudo modprobe {module}; sudo chmod 666 {device}"),
     };
-    Verdict::Limited { problem: format!("nodes cannot connect out: {obstacle}"), fix }
+    Verdict::Limited { problem: format!("nodes cannot {ability}: {obstacle}"), fix }
 }
 
 fn install(packages: &str) -> String {

@@ -23,3 +23,12 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     let system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(PathBuf::from);
     std::env::split_paths(&path).chain(system).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
+
+/// Why a program that needs a device cannot work.
+pub fn obstacle(program: &str, device: &str) -> Option<String> {
+    if find_program(program).is_none() {
+        return Some(format!("{program} is not installed"));
+    }
+    let opened = std::fs::File::options().read(true).write(true).open(device);
+    opened.err().map(|error| format!("{device}: {error}"))
+}

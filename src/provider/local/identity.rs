@@ -38,6 +38,10 @@ impl Identity {
         }
     }
 
+    pub fn highest_id(self) -> u32 {
+        if self == Self::Root { u32::MAX - 1 } else { SUBORDINATE_IDS - 1 }
+    }
+
     /// The uid and gid maps of nodes' user namespace, if they have one.
     pub fn maps(self) -> Option<[IdMap; 2]> {
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());

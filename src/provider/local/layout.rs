@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
+use crate::provider::{Place, Volume};
 
 /// In a node's folder.
 pub const AGENT_SOCKET: &str = "agent.sock";
@@ -18,12 +19,13 @@ pub const SSH_ENDPOINT: &str = "ssh-endpoint";
 pub const BASE_LINK: &str = "base";
 pub const IMAGE_LINK: &str = "image";
 
-const FOLDERS: [&str; 7] =
-    ["access", "addresses", "bases", "networks", "nodes", "trash", "volumes"];
+const FOLDERS: [&str; 8] =
+    ["access", "addresses", "bases", "mounters", "networks", "nodes", "trash", "volumes"];
 
 pub struct Layout {
     data_dir: PathBuf,
     root: PathBuf,
+    owner: String,
 }
 
 impl Layout {
@@ -31,7 +33,7 @@ impl Layout {
         let data_dir = data_dir.canonicalize().doing("find the data folder")?;
         let root = data_dir.join("local").join(owner);
         FOLDERS.iter().try_for_each(|folder| make_private(&root.join(folder)))?;
-        Ok(Self { data_dir, root })
+        Ok(Self { data_dir, root, owner: owner.into() })
     }
 
     /// Gives `wanted`, unless running networks were made with another value, which then stays.
@@ -82,12 +84,28 @@ impl Layout {
         self.nodes().join(id)
     }
 
-    pub fn trashed(&self, id: &str) -> PathBuf {
-        self.root.join("trash").join(id)
+    pub fn mounter(&self, cluster: &str, volume: &str) -> PathBuf {
+        self.root.join("mounters").join(format!("{cluster}-{volume}"))
     }
 
-    pub fn volume(&self, id: &str) -> PathBuf {
-        self.root.join("volumes").join(id)
+    /// The folder that holds `volumes` and `trash`. Only what Muster made has one.
+    pub fn shelf(&self, volume: &Volume) -> Option<PathBuf> {
+        match &volume.place {
+            Place::Own => Some(self.root.clone()),
+            Place::Pool(path) => Some(path.join(format!("muster-{}", self.owner))),
+            Place::Folder(_) | Place::Bucket(_) => None,
+        }
+    }
+
+    pub fn trashed(&self, volume: &Volume) -> Option<PathBuf> {
+        Some(self.shelf(volume)?.join("trash").join(&volume.id))
+    }
+
+    pub fn volume(&self, volume: &Volume) -> PathBuf {
+        match &volume.place {
+            Place::Folder(path) => path.clone(),
+            _ => self.shelf(volume).unwrap_or(self.root.clone()).join("volumes").join(&volume.id),
+        }
     }
 }
 

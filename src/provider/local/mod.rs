@@ -5,6 +5,7 @@
 
 mod addresses;
 mod bases;
+mod buckets;
 pub mod doctor;
 mod host;
 mod identity;
@@ -26,7 +27,7 @@ use tokio::sync::Semaphore;
 
 use self::identity::Identity;
 use self::layout::Layout;
-use super::{Addresses, Launch, Provider, Writers};
+use super::{Addresses, Launch, Provider, Volume, Writers};
 use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
@@ -53,6 +54,8 @@ struct Machine {
 
     /// Held while a network's processes are started.
     networks: Mutex<()>,
+    /// Held while a bucket is mounted.
+    mounters: Mutex<()>,
 }
 
 impl Local {
@@ -68,6 +71,7 @@ impl Local {
             publish_address: config.publish_address,
 
             networks: Mutex::default(),
+            mounters: Mutex::default(),
         };
         let mut hosts = config.rehearsed_hosts();
         if hosts.is_empty() {
@@ -104,6 +108,10 @@ impl Local {
 impl Provider for Local {
     async fn hosts(&self) -> Result<Vec<Host>> {
         Ok(self.hosts.clone())
+    }
+
+    fn highest_id(&self) -> u32 {
+        self.machine.identity.highest_id()
     }
 
     fn is_single_user(&self) -> bool {
@@ -147,26 +155,31 @@ impl Provider for Local {
         self.in_turn(cluster, |machine, id| machine.remove_tree(&machine.layout.access(id))).await
     }
 
-    async fn attach_share(&self, cluster: &str, volume: &str) -> Result<()> {
-        let volume = volume.to_owned();
+    async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()> {
         self.in_turn(cluster, move |machine, id| machine.attach_share(id, &volume)).await
     }
 
-    async fn detach_share(&self, cluster: &str, volume: &str) -> Result<()> {
-        let link = self.machine.layout.access(cluster).join(volume);
-        self.in_turn(cluster, move |machine, _| machine.remove_tree(&link)).await
+    async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
+        let id = id.to_owned();
+        self.in_turn(cluster, move |machine, cluster| machine.detach_volume(cluster, &id)).await
     }
 
-    async fn create_volume(&self, id: &str, writers: Writers) -> Result<()> {
-        self.in_turn(id, move |machine, id| machine.create_volume(id, writers)).await
+    async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
+        self.in_turn(&volume.id.clone(), move |machine, _| machine.create_volume(&volume, writers))
+            .await
     }
 
-    async fn trash_volume(&self, id: &str) -> Result<bool> {
-        self.in_turn(id, Machine::trash_volume).await
+    async fn trash_volume(&self, volume: Volume) -> Result<bool> {
+        self.in_turn(&volume.id.clone(), move |machine, _| machine.trash_volume(&volume)).await
     }
 
-    async fn remove_volume(&self, id: &str) -> Result<()> {
-        self.in_turn(id, Machine::remove_volume).await
+    async fn remove_volume(&self, volume: Volume) -> Result<()> {
+        self.in_turn(&volume.id.clone(), move |machine, _| machine.remove_volume(&volume)).await
+    }
+
+    fn locate_volume(&self, volume: &Volume) -> String {
+        let trashed = self.machine.layout.trashed(volume).filter(|folder| folder.exists());
+        trashed.unwrap_or_else(|| self.machine.layout.volume(volume)).display().to_string()
     }
 
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {

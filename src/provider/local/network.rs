@@ -1,7 +1,7 @@
 //! A network: a namespace with a bridge, which one process holds open, and an uplink.
 
 use super::Machine;
-use super::host::find_program;
+use super::host::obstacle;
 use super::layout::make_private;
 use super::resident::Resident;
 use super::sandbox::Task;
@@ -11,15 +11,6 @@ pub const HOLDER: &str = "holder";
 pub const UPLINK: &str = "uplink";
 pub const UPLINK_PROGRAM: &str = "slirp4netns";
 pub const TUN: &str = "/dev/net/tun";
-
-/// Why nodes cannot have a way out.
-pub fn uplink_obstacle() -> Option<String> {
-    if find_program(UPLINK_PROGRAM).is_none() {
-        return Some(format!("{UPLINK_PROGRAM} is not installed"));
-    }
-    let opened = std::fs::File::options().read(true).write(true).open(TUN);
-    opened.err().map(|error| format!("{TUN}: {error}"))
-}
 
 impl Machine {
     pub(super) fn create_network(&self, id: &str) -> Result<Option<String>> {
@@ -31,7 +22,7 @@ impl Machine {
     pub(super) fn run_network(&self, id: &str) -> Result<Option<String>> {
         let _one_at_a_time = self.networks.lock().unwrap();
         let folder = self.layout.network(id);
-        let obstacle = uplink_obstacle();
+        let obstacle = obstacle(UPLINK_PROGRAM, TUN);
         let (identity, subnet) = (self.identity, self.subnet);
         let uplink = Resident::new(&folder, UPLINK);
         Resident::new(&folder, HOLDER).ensure(|| {

@@ -8,7 +8,7 @@ use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, make_private, relink, writ
 use super::resident::Resident;
 use super::sandbox::{Bind, BindKind, Orders, Task};
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::Launch;
+use crate::provider::{Launch, Place, VolumeMount};
 
 pub const AGENT: &str = "agent";
 
@@ -38,14 +38,25 @@ impl Machine {
             return Err(Kind::Internal.because("local nodes have IPv4 addresses"));
         };
         let mut binds = Vec::new();
-        for volume in &launch.volumes {
-            let source = match volume.is_share {
-                true => self.layout.access(&launch.cluster).join(&volume.id),
-                false => self.layout.volume(&volume.id),
-            };
-            binds.push(Bind { source, at: volume.at.clone(), kind: BindKind::Volume });
-        }
         let mut windows = vec![(image.join("usr"), PathBuf::from("/usr"))];
+        for VolumeMount { volume, is_share, at } in &launch.volumes {
+            let (source, kind) = match &volume.place {
+                Place::Bucket(bucket) => {
+                    (self.mount_bucket(launch, &volume.id, bucket)?, BindKind::Bucket)
+                }
+                _ if *is_share => {
+                    (self.layout.access(&launch.cluster).join(&volume.id), BindKind::Volume)
+                }
+                _ => (self.layout.volume(volume), BindKind::Volume),
+            };
+            if let Place::Folder(path) = &volume.place {
+                windows.push((
+                    path.canonicalize().doing(format!("find {}", path.display()))?,
+                    at.clone(),
+                ));
+            }
+            binds.push(Bind { source, at: at.clone(), kind });
+        }
         for folder in &launch.host_folders {
             let source =
                 folder.path.canonicalize().doing(format!("find {}", folder.path.display()))?;

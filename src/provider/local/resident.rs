@@ -73,8 +73,11 @@ impl Resident {
         if status.success() {
             return Ok(());
         }
-        let said = fs::read_to_string(self.file("log")).unwrap_or_default();
-        Err(super::sandbox::failure(status, &said))
+        Err(super::sandbox::failure(status, &self.log()))
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.file("log")).unwrap_or_default()
     }
 
     /// Finds one whose folder was removed by hand, by the lock that it still has open. An agent of

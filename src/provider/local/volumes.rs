@@ -9,22 +9,36 @@ use super::layout::{make_private, relink};
 use super::sandbox::Task;
 use super::{Identity, Machine};
 use crate::cluster::user::ADMIN_UID;
-use crate::error::{IoContext, Result};
-use crate::provider::Writers;
+use crate::error::{IoContext, Kind, Result};
+use crate::provider::{Place, Volume, Writers};
 
 impl Machine {
     pub(super) fn grant_share_access(&self, cluster: &str) -> Result<()> {
         make_private(&self.layout.access(cluster))
     }
 
-    pub(super) fn attach_share(&self, cluster: &str, volume: &str) -> Result<()> {
-        relink(&self.layout.access(cluster).join(volume), &self.layout.volume(volume))
+    pub(super) fn attach_share(&self, cluster: &str, volume: &Volume) -> Result<()> {
+        relink(&self.layout.access(cluster).join(&volume.id), &self.layout.volume(volume))
     }
 
-    pub(super) fn create_volume(&self, id: &str, writers: Writers) -> Result<()> {
-        let folder = self.layout.volume(id);
+    pub(super) fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
+        self.unmount_bucket(cluster, id)?;
+        self.remove_tree(&self.layout.access(cluster).join(id))
+    }
+
+    pub(super) fn create_volume(&self, volume: &Volume, writers: Writers) -> Result<()> {
+        match &volume.place {
+            Place::Bucket(_) => return super::buckets::check_mountable(),
+            Place::Folder(path) => return require_folder(path),
+            Place::Pool(path) => require_folder(path)?,
+            Place::Own => {}
+        }
+        let folder = self.layout.volume(volume);
         if folder.exists() {
             return Ok(());
+        }
+        if let Some(trashed) = self.layout.trashed(volume).filter(|trashed| trashed.exists()) {
+            return self.rename(&trashed, &folder);
         }
         // It gets its name last, so that a volume that exists is whole, and is never touched again.
         let draft = folder.with_extension("new");
@@ -43,23 +57,37 @@ impl Machine {
             .doing("create the volume")
     }
 
-    pub(super) fn trash_volume(&self, id: &str) -> Result<bool> {
-        let (from, to) = (self.layout.volume(id), self.layout.trashed(id));
-        match fs::rename(&from, &to) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !from.exists() => Ok(()),
-            // A startup script may have given the top folder away.
-            Err(error) if self.lacks_rights(&error) => {
-                Task::Rename { from, to, identity: self.identity }.run()
-            }
-            other => other.doing("move the volume to the trash"),
-        }?;
-        Ok(self.layout.trashed(id).exists())
+    pub(super) fn trash_volume(&self, volume: &Volume) -> Result<bool> {
+        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        else {
+            return Ok(false);
+        };
+        if folder.exists() {
+            self.rename(&folder, &trashed)?;
+        }
+        // A pool that is not mounted just now may still hold it.
+        Ok(trashed.exists() || self.layout.shelf(volume).is_some_and(|shelf| !shelf.exists()))
     }
 
-    pub(super) fn remove_volume(&self, id: &str) -> Result<()> {
-        let folder = self.layout.volume(id);
-        let places = [folder.with_extension("new"), folder, self.layout.trashed(id)];
-        places.iter().try_for_each(|place| self.remove_tree(place))
+    pub(super) fn remove_volume(&self, volume: &Volume) -> Result<()> {
+        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        else {
+            return Ok(());
+        };
+        [folder.with_extension("new"), folder, trashed]
+            .iter()
+            .try_for_each(|place| self.remove_tree(place))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        to.parent().map_or(Ok(()), make_private)?;
+        match fs::rename(from, to) {
+            // A startup script may have given the top folder away.
+            Err(error) if self.lacks_rights(&error) => {
+                Task::Rename { from: from.into(), to: to.into(), identity: self.identity }.run()
+            }
+            other => other.doing(format!("move {}", from.display())),
+        }
     }
 
     /// Follows no link. Mounts exist only inside nodes, so it cannot cross into a share either.
@@ -77,4 +105,9 @@ impl Machine {
     fn lacks_rights(&self, error: &std::io::Error) -> bool {
         error.kind() == ErrorKind::PermissionDenied && self.identity != Identity::Root
     }
+}
+
+fn require_folder(path: &Path) -> Result<()> {
+    let missing = || format!("{}, which the configuration names, is not a folder", path.display());
+    path.is_dir().then_some(()).ok_or_else(|| Kind::Precondition.because(missing()))
 }

@@ -65,7 +65,7 @@ impl World {
             !fs::read_to_string("/proc/self/mountinfo").unwrap().contains(name),
             "mounts are left"
         );
-        for kind in ["access", "addresses", "networks", "nodes", "volumes"] {
+        for kind in ["access", "addresses", "mounters", "networks", "nodes", "volumes"] {
             assert_eq!(self.on_disk(kind), [] as [PathBuf; 0]);
         }
         let tables = [

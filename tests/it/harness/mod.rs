@@ -1,14 +1,18 @@
 //! A server of a test's own, and ways to use and to break it.
 
+mod changes;
 mod leaks;
 mod output;
+mod s3;
 pub mod specs;
 mod world;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use changes::{each, step};
 pub use output::{Output, run, run_with_input};
+pub use s3::{S3, SECRET};
 pub use world::{Runner, World};
 
 pub const MUSTER: &str = env!("CARGO_BIN_EXE_muster");

@@ -56,6 +56,43 @@ pub fn with_machine(mut spec: Value, machine_type: &str) -> Value {
     spec
 }
 
+/// Moves the first nodeset to a second compute resource, since the first cannot change.
+pub fn with_other_compute(mut spec: Value, machine_type: &str) -> Value {
+    spec["computeResources"]["other"] =
+        with_machine(spec.clone(), machine_type)["computeResources"]["vm"].take();
+    nodeset(&mut spec)["computeId"] = json!("other");
+    spec
+}
+
+/// Adds a plain nodeset, and a partition of the same id.
+pub fn with_nodeset(mut spec: Value, id: &str, nodes: u32) -> Value {
+    let mounts = nodeset(&mut spec)["storageConfigs"].clone();
+    let slurm = slurm(&mut spec);
+    let added =
+        json!({"id": id, "computeId": "vm", "staticNodeCount": nodes, "storageConfigs": mounts});
+    slurm["nodeSets"].as_array_mut().unwrap().push(added);
+    slurm["partitions"].as_array_mut().unwrap().push(json!({"id": id, "nodeSetIds": [id]}));
+    slurm["defaultPartition"] = json!("main");
+    spec
+}
+
+/// Adds a bucket, mounted at `/ID`.
+pub fn with_bucket(mut spec: Value, id: &str) -> Value {
+    let network = spec["networkResources"]["net"]["config"]["newNetwork"]["network"].as_str();
+    let name = format!("{}-{id}", network.unwrap().rsplit('/').next().unwrap());
+    spec["storageResources"][id] = json!({"config": {"newBucket": {"bucket": name}}});
+    with_mount(spec, id, &format!("/{id}"))
+}
+
+pub fn with_mount(mut spec: Value, id: &str, at: &str) -> Value {
+    let add = |group: &mut Value| {
+        group["storageConfigs"].as_array_mut().unwrap().push(json!({"id": id, "localMount": at}))
+    };
+    slurm(&mut spec)["nodeSets"].as_array_mut().unwrap().iter_mut().for_each(add);
+    add(&mut slurm(&mut spec)["loginNodes"]);
+    spec
+}
+
 pub fn slurm(spec: &mut Value) -> &mut Value {
     &mut spec["orchestrator"]["slurm"]
 }

@@ -60,6 +60,18 @@ impl World {
         world
     }
 
+    pub fn configured(self, config: Value) -> Self {
+        fs::write(self.root.join("config.yaml"), config.to_string()).unwrap();
+        self.started()
+    }
+
+    /// The server may die before it has answered, so the operation is looked up afterwards.
+    pub fn crash_and_resume(&mut self) -> Value {
+        self.await_death();
+        self.restart();
+        self.finish(&self.newest_operation())
+    }
+
     pub fn started(mut self) -> Self {
         self.restart();
         self
@@ -99,6 +111,7 @@ impl World {
             Runner::Ordinary { .. } => {
                 let script = format!(
                     "mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid
+                     rm -f fuse; mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
                      exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\""
                 );
                 let mut command = self.command("unshare");
@@ -159,10 +172,7 @@ impl World {
     }
 
     pub fn create(&self, id: &str, spec: &Value) -> Output {
-        run_with_input(
-            self.command(MUSTER).args(["cluster", "create", id, "-f", "-"]),
-            spec.to_string().as_bytes(),
-        )
+        self.with_spec(&["cluster", "create", id], spec)
     }
 
     pub fn delete(&self, id: &str) {
@@ -171,8 +181,7 @@ impl World {
 
     /// Gives the operation's name.
     pub fn begin_create(&self, id: &str, spec: &Value) -> String {
-        let arguments = ["cluster", "create", id, "-f", "-", "--no-wait"];
-        run_with_input(self.command(MUSTER).args(arguments), spec.to_string().as_bytes()).ok()
+        self.with_spec(&["cluster", "create", id, "--no-wait"], spec).ok()
     }
 
     pub fn describe(&self, operation: &str) -> Value {
@@ -194,6 +203,12 @@ impl World {
     /// Runs a shell script on a login node.
     pub fn sh(&self, cluster: &str, script: &str) -> Output {
         self.muster(&["exec", cluster, "--", "bash", "-ec", script])
+    }
+
+    /// As whoever Slurm takes orders from.
+    pub fn sh_as_root(&self, cluster: &str, script: &str) -> Output {
+        let user = if self.has_many_users() { "root" } else { "admin" };
+        self.muster(&["exec", cluster, "--user", user, "--", "bash", "-ec", script])
     }
 
     pub fn sh_on(&self, cluster: &str, node: &str, script: &str) -> Output {

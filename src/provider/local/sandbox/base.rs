@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use crate::cluster::user::{FIRST_PERSONAL_ID, NOBODY};
+use crate::cluster::user::is_system_id;
 use crate::error::{IoContext, Result};
 use crate::provider::local::identity::Identity;
 
@@ -90,8 +90,7 @@ fn write_accounts(from: &Path, etc: &Path, identity: Identity) -> io::Result<()>
     let system_rows = |file: &str| -> io::Result<Vec<Vec<String>>> {
         let text = String::from_utf8_lossy(&fs::read(from.join(file))?).into_owned();
         let rows = text.lines().map(|line| line.split(':').map(String::from).collect::<Vec<_>>());
-        let is_system = |id: u32| id < FIRST_PERSONAL_ID || id == NOBODY;
-        Ok(rows.filter(|row| row.len() >= 4 && row[2].parse().is_ok_and(is_system)).collect())
+        Ok(rows.filter(|row| row.len() >= 4 && row[2].parse().is_ok_and(is_system_id)).collect())
     };
     let users = system_rows("passwd")?;
     let users = users.iter().map(|row| format!("{}:*:{}\n", row[0], row[2..].join(":")));

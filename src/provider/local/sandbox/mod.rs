@@ -1,6 +1,7 @@
 //! Work that needs a process of its own: one with a single thread, which may enter namespaces.
 
 mod base;
+mod bucket;
 mod enter;
 mod links;
 mod network;
@@ -37,6 +38,14 @@ pub enum Task {
     },
     Node {
         folder: PathBuf,
+    },
+    Bucket {
+        folder: PathBuf,
+        network: PathBuf,
+        identity: Identity,
+        endpoint: String,
+        region: String,
+        name: String,
     },
     Base {
         image: PathBuf,
@@ -100,6 +109,9 @@ impl Task {
             }
             Self::Uplink { folder, subnet } => network::uplink(&folder, subnet),
             Self::Node { folder } => node::launch(&folder),
+            Self::Bucket { folder, network, identity, endpoint, region, name } => {
+                bucket::serve(&folder, &network, identity, [&endpoint, &region, &name])
+            }
             Self::Base { image, base, identity } => {
                 enter::as_nodes_root(identity).and_then(|()| base::build(&image, &base, identity))
             }

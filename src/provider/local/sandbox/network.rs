@@ -52,7 +52,7 @@ pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
 
 /// Enters the network's user namespace, and a new network namespace that is wired to its bridge.
 pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Addr) -> Result<()> {
-    let (_, holder) = Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
+    let holder = holder(folder)?;
     let has_uplink = Resident::new(folder, UPLINK).find()?.is_some();
     let mut kinds = ThreadNameSpaceType::NETWORK;
     kinds.set(ThreadNameSpaceType::USER, identity != Identity::Root);
@@ -64,6 +64,10 @@ pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Add
     outside.add_cable(namespace.as_fd(), address).doing("connect the node to the bridge")?;
     let gateway = has_uplink.then(|| gateway(subnet));
     inside.configure_node(address, subnet.prefix_len(), gateway).doing("give the node its address")
+}
+
+pub fn holder(folder: &Path) -> Result<std::os::fd::OwnedFd> {
+    Ok(Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?.1)
 }
 
 pub fn probe() -> Result<()> {

@@ -51,6 +51,10 @@ pub fn launch(folder: &Path) -> Result<()> {
         .then(|| enter::user_namespace([admin_as_root(), admin_as_root()], identity))
         .transpose()?;
 
+    let mounter = |bind: &Bind| {
+        (bind.kind == BindKind::Bucket).then(|| super::bucket::find(&bind.source)).transpose()
+    };
+    let mounters = orders.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
     network::join(&orders.network, identity, orders.subnet, orders.address)?;
     enter::unshare(UnshareFlags::NEWPID).doing("make a PID namespace")?;
     let readiness = enter::detach(&Resident::new(folder, AGENT))?;
@@ -58,7 +62,7 @@ pub fn launch(folder: &Path) -> Result<()> {
     enter::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)
         .doing("make the node's namespaces")?;
     rustix::system::sethostname(orders.hostname.as_bytes()).doing("set the hostname")?;
-    rootfs::enter(identity, &orders.binds, &orders.hidden, admin_map)?;
+    rootfs::enter(identity, &orders.binds, mounters, &orders.hidden, admin_map)?;
     std::fs::write("/etc/hostname", format!("{}\n", orders.hostname))
         .and_then(|()| {
             std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(orders.subnet)))

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::base::PROGRAM_FOLDERS;
 use super::enter;
 use crate::error::{IoContext, Kind, Result};
+use crate::provider::local::buckets::MOUNT_POINT;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::layout::{BASE_LINK, IMAGE_LINK};
 
@@ -42,21 +43,26 @@ pub struct Bind {
 #[serde(rename_all = "snake_case")]
 pub enum BindKind {
     Volume,
+    /// Its source is the folder of its mounter.
+    Bucket,
     /// A host folder, in which `admin` acts as the server's user.
     Writable,
     ReadOnly,
 }
 
+/// `mounters` has an entry for each bind, with a process for each bucket.
 /// `admin_map` is the user namespace through which writable host folders are seen, if they need one.
 pub fn enter(
     identity: Identity,
     binds: &[Bind],
+    mounters: Vec<Option<OwnedFd>>,
     hidden: &[PathBuf],
     admin_map: Option<OwnedFd>,
 ) -> Result<()> {
     keep_mounts_private()?;
     let trees =
-        binds.iter().map(|bind| detach(bind, admin_map.as_ref())).collect::<Result<Vec<_>>>()?;
+        binds.iter().zip(mounters).map(|(bind, mounter)| detach(bind, mounter, admin_map.as_ref()));
+    let trees = trees.collect::<Result<Vec<_>>>()?;
     enter::become_root(identity)?;
 
     fs::create_dir_all("root").doing("create the node's root")?;
@@ -176,9 +182,15 @@ fn copy_tree(path: &Path) -> std::io::Result<OwnedFd> {
 }
 
 /// A copy of the source's mounts that is attached nowhere yet.
-fn detach(bind: &Bind, admin_map: Option<&OwnedFd>) -> Result<OwnedFd> {
+fn detach(bind: &Bind, mounter: Option<OwnedFd>, admin_map: Option<&OwnedFd>) -> Result<OwnedFd> {
     let at = bind.at.display();
-    let tree = copy_tree(&bind.source).doing(format!("open the storage for {at}"))?;
+    let tree = match mounter {
+        Some(mounter) => {
+            super::bucket::visit(&mounter, || copy_tree(&bind.source.join(MOUNT_POINT)))
+        }
+        None => copy_tree(&bind.source),
+    };
+    let tree = tree.doing(format!("open the storage for {at}"))?;
     let read_only = if bind.kind == BindKind::ReadOnly { libc::MOUNT_ATTR_RDONLY } else { 0 };
     let safe = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
     set_attributes(&tree, safe | read_only, None).doing(format!("restrict {at}"))?;

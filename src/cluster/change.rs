@@ -1,0 +1,284 @@
+//! From one `Cluster` to another: masks, what cannot change, and differences.
+
+use std::collections::BTreeSet;
+
+use prost_reflect::{DynamicMessage, Kind, SerializeOptions};
+use serde_json::{Map, Value};
+
+use super::json::{field_named, suggest_field};
+use super::validate::Catalog;
+use super::{ClusterSpec, NodeTemplate, present};
+use crate::document::snake_case;
+use crate::error::{Error, Result, Violations};
+use crate::pb::{self, director::Cluster, muster::SpecExtras};
+use crate::words::quoted;
+
+const MAX_PATHS: usize = 1000;
+
+fn to_json(cluster: &Cluster) -> Value {
+    pb::to_json(&pb::reflect(cluster), &SerializeOptions::new().use_proto_field_name(true))
+        .unwrap_or_default()
+}
+
+/// Takes the masked fields from `sent` and all others from `current`.
+pub fn apply_mask(current: &Cluster, sent: &Cluster, paths: &[String]) -> Result<Cluster> {
+    if paths.len() > MAX_PATHS {
+        return Err(Error::invalid("update_mask", format!("has more than {MAX_PATHS} paths")));
+    }
+    let (mut merged, sent) = (to_json(current), to_json(sent));
+    let mut violations = Violations::default();
+    for path in paths {
+        let Some(parts) = violations.check("update_mask", resolve(path.trim(), [&merged, &sent]))
+        else {
+            continue;
+        };
+        let Some((last, parents)) = parts.split_last() else { continue };
+        match parts.iter().try_fold(&sent, |json, part| json.get(part)) {
+            Some(value) => {
+                parents.iter().fold(&mut merged, |json, part| &mut json[part])[last] = value.clone()
+            }
+            None => {
+                let parent = parents.iter().try_fold(&mut merged, |json, part| json.get_mut(part));
+                parent.and_then(Value::as_object_mut).map(|fields| fields.remove(last));
+            }
+        }
+    }
+    violations.finish()?;
+    let refuse = |why: String| Error::invalid("update_mask", why);
+    let merged = DynamicMessage::deserialize(pb::descriptor::<Cluster>(), merged)
+        .map_err(|e| refuse(e.to_string()))?;
+    Ok(present::without_outputs(merged.transcode_to().map_err(|e| refuse(e.to_string()))?))
+}
+
+/// Gives a path's parts as `.proto` files spell them. Keys of maps are looked for in `documents`.
+fn resolve(path: &str, mut documents: [&Value; 2]) -> Result<Vec<String>, String> {
+    if path.contains('*') {
+        return Err("cannot hold `*`; name the fields to change".into());
+    }
+    let (mut parts, mut kind) =
+        (Vec::<String>::new(), Some(Kind::Message(pb::descriptor::<Cluster>())));
+    for word in path.split('.') {
+        let Some(Kind::Message(parent)) = kind else {
+            return Err(format!(
+                "{} goes inside `{}`, which can only be replaced whole",
+                quoted(path),
+                parts.join(".")
+            ));
+        };
+        let part = if parent.is_map_entry() {
+            kind = Some(parent.map_entry_value_field().kind());
+            // Google's REST clients turn the key `my_key` into `myKey`.
+            let key = word.trim_matches('`');
+            if documents.iter().any(|json| json.get(key).is_some()) {
+                key.to_owned()
+            } else {
+                snake_case(key)
+            }
+        } else {
+            let unknown =
+                || format!("there is no field {}{}", quoted(word), suggest_field(&parent, word));
+            let field = field_named(&parent, word).ok_or_else(unknown)?;
+            kind = (!field.is_list()).then(|| field.kind());
+            field.name().to_owned()
+        };
+        documents = documents.map(|json| &json[&part]);
+        parts.push(part);
+    }
+    match parts[0].as_str() {
+        field @ ("name" | "network_resources") => Err(format!("`{field}` is immutable")),
+        _ => Ok(parts),
+    }
+}
+
+/// Refuses edits to what may only be added or removed.
+pub fn check_immutable(current: &Cluster, wanted: &Cluster, violations: &mut Violations) {
+    let (current, wanted) = (to_json(current), to_json(wanted));
+    for group in ["compute_resources", "storage_resources"] {
+        for (id, before) in current[group].as_object().into_iter().flatten() {
+            let Some(after) = wanted[group].get(id) else { continue };
+            let mut found = Vec::new();
+            compare(&format!("cluster.{group}[{id:?}]"), before, after, &mut found);
+            for difference in found {
+                violations.add(
+                    difference.field,
+                    "is immutable; add a resource under another id, and remove this one",
+                );
+            }
+        }
+    }
+}
+
+/// The same, for what shows only once the specs are resolved.
+pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<()> {
+    let mut violations = Violations::default();
+    if wanted.controller.zone != current.controller.zone {
+        violations.add("cluster.orchestrator.slurm.login_nodes.zone", "is immutable");
+    }
+    if wanted.controller.image != current.controller.image {
+        let why = "the profile's `image` is immutable, since another Slurm may not read the queue";
+        violations.add("cluster.labels[\"muster-profile\"]", why);
+    }
+    for new in wanted.storage.iter().filter(|new| !new.existing) {
+        if current
+            .resource(&new.name)
+            .is_some_and(|old| old.existing || old.capacity_gb != new.capacity_gb)
+        {
+            violations.add(
+                &new.field,
+                format!("the cluster already has {}, which is immutable", new.name),
+            );
+        }
+    }
+    violations.finish()
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Difference {
+    pub field: String,
+    pub before: Value,
+    pub after: Value,
+}
+
+pub fn differences(current: &Cluster, wanted: &Cluster) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare("", &to_json(current), &to_json(wanted), &mut found);
+    found
+}
+
+/// The mask that turns `current` into `wanted`.
+pub fn mask_between(current: &Cluster, wanted: &Cluster) -> Vec<String> {
+    let top =
+        |difference: Difference| difference.field.split('.').next().unwrap_or_default().to_owned();
+    differences(current, wanted).into_iter().map(top).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference>) {
+    if before == after {
+        return;
+    }
+    let (Some(old), Some(new)) = (parts_of(before, path), parts_of(after, path)) else {
+        return found.push(Difference {
+            field: path.into(),
+            before: before.clone(),
+            after: after.clone(),
+        });
+    };
+    let known = found.len();
+    for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+        let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+        compare(
+            &path,
+            old.get(key).unwrap_or(&Value::Null),
+            new.get(key).unwrap_or(&Value::Null),
+            found,
+        );
+    }
+    if found.len() == known {
+        found.push(Difference {
+            field: path.into(),
+            before: "one order".into(),
+            after: "another".into(),
+        });
+    }
+}
+
+/// An object's fields, or a list's items by their ids.
+fn parts_of(json: &Value, path: &str) -> Option<Map<String, Value>> {
+    match json {
+        Value::Object(fields) => Some(fields.clone()),
+        Value::Array(items) if path.ends_with(".node_sets") || path.ends_with(".partitions") => {
+            items
+                .iter()
+                .map(|item| Some((item.get("id")?.as_str()?.to_owned(), item.clone())))
+                .collect()
+        }
+        _ => None,
+    }
+}
+
+impl ClusterSpec {
+    /// The catalog as this cluster knew it, so that editing the configuration changes no cluster.
+    pub fn pin(&self, mut catalog: Catalog) -> Catalog {
+        for template in
+            self.nodesets.values().map(|set| &set.template).chain([&self.login.template])
+        {
+            catalog.machine_types.insert(template.machine.name.clone(), template.machine.clone());
+        }
+        let name = if self.profile.name.is_empty() {
+            super::validate::DEFAULT_PROFILE
+        } else {
+            &self.profile.name
+        };
+        catalog.profiles.insert(name.into(), self.profile.clone());
+        catalog
+    }
+
+    /// Clients cannot read timeouts back, so one that an update does not mention stays.
+    pub fn keep_timeouts(&self, mut extras: SpecExtras) -> SpecExtras {
+        let timeout = |template: &NodeTemplate| template.startup.as_ref()?.timeout.try_into().ok();
+        for (id, nodeset) in &self.nodesets {
+            if let Some(timeout) = timeout(&nodeset.template) {
+                extras.nodeset_startup_script_timeouts.entry(id.clone()).or_insert(timeout);
+            }
+        }
+        extras.login_startup_script_timeout =
+            extras.login_startup_script_timeout.or(timeout(&self.login.template));
+        extras
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::{fixtures, json};
+
+    fn masked(sent: Value, mask: &str) -> Result<Vec<String>> {
+        let mut current = json::cluster(fixtures::json()).unwrap().0;
+        current.labels = [("my_key".into(), "old".into()), ("other".into(), "kept".into())].into();
+        let paths: Vec<String> = mask.split(',').map(String::from).collect();
+        let wanted = apply_mask(&current, &json::cluster(sent).unwrap().0, &paths)?;
+        let mut violations = Violations::default();
+        check_immutable(&current, &wanted, &mut violations);
+        violations.finish()?;
+        Ok(differences(&current, &wanted)
+            .into_iter()
+            .map(|it| format!("{}={}", it.field, it.after))
+            .collect())
+    }
+
+    #[test]
+    fn only_the_mask_decides_in_either_spelling_and_at_any_depth() {
+        let sent = json!({
+            "description": "new", "labels": {"my_key": "new"}, "computeResources": {},
+            "orchestrator": {"slurm": {"loginNodes": {"count": 3}}},
+        });
+        for mask in ["orchestrator.slurm.loginNodes.count", "orchestrator.slurm.login_nodes.count"]
+        {
+            assert_eq!(
+                masked(sent.clone(), mask).unwrap(),
+                ["orchestrator.slurm.login_nodes.count=\"3\""]
+            );
+        }
+        assert_eq!(masked(sent.clone(), "labels.myKey").unwrap(), ["labels.my_key=\"new\""]);
+        assert_eq!(
+            masked(sent, "labels.other,description").unwrap(),
+            ["description=\"new\"", "labels.other=null"]
+        );
+    }
+
+    #[test]
+    fn what_cannot_change_is_refused_by_name() {
+        let complaint = |mask| masked(json!({}), mask).unwrap_err().message;
+        assert_eq!(complaint("networkResources"), "update_mask: `network_resources` is immutable");
+        assert!(complaint("*").contains("cannot hold `*`"));
+        assert!(complaint("lables").contains("did you mean `labels`"));
+        assert!(complaint("orchestrator.slurm.nodeSets.cpu").contains("replaced whole"));
+        let edit = complaint("computeResources.cpu.config.newOnDemandInstances.zone");
+        assert!(
+            edit.contains("[\"cpu\"].config.new_on_demand_instances.zone: is immutable"),
+            "{edit}"
+        );
+    }
+}

@@ -1,0 +1,171 @@
+//! The configuration's storage pools, S3 endpoint and existing resources.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::Config;
+use super::values::Mebibytes;
+use crate::cluster::validate::check_resource_name;
+use crate::cluster::{ResourceKind, ResourceName, names};
+use crate::error::{Error, IoContext, Result, Violations};
+use crate::storage::{Declared, Pool, S3, Stock};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolSection {
+    path: PathBuf,
+    capacity: Mebibytes,
+    kinds: Option<BTreeSet<ResourceKind>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct S3Section {
+    endpoint: String,
+    region: Option<String>,
+    #[serde(alias = "accessKeyId")]
+    access_key_id: String,
+    #[serde(alias = "secretAccessKeyFile")]
+    secret_access_key_file: PathBuf,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExistingSection {
+    kind: ResourceKind,
+    name: String,
+    path: Option<PathBuf>,
+    project: Option<String>,
+}
+
+impl Config {
+    pub(super) fn check_storage(&self, violations: &mut Violations) {
+        for (name, pool) in &self.storage_pools {
+            let path = format!("storage_pools.{name}");
+            violations.check(&path, names::check_label(name));
+            violations.check(format!("{path}.path"), check_absolute(&pool.path));
+            if pool.kinds.iter().flatten().any(|kind| !kind.is_storage()) {
+                violations
+                    .add(format!("{path}.kinds"), "may hold `filestore`, `lustre` and `bucket`");
+            }
+        }
+        if let Some(s3) = &self.s3 {
+            violations.check("s3.endpoint", s3.url());
+            violations.check("s3.region", s3.region.as_deref().map_or(Ok(()), names::check_label));
+            violations
+                .check("s3.secret_access_key_file", check_absolute(&s3.secret_access_key_file));
+        }
+        let mut seen = BTreeSet::new();
+        for (index, existing) in self.existing_resources.iter().enumerate() {
+            let (path, name) = (format!("existing_resources[{index}]"), existing.resource_name());
+            violations.check(format!("{path}.name"), check_resource_name(&name));
+            violations.check(format!("{path}.path"), existing.check_path(self.s3.is_some()));
+            match (name.project(), &existing.project) {
+                (None, None) if name.kind == ResourceKind::Bucket => {
+                    violations.add(
+                        format!("{path}.project"),
+                        "is required, to say whose editors may import the bucket",
+                    );
+                }
+                (Some(_), Some(_)) => {
+                    violations.add(format!("{path}.project"), "is already in the name")
+                }
+                (_, given) => drop(violations.check(
+                    format!("{path}.project"),
+                    given.as_deref().map_or(Ok(()), names::check_project),
+                )),
+            }
+            if !seen.insert(name) {
+                violations.add(format!("{path}.name"), "is listed twice");
+            }
+        }
+    }
+
+    pub fn stock(&self, owner: &str) -> Result<Stock> {
+        let pool = |(name, pool): (&String, &PoolSection)| {
+            let kinds = pool
+                .kinds
+                .clone()
+                .unwrap_or([ResourceKind::Filestore, ResourceKind::Lustre].into());
+            (
+                name.clone(),
+                Pool { path: pool.path.clone(), capacity_gb: pool.capacity.0 >> 10, kinds },
+            )
+        };
+        let declared = |existing: &ExistingSection| {
+            let name = existing.resource_name();
+            let project = name.project().or(existing.project.as_deref()).unwrap_or_default().into();
+            (name, Declared { project, path: existing.path.clone() })
+        };
+        Ok(Stock {
+            owner: owner.into(),
+            pools: self.storage_pools.iter().map(pool).collect(),
+            declared: self.existing_resources.iter().map(declared).collect(),
+            s3: self.s3.as_ref().map(S3Section::connect).transpose()?,
+            stand_ins: self.rehearsal,
+        })
+    }
+}
+
+impl S3Section {
+    /// The text is never repeated, since it may hold a password.
+    fn url(&self) -> Result<Url, String> {
+        let is_plain = |url: &Url| {
+            ["http", "https"].contains(&url.scheme())
+                && url.as_str() == url.origin().ascii_serialization() + "/"
+                && !url.as_str().contains(',')
+        };
+        Url::parse(&self.endpoint)
+            .ok()
+            .filter(is_plain)
+            .ok_or_else(|| "must be http://HOST[:PORT] or https://HOST[:PORT]".into())
+    }
+
+    fn connect(&self) -> Result<S3> {
+        let file = &self.secret_access_key_file;
+        let secret = std::fs::read_to_string(file).doing(format!("read {}", file.display()))?;
+        let secret = secret.trim_start_matches('\u{feff}').trim();
+        if [secret, &self.access_key_id]
+            .iter()
+            .any(|key| key.is_empty() || key.contains(|c: char| c == ':' || c.is_whitespace()))
+        {
+            return Err(Error::invalid(
+                "s3",
+                "the key's id and its secret must each be one word, without `:`",
+            ));
+        }
+        let url = self.url().map_err(|why| Error::invalid("s3.endpoint", why))?;
+        S3::new(
+            url,
+            self.region.clone().unwrap_or("us-east-1".into()),
+            self.access_key_id.clone(),
+            secret.into(),
+        )
+    }
+}
+
+impl ExistingSection {
+    fn resource_name(&self) -> ResourceName {
+        ResourceName::new(self.kind, &self.name)
+    }
+
+    fn check_path(&self, has_s3: bool) -> Result<(), String> {
+        match (self.kind, &self.path) {
+            (ResourceKind::Network, Some(_)) => Err("a network has none".into()),
+            (_, Some(path)) => check_absolute(path),
+            (ResourceKind::Network, None) => Ok(()),
+            (ResourceKind::Bucket, None) if has_s3 => Ok(()),
+            (ResourceKind::Bucket, None) => {
+                Err("is required, as the configuration has no `s3`".into())
+            }
+            (_, None) => Err("is required".into()),
+        }
+    }
+}
+
+fn check_absolute(path: &Path) -> Result<(), String> {
+    path.is_absolute().then_some(()).ok_or_else(|| "must be an absolute path".into())
+}

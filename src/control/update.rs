@@ -1,0 +1,113 @@
+//! Working out an update: the spec that results, and the steps that lead to it.
+
+use prost::Message;
+
+use super::changes::{Intent, holdings};
+use super::{Caller, Control, Role};
+use crate::cluster::validate::validate;
+use crate::cluster::{ClusterName, ClusterSpec, change};
+use crate::error::{Error, Kind, Result, Violations};
+use crate::nodes::Desired;
+use crate::operation::plan::{self, Situation};
+use crate::operation::{Operation, Step, Verb};
+use crate::pb::director::{Cluster, UpdateClusterRequest};
+use crate::pb::muster::SpecExtras;
+use crate::steps::layout_for;
+use crate::store::{Db, clusters, from_json, nodes, to_json};
+
+/// An update that has passed every check.
+pub struct Update {
+    pub sent: Cluster,
+    pub spec: ClusterSpec,
+    pub steps: Vec<Step>,
+}
+
+impl Control {
+    pub(super) async fn update(
+        &self,
+        caller: &Caller,
+        request: UpdateClusterRequest,
+        extras: SpecExtras,
+    ) -> Result<Operation> {
+        let given = request.cluster.unwrap_or_default();
+        let target =
+            ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
+        caller.require(Role::Editor, &target.project)?;
+        let intent = Intent { verb: Verb::Update, target, request_id: request.request_id };
+        intent.check().map_err(|why| Error::invalid("request_id", why))?;
+
+        let tx = self.store.begin().await?;
+        if let Some(first) = intent.first_answer(&tx).await? {
+            return Ok(first);
+        }
+        let cluster = clusters::named(&*tx, &intent.target).await?;
+        let paths = request.update_mask.unwrap_or_default().paths;
+        if paths.is_empty() && !extras.refresh {
+            return Err(Error::invalid("update_mask", "is required"));
+        }
+        let update = self.work_out(&*tx, caller, &cluster, &given, &paths, extras).await?;
+        clusters::set_pending(
+            &tx,
+            &cluster.uid,
+            update.sent.encode_to_vec(),
+            to_json(&update.spec),
+        )
+        .await?;
+        let operation = Operation::new(Verb::Update, &intent.target, &cluster.uid, update.steps);
+        self.start(tx, &intent, operation, cluster.lease()).await
+    }
+
+    pub(super) async fn work_out(
+        &self,
+        db: &impl Db,
+        caller: &Caller,
+        cluster: &clusters::Model,
+        given: &Cluster,
+        paths: &[String],
+        mut extras: SpecExtras,
+    ) -> Result<Update> {
+        if let Some(other) = &cluster.operation {
+            return Err(Kind::Aborted.because(format!(
+                "`{other}` is still changing the cluster; wait for it, or cancel it"
+            )));
+        }
+        let (name, current, before) =
+            (cluster.cluster_name(), cluster.cluster_spec()?, cluster.sent());
+        let sent = change::apply_mask(&before, given, paths)?;
+        let mut violations = Violations::default();
+        change::check_immutable(&before, &sent, &mut violations);
+        self.check_host_folders(caller, &before, &sent, &mut violations)?;
+
+        let catalog =
+            if extras.refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
+        let covers = |field: &str| {
+            let field = format!("orchestrator.slurm.{field}.");
+            let mut masked = paths.iter().map(|path| crate::document::snake_case(path) + ".");
+            masked.any(|path| field.starts_with(&path) || path == format!("{field}startup_script."))
+        };
+        if !covers("node_sets") {
+            extras.nodeset_startup_script_timeouts.clear();
+        }
+        extras.login_startup_script_timeout.take_if(|_| !covers("login_nodes"));
+        let mut spec =
+            validate(&name, &sent, &current.keep_timeouts(extras), &catalog, violations)?;
+        change::check_compatible(&current, &spec)?;
+        spec.controller.clone_from(&current.controller);
+
+        let holdings = holdings(db, cluster).await?;
+        self.check_resources(db, caller, &name, &mut spec, &holdings.resources).await?;
+        let desired: Desired = from_json(&cluster.desired, "state of the cluster")?;
+        let layout = layout_for(
+            &desired.slurm,
+            &current,
+            &spec,
+            &nodes::of_cluster(db, &cluster.uid).await?,
+        );
+        let situation = Situation {
+            restart: desired.loaded != Some(layout.restart_digest()),
+            degraded: cluster.degraded,
+            holdings,
+        };
+        Ok(Update { steps: plan::update(&current, &spec, &situation), sent, spec })
+    }
+}

@@ -1,0 +1,131 @@
+//! Changing users, and telling every node.
+
+use futures::StreamExt;
+
+use super::Control;
+use crate::cluster::directory::Directory;
+use crate::cluster::getent;
+use crate::cluster::user::{ADMIN, User};
+use crate::error::{Error, Kind, Result, Violations};
+use crate::store::{clusters, now, users};
+use crate::words::quoted;
+
+const CLUSTERS_AT_ONCE: usize = 8;
+
+pub fn no_user(name: &str) -> Error {
+    Kind::NotFound.because(format!("there is no user {}", quoted(name)))
+}
+
+/// The callers of these check who is asking.
+impl Control {
+    /// Stores what `edit` makes of the user of this name, or of there being none.
+    pub async fn edit_user(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<User>) -> Result<User>,
+    ) -> Result<User> {
+        let mut edited = self
+            .change_users(|directory, violations| {
+                let user = edit(directory.get(name).cloned())?;
+                Ok(vec![directory.admit(user, "user.", violations)])
+            })
+            .await?;
+        edited.pop().ok_or_else(|| no_user(name))
+    }
+
+    /// Gives the users, and the names that were skipped with the reasons.
+    pub async fn import_users(
+        &self,
+        text: &str,
+        projects: &[String],
+    ) -> Result<(Vec<User>, Vec<(String, String)>)> {
+        let mut violations = Violations::default();
+        let getent::Listing { users, skipped, has_groups } = getent::parse(text, &mut violations);
+        violations.finish()?;
+        if users.is_empty() && skipped.is_empty() {
+            return Err(Error::invalid("text", "has no line of `getent passwd`"));
+        }
+        let imported = self.change_users(|directory, violations| {
+            let admit = |(line, listed): (usize, User)| {
+                let known = directory.get(&listed.name).cloned().unwrap_or_default();
+                let user = User {
+                    groups: if has_groups { listed.groups } else { known.groups },
+                    ssh_keys: known.ssh_keys,
+                    projects: known.projects.into_iter().chain(projects.iter().cloned()).collect(),
+                    ..listed
+                };
+                directory.admit(user, &format!("text, line {line}, "), violations)
+            };
+            Ok(users.into_iter().map(admit).collect())
+        });
+        Ok((imported.await?, skipped))
+    }
+
+    pub async fn delete_user(&self, name: &str) -> Result<()> {
+        if name == ADMIN {
+            return Err(Kind::Precondition.because("`admin` cannot be deleted"));
+        }
+        let tx = self.store.begin().await?;
+        let time = now();
+        if !users::delete(&tx, name, time).await? {
+            return Err(no_user(name));
+        }
+        tx.commit().await?;
+        self.tokens.end_those_of(name, time);
+        self.spread_users().await;
+        Ok(())
+    }
+
+    async fn change_users(
+        &self,
+        change: impl FnOnce(&mut Directory, &mut Violations) -> Result<Vec<User>>,
+    ) -> Result<Vec<User>> {
+        let (tx, provider) = (self.store.begin().await?, &self.fleet.provider);
+        let before = users::all(&*tx).await?;
+        let mut directory =
+            Directory::new(before.clone(), users::owners(&*tx).await?, provider.highest_id());
+        let mut violations = Violations::default();
+        let admitted = change(&mut directory, &mut violations)?;
+        if provider.is_single_user()
+            && admitted.iter().any(|user| user.name != ADMIN || !user.groups.is_empty())
+        {
+            return Err(Kind::Precondition.because(
+                "the server has no subordinate uids, so it can have no user or group but `admin`\n\
+                 hint: `muster doctor` says how to add them",
+            ));
+        }
+        violations.finish()?;
+        let is_known = |user: &&User| {
+            before
+                .binary_search_by(|it| it.name.cmp(&user.name))
+                .is_ok_and(|at| before[at] == **user)
+        };
+        let changed: Vec<&User> = admitted.iter().filter(|user| !is_known(user)).collect();
+        for user in &changed {
+            users::put(&tx, user).await?;
+        }
+        tx.commit().await?;
+        if !changed.is_empty() {
+            self.spread_users().await;
+        }
+        Ok(admitted)
+    }
+
+    /// In a task of its own, so that it finishes even if the caller hangs up. A node that is down
+    /// learns of users when it boots.
+    pub async fn spread_users(&self) {
+        let fleet = self.fleet.clone();
+        let spread = async move {
+            let ids = clusters::all_ids(fleet.store.read()).await.unwrap_or_default();
+            let fleet = &fleet;
+            let tell = |uid: String| async move {
+                let Ok(cluster) = clusters::get(fleet.store.read(), &uid).await else { return };
+                if let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await {
+                    tracing::warn!(cluster = cluster.name, %error, "accounts not written");
+                }
+            };
+            futures::stream::iter(ids).for_each_concurrent(CLUSTERS_AT_ONCE, tell).await;
+        };
+        let _ = tokio::spawn(spread).await;
+    }
+}

@@ -1,0 +1,62 @@
+//! Restarting slurmctld, for the few changes that it cannot take while it runs.
+//!
+//! A job that is allocated while slurmctld shuts down never launches, so scheduling is paused
+//! first. Submitting keeps working: Slurm's commands wait for the controller to return.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Site, on};
+use crate::error::Result;
+use crate::slurm::{Daemons, Slurm};
+use crate::store::nodes::{Model as Node, Role};
+use crate::wait::Poll;
+
+/// How long launches that were already under way take to reach their nodes.
+const SETTLING: Duration = Duration::from_millis(500);
+
+impl Site {
+    /// Returns with scheduling still paused. The caller holds the writer's turn.
+    pub(super) async fn restart_controller(&self, nodes: &[Node], was_sound: bool) -> Result<()> {
+        let slurm = self.slurm(nodes)?;
+        let paused = Arc::new(self.render(nodes, true).await?);
+        // Most mistakes show here, and then the running slurmctld is never touched.
+        slurm.check_syntax(&paused.slurm_conf).await?;
+        self.desire(|desired| desired.loaded = None).await?;
+
+        let agent = &slurm.0;
+        let runs =
+            agent.status().await?.daemons.iter().any(|it| it.name == "slurmctld" && it.running);
+        // After a restart that broke off, slurmctld may be past answering, and is paused already.
+        if runs
+            && let Err(error) = pause(&slurm).await
+            && was_sound
+        {
+            return Err(error);
+        }
+        agent.stop_daemon("slurmctld").await?;
+        // The controller first, so that the other nodes never see a file that it has refused.
+        for controller in nodes.iter().filter(|node| node.role == Role::Controller) {
+            self.write(controller, &paused).await?;
+            agent.start_daemon(Daemons::slurmctld()).await.map_err(on(controller))?;
+        }
+        self.write_all(nodes, &paused).await?;
+        // slurmd forwards messages by its own table of nodes, which this makes it read again.
+        slurm.reconfigure().await
+    }
+}
+
+async fn pause(slurm: &Slurm) -> Result<()> {
+    for id in slurm.partitions().await? {
+        slurm.set_partition(&id, &[("State".into(), "DOWN".into())].into(), true).await?;
+    }
+    let poll = Poll::up_to(Duration::from_secs(60));
+    let mut jobs = slurm.jobs().await?;
+    while jobs.iter().any(|job| job.state == "CONFIGURING") && poll.again().await {
+        jobs = slurm.jobs().await?;
+    }
+    if jobs.iter().any(|job| !job.is_pending()) {
+        tokio::time::sleep(SETTLING).await;
+    }
+    Ok(())
+}

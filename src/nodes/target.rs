@@ -1,0 +1,78 @@
+//! What a group of nodes should be, and which of its nodes are in the way. Pure.
+
+use crate::cluster::{ClusterSpec, NodeTemplate};
+use crate::store::nodes::{Model as Node, Phase, Role};
+
+/// Nodes that are looked after together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Group<'a> {
+    Controller,
+    Login,
+    Nodeset(&'a str),
+}
+
+impl Group<'_> {
+    pub fn role_and_nodeset(&self) -> (Role, &str) {
+        match self {
+            Self::Controller => (Role::Controller, ""),
+            Self::Login => (Role::Login, ""),
+            Self::Nodeset(id) => (Role::Compute, id),
+        }
+    }
+
+    pub fn holds(&self, node: &Node) -> bool {
+        (node.role, node.nodeset.as_str()) == self.role_and_nodeset()
+    }
+}
+
+impl std::fmt::Display for Group<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Controller => f.write_str("controller"),
+            Self::Login => f.write_str("login"),
+            Self::Nodeset(id) => write!(f, "nodeset {id}"),
+        }
+    }
+}
+
+pub struct Target<'a> {
+    pub group: Group<'a>,
+    pub template: NodeTemplate,
+    pub count: usize,
+    pub digest: String,
+}
+
+impl<'a> Target<'a> {
+    /// A nodeset that the spec lacks should have no nodes.
+    pub fn of(spec: &ClusterSpec, group: Group<'a>) -> Self {
+        let (template, count) = match group {
+            Group::Controller => (spec.controller.clone(), 1),
+            Group::Login => (spec.login.template.clone(), spec.login.count),
+            Group::Nodeset(id) => spec
+                .nodesets
+                .get(id)
+                .map(|set| (set.template.clone(), set.static_count))
+                .unwrap_or_default(),
+        };
+        Self { group, digest: template.digest(), template, count: count as usize }
+    }
+
+    pub fn is_current(&self, node: &Node) -> bool {
+        node.template == self.digest && node.phase != Phase::Stopping
+    }
+
+    pub fn missing(&self, members: &[Node]) -> usize {
+        self.count.saturating_sub(members.iter().filter(|node| self.is_current(node)).count())
+    }
+
+    /// The members that must go: all outdated ones, and of the current ones those past the count.
+    /// Of these, nodes that never served go first, then those already chosen, then idle ones.
+    pub fn surplus(&self, members: &[Node], is_busy: impl Fn(&Node) -> bool) -> Vec<Node> {
+        let (mut current, outdated): (Vec<_>, Vec<_>) =
+            members.iter().cloned().partition(|node| self.is_current(node));
+        current.sort_by_key(|node| {
+            (!node.phase.has_served(), node.phase == Phase::Draining, !is_busy(node), node.slot)
+        });
+        current.into_iter().skip(self.count).chain(outdated).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! Mounting buckets. Each cluster has one s3fs for each of its buckets, outside its nodes, so that
+//! they agree on what the bucket holds and never see its keys.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Machine;
+use super::host::obstacle;
+use super::layout::make_private;
+use super::resident::Resident;
+use super::sandbox::Task;
+use crate::data_dir::write_atomically;
+use crate::error::{Kind, Result};
+use crate::provider::{BucketAccess, Launch};
+use crate::words::last_lines;
+
+pub const MOUNTER: &str = "s3fs";
+pub const FUSE: &str = "/dev/fuse";
+/// In the mounter's folder.
+pub const MOUNT_POINT: &str = "bucket";
+pub const KEYS: &str = "keys";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn check_mountable() -> Result<()> {
+    match obstacle(MOUNTER, FUSE) {
+        None => Ok(()),
+        Some(why) => Err(Kind::Precondition.because(format!(
+            "buckets cannot be mounted: {why}\nhint: `muster doctor` gives the fix"
+        ))),
+    }
+}
+
+impl Machine {
+    /// Gives the folder of the mounter, in whose mount namespace the bucket is.
+    pub(super) fn mount_bucket(
+        &self,
+        launch: &Launch,
+        id: &str,
+        bucket: &BucketAccess,
+    ) -> Result<PathBuf> {
+        let _one_at_a_time = self.mounters.lock().unwrap();
+        let folder = self.layout.mounter(&launch.cluster, id);
+        make_private(&folder.join(MOUNT_POINT))?;
+        let mounter = Resident::new(&folder, MOUNTER);
+        mounter.ensure(|| {
+            write_atomically(
+                &folder.join(KEYS),
+                format!("{}:{}\n", bucket.key_id, bucket.secret).as_bytes(),
+                0o600,
+            )?;
+            Task::Bucket {
+                folder: folder.clone(),
+                network: self.layout.network(&launch.network),
+                identity: self.identity,
+                endpoint: bucket.endpoint.clone(),
+                region: bucket.region.clone(),
+                name: bucket.name.clone(),
+            }
+            .command()
+        })?;
+        await_mount(&mounter, id).map(|()| folder)
+    }
+
+    /// Nothing is lost, since closing a file waits for its upload.
+    pub(super) fn unmount_bucket(&self, cluster: &str, id: &str) -> Result<()> {
+        let folder = self.layout.mounter(cluster, id);
+        if !folder.exists() {
+            return Ok(());
+        }
+        Resident::new(&folder, MOUNTER).kill()?;
+        self.remove_tree(&folder)
+    }
+}
+
+fn await_mount(mounter: &Resident, id: &str) -> Result<()> {
+    let (started, ours) = (Instant::now(), format!("{id}/{MOUNT_POINT} "));
+    while let Some((pid, _)) = mounter.find()?
+        && started.elapsed() < PATIENCE
+    {
+        let mounts = fs::read_to_string(Path::new("/proc").join(pid.to_string()).join("mounts"));
+        if mounts.is_ok_and(|mounts| mounts.contains(&ours)) {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Err(Kind::Precondition.because(format!(
+        "{MOUNTER} did not mount the bucket{}",
+        last_lines("it said", &mounter.log())
+    )))
+}

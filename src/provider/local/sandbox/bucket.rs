@@ -1,0 +1,81 @@
+//! A bucket's mounter, and a node's way to its mount.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::thread::{
+    CapabilitySet, ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces,
+};
+
+use super::{enter, network};
+use crate::error::{IoContext, Kind, Result};
+use crate::provider::local::buckets::{KEYS, MOUNT_POINT, MOUNTER};
+use crate::provider::local::host::find_program;
+use crate::provider::local::identity::Identity;
+use crate::provider::local::resident::Resident;
+
+/// Objects have no owners, so every user may read and write them all. Others may change the
+/// bucket, so little is remembered of it.
+const OPTIONS: &str =
+    "use_path_request_style,allow_other,umask=0000,stat_cache_expire=1,complement_stat";
+
+/// Becomes s3fs: on the host's network, but in the nodes' user namespace, or they could not use it.
+pub fn serve(
+    folder: &Path,
+    network: &Path,
+    identity: Identity,
+    [endpoint, region, name]: [&str; 3],
+) -> Result<()> {
+    if identity != Identity::Root {
+        move_into_thread_name_spaces(network::holder(network)?.as_fd(), ThreadNameSpaceType::USER)
+            .doing("enter the network's user namespace")?;
+        keep_the_right_to_mount().doing("keep the right to mount")?;
+    }
+    enter::unshare(UnshareFlags::NEWNS).doing("make a mount namespace")?;
+    // So that it keeps no file system busy that the host unmounts.
+    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .doing("unshare mounts")?;
+    std::env::set_current_dir(folder).doing("enter the mounter's folder")?;
+
+    let mut mounter = std::process::Command::new(find_program(MOUNTER).unwrap_or_default());
+    let options = format!("{OPTIONS},url={endpoint},endpoint={region},passwd_file={KEYS}");
+    // Files are staged there until they are uploaded, and `/tmp` is often small.
+    mounter
+        .args([name, MOUNT_POINT, "-f", "-o", &options])
+        .env("TMPDIR", folder)
+        .env("HOME", folder);
+    enter::detach(&Resident::new(folder, MOUNTER))?.announce();
+    Err(mounter.exec()).doing(format!("run {MOUNTER}"))
+}
+
+/// A process that is not root loses its other capabilities when it runs a program.
+fn keep_the_right_to_mount() -> rustix::io::Result<()> {
+    let mut sets = rustix::thread::capabilities(None)?;
+    sets.inheritable = CapabilitySet::SYS_ADMIN;
+    rustix::thread::set_capabilities(None, sets)?;
+    rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_ADMIN, true)
+}
+
+/// A mounter's process, which must be found before entering a PID namespace.
+pub fn find(folder: &Path) -> Result<OwnedFd> {
+    let found = Resident::new(folder, MOUNTER).find()?;
+    found
+        .map(|(_, process)| process)
+        .ok_or_else(|| Kind::Unavailable.because(format!("{MOUNTER} has died")))
+}
+
+/// Runs `look` in the mount namespace of a mounter, and comes back.
+pub fn visit<T>(
+    mounter: &OwnedFd,
+    look: impl FnOnce() -> std::io::Result<T>,
+) -> std::io::Result<T> {
+    let (home, here) = (File::open("/proc/self/ns/mnt")?, File::open(".")?);
+    move_into_thread_name_spaces(mounter.as_fd(), ThreadNameSpaceType::MOUNT)?;
+    let seen = look();
+    rustix::thread::move_into_link_name_space(home.as_fd(), None)?;
+    rustix::process::fchdir(here)?;
+    seen
+}

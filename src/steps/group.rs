@@ -1,0 +1,49 @@
+//! Nodesets and login nodes.
+
+use std::collections::BTreeSet;
+
+use crate::error::{Kind, Result};
+use crate::nodes::{Group, Patience, Site, Target};
+use crate::words::{count, some_of};
+
+pub async fn grow(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> Result<String> {
+    site.grow(target, patience).await?;
+    let mut nodes = site.members(target.group).await?;
+    nodes.retain(|node| target.is_current(node));
+    let hosts: BTreeSet<&str> = nodes.iter().map(|node| node.host.as_str()).collect();
+    Ok(match nodes.len() {
+        0 if target.count == 0 => "no static nodes".into(),
+        0 => "every node is busy, and there is no room for more".into(),
+        up => format!("{} on {}", count(up, "node"), some_of(hosts)),
+    })
+}
+
+/// Idle nodes are chosen first, so there is often nothing to wait for.
+pub async fn drain(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> Result<String> {
+    let going = site.drain_surplus(target).await?;
+    site.await_idle(&going, site.may_linger(target, &going).await?, patience).await?;
+    Ok(format!("{} closed to new jobs", count(going.len(), "node")))
+}
+
+pub async fn remove(site: &Site, target: &Target<'_>) -> Result<String> {
+    let going = site.drain_surplus(target).await?.len();
+    let busy = site.sweep(target.group).await?;
+    let removed = format!("removed {}", count(going.saturating_sub(busy.len()), "node"));
+    Ok(match busy.is_empty() {
+        true => removed,
+        false => {
+            format!("{removed}; to go when idle: {}", some_of(busy.iter().map(|node| &node.name)))
+        }
+    })
+}
+
+/// Ends the nodes with their jobs, since the whole cluster is going.
+pub async fn destroy(site: &Site, group: Group<'_>) -> Result<String> {
+    // If a row is damaged, the orchestrator's deletion removes the nodes by their ids.
+    let members = match site.members(group).await {
+        Err(error) if error.kind == Kind::Damaged => Vec::new(),
+        other => other?,
+    };
+    site.destroy(&members.iter().map(|node| node.id.clone()).collect::<Vec<_>>()).await?;
+    Ok(format!("removed {}", count(members.len(), "node")))
+}

@@ -1,0 +1,138 @@
+//! Unix users.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
+use serde_json::json;
+
+use crate::harness::{MUSTER, Runner, World, eventually, is_root, need, run, run_with_input, specs};
+
+#[test]
+fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
+    let mut world = World::start();
+    need!(world.has_many_users().then_some(()), "root or subordinate uids");
+    let mut spec = specs::basic("c", 2);
+    let login = &mut specs::slurm(&mut spec)["loginNodes"];
+    (login["enableOsLogin"], login["enablePublicIps"]) = (json!(true), json!(true));
+    world.create("c", &spec).ok();
+
+    run(world.command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", "key"])).ok();
+    world.muster(&["user", "add", "ann", "--ssh-key", "key"]).fails_with(&["is a private key"]);
+    world
+        .muster(&[
+            "user",
+            "add",
+            "ann",
+            "--uid",
+            "1201",
+            "--group",
+            "lab=2000",
+            "--shell",
+            "/bin/sh",
+            "--ssh-key",
+            "key.pub",
+        ])
+        .ok();
+    let port =
+        world.nodes("c")[1]["sshEndpoint"].as_str().unwrap().rsplit(':').next().unwrap().to_owned();
+    let ssh = |world: &World, script: &str| {
+        let options = [
+            "-F",
+            "/dev/null",
+            "-i",
+            "key",
+            "-oBatchMode=yes",
+            "-oStrictHostKeyChecking=no",
+            "-oUserKnownHostsFile=/dev/null",
+        ];
+        run(world.command("ssh").args(options).args(["-p", &port, "ann@127.0.0.1", script]))
+    };
+    let ids = "uid=1201(ann) gid=1201(ann) groups=1201(ann),2000(lab)";
+    assert_eq!(
+        ssh(&world, "echo $SHELL $PWD; srun -N2 id").ok(),
+        format!("/bin/sh /home/ann\n{ids}\n{ids}")
+    );
+
+    world.muster(&["user", "update", "ann", "--group", "lab,gpu"]).ok();
+    assert_eq!(ssh(&world, "id -Gn").ok(), "ann lab gpu");
+eventually("Slurm to see the group", || (ssh(&world, "srun id -Gn").ok() == "ann lab gpu").then_some(()));
+    let token = world.muster(&["token", "create", "ann"]).ok();
+    world
+        .muster_as(&token, &["user", "update", "ann", "--gid", "2000"])
+        .fails_with(&["only an administrator"]);
+    world
+        .muster_as(&token, &["user", "update", "admin", "--no-ssh-keys"])
+        .fails_with(&["only an administrator"]);
+    world.restart();
+    world.muster_as(&token, &["user", "update", "ann", "--no-ssh-keys"]).ok();
+    ssh(&world, "true").fails_with(&["Permission denied"]);
+
+    world.muster(&["user", "delete", "ann"]).ok();
+    assert_eq!(world.sh("c", "srun getent passwd ann || stat -c %u /home/ann").ok(), "1201");
+    world.muster(&["user", "add", "bob", "--uid", "1201"]).fails_with(&["was given to `ann`"]);
+    world.muster(&["user", "add", "ann", "--uid", "1201"]).ok();
+    for _ in 0..2 {
+        world.muster_as(&token, &["exec", "c", "--", "true"]).fails_with(&["user was deleted"]);
+        world.restart();
+    }
+    world
+        .muster(&["user", "add", "eve", "--home", "/h:x\nroot::0:0::/:/bin/sh"])
+        .fails_with(&["user.home"]);
+}
+
+#[test]
+fn a_labs_homes_keep_their_owners() {
+    need!(is_root().then_some(()), "root, to give files away");
+    let world = World::unstarted(Runner::Us);
+    let homes = world.root.join("homes");
+    // The second belongs to a user who has left, and whose name the newcomer shares.
+    for (name, owner) in [("ann", 1_200_001), ("bob", 1999), ("cat", 0)] {
+        fs::create_dir_all(homes.join(name)).unwrap();
+        fs::set_permissions(homes.join(name), fs::Permissions::from_mode(0o700)).unwrap();
+        chown(homes.join(name), Some(owner), Some(2000)).unwrap();
+    }
+    let name = "projects/default/locations/lab-a/instances/homes";
+    let world = world.configured(json!({"rehearsal": true, "existing_resources": [{"kind": "filestore", "name": name, "path": homes}]}));
+    let import = |text: &str| {
+        run_with_input(world.command(MUSTER).args(["user", "import"]), text.as_bytes())
+    };
+    let listing = "root:x:0:0::/root:/bin/bash\nann:x:1200001:2000:Ann:/home/ann:/bin/bash\nbob:x:1202:100::/home/bob:/bin/sh\n\
+                   cat:x:1203:1203::/home/cat:/bin/sh\nlab:x:2000:bob\ndocker:x:998:ann\n";
+    import(&format!("{listing}dan:x:1202:100::/home/dan:/bin/sh\n"))
+        .fails_with(&["line 7, uid", "was given to `bob`"]);
+    assert_eq!(world.muster(&["user", "list"]).ok().lines().count(), 2, "all or none");
+    for _ in 0..2 {
+        assert!(
+            import(listing)
+                .stderr
+                .contains("Skipped root: it is a system account.\nImported 3 users.")
+        );
+    }
+
+    let mut spec = specs::basic("c", 1);
+    spec["storageResources"]["home"]["config"] = json!({"existingFilestore": {"filestore": name}});
+    world.create("c", &spec).ok();
+    let as_user = |user, script| {
+        world
+            .muster(&[
+                "exec",
+                "c",
+                "--user",
+                user,
+                "--workdir",
+                "/tmp",
+                "--",
+                "srun",
+                "sh",
+                "-c",
+                script,
+            ])
+            .ok()
+    };
+    assert_eq!(as_user("ann", "touch ~/result; id -Gn"), "lab");
+    assert_eq!(as_user("bob", "id -Gn"), "users lab");
+    world.delete("c");
+    let owners = ["ann/result", "ann", "bob", "cat"]
+        .map(|path| fs::metadata(homes.join(path)).unwrap().uid());
+    assert_eq!(owners, [1_200_001, 1_200_001, 1999, 0]);
+}
