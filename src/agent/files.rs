@@ -42,8 +42,14 @@ pub fn apply(file: &File) -> Result<()> {
         Some(Kind::Folder(_)) => fs::create_dir_all(path)
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(file.mode)))
             .doing(what),
-        Some(Kind::Absent(_)) | None => remove(path).doing(what),
+        None => remove(path).doing(what),
     }
+}
+
+pub fn remove_unlisted(earlier: &[String], manifest: &[String]) -> Result<()> {
+    let listed: std::collections::HashSet<_> = manifest.iter().collect();
+    let mut unlisted = earlier.iter().filter(|path| !listed.contains(path));
+    unlisted.try_for_each(|path| remove(Path::new(path)).doing(format!("remove {path}")))
 }
 
 fn remove(path: &Path) -> std::io::Result<()> {

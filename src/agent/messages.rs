@@ -18,10 +18,6 @@ impl File {
     pub fn symlink(path: String, target: &str) -> Self {
         Self { path, mode: 0, kind: Some(Kind::Symlink(target.into())) }
     }
-
-    pub fn absent(path: &str) -> Self {
-        Self { path: path.into(), mode: 0, kind: Some(Kind::Absent(true)) }
-    }
 }
 
 impl Daemon {

@@ -28,6 +28,7 @@ pub struct Service {
     daemons: Daemons,
     startup: Startup,
     accounts: Mutex<pb::Accounts>,
+    manifest: Mutex<Vec<String>>,
     /// Each running `exec` holds a clone.
     sessions: Arc<()>,
 }
@@ -40,6 +41,7 @@ impl Service {
             children,
             startup: Startup::default(),
             accounts: Mutex::default(),
+            manifest: Mutex::default(),
             sessions: Arc::default(),
         }
     }
@@ -90,6 +92,11 @@ impl Agent for Service {
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Reply<pb::Done> {
         let request = self.gate.admit_change(request)?;
         request.files.iter().try_for_each(files::apply)?;
+        if !request.manifest.is_empty() {
+            let mut earlier = self.manifest.lock().unwrap();
+            files::remove_unlisted(&earlier, &request.manifest)?;
+            *earlier = request.manifest;
+        }
         if let Some(wanted) = request.accounts {
             let mut present = self.accounts.lock().unwrap();
             accounts::apply(&present, &wanted)?;

@@ -129,7 +129,7 @@ impl Site {
 
 async fn run_startup(agent: &Agent, startup: &Startup) -> Result<()> {
     let files = vec![File::text(STARTUP_SCRIPT, 0o700, startup.script.text())];
-    agent.apply(ApplyRequest { files, accounts: None }).await?;
+    agent.apply(ApplyRequest { files, ..ApplyRequest::default() }).await?;
     let outcome = agent.run_startup(STARTUP_SCRIPT, startup.timeout).await?;
     let said = last_lines("its output ends", &outcome.stdout_text())
         + &last_lines("its errors end", &outcome.stderr_text());

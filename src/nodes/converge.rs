@@ -129,11 +129,13 @@ impl Site {
                 .iter()
                 .filter(|node| states.get(&node.name).is_some_and(|it| it.reason == DRAIN_REASON));
             let ours: Vec<String> = ours.map(|node| node.name.clone()).collect();
-slurm.resume(&ours).await?;
-// Slurm gives them no job until they have answered its next ping. A dead one never will.
-let poll = Poll::up_to(Duration::from_secs(10));
-let is_silent = |(name, state): (&String, &NodeState)| ours.contains(name) && !state.is_registered();
-while slurm.nodes().await?.iter().any(is_silent) && poll.again().await {}
+            slurm.resume(&ours).await?;
+            // Slurm gives them no job until they have answered its next ping. A dead one never will.
+            let poll = Poll::up_to(Duration::from_secs(10));
+            let is_silent = |(name, state): (&String, &NodeState)| {
+                ours.contains(name) && !state.is_registered()
+            };
+            while slurm.nodes().await?.iter().any(is_silent) && poll.again().await {}
         }
         self.set_phase(&kept, Phase::Serving).await
     }

@@ -66,21 +66,28 @@ impl Rendering {
     /// The part of that which concerns users, whole.
     pub fn users(&self, role: Role) -> ApplyRequest {
         let files = if role == Role::Login { self.on_logins.clone() } else { Vec::new() };
-        ApplyRequest { files, accounts: Some(self.accounts.clone()) }
+        ApplyRequest { files, accounts: Some(self.accounts.clone()), manifest: Vec::new() }
     }
 
     /// What a node that holds `earlier` lacks.
     pub fn changes(&self, role: Role, earlier: Option<&Self>) -> ApplyRequest {
-        let mut old: BTreeMap<&str, &File> = earlier
+        let old: BTreeMap<&str, &File> = earlier
             .iter()
             .flat_map(|old| old.files(role))
             .map(|file| (file.path.as_str(), file))
             .collect();
-        let changed = self.files(role).filter(|file| old.remove(file.path.as_str()) != Some(file));
-        let mut files: Vec<File> = changed.cloned().collect();
-        files.extend(old.into_keys().map(File::absent));
+        let changed = self.files(role).filter(|file| old.get(file.path.as_str()) != Some(file));
+        let paths = |rendering: &Self| {
+            rendering.files(role).map(|file| file.path.clone()).collect::<Vec<_>>()
+        };
         let same_accounts = earlier.is_some_and(|old| old.accounts == self.accounts);
-        ApplyRequest { files, accounts: (!same_accounts).then(|| self.accounts.clone()) }
+        ApplyRequest {
+            files: changed.cloned().collect(),
+            accounts: (!same_accounts).then(|| self.accounts.clone()),
+            manifest: Some(paths(self))
+                .filter(|now| earlier.map(paths).as_ref() != Some(now))
+                .unwrap_or_default(),
+        }
     }
 }
 

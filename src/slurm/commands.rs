@@ -87,7 +87,10 @@ impl Slurm {
     pub async fn check_syntax(&self, conf: &str) -> Result<()> {
         let path = "/run/muster-candidate.conf";
         self.0
-            .apply(ApplyRequest { files: vec![File::text(path, 0o644, conf)], accounts: None })
+            .apply(ApplyRequest {
+                files: vec![File::text(path, 0o644, conf)],
+                ..ApplyRequest::default()
+            })
             .await?;
         let command = Command {
             env: [("SLURM_CONF".into(), path.into())].into(),

@@ -79,7 +79,8 @@ fn every_field_is_applied(world: &World, mut spec: Value) {
     change(&|it| nodeset(it)["staticNodeCount"] = json!(1), "srun -I true; sinfo -ho %D", "1");
     change(
         &|it| nodeset(it)["staticNodeCount"] = json!(2),
-        "srun -I -N2 true; sinfo -Rh; sinfo -ho %D", "2",
+        "srun -I -N2 true; sinfo -Rh; sinfo -ho %D",
+        "2",
     );
     change(
         &|it| nodeset(it)["computeInstance"] = json!({"startupScript": "echo new >/tmp/s"}),

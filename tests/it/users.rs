@@ -5,7 +5,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
 use serde_json::json;
 
-use crate::harness::{MUSTER, Runner, World, eventually, is_root, need, run, run_with_input, specs};
+use crate::harness::{
+    MUSTER, Runner, World, eventually, is_root, need, run, run_with_input, specs,
+};
 
 #[test]
 fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
@@ -55,7 +57,9 @@ fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
 
     world.muster(&["user", "update", "ann", "--group", "lab,gpu"]).ok();
     assert_eq!(ssh(&world, "id -Gn").ok(), "ann lab gpu");
-eventually("Slurm to see the group", || (ssh(&world, "srun id -Gn").ok() == "ann lab gpu").then_some(()));
+    eventually("Slurm to see the group", || {
+        (ssh(&world, "srun id -Gn").ok() == "ann lab gpu").then_some(())
+    });
     let token = world.muster(&["token", "create", "ann"]).ok();
     world
         .muster_as(&token, &["user", "update", "ann", "--gid", "2000"])

@@ -18,9 +18,10 @@ use crate::provider::local::identity::Identity;
 use crate::provider::local::resident::Resident;
 
 /// Objects have no owners, so every user may read and write them all. Others may change the
-/// bucket, so little is remembered of it.
+/// bucket, so little is remembered of it. Some servers cannot copy a folder's object, which `chmod`,
+/// and so `tar`, would otherwise need.
 const OPTIONS: &str =
-    "use_path_request_style,allow_other,umask=0000,stat_cache_expire=1,complement_stat";
+    "use_path_request_style,allow_other,umask=0000,stat_cache_expire=1,complement_stat,nocopyapi";
 
 /// Becomes s3fs: on the host's network, but in the nodes' user namespace, or they could not use it.
 pub fn serve(
