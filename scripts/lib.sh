@@ -27,6 +27,7 @@ install_packages() {
     for package in "${missing[@]}"; do
         case $package in
         munge | slurmctld | slurmd) units=("$package") ;;
+        etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;
         esac
@@ -63,6 +64,17 @@ make_python() {
     install_packages python3-venv
     /usr/bin/python3 -m venv "$1"
     "$1/bin/pip" install --quiet google-cloud-hypercomputecluster==0.4.2 py-rattler ruff
+}
+
+# Usage: from_conda PACKAGE... PREFIX
+from_conda() {
+    local prefix=${*: -1} packages=("${@:1:$#-1}")
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${packages[@]}"
+    else
+        provide python make_python
+        "$TOOLS/python/bin/python" tests/clients/conda_install.py "$prefix" "${packages[@]}"
+    fi
 }
 
 # The program that a `cargo build` with these options made.

@@ -18,7 +18,8 @@ use crate::error::{IoContext, Kind, Result};
 use crate::keys::random_hex;
 use crate::nodes::Fleet;
 use crate::operation::Engine;
-use crate::placement::{Mode, Placement};
+use crate::placement::Placement;
+use crate::provider::Provider;
 use crate::provider::local::Local;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
@@ -87,17 +88,16 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
     let provider = match config.provider {
         ProviderKind::Local => Arc::new(Local::open(data_dir.path(), &owner, config)?),
     };
-    let mode = match config.rehearsal {
-        true => Mode::Rehearsal { node_limit: config.rehearsal_node_limit },
-        false => Mode::Strict,
-    };
+    let placement =
+        Placement::start(store.clone(), provider.hosts().await?, config.placement_settings())
+            .await?;
     let storage = Storage {
         store: store.clone(),
         provider: provider.clone(),
         stock: config.stock(&owner)?,
         retention: config.trash_retention(),
     };
-    let fleet = Fleet::new(store.clone(), provider, Placement::new(store.clone(), mode), storage);
+    let fleet = Fleet::new(store.clone(), provider, placement, storage);
     let steps = Arc::new(ClusterSteps { fleet: fleet.clone() });
     tokio::spawn(steps.clone().keep());
     Ok(Control {
@@ -157,12 +157,13 @@ async fn keep_house(control: Arc<Control>, data_dir: DataDir) {
         control.store.mind_ballast();
         let chores = [
             control.fleet.storage.empty_trash().await,
+            control.fleet.placement.trim_history().await,
             renew_admin_token(&control, &data_dir).await,
         ];
         for error in chores.into_iter().filter_map(Result::err) {
             tracing::warn!(%error, "housekeeping failed");
         }
-        tokio::time::sleep(trash_retention.clamp(Duration::from_secs(1), Duration::from_secs(600)))
+        tokio::time::sleep(trash_retention.clamp(Duration::from_secs(1), Duration::from_secs(30)))
             .await;
     }
 }

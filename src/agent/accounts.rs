@@ -26,6 +26,8 @@ pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
 fn passwd_lines(accounts: &Accounts) -> Vec<String> {
     // sshd takes a password of `!` for a locked account, and `*` for one without a password.
     let line = |Account { name, uid, gid, home, shell }: &Account| {
+        // sshd turns away a user whose shell is missing, in words that blame their key.
+        let shell = if Path::new(shell).exists() { shell } else { "/bin/bash" };
         format!("{name}:*:{uid}:{gid}::{home}:{shell}")
     };
     accounts.users.iter().map(line).collect()

@@ -1,7 +1,7 @@
 //! Bringing files to the state that the server describes.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::data_dir::write_atomically;
@@ -19,15 +19,6 @@ pub fn apply(file: &File) -> Result<()> {
         Some(Kind::Content(content)) => {
             make_parent()?;
             write_atomically(path, content, file.mode)
-        }
-        Some(Kind::Symlink(target))
-            if fs::read_link(path).is_ok_and(|now| now == Path::new(target)) =>
-        {
-            Ok(())
-        }
-        Some(Kind::Symlink(target)) => {
-            make_parent()?;
-            remove(path).and_then(|()| symlink(target, path)).doing(what)
         }
         Some(Kind::Block(lines)) => {
             let present = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();

@@ -14,10 +14,6 @@ impl File {
     pub fn folder(path: &str, mode: u32) -> Self {
         Self { path: path.into(), mode, kind: Some(Kind::Folder(true)) }
     }
-
-    pub fn symlink(path: String, target: &str) -> Self {
-        Self { path, mode: 0, kind: Some(Kind::Symlink(target.into())) }
-    }
 }
 
 impl Daemon {

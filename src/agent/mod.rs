@@ -30,6 +30,11 @@ const SECRET_KEY: &str = "muster-secret";
 const LEASE_KEY: &str = "muster-lease";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
+/// Where a provider puts `gpu0`, `gpu1` and so on: links to devices, or on paper, to `/dev/null`.
+pub const GPU_FOLDER: &str = "/dev/muster";
+/// Where a provider that has cgroups for nodes shows them, a folder for each hierarchy.
+pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
+
 /// Above 1023, so that sshd can run without root.
 pub const SSH_PORT: u16 = 2222;
 

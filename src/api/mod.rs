@@ -8,6 +8,7 @@ mod listing;
 mod locations;
 mod nodes;
 mod operations;
+mod placement;
 mod rest;
 mod storage;
 mod users;
@@ -31,6 +32,7 @@ use crate::pb::muster::admin_server::AdminServer;
 use crate::pb::muster::changes_server::ChangesServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
+use crate::pb::muster::placement_server::PlacementServer;
 use crate::pb::muster::storage_server::StorageServer;
 use crate::pb::muster::users_server::UsersServer;
 use crate::pb::{DESCRIPTORS, POOL};
@@ -81,6 +83,7 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         .add_service(ChangesServer::new(api.clone()))
         .add_service(StorageServer::new(api.clone()))
         .add_service(UsersServer::new(api.clone()))
+        .add_service(PlacementServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
         .into_axum_router();

@@ -145,7 +145,7 @@ fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
         Phase::Joined => pb::node::State::Joined,
         Phase::Serving => pb::node::State::Ready,
         Phase::Draining => pb::node::State::Draining,
-        Phase::Stopping => pb::node::State::Stopping,
+        Phase::Stopping | Phase::Evicted => pb::node::State::Stopping,
     };
     pb::Node {
         name: format!("{cluster}/nodes/{}", node.name),

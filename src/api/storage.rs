@@ -23,8 +23,7 @@ impl Storage for Api {
     ) -> Reply<pb::ListVolumesResponse> {
         let (caller, request) = self.open(request)?;
         let pb::ListVolumesRequest { parent, page_size, page_token, filter } = request;
-        let project = names::parse_project(&parent).map_err(field("parent"))?;
-        project.iter().try_for_each(|project| caller.require(Role::Viewer, project))?;
+        let project = caller.viewed_project(&parent)?;
         let order_by = "create_time".into();
         let listing =
             Listing::new(ListRequest { parent, page_size, page_token, filter, order_by })?;

@@ -134,6 +134,11 @@ impl Client {
             .max_decoding_message_size(usize::MAX)
     }
 
+    pub fn placement(&self) -> muster::placement_client::PlacementClient<Transport> {
+        muster::placement_client::PlacementClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
     pub fn admin(&self) -> AdminClient<Transport> {
         AdminClient::new(self.transport.clone())
     }

@@ -206,7 +206,16 @@ async fn get(client: &Client, given: &str) -> Result<Cluster> {
 }
 
 async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
-    let plan = plan::fetch(client, &spec).await?;
+    let is_busy = |error: &anyhow::Error| {
+        error.downcast_ref::<tonic::Status>().is_some_and(|it| it.code() == tonic::Code::Aborted)
+    };
+    let plan = match plan::fetch(client, &spec).await {
+        // It may be busy with this very request. If not, the update is refused in the same words.
+        Err(error) if manner.request_id.is_some() && is_busy(&error) => {
+            return send_update(client, spec, Default::default(), manner).await;
+        }
+        plan => plan?,
+    };
     note(plan::show(&plan).trim_end());
     if let Some(refused) = plan.placements.iter().find(|placement| !placement.refusal.is_empty()) {
         anyhow::bail!("there is no room for {}, so nothing was changed", refused.group);
@@ -214,8 +223,16 @@ async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
     if plan::destroys(&plan) && !client.global.yes {
         confirm("Go ahead?")?;
     }
+    send_update(client, spec, plan.update_mask.unwrap_or_default(), manner).await
+}
+
+async fn send_update(
+    client: &Client,
+    spec: Spec,
+    mut mask: prost_types::FieldMask,
+    manner: Manner,
+) -> Result<()> {
     // With no difference the update still runs, since it may have a degraded cluster to repair.
-    let mut mask = plan.update_mask.unwrap_or_default();
     if mask.paths.is_empty() {
         mask.paths.push("description".into());
     }

@@ -2,11 +2,14 @@
 
 mod client;
 mod cluster;
+mod demand;
 mod doctor;
 mod exec;
+mod host;
 mod node;
 mod operation;
 mod output;
+mod placement;
 mod plan;
 mod progress;
 mod serve;
@@ -79,6 +82,12 @@ enum Command {
     /// Show nodes and their logs
     #[command(subcommand)]
     Node(node::Command),
+    /// Show hosts, and enable or disable them
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Ask the scheduler for room, and see what it decided
+    #[command(subcommand)]
+    Placement(Box<placement::Command>),
     /// Show shares and buckets, and restore or purge deleted ones
     #[command(subcommand)]
     Storage(storage::Command),
@@ -138,6 +147,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
+        Command::Host(command) => command.run(&client().await?).await?,
+        Command::Placement(command) => command.run(&client().await?).await?,
         Command::Storage(command) => command.run(&client().await?).await?,
         Command::User(command) => command.run(&client().await?).await?,
         Command::Token(command) => command.run(&client().await?).await?,
@@ -161,11 +172,13 @@ impl Global {
         self.project.as_deref().unwrap_or("default")
     }
 
+    fn project_scope(&self) -> String {
+        format!("projects/{}", self.project.as_deref().unwrap_or("-"))
+    }
+
     /// The parent that lists range over.
     fn scope(&self) -> String {
-        let [project, location] =
-            [&self.project, &self.location].map(|part| part.as_deref().unwrap_or("-"));
-        format!("projects/{project}/locations/{location}")
+        format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))
     }
 }
 

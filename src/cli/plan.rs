@@ -17,6 +17,8 @@ pub async fn fetch(client: &Client, spec: &Spec) -> Result<Plan> {
 
 pub fn destroys(plan: &Plan) -> bool {
     plan.steps.iter().any(|step| step.irreversible)
+        || !plan.stranded_jobs.is_empty()
+        || plan.placements.iter().any(|it| it.evictions > 0)
 }
 
 pub fn show(plan: &Plan) -> String {
@@ -30,27 +32,30 @@ pub fn show(plan: &Plan) -> String {
             (before, after) => format!("~ {}: {before} -> {after}", it.field),
         });
     let steps = plan.steps.iter().map(|step| {
-        let restarts = plan.restarts_controller && step.r#type == "update_orchestrator";
-        let note = match (step.irreversible, restarts) {
-            (true, _) => " (cannot be undone)",
-            (_, true) => " (pauses scheduling, and restarts slurmctld)",
-            _ => "",
-        };
-        format!("{}{note}", step.id)
+        format!("{}{}", step.id, if step.irreversible { " (cannot be undone)" } else { "" })
     });
+    let steps = steps.chain(
+        plan.restarts_controller
+            .then(|| "(scheduling pauses for a moment, while slurmctld restarts)".into()),
+    );
     let placements = plan.placements.iter().map(|placement| {
         let mut by_host: BTreeMap<&str, usize> = BTreeMap::new();
         placement.hosts.iter().for_each(|host| *by_host.entry(host).or_default() += 1);
         let hosts = some_of(
             by_host.into_iter().map(|(host, nodes)| format!("{} on {host}", count(nodes, "node"))),
         );
-        let manner = if placement.one_at_a_time { ", one at a time as old nodes go" } else { "" };
+        let manner = match placement.evictions {
+            _ if placement.one_at_a_time => ", one at a time as old nodes go".into(),
+            _ if placement.waits_for_room => "waits for room".into(),
+            0 => String::new(),
+            spot => format!(", evicting {}", count(spot as usize, "spot node")),
+        };
         format!("{}: {hosts}{manner}{}", placement.group, placement.refusal.replace('\n', "\n  "))
     });
     let job = |job: &JobSummary| {
         format!("{} ({}, {}) {}", job.id, job.user, job.state.to_lowercase(), job.reason)
     };
-    let sections: [(&str, Vec<String>); 7] = [
+    let sections: [(&str, Vec<String>); 8] = [
         ("Differences", differences.collect()),
         ("Steps", steps.collect()),
         ("New nodes", placements.collect()),
@@ -60,14 +65,17 @@ pub fn show(plan: &Plan) -> String {
         ),
         ("Jobs to wait for", plan.awaited_jobs.iter().map(job).collect()),
         ("Jobs that would be stranded", plan.stranded_jobs.iter().map(job).collect()),
+        ("Not found, so the rehearsal makes an empty stand-in", plan.stand_ins.clone()),
         ("Storage that goes to the trash", plan.trashed_storage.clone()),
     ];
     let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
-    let warning = if plan.degraded {
-        "The last operation ended halfway, so every part is looked over.\n"
-    } else {
-        ""
+    let warning = match plan.degraded.as_str() {
+        "" => String::new(),
+        reason => format!(
+            "The cluster is degraded, so every part is looked over:\n  {}\n",
+            reason.replace('\n', "\n  ")
+        ),
     };
     let filled = filled.map(|(heading, lines)| format!("{heading}:\n  {}\n", lines.join("\n  ")));
-    warning.to_owned() + &filled.collect::<String>()
+    warning + &filled.collect::<String>()
 }

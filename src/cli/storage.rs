@@ -73,7 +73,7 @@ impl Command {
 }
 
 async fn list(client: &Client, filter: &str) -> Result<Vec<Volume>> {
-    let parent = format!("projects/{}", client.global.project.as_deref().unwrap_or("-"));
+    let parent = client.global.project_scope();
     all_pages(async |page_token| {
         let request = pb::ListVolumesRequest {
             parent: parent.clone(),

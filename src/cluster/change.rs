@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::json::{field_named, suggest_field};
 use super::validate::Catalog;
-use super::{ClusterSpec, NodeTemplate, present};
+use super::{Capacity, ClusterSpec, NodeTemplate, present};
 use crate::document::snake_case;
 use crate::error::{Error, Result, Violations};
 use crate::pb::{self, director::Cluster, muster::SpecExtras};
@@ -101,7 +101,10 @@ pub fn check_immutable(current: &Cluster, wanted: &Cluster, violations: &mut Vio
             for difference in found {
                 violations.add(
                     difference.field,
-                    "is immutable; add a resource under another id, and remove this one",
+                    match group {
+"storage_resources" => "is immutable; add storage with another id and name, copy the data, and remove this",
+_ => "is immutable; add a resource under another id, and remove this one",
+}
                 );
             }
         }
@@ -142,6 +145,20 @@ pub struct Difference {
 pub fn differences(current: &Cluster, wanted: &Cluster) -> Vec<Difference> {
     let mut found = Vec::new();
     compare("", &to_json(current), &to_json(wanted), &mut found);
+    found
+}
+
+/// What a refresh changes, which the specs as sent do not show.
+pub fn refreshed(current: &ClusterSpec, wanted: &ClusterSpec) -> Vec<Difference> {
+    let resolved = |spec: &ClusterSpec| {
+        let templates =
+            spec.nodesets.values().map(|set| &set.template).chain([&spec.login.template]);
+        let machines: std::collections::BTreeMap<_, _> =
+            templates.map(|it| (&it.machine.name, &it.machine)).collect();
+        serde_json::json!({"profile": spec.profile, "machine_types": machines})
+    };
+    let mut found = Vec::new();
+    compare("", &resolved(current), &resolved(wanted), &mut found);
     found
 }
 
@@ -186,11 +203,10 @@ fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference
 fn parts_of(json: &Value, path: &str) -> Option<Map<String, Value>> {
     match json {
         Value::Object(fields) => Some(fields.clone()),
-        Value::Array(items) if path.ends_with(".node_sets") || path.ends_with(".partitions") => {
-            items
-                .iter()
-                .map(|item| Some((item.get("id")?.as_str()?.to_owned(), item.clone())))
-                .collect()
+        Value::Array(items) => {
+            let key = if path.ends_with(".storage_configs") { "local_mount" } else { "id" };
+            let keyed = |item: &Value| Some((item.get(key)?.as_str()?.to_owned(), item.clone()));
+            items.iter().map(keyed).collect()
         }
         _ => None,
     }
@@ -202,7 +218,11 @@ impl ClusterSpec {
         for template in
             self.nodesets.values().map(|set| &set.template).chain([&self.login.template])
         {
-            catalog.machine_types.insert(template.machine.name.clone(), template.machine.clone());
+            let machine = template.machine.clone();
+            match &template.capacity {
+                Capacity::Reserved(name) => catalog.reservations.insert(name.clone(), machine),
+                _ => catalog.machine_types.insert(machine.name.clone(), machine),
+            };
         }
         let name = if self.profile.name.is_empty() {
             super::validate::DEFAULT_PROFILE

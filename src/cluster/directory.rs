@@ -13,21 +13,21 @@ pub struct Directory {
     live: BTreeMap<String, User>,
     /// Every uid that was ever given, and to whom.
     owners: BTreeMap<u32, String>,
-    /// The named groups. One keeps its entry when its last member leaves, until this is loaded again.
+    /// Every group that was ever named, since its files outlast its members.
     gids: BTreeMap<String, u32>,
     used_gids: BTreeSet<u32>,
     highest_id: u32,
 }
 
 impl Directory {
-    pub fn new(live: Vec<User>, owners: BTreeMap<u32, String>, highest_id: u32) -> Self {
-        let mut directory = Self {
-            live: BTreeMap::new(),
-            owners,
-            gids: BTreeMap::new(),
-            used_gids: BTreeSet::new(),
-            highest_id,
-        };
+    pub fn new(
+        live: Vec<User>,
+        owners: BTreeMap<u32, String>,
+        gids: BTreeMap<String, u32>,
+        highest_id: u32,
+    ) -> Self {
+        let used_gids = gids.values().copied().collect();
+        let mut directory = Self { live: BTreeMap::new(), owners, gids, used_gids, highest_id };
         live.into_iter().for_each(|user| directory.record(user));
         directory
     }
@@ -109,7 +109,13 @@ impl Directory {
                 known.name, known.uid
             )),
             _ if user.name == ADMIN => Ok(ADMIN_UID),
-            _ if user.uid == 0 => self.unused_id(),
+            // A name that comes back gets its files back.
+            _ if user.uid == 0 => {
+                match self.owners.iter().find(|(_, owner)| **owner == user.name) {
+                    Some((uid, _)) => Ok(*uid),
+                    None => self.unused_id(),
+                }
+            }
             (_, Some(owner)) if *owner != user.name => {
                 Err(format!("{} was given to `{owner}`, and is never reused", user.uid))
             }
@@ -180,14 +186,19 @@ mod tests {
 
     #[test]
     fn numbers_are_allocated_around_given_ones_and_never_pass_to_another_name() {
-        let mut directory = Directory::new(Vec::new(), [(50_001, "gone".into())].into(), 65_535);
+        let mut directory = Directory::new(
+            Vec::new(),
+            [(50_001, "gone".into())].into(),
+            [("old".into(), 50_004)].into(),
+            65_535,
+        );
         let mut admit = |name, uid, groups: &[_]| admit(&mut directory, name, uid, groups);
         assert_eq!(
             admit("ann", 1234, &[("lab", 50_002), ("new", 0)]),
             Ok((1234, vec![50_002, 50_003]))
         );
-        assert_eq!(admit("bob", 0, &[("lab", 0)]), Ok((50_004, vec![50_002])));
-        assert_eq!(admit("gone", 50_001, &[]), Ok((50_001, vec![])));
+        assert_eq!(admit("bob", 0, &[("lab", 0)]), Ok((50_005, vec![50_002])));
+        assert_eq!(admit("gone", 0, &[]), Ok((50_001, vec![])));
         for (name, uid, group, complaint) in [
             ("eve", 50_001, ("lab", 0), "was given to `gone`"),
             ("ann", 1235, ("lab", 0), "immutable"),

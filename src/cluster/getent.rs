@@ -64,10 +64,10 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
 }
 
 fn reason_to_skip(user: &User) -> Option<String> {
-    if user::is_system_id(user.uid) || user.gid == 0 {
-        Some("it is a system account".into())
+    if user::is_system_id(user.uid) || (user::is_system_id(user.gid) && user.gid != USERS_GID) {
+        Some("a system account's uid or gid".into())
     } else if user.name == ADMIN {
-        Some("it is Muster's own name".into())
+        Some("Muster's own name".into())
     } else {
         user::check_name(&user.name).err()
     }

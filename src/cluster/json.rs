@@ -149,11 +149,15 @@ impl Reader {
                     Err(_) => self.refuse(path, &format!("a {}", message.name()), &json),
                 }
             }
+            // The configuration spells the same words in lowercase.
+            (Kind::Enum(values), Value::String(name))
+                if values.get_value_by_name(&name.to_uppercase()).is_some() =>
+            {
+                name.to_uppercase().into()
+            }
             (Kind::Enum(values), Value::String(name)) => {
-                if values.get_value_by_name(name).is_none() {
-                    let nearest = suggest(name, values.values().map(|v| v.name().to_owned()));
-                    self.violations.add(path, format!("{} is not a value{nearest}", quoted(name)));
-                }
+                let nearest = suggest(name, values.values().map(|v| v.name().to_owned()));
+                self.violations.add(path, format!("{} is not a value{nearest}", quoted(name)));
                 json
             }
             (Kind::String | Kind::Bytes, Value::String(_)) | (Kind::Bool, Value::Bool(_)) => json,

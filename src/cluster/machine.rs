@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::shape::{DeviceNeed, Rules, Shape, WHOLE};
+
 const GIB: u64 = 1024;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,6 +12,16 @@ pub struct Machine {
     pub cpus: u32,
     pub memory_mib: u64,
     pub gpus: Option<Gpus>,
+    /// What else it needs of its host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extras: Shape,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules: Rules,
+}
+
+/// Left out of digests, so that a new field replaces no node.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +80,7 @@ const FAMILIES: &[(&str, [u64; 3])] = &[
 
 impl Machine {
     pub fn plain(name: &str, cpus: u32, memory_mib: u64) -> Self {
-        Self { name: name.into(), cpus, memory_mib, gpus: None }
+        Self { name: name.into(), cpus, memory_mib, ..Self::default() }
     }
 
     /// Muster's own small type, or one of Google's common families.
@@ -90,6 +102,16 @@ impl Machine {
     /// What a rehearsal uses for a type or a reservation that it knows nothing about.
     pub fn stand_in(name: &str) -> Self {
         Self::plain(name, 2, 8 * GIB)
+    }
+
+    pub fn shape(&self) -> Shape {
+        let gpus = self.gpus.iter().map(|gpus| DeviceNeed::gpus(&gpus.model, gpus.count));
+        Shape {
+            cpu_milli: i64::from(self.cpus) * WHOLE,
+            memory_mib: self.memory_mib as i64,
+            devices: gpus.chain(self.extras.devices.iter().cloned()).collect(),
+            ..self.extras.clone()
+        }
     }
 
     pub fn gpu_count(&self) -> u32 {

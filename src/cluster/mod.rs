@@ -9,6 +9,7 @@ pub mod names;
 pub mod present;
 pub mod profile;
 pub mod script;
+pub mod shape;
 pub mod spec;
 pub mod user;
 pub mod validate;

@@ -44,6 +44,14 @@ pub fn check_project(id: &str) -> Result<(), String> {
     id.splitn(6, ['.', ':']).try_for_each(check_label)
 }
 
+pub fn check_request_id(id: &str) -> Result<(), String> {
+    const MAX_BYTES: usize = 128;
+    if id.len() > MAX_BYTES || id.contains(char::is_control) {
+        return Err(format!("must be at most {MAX_BYTES} printable characters"));
+    }
+    Ok(())
+}
+
 /// Matches a name against a pattern such as `projects/{project}/global/networks/{network}`.
 pub fn parse<'a, const N: usize>(name: &'a str, pattern: &str) -> Result<[&'a str; N], String> {
     parse_allowing(name, pattern, None)

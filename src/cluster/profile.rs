@@ -37,8 +37,17 @@ const OWNED_NODE_KEYS: &[&str] = &[
     "Boards", "CPUs", "CoresPerSocket", "Gres", "NodeAddr", "NodeHostname", "NodeName", "Port",
     "Procs", "RealMemory", "Sockets", "SocketsPerBoard", "State", "ThreadsPerCore",
 ];
-const OWNED_FILES: &[&str] =
-    &["slurm.conf", "gres.conf", "cgroup.conf", "prolog", "prolog.d", "epilog", "epilog.d"];
+const OWNED_FILES: &[&str] = &[
+    "slurm.conf",
+    "gres.conf",
+    "cgroup.conf",
+    "prolog",
+    "prolog.d",
+    "epilog",
+    "epilog.d",
+    "confine",
+    "task-prolog",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {

@@ -155,6 +155,7 @@ pub struct NodeTemplate {
 
 impl NodeTemplate {
     /// Leaves out the script's timeout, which is no reason to replace a node that has booted.
+    /// Running nodes are known by it, so a new field must be skipped while it has its default.
     pub fn digest(&self) -> String {
         let mut lasting = self.clone();
         lasting.startup.iter_mut().for_each(|startup| startup.timeout = Duration::ZERO);
@@ -202,4 +203,20 @@ pub struct Startup {
 pub struct HostFolder {
     pub path: PathBuf,
     pub writable: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn digests_stay_as_stored_clusters_have_them() {
+        let (spec, mut layout) =
+            (crate::cluster::fixtures::spec(), crate::slurm::Layout::default());
+        layout.declare(&spec, &Default::default());
+        let digests = [
+            spec.controller.digest(),
+            spec.nodesets["gpu"].template.digest(),
+            layout.restart_digest(),
+        ];
+        insta::assert_snapshot!(digests.join("\n"));
+    }
 }

@@ -1,9 +1,11 @@
 //! The server's configuration file.
 
+mod fleet;
+mod placement;
 mod storage;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,12 +14,16 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::values::{Mebibytes, Period, SettingValue};
+use self::values::{Period, SettingValue};
 use crate::cluster::validate::Catalog;
-use crate::cluster::{Gpus, Machine, Profile, names};
+use crate::cluster::{Profile, names};
 use crate::document::{self, snake_case};
 use crate::error::{IoContext, Kind, Result, Violations};
-use crate::placement::Host;
+
+/// The MiB in a size such as `16GiB`.
+pub fn parse_size(text: &str) -> Result<i64, String> {
+    values::Mebibytes::try_from(Value::from(text)).map(|size| size.0 as i64)
+}
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,8 +32,10 @@ pub struct Config {
     pub rehearsal: bool,
     /// The most nodes, of all kinds and clusters, that a rehearsal runs.
     pub rehearsal_node_limit: usize,
-    rehearsed_hosts: Vec<RehearsedHost>,
-    machine_types: BTreeMap<String, MachineType>,
+    rehearsed_hosts: Vec<fleet::HostSection>,
+    machine_types: BTreeMap<String, fleet::MachineType>,
+    placement: placement::PlacementSection,
+    reservations: BTreeMap<String, placement::ReservationSection>,
     profiles: BTreeMap<String, ProfileSection>,
     /// Where nodes' private addresses come from.
     pub node_addresses: Ipv4Net,
@@ -43,36 +51,6 @@ pub struct Config {
 #[serde(rename_all = "snake_case")]
 pub enum ProviderKind {
     Local,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RehearsedHost {
-    name: String,
-    zone: String,
-    cpus: u32,
-    memory: Mebibytes,
-    disk: Option<Mebibytes>,
-    gpus: Option<Gpus>,
-    #[serde(default)]
-    topology: Topology,
-    #[serde(default)]
-    tags: BTreeSet<String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Topology {
-    block: Option<String>,
-    rack: Option<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct MachineType {
-    cpus: u32,
-    memory: Mebibytes,
-    gpus: Option<Gpus>,
 }
 
 type Section = BTreeMap<String, SettingValue>;
@@ -96,6 +74,8 @@ impl Default for Config {
             rehearsal_node_limit: 1000,
             rehearsed_hosts: Vec::new(),
             machine_types: BTreeMap::new(),
+            placement: Default::default(),
+            reservations: BTreeMap::new(),
             profiles: BTreeMap::new(),
             node_addresses: Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16),
             publish_address: Ipv4Addr::LOCALHOST.into(),
@@ -117,7 +97,7 @@ impl Config {
         Self::parse(&bytes).map_err(|error| error.within(file.display()))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut violations = Violations::default();
         let document = document::parse(bytes).map_err(|why| Kind::Invalid.because(why))?;
         let fields = match document {
@@ -133,26 +113,14 @@ impl Config {
             }
         }
         let config: Self = serde_path_to_error::deserialize(Value::Object(normal))
-            .map_err(|error| Kind::Invalid.because(error.to_string()))?;
+            .map_err(|error| Kind::Invalid.because(in_plain_words(error.to_string())))?;
         config.check(&mut violations);
         violations.finish().map(|()| config)
     }
 
     fn check(&self, violations: &mut Violations) {
-        let mut seen = BTreeSet::new();
-        for (index, host) in self.rehearsed_hosts.iter().enumerate() {
-            let path = format!("rehearsed_hosts[{index}]");
-            if host.name.is_empty() || !seen.insert(&host.name) {
-                violations.add(format!("{path}.name"), "each host needs a name of its own");
-            }
-            violations.check(format!("{path}.zone"), names::check_label(&host.zone));
-            check_size(&path, host.cpus, host.memory, host.gpus.as_ref(), violations);
-        }
-        for (name, machine) in &self.machine_types {
-            let path = format!("machine_types.{name}");
-            violations.check(&path, names::check_label(name));
-            check_size(&path, machine.cpus, machine.memory, machine.gpus.as_ref(), violations);
-        }
+        self.check_fleet(violations);
+        self.check_placement(violations);
         for (name, section) in &self.profiles {
             let path = format!("profiles.{name}");
             violations.check(&path, names::check_label(name));
@@ -168,13 +136,18 @@ impl Config {
     }
 
     pub fn catalog(&self) -> Catalog {
-        let machine = |(name, size): (&String, &MachineType)| {
-            let plain = Machine::plain(name, size.cpus, size.memory.0);
-            (name.clone(), Machine { gpus: size.gpus.clone(), ..plain })
-        };
         let profiles = self.profiles.iter();
         Catalog {
-            machine_types: self.machine_types.iter().map(machine).collect(),
+            machine_types: self
+                .machine_types
+                .iter()
+                .map(|(name, section)| (name.clone(), section.resolve(name)))
+                .collect(),
+            reservations: self
+                .reservations()
+                .into_iter()
+                .map(|(name, it)| (name, it.machine))
+                .collect(),
             profiles: profiles
                 .map(|(name, section)| (name.clone(), section.resolve(name)))
                 .collect(),
@@ -182,23 +155,22 @@ impl Config {
         }
     }
 
-    pub fn rehearsed_hosts(&self) -> Vec<Host> {
-        let host = |host: &RehearsedHost| Host {
-            name: host.name.clone(),
-            zone: host.zone.clone(),
-            cpus: host.cpus,
-            memory_mib: host.memory.0,
-            disk_mib: host.disk.map(|disk| disk.0),
-            gpus: host.gpus.clone(),
-            block: host.topology.block.clone(),
-            rack: host.topology.rack.clone(),
-            tags: host.tags.clone(),
-        };
-        self.rehearsed_hosts.iter().map(host).collect()
-    }
-
     pub fn trash_retention(&self) -> Duration {
         self.trash_retention.0
+    }
+}
+
+/// serde names Rust's types.
+fn in_plain_words(complaint: String) -> String {
+    match complaint.rsplit_once(", expected ") {
+        Some((start, "u16" | "u32" | "usize")) => {
+            format!("{start}, expected a whole number in range")
+        }
+        Some((start, "f64")) => format!("{start}, expected a number"),
+        Some((start, kind)) if kind.starts_with("struct ") => {
+            format!("{start}, expected a map of keys")
+        }
+        _ => complaint,
     }
 }
 
@@ -220,32 +192,10 @@ impl ProfileSection {
     }
 }
 
-fn check_size(
-    path: &str,
-    cpus: u32,
-    memory: Mebibytes,
-    gpus: Option<&Gpus>,
-    found: &mut Violations,
-) {
-    if !(1..=8192).contains(&cpus) {
-        found.add(format!("{path}.cpus"), "must be from 1 to 8192");
-    }
-    if memory.0 < u64::from(cpus) {
-        found.add(format!("{path}.memory"), "must be at least 1MiB for each CPU");
-    }
-    let Some(gpus) = gpus else { return };
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if gpus.model.is_empty() || !gpus.model.chars().all(plain) {
-        found.add(format!("{path}.gpus.model"), "must be letters, digits, `-`, `_` or `.`");
-    }
-    if !(1..=64).contains(&gpus.count) {
-        found.add(format!("{path}.gpus.count"), "must be from 1 to 64");
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::Machine;
 
     fn complaint(text: &str) -> String {
         Config::parse(text.as_bytes()).unwrap_err().message

@@ -24,7 +24,7 @@ impl TryFrom<Value> for Mebibytes {
                 _ => return None,
             };
             let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
-            (0.0..1e19).contains(&bytes).then_some(Self(bytes as u64 >> 20))
+            (0.0..1e18).contains(&bytes).then_some(Self(bytes as u64 >> 20))
         };
         value.as_str().and_then(parse).ok_or_else(|| format!("{value} is not a size such as 16GiB"))
     }

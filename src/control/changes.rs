@@ -18,8 +18,6 @@ use crate::store::{
     Db, Lease, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
 };
 
-const MAX_REQUEST_ID: usize = 128;
-
 pub struct CreateRequest {
     pub request: director::CreateClusterRequest,
     pub extras: SpecExtras,
@@ -222,7 +220,7 @@ pub(super) async fn holdings(db: &impl Db, cluster: &clusters::Model) -> Result<
     Ok(Holdings {
         resources: resources.iter().map(resources::Model::resource_name).collect(),
         share_access: cluster.unsettled
-            || cluster.degraded
+            || cluster.degraded.is_some()
             || cluster.cluster_spec().ok().is_none_or(|spec| spec.has_shares()),
         nodesets: slurm.nodesets.into_keys().chain(with_nodes).collect(),
         partitions: slurm.partitions.into_keys().collect(),
@@ -231,12 +229,7 @@ pub(super) async fn holdings(db: &impl Db, cluster: &clusters::Model) -> Result<
 
 impl Intent {
     pub fn check(&self) -> Result<(), String> {
-        if self.request_id.len() > MAX_REQUEST_ID || self.request_id.contains(char::is_control) {
-            return Err(format!(
-                "must be at most {MAX_REQUEST_ID} printable characters; a UUID is usual"
-            ));
-        }
-        Ok(())
+        names::check_request_id(&self.request_id)
     }
 
     pub async fn first_answer(&self, tx: &Tx) -> Result<Option<Operation>> {

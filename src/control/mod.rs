@@ -2,6 +2,7 @@
 
 mod access;
 mod changes;
+mod holds;
 mod preview;
 mod sessions;
 mod tokens;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use access::{Caller, Role};
 pub use changes::CreateRequest;
+pub use holds::Finding;
 pub use sessions::{ExecStart, NodeReport};
 pub use tokens::Tokens;
 pub use users::no_user;
@@ -34,7 +36,12 @@ impl Control {
     /// The zones that have hosts, the first host's first.
     pub async fn zones(&self) -> Result<Vec<String>> {
         let mut seen = std::collections::HashSet::new();
-        let zones = self.fleet.provider.hosts().await?.into_iter().map(|host| host.zone);
-        Ok(zones.filter(|zone| seen.insert(zone.clone())).collect())
+        let hosts = self.fleet.provider.hosts().await?;
+        Ok(hosts
+            .iter()
+            .map(|host| &host.traits.zone)
+            .filter(|zone| seen.insert(*zone))
+            .cloned()
+            .collect())
     }
 }

@@ -8,8 +8,7 @@ use crate::nodes::{Group, Load, Site, Target};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
-use crate::placement::Request;
-use crate::slurm::Job;
+use crate::slurm::{Job, Layout};
 use crate::store::nodes::Model as Node;
 use crate::store::{clusters, operations, references, resources};
 
@@ -31,12 +30,12 @@ impl Control {
             self.check_host_folders(caller, &Cluster::default(), &given, &mut violations)?;
             let mut spec = validate(&name, &given, &extras, &self.catalog, violations)?;
             self.check_resources(db, caller, &name, &mut spec, &[]).await?;
-            let plan = Plan {
+            let mut plan = Plan {
                 verb: "create".into(),
-                differences: differences(&Cluster::default(), &given),
-                placements: self.forecast(&spec, &[]).await?,
+                differences: shown(change::differences(&Cluster::default(), &given)),
                 ..Plan::default()
             };
+            self.add_arrivals(&name, &spec, &[], None, &mut plan).await?;
             return Ok((plan, plan::create(&spec)));
         };
 
@@ -49,33 +48,59 @@ impl Control {
                 paths.push("orchestrator".into());
             }
         }
+        let (refresh, current) = (extras.refresh, cluster.cluster_spec()?);
         let update = self.work_out(db, caller, &cluster, &given, &paths, extras).await?;
-        let site = self.fleet.site(&cluster, cluster.lease());
+        let mut differences = change::differences(&cluster.sent(), &update.sent);
+        if refresh {
+            differences.extend(change::refreshed(&current, &update.spec));
+        }
         let mut plan = Plan {
             verb: "update".into(),
-            degraded: cluster.degraded,
+            degraded: cluster.degraded.clone().unwrap_or_default(),
             update_mask: Some(prost_types::FieldMask { paths }),
-            differences: differences(&cluster.sent(), &update.sent),
-            placements: self.forecast(&update.spec, &site.nodes().await?).await?,
+            differences: shown(differences),
             ..Plan::default()
         };
-        add_consequences(&site, &update.spec, &update.steps, &mut plan).await?;
+        let site = self.fleet.site(&cluster, cluster.lease());
+        self.add_arrivals(
+            &name,
+            &update.spec,
+            &site.nodes().await?,
+            Some((update.layout, &update.steps)),
+            &mut plan,
+        )
+        .await?;
+        add_consequences(&site, [&current, &update.spec], &update.steps, &mut plan).await?;
         Ok((plan, update.steps))
     }
 
-    async fn forecast(&self, spec: &ClusterSpec, nodes: &[Node]) -> Result<Vec<parts::Placement>> {
-        let hosts = self.fleet.provider.hosts().await?;
-        let mut sketch = self.fleet.placement.sketch(&hosts).await?;
-        let mut placements = Vec::new();
+    /// New nodes and stand-ins. An update has a layout, and grows only the groups that have a step.
+    async fn add_arrivals(
+        &self,
+        name: &ClusterName,
+        spec: &ClusterSpec,
+        nodes: &[Node],
+        mut update: Option<(Layout, &[Step])>,
+        plan: &mut Plan,
+    ) -> Result<()> {
+        let mut sketch = self.fleet.placement.sketch().await?;
         for group in [Group::Controller, Group::Login]
             .into_iter()
             .chain(spec.nodesets.keys().map(|id| Group::Nodeset(id)))
         {
+            let grows = |step: &Step| match &step.action {
+                Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
+                    group == Group::Nodeset(id)
+                }
+                action => *action == Action::UpdateLoginNodes && group == Group::Login,
+            };
             let target = Target::of(spec, group);
             let members: Vec<Node> =
                 nodes.iter().filter(|node| group.holds(node)).cloned().collect();
-            let request = Request::new(&target.template, target.missing(&members));
-            if request.count == 0 {
+            let request = target.request(name, target.missing(&members));
+            if request.count == 0
+                || update.as_ref().is_some_and(|(_, steps)| !steps.iter().any(grows))
+            {
                 continue;
             }
             let outdated: Vec<&str> = members
@@ -84,17 +109,43 @@ impl Control {
                 .map(|node| node.id.as_str())
                 .collect();
             let mut placement = parts::Placement { group: group.to_string(), ..Default::default() };
-            let at_once = sketch.fit(request, &[]);
-            placement.one_at_a_time = at_once.is_err() && !outdated.is_empty();
-            match at_once.or_else(|_| sketch.fit(request, &outdated)) {
-                Ok(hosts) => placement.hosts = hosts,
-                Err(refusal) => {
-                    (placement.refusal, placement.one_at_a_time) = (refusal.message, false)
+            let at_once = sketch.try_without(request.clone(), &[]);
+            let is_tight = at_once.is_err();
+            match at_once.or_else(|_| sketch.try_without(request.clone(), &outdated)) {
+                Ok(decision) => {
+                    placement.hosts = decision.holds.into_iter().map(|hold| hold.host).collect();
+                    (placement.one_at_a_time, placement.evictions) =
+                        (is_tight, decision.evicted.len() as i32);
                 }
+                Err(_)
+                    if target.is_flex_start()
+                        && outdated.is_empty()
+                        && sketch.clone().try_alone(request).is_ok() =>
+                {
+                    placement.waits_for_room = true
+                }
+                Err(refusal) => placement.refusal = refusal.message,
             }
-            placements.push(placement);
+            if let Some((layout, _)) = &mut update {
+                let before = layout.restart_digest();
+                target.seat(
+                    layout,
+                    nodes,
+                    &sketch,
+                    &placement.hosts.iter().map(String::as_str).collect::<Vec<_>>(),
+                );
+                plan.restarts_controller |= layout.restart_digest() != before;
+            }
+            plan.placements.push(placement);
         }
-        Ok(placements)
+        for wanted in spec.storage.iter().chain([&spec.network]).filter(|it| it.existing) {
+            if !self.fleet.storage.stock.declared.contains_key(&wanted.name)
+                && resources::alive(self.store.read(), &wanted.name).await?.is_none()
+            {
+                plan.stand_ins.push(wanted.name.name.clone());
+            }
+        }
+        Ok(())
     }
 
     /// Cancels the jobs that an operation is waiting for, and gives their ids.
@@ -114,11 +165,11 @@ impl Control {
     }
 }
 
-fn differences(before: &Cluster, after: &Cluster) -> Vec<parts::Difference> {
+fn shown(differences: Vec<change::Difference>) -> Vec<parts::Difference> {
     let shown =
         |json: serde_json::Value| if json.is_null() { String::new() } else { json.to_string() };
-    let found = change::differences(before, after).into_iter();
-    found
+    differences
+        .into_iter()
         .map(|it| parts::Difference {
             field: it.field,
             before: shown(it.before),
@@ -133,20 +184,23 @@ fn summary(job: &Job, reason: String) -> JobSummary {
 
 async fn add_consequences(
     site: &Site,
-    spec: &ClusterSpec,
+    [current, spec]: [&ClusterSpec; 2],
     steps: &[Step],
     plan: &mut Plan,
 ) -> Result<()> {
     let removes = |step: &Step| {
         matches!(
             step.action,
-            Action::DrainPartitions(_) | Action::RemoveNodes { .. } | Action::RemoveLoginNodes
+            Action::UpdatePartitions(_)
+                | Action::DrainPartitions(_)
+                | Action::RemoveNodes { .. }
+                | Action::RemoveLoginNodes
         )
     };
     let load = if steps.iter().any(removes) { site.load().await? } else { Load::default() };
     for step in steps {
         match &step.action {
-            Action::UpdateOrchestrator { restart } => plan.restarts_controller = *restart,
+            Action::UpdateOrchestrator { restart } => plan.restarts_controller |= *restart,
             Action::RemoveNodes { nodeset, .. } => {
                 add_removals(site, &Target::of(spec, Group::Nodeset(nodeset)), &load, plan).await?
             }
@@ -177,9 +231,54 @@ async fn add_consequences(
             _ => {}
         }
     }
-    let mut seen = std::collections::HashSet::new();
-    plan.awaited_jobs.retain(|job| seen.insert(job.id.clone()));
+    for job in load.jobs.iter().filter(|job| job.is_pending()) {
+        plan.stranded_jobs.extend(loss(job, current, spec).map(|reason| summary(job, reason)));
+    }
+    for jobs in [&mut plan.awaited_jobs, &mut plan.stranded_jobs] {
+        let mut seen = std::collections::HashSet::new();
+        jobs.retain(|job| seen.insert(job.id.clone()));
+    }
     Ok(())
+}
+
+/// What a waiting job needs that the cluster has now and would lack.
+fn loss(job: &Job, current: &ClusterSpec, wanted: &ClusterSpec) -> Option<String> {
+    // A nodeset's id is a feature of its nodes. Other constraints are not looked into.
+    let nodeset = Some(&job.features).filter(|id| current.nodesets.contains_key(*id));
+    let suitable = |spec: &ClusterSpec| {
+        let in_partition = |id: &String| {
+            let members = spec
+                .partitions
+                .get(id)?
+                .nodesets
+                .iter()
+                .filter(|id| nodeset.is_none_or(|only| only == *id));
+            Some(
+                members
+                    .filter_map(|id| spec.nodesets.get(id))
+                    .map(|set| set.static_count + set.dynamic_count)
+                    .sum::<u32>(),
+            )
+        };
+        job.partitions.iter().filter_map(in_partition).max().unwrap_or(0)
+    };
+    if (suitable(wanted) + 1..=suitable(current)).contains(&job.fewest_nodes) {
+        let of_nodeset = nodeset.map(|id| format!(" of nodeset {id}")).unwrap_or_default();
+        return Some(format!(
+            "needs {}{of_nodeset}",
+            crate::words::count(job.fewest_nodes as usize, "node")
+        ));
+    }
+    let under_workdir = |spec: &ClusterSpec| {
+        let mounts = &spec.nodesets.values().next()?.template.mounts;
+        mounts
+            .iter()
+            .rfind(|(at, _)| std::path::Path::new(&job.workdir).starts_with(at))
+            .map(|(at, name)| (at.clone(), name.clone()))
+    };
+    under_workdir(current)
+        .filter(|mount| under_workdir(wanted).as_ref() != Some(mount))
+        .map(|(at, _)| format!("works in {at}"))
 }
 
 async fn add_removals(
@@ -189,14 +288,9 @@ async fn add_removals(
     plan: &mut Plan,
 ) -> Result<()> {
     let going = target.surplus(&site.members(target.group).await?, |node| load.is_on(node));
-    let busy: Vec<Node> = going.iter().filter(|node| load.is_on(node)).cloned().collect();
-    if busy.len() > site.may_linger(target, &going).await? {
-        plan.awaited_jobs.extend(
-            load.jobs_on(&busy)
-                .iter()
-                .map(|job| summary(job, format!("runs on {}", job.nodes.join(",")))),
-        );
-    }
+    let (_, jobs) = load.in_the_way(&going, site.may_linger(target, &going).await?);
+    plan.awaited_jobs
+        .extend(jobs.iter().map(|job| summary(job, format!("runs on {}", job.nodes.join(",")))));
     for job in load.jobs.iter().filter(|job| job.is_pending()) {
         if let Some(node) = going.iter().find(|node| job.required_nodes.contains(&node.name)) {
             plan.stranded_jobs.push(summary(job, format!("requires node {}", node.name)));

@@ -15,6 +15,7 @@ use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
 use crate::store::nodes::{Model as Node, Phase, Role as NodeRole};
 use crate::store::{clusters, users};
+use crate::wait::Poll;
 use crate::words::{quoted, suggest};
 
 /// How long a listing waits for what it observes.
@@ -97,6 +98,7 @@ impl Control {
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
         let site = self.site(caller, Role::User, &cluster).await?;
+        await_login(&site, &node).await?;
         let _door = site.hold_door().await;
         let node = entrance(&site, caller, &node).await?;
         if command.user.is_empty() {
@@ -124,6 +126,7 @@ impl Control {
         key: &str,
     ) -> Result<(String, String)> {
         let site = self.site(caller, Role::User, cluster).await?;
+        await_login(&site, node).await?;
         let node = entrance(&site, caller, node).await?;
         if node.role != NodeRole::Login {
             return Err(
@@ -159,6 +162,24 @@ async fn named(site: &Site, name: &str) -> Result<Node> {
         let nearest = suggest(name, nodes.iter().map(|node| &node.name));
         Kind::NotFound.because(format!("the cluster has no node {}{nearest}", quoted(name)))
     })
+}
+
+/// On a full fleet the only login node goes before the next one starts. Users then wait for that.
+async fn await_login(site: &Site, named: &str) -> Result<()> {
+    let poll = Poll::up_to(Duration::from_secs(600));
+    while named.is_empty()
+        && !site
+            .nodes()
+            .await?
+            .iter()
+            .any(|node| node.role == NodeRole::Login && node.phase.has_served())
+    {
+        let cluster = clusters::get(site.db(), site.uid()).await?;
+        if !cluster.unsettled || cluster.degraded.is_some() || !poll.again().await {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// The named node, or else the first login node that answers. Only editors may go around Slurm

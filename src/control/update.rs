@@ -7,11 +7,12 @@ use super::{Caller, Control, Role};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::nodes::Desired;
+use crate::nodes::{Desired, Group, Target};
 use crate::operation::plan::{self, Situation};
 use crate::operation::{Operation, Step, Verb};
 use crate::pb::director::{Cluster, UpdateClusterRequest};
 use crate::pb::muster::SpecExtras;
+use crate::slurm::Layout;
 use crate::steps::layout_for;
 use crate::store::{Db, clusters, from_json, nodes, to_json};
 
@@ -20,6 +21,8 @@ pub struct Update {
     pub sent: Cluster,
     pub spec: ClusterSpec,
     pub steps: Vec<Step>,
+    /// What slurmctld would be told exists.
+    pub layout: Layout,
 }
 
 impl Control {
@@ -78,8 +81,9 @@ impl Control {
         change::check_immutable(&before, &sent, &mut violations);
         self.check_host_folders(caller, &before, &sent, &mut violations)?;
 
+        let refresh = extras.refresh;
         let catalog =
-            if extras.refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
+            if refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
         let covers = |field: &str| {
             let field = format!("orchestrator.slurm.{field}.");
             let mut masked = paths.iter().map(|path| crate::document::snake_case(path) + ".");
@@ -97,17 +101,20 @@ impl Control {
         let holdings = holdings(db, cluster).await?;
         self.check_resources(db, caller, &name, &mut spec, &holdings.resources).await?;
         let desired: Desired = from_json(&cluster.desired, "state of the cluster")?;
-        let layout = layout_for(
-            &desired.slurm,
-            &current,
-            &spec,
-            &nodes::of_cluster(db, &cluster.uid).await?,
-        );
+        let nodes = nodes::of_cluster(db, &cluster.uid).await?;
+        let layout = layout_for(&desired.slurm, &spec, &nodes);
+        let has_ended = |id: &String| {
+            let target = Target::of(&spec, Group::Nodeset(id));
+            target.is_flex_start()
+                && nodes.iter().filter(|node| target.group.holds(node)).count() < target.count
+        };
         let situation = Situation {
             restart: desired.loaded != Some(layout.restart_digest()),
-            degraded: cluster.degraded,
+            // A refresh also asks again for flex-start nodes whose time was up.
+            degraded: cluster.degraded.is_some()
+                || (refresh && spec.nodesets.keys().any(has_ended)),
             holdings,
         };
-        Ok(Update { steps: plan::update(&current, &spec, &situation), sent, spec })
+        Ok(Update { steps: plan::update(&current, &spec, &situation), sent, spec, layout })
     }
 }

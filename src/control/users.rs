@@ -7,7 +7,7 @@ use crate::cluster::directory::Directory;
 use crate::cluster::getent;
 use crate::cluster::user::{ADMIN, User};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::store::{clusters, now, users};
+use crate::store::{clusters, groups, now, users};
 use crate::words::quoted;
 
 const CLUSTERS_AT_ONCE: usize = 8;
@@ -54,7 +54,8 @@ impl Control {
                     projects: known.projects.into_iter().chain(projects.iter().cloned()).collect(),
                     ..listed
                 };
-                directory.admit(user, &format!("text, line {line}, "), violations)
+                let path = format!("text, line {line} ({}), ", user.name);
+                directory.admit(user, &path, violations)
             };
             Ok(users.into_iter().map(admit).collect())
         });
@@ -82,8 +83,12 @@ impl Control {
     ) -> Result<Vec<User>> {
         let (tx, provider) = (self.store.begin().await?, &self.fleet.provider);
         let before = users::all(&*tx).await?;
-        let mut directory =
-            Directory::new(before.clone(), users::owners(&*tx).await?, provider.highest_id());
+        let mut directory = Directory::new(
+            before.clone(),
+            users::owners(&*tx).await?,
+            groups::all(&*tx).await?,
+            provider.highest_id(),
+        );
         let mut violations = Violations::default();
         let admitted = change(&mut directory, &mut violations)?;
         if provider.is_single_user()
@@ -104,6 +109,15 @@ impl Control {
         for user in &changed {
             users::put(&tx, user).await?;
         }
+        groups::remember(
+            &tx,
+            changed
+                .iter()
+                .flat_map(|user| &user.groups)
+                .map(|it| (it.name.clone(), it.gid))
+                .collect(),
+        )
+        .await?;
         tx.commit().await?;
         if !changed.is_empty() {
             self.spread_users().await;
@@ -122,6 +136,13 @@ impl Control {
                 let Ok(cluster) = clusters::get(fleet.store.read(), &uid).await else { return };
                 if let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");
+                    // The keeper's next round tries again.
+                    let retry = async {
+                        let tx = fleet.store.begin().await?;
+                        clusters::mark_unsettled(&tx, &uid).await?;
+                        tx.commit().await
+                    };
+                    let _ = retry.await;
                 }
             };
             futures::stream::iter(ids).for_each_concurrent(CLUSTERS_AT_ONCE, tell).await;

@@ -12,10 +12,12 @@ use crate::cluster::{NodeTemplate, ResourceKind, ResourceName, Startup};
 use crate::error::{Kind, Result};
 use crate::faults;
 use crate::pb::agent::{ApplyRequest, File};
-use crate::provider::{Launch, VolumeMount};
+use crate::placement::Hold;
+use crate::provider::{Launch, Share, VolumeMount};
 use crate::slurm::{Daemons, STATE_FOLDER};
 use crate::store::nodes::{self, Model as Node, Role};
 use crate::store::resources::Model as Resource;
+use crate::store::{from_json, holds};
 use crate::words::last_lines;
 
 const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
@@ -63,7 +65,9 @@ impl Site {
         rendering: &Arc<Rendering>,
     ) -> Result<()> {
         faults::point(&node.name, "launch").await?;
-        let launch = self.launch(node, template, resources, rendering)?;
+        let hold = holds::get(self.db(), &node.id).await?;
+        let hold: Hold = from_json(&hold.map(|row| row.hold).unwrap_or_default(), "hold")?;
+        let launch = self.launch(node, template, resources, rendering, hold)?;
         if let Some(endpoint) = self.fleet.provider.start_node(launch).await? {
             let tx = self.begin().await?;
             nodes::set_ssh_endpoint(&tx, &node.id, &endpoint).await?;
@@ -77,6 +81,8 @@ impl Site {
         agent.start_daemon(Daemons::munged()).await?;
         if let Some(startup) = &template.startup {
             run_startup(&agent, startup).await?;
+            // It may have installed users' shells.
+            agent.apply(rendering.users(node.role)).await?;
         }
         let daemon = match node.role {
             Role::Controller => Daemons::slurmctld(),
@@ -92,6 +98,7 @@ impl Site {
         template: &NodeTemplate,
         resources: &[Resource],
         rendering: &Rendering,
+        hold: Hold,
     ) -> Result<Launch> {
         let lacks =
             |what: String| Kind::Damaged.because(format!("the cluster has no record of {what}"));
@@ -122,6 +129,18 @@ impl Site {
             volumes,
             host_folders: template.host_folders.clone(),
             publish_ssh: template.publish_ssh,
+            share: Share {
+                cpu_ids: hold.claim.cpu_ids,
+                memory_mib: hold.claim.memory_mib,
+                gpu_ids: hold
+                    .claim
+                    .devices
+                    .into_iter()
+                    .filter(|it| it.is_gpu)
+                    .map(|it| it.id)
+                    .collect(),
+                declared_gpus: template.machine.gpu_count(),
+            },
             secret: self.secrets()?.agent.clone(),
         })
     }

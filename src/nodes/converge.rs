@@ -3,98 +3,98 @@
 //! Every move looks at what is there and does what is missing. The same moves therefore do a step,
 //! repeat it after a crash, undo it (with the old target), and finish it in the background.
 
-use std::time::Duration;
-
-use super::{Group, Say, Site, Target, ids};
+use super::{Group, Patience, Say, Site, Target, ids};
+use crate::cluster::Capacity;
 use crate::error::{Kind, Result};
-use crate::placement::Request;
-use crate::slurm::{Job, NodeState};
 use crate::store::nodes::{Model as Node, Phase, Role};
-use crate::wait::Poll;
-use crate::words::{count, some_of};
 
 /// Marks the drains that are Muster's. An operator's own are never touched.
 const DRAIN_REASON: &str = "Muster is removing this node";
 
-/// How long a wait for jobs may last, and whom it keeps informed.
-#[derive(Clone, Copy)]
-pub struct Patience<'a> {
-    pub left: Duration,
-    pub say: Say<'a>,
-}
-
-/// What keeps nodes from being removed, at one moment.
-#[derive(Default)]
-pub struct Load {
-    pub jobs: Vec<Job>,
-    with_sessions: Vec<String>,
-}
-
-impl Load {
-    pub fn is_on(&self, node: &Node) -> bool {
-        self.with_sessions.contains(&node.name) || self.jobs.iter().any(|job| job.needs(&node.name))
-    }
-
-    pub fn jobs_on(&self, nodes: &[Node]) -> Vec<Job> {
-        self.jobs
-            .iter()
-            .filter(|job| nodes.iter().any(|node| job.needs(&node.name)))
-            .cloned()
-            .collect()
-    }
+/// How far a group is from its target when nothing more can be done now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Settled,
+    LacksRoom,
+    AwaitsJobs,
 }
 
 impl Site {
-    pub async fn load(&self) -> Result<Load> {
-        let nodes = self.nodes().await?;
-        let mut with_sessions = Vec::new();
-        // Sessions first: one that ends after this may have started a job.
-        drop(self.memory.door.write().await);
-        for login in nodes.iter().filter(|node| node.role == Role::Login && node.phase.is_up()) {
-            if self.agent(login)?.status().await.is_ok_and(|status| status.sessions > 0) {
-                with_sessions.push(login.name.clone());
-            }
-        }
-        Ok(Load { jobs: self.slurm(&nodes)?.jobs().await?, with_sessions })
-    }
-
     /// Gives the group its count of joined nodes of the target's template. On a full fleet it
     /// replaces outdated nodes one at a time, and leaves busy ones if only a script or mount differs.
     pub async fn grow(&self, target: &Target<'_>, patience: Patience<'_>) -> Result<()> {
+        // Nodes that never served hold no job, and may hold the room that is needed.
+        let mut unproven = target.surplus(&self.members(target.group).await?, |_| false);
+        unproven.retain(|node| !node.phase.has_served());
+        self.remove(&unproven).await?;
         self.reprieve(target).await?;
-        loop {
-            let missing = target.missing(&self.members(target.group).await?);
-            let refusal = match missing {
-                0 => break,
-                _ => match self.place(target, missing).await {
-                    Err(error) if error.kind == Kind::Exhausted => error,
-                    placed => break placed?,
+
+        while let missing @ 1.. = target.missing(&self.members(target.group).await?)
+            && self.add(target, missing, patience).await?
+        {}
+        self.join(target, patience.say).await
+    }
+
+    /// Places some of the `missing` nodes or makes room for them, and says whether it could.
+    async fn add(
+        &self,
+        target: &Target<'_>,
+        missing: usize,
+        patience: Patience<'_>,
+    ) -> Result<bool> {
+        let mut outdated = self.members(target.group).await?;
+        outdated.retain(|node| !target.is_current(node));
+        if outdated.is_empty() {
+            let count = match target.template.capacity {
+                // What was evicted comes back as far as there is room.
+                Capacity::Spot if !patience.waits() => self.room_for(target, missing).await?,
+                Capacity::FlexStart(_) if patience.waits() => {
+                    self.await_room(target, missing, patience.say).await.map(|()| missing)?
+                }
+                _ => missing,
+            };
+            return match count {
+                0 => Ok(false),
+                _ => match self.place(target, count).await {
+                    // Another request took the room first.
+                    Err(error)
+                        if error.kind == Kind::Exhausted
+                            && target.is_flex_start()
+                            && patience.waits()
+                            && self.room_for(target, count).await? < count =>
+                    {
+                        Ok(true)
+                    }
+                    placed => placed.map(|()| true),
                 },
             };
-            let mut outdated = self.members(target.group).await?;
-            outdated.retain(|node| !target.is_current(node));
-            let hosts = self.fleet.provider.hosts().await?;
-            let mut sketch = self.fleet.placement.sketch(&hosts).await?;
-            // Nothing is removed unless removing would make enough room.
-            if outdated.is_empty()
-                || sketch.fit(Request::new(&target.template, missing), &ids(&outdated)).is_err()
-            {
-                return Err(refusal);
-            }
-            match self.place(target, 1).await {
-                Err(error) if error.kind == Kind::Exhausted => {
-                    if !self.make_room(target, &outdated, patience).await? {
-                        break;
-                    }
-                }
-                placed => {
-                    placed?;
-                    self.join(target, patience.say).await?;
-                    self.prove(Some(target.group), patience.say).await?;
-                }
-            }
         }
-        self.join(target, patience.say).await
+
+        let (fitting, names) = (
+            self.room_for(target, missing).await?,
+            target.free_slots(&self.desired().await?.slurm, &self.nodes().await?),
+        );
+        // Nothing is removed unless removing would make enough room. If it would not, this fails and says why.
+        if (fitting == missing && names.len() >= missing)
+            || self
+                .fleet
+                .placement
+                .sketch()
+                .await?
+                .try_without(target.request(&self.name, missing), &ids(&outdated))
+                .is_err()
+        {
+            return self.place(target, missing).await.map(|()| true);
+        }
+        if fitting == 0 || names.is_empty() {
+            return self.make_room(target, &outdated, patience).await;
+        }
+        match self.place(target, 1).await {
+            Err(error) if error.kind == Kind::Exhausted => return Ok(true),
+            placed => placed?,
+        }
+        self.join(target, patience.say).await?;
+        self.prove(Some(target.group), patience.say).await.map(|_| true)
     }
 
     /// Removes one outdated node, or says that all are busy and need not be waited for.
@@ -106,38 +106,48 @@ impl Site {
     ) -> Result<bool> {
         let load = self.load().await?;
         let idle = outdated.iter().find(|node| !load.is_on(node));
-        self.drain(idle.map_or(outdated, std::slice::from_ref)).await?;
+        let closed = idle.map_or(outdated, std::slice::from_ref);
+        self.drain(closed).await?;
         if idle.is_none() {
-            if self.may_linger(target, outdated).await? == outdated.len() {
+            if !patience.waits() || self.may_linger(target, outdated).await? == outdated.len() {
                 return Ok(false);
             }
             self.await_idle(outdated, outdated.len() - 1, patience).await?;
         }
-        self.sweep(target.group).await.map(|_| true)
+        // Again, since a job may have come before the drain.
+        let load = self.load().await?;
+        self.remove(closed.iter().find(|node| !load.is_on(node)).cloned().as_slice())
+            .await
+            .map(|()| true)
     }
 
     /// Takes back draining nodes that the target wants after all.
     pub async fn reprieve(&self, target: &Target<'_>) -> Result<()> {
-        let members = self.members(target.group).await?;
+        let mut members = self.members(target.group).await?;
         let going = target.surplus(&members, |_| false);
-        let kept = |node: &Node| node.phase == Phase::Draining && !going.contains(node);
-        let kept: Vec<Node> = members.into_iter().filter(kept).collect();
-        if !kept.is_empty() {
+        members.retain(|node| !going.contains(node));
+        self.undrain(members).await
+    }
+
+    /// Gives up on the target: removes its nodes that never served, and opens the old ones again.
+    pub async fn abandon(&self, target: &Target<'_>) -> Result<()> {
+        let (served, unproven): (Vec<_>, Vec<_>) =
+            self.members(target.group).await?.into_iter().partition(|node| node.phase.has_served());
+        self.remove(&unproven).await?;
+        self.undrain(served).await
+    }
+
+    async fn undrain(&self, mut nodes: Vec<Node>) -> Result<()> {
+        nodes.retain(|node| node.phase == Phase::Draining);
+        if !nodes.is_empty() {
             let slurm = self.slurm(&self.nodes().await?)?;
             let states = slurm.nodes().await?;
-            let ours = kept
+            let ours = nodes
                 .iter()
                 .filter(|node| states.get(&node.name).is_some_and(|it| it.reason == DRAIN_REASON));
-            let ours: Vec<String> = ours.map(|node| node.name.clone()).collect();
-            slurm.resume(&ours).await?;
-            // Slurm gives them no job until they have answered its next ping. A dead one never will.
-            let poll = Poll::up_to(Duration::from_secs(10));
-            let is_silent = |(name, state): (&String, &NodeState)| {
-                ours.contains(name) && !state.is_registered()
-            };
-            while slurm.nodes().await?.iter().any(is_silent) && poll.again().await {}
+            slurm.resume(&ours.map(|node| node.name.clone()).collect::<Vec<_>>()).await?;
         }
-        self.set_phase(&kept, Phase::Serving).await
+        self.set_phase(&nodes, Phase::Serving).await
     }
 
     /// Closes the surplus nodes to new work, and gives them.
@@ -152,9 +162,8 @@ impl Site {
     }
 
     async fn drain(&self, nodes: &[Node]) -> Result<()> {
-        let (served, unproven): (Vec<_>, Vec<_>) =
-            nodes.iter().cloned().partition(|node| node.phase.has_served());
-        self.set_phase(&unproven, Phase::Stopping).await?;
+        let served: Vec<Node> =
+            nodes.iter().filter(|node| node.phase.has_served()).cloned().collect();
         self.set_phase(&served, Phase::Draining).await?;
         let slurm = self.slurm(&self.nodes().await?)?;
         let states = slurm.nodes().await?;
@@ -182,87 +191,49 @@ impl Site {
             .min(target.count))
     }
 
-    /// Waits until at most `tolerated` of the nodes have jobs.
-    pub async fn await_idle(
-        &self,
-        nodes: &[Node],
-        tolerated: usize,
-        patience: Patience<'_>,
-    ) -> Result<()> {
-        let blocking = |load: &Load| {
-            let busy: Vec<Node> = nodes.iter().filter(|node| load.is_on(node)).cloned().collect();
-            (busy.len() > tolerated).then(|| {
-                (load.jobs_on(&busy), format!("on {}", some_of(busy.iter().map(|node| &node.name))))
-            })
-        };
-        self.await_jobs(&blocking, patience).await
-    }
-
-    /// Waits until `blocking` gives no jobs. Meanwhile an operator can see them, and end them.
-    pub async fn await_jobs(
-        &self,
-        blocking: &(dyn Fn(&Load) -> Option<(Vec<Job>, String)> + Sync),
-        patience: Patience<'_>,
-    ) -> Result<()> {
-        let poll = Poll::up_to(patience.left);
-        let mut awaited;
-        while let Some((jobs, place)) = blocking(&self.load().await?) {
-            let what = format!(
-                "{} {place}: {}",
-                count(jobs.len(), "job"),
-                some_of(jobs.iter().map(|job| &job.id))
-            );
-            awaited = std::sync::Arc::new(jobs);
-            self.memory.note_awaited(&awaited);
-            (patience.say)(format!("waiting for {what}"));
-            if !poll.again().await {
-                let hint = "raise the label `muster-drain-timeout`, or use `muster operation end-jobs` while it waits";
-                return Err(
-                    Kind::Deadline.because(format!("timed out waiting for {what}\nhint: {hint}"))
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes the group's draining nodes that are idle, and gives those that are not.
-    pub async fn sweep(&self, group: Group<'_>) -> Result<Vec<Node>> {
-        let mut going = self.members(group).await?;
-        going.retain(|node| matches!(node.phase, Phase::Draining | Phase::Stopping));
+    /// Drains the surplus nodes, and removes those that are idle. Gives how many went, and the rest.
+    pub async fn shrink(&self, target: &Target<'_>) -> Result<(usize, Vec<Node>)> {
+        let going = self.drain_surplus(target).await?;
         if going.is_empty() {
-            return Ok(going);
+            return Ok((0, going));
         }
-        // Again, in case the server died between recording a drain and telling Slurm.
-        self.drain(&going).await?;
+        // Until one new node has worked, `grow` alone removes old ones, so that a bad script costs one.
+        let members = self.members(target.group).await?;
+        let is_untried = target.missing(&members) > 0
+            && !members.iter().any(|node| target.is_current(node) && node.phase.has_served());
         let load = self.load().await?;
-        let (busy, idle): (Vec<_>, Vec<_>) =
-            going.into_iter().partition(|node| node.phase == Phase::Draining && load.is_on(node));
-        if !idle.is_empty() {
-            // Killed first, or slurmd could register again and bring its slot back to life.
-            self.stop(&ids(&idle)).await?;
-            let computes = idle.iter().filter(|node| node.role == Role::Compute);
-            self.slurm(&self.nodes().await?)?
-                .vacate(&computes.map(|node| node.name.clone()).collect::<Vec<_>>())
-                .await?;
-            self.sync().await?;
-            self.release(&ids(&idle)).await?;
-        }
-        Ok(busy)
+        let (staying, idle): (Vec<_>, Vec<_>) = going
+            .into_iter()
+            .partition(|node| node.phase.has_served() && (is_untried || load.is_on(node)));
+        self.remove(&idle).await.map(|()| (idle.len(), staying))
     }
 
-    /// All the moves at once, waiting for no job. Gives the nodes that are left to finish theirs.
-    pub async fn settle(&self, target: &Target<'_>, say: Say<'_>) -> Result<Vec<Node>> {
-        // Nodes that never served hold no job, and may hold the room that is needed.
-        let members = self.members(target.group).await?;
-        let mut unproven = target.surplus(&members, |_| false);
-        unproven.retain(|node| !node.phase.has_served());
-        self.set_phase(&unproven, Phase::Stopping).await?;
-        self.reprieve(target).await?;
-        self.sweep(target.group).await?;
+    async fn remove(&self, nodes: &[Node]) -> Result<()> {
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        // Killed first, or slurmd could register again and bring its slot back to life.
+        self.stop(&ids(nodes)).await?;
+        let computes =
+            nodes.iter().filter(|node| node.role == Role::Compute).map(|node| node.name.clone());
+        self.slurm(&self.nodes().await?)?.vacate(&computes.collect::<Vec<_>>()).await?;
+        self.sync().await?;
+        self.release(&ids(nodes)).await
+    }
 
-        self.grow(target, Patience { left: Duration::ZERO, say }).await?;
+    /// All the moves at once, waiting for neither jobs nor room.
+    pub async fn settle(&self, mut target: Target<'_>, say: Say<'_>) -> Result<Standing> {
+        if target.is_flex_start() {
+            // Those whose time was up do not come back.
+            target.count = target.count.min(self.members(target.group).await?.len());
+        }
+        self.grow(&target, Patience::none(say)).await?;
         self.prove(Some(target.group), say).await?;
-        self.drain_surplus(target).await?;
-        self.sweep(target.group).await
+        let (_, staying) = self.shrink(&target).await?;
+        Ok(match (staying.len(), target.missing(&self.members(target.group).await?)) {
+            (0, 0) => Standing::Settled,
+            (0, _) => Standing::LacksRoom,
+            _ => Standing::AwaitsJobs,
+        })
     }
 }

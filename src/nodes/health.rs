@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Desired, Group, Say, Site, on};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Command;
+use crate::provider::Enforcement;
 use crate::slurm::{NodeState, Slurm};
 use crate::store::nodes::{Model as Node, Phase, Role};
 use crate::wait::Poll;
@@ -13,9 +14,16 @@ use crate::words::{count, last_lines, some_of};
 /// Long enough for prologs and epilogs that do real work.
 const JOB_LIMIT: Duration = Duration::from_secs(300);
 
-/// Prints `HOSTNAME ok`, or `HOSTNAME lacks PATH` for the first argument that is not a mount.
+/// Takes the number of real GPUs to expect, and mount points. Prints `HOSTNAME ok`, or what is wrong.
 const PROBE: &str = r#"read -r name </proc/sys/kernel/hostname
-for path; do mountpoint -q -- "$path" || { printf '%s lacks %s\n' "$name" "$path"; exit; }; done
+if [ "$1" -gt 0 ]; then
+    real=0
+    for gpu in /dev/muster/gpu*; do [ "$gpu" -ef /dev/null ] || real=$((real + 1)); done
+    if command -v nvidia-smi >/dev/null; then real=$(nvidia-smi -L | grep -c ^GPU); fi
+    [ "$real" -ge "$1" ] || { echo "$name GPUs: its machine type declares $1, and it has $real"; exit; }
+fi
+shift
+for path; do mountpoint -q -- "$path" || { printf '%s nothing is mounted at `%s`\n' "$name" "$path"; exit; }; done
 echo "$name ok""#;
 
 impl Site {
@@ -52,23 +60,28 @@ impl Site {
     }
 }
 
-fn probe(desired: &Desired, node: &Node) -> Vec<String> {
+/// The GPUs that a node should really have.
+fn real_gpus(site: &Site, desired: &Desired, node: &Node) -> u32 {
+    let template = desired
+        .templates
+        .get(&node.template)
+        .filter(|_| site.fleet.provider.enforcement() != Enforcement::OnPaper);
+    template.map_or(0, |template| template.machine.gpu_count())
+}
+
+fn probe(site: &Site, desired: &Desired, node: &Node) -> Vec<String> {
     let mounts = desired.templates.get(&node.template).map(|template| template.mount_points());
-    ["/bin/sh", "-c", PROBE, "probe"]
-        .map(String::from)
-        .into_iter()
-        .chain(mounts.unwrap_or_default())
-        .collect()
+    let start = ["/bin/sh", "-c", PROBE, "probe", &real_gpus(site, desired, node).to_string()]
+        .map(String::from);
+    start.into_iter().chain(mounts.unwrap_or_default()).collect()
 }
 
 /// What a node reported, if that was anything but health.
 fn complaint(output: &str, node: &Node) -> Option<String> {
     let report = output.lines().find_map(|line| line.strip_prefix(&node.name)?.strip_prefix(' '));
-    match report.map(|report| report.strip_prefix("lacks ")) {
-        Some(None) => None,
-        Some(Some(path)) => Some(format!("nothing is mounted at `{path}`")),
-        None => Some("the health check did not run".into()),
-    }
+    Some(report.unwrap_or("the health check did not run"))
+        .filter(|report| *report != "ok")
+        .map(String::from)
 }
 
 async fn check_login(site: &Site, desired: &Desired, node: &Node, is_new: bool) -> Result<()> {
@@ -78,7 +91,7 @@ async fn check_login(site: &Site, desired: &Desired, node: &Node, is_new: bool) 
         return Ok(());
     }
     let outcome =
-        agent.run(Command::new(probe(desired, node)), JOB_LIMIT).await.map_err(on(node))?;
+        agent.run(Command::new(probe(site, desired, node)), JOB_LIMIT).await.map_err(on(node))?;
     if let Some(why) = complaint(&outcome.stdout_text(), node) {
         return Err(on(node)(
             Kind::Precondition.because(why + &last_lines("it said", &outcome.stderr_text())),
@@ -89,7 +102,12 @@ async fn check_login(site: &Site, desired: &Desired, node: &Node, is_new: bool) 
 
 async fn run_job(site: &Site, slurm: &Slurm, desired: &Desired, nodes: &[Node]) -> Result<()> {
     let names: Vec<String> = nodes.iter().map(|node| node.name.clone()).collect();
-    let outcome = slurm.run_on_each(&names, probe(desired, &nodes[0]), JOB_LIMIT).await?;
+    // A job sees only the GPUs that it asks for.
+    let gpus = Some(real_gpus(site, desired, &nodes[0]))
+        .filter(|gpus| *gpus > 0)
+        .map(|gpus| format!("--gres=gpu:{gpus}"));
+    let task = gpus.into_iter().chain(probe(site, desired, &nodes[0])).collect();
+    let outcome = slurm.run_on_each(&names, task, JOB_LIMIT).await?;
     let output = outcome.stdout_text();
     let mut suspects: Vec<_> =
         nodes.iter().filter_map(|node| Some((node, complaint(&output, node)?))).collect();

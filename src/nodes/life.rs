@@ -3,21 +3,19 @@
 use std::time::Duration;
 
 use super::{Group, Say, Site, Target, ids, on};
+use crate::cluster::Capacity;
 use crate::error::{Kind, Result};
-use crate::placement::Request;
 use crate::store::nodes::{self, Model as Node, Phase};
-use crate::store::{holds, now, resources};
+use crate::store::now;
 use crate::wait::Poll;
 use crate::words::some_of;
 
 const JOIN_WITHIN: Duration = Duration::from_secs(120);
-/// From 100 on, a login node's name could be a compute node's.
-const LOGIN_SLOTS: u32 = 99;
 
 impl Site {
     pub async fn members(&self, group: Group<'_>) -> Result<Vec<Node>> {
         let mut nodes = self.nodes().await?;
-        nodes.retain(|node| group.holds(node));
+        nodes.retain(|node| group.holds(node) && node.phase != Phase::Evicted);
         Ok(nodes)
     }
 
@@ -35,13 +33,24 @@ impl Site {
         let mut new = self.members(target.group).await?;
         new.retain(|node| node.phase == Phase::Placed && target.is_current(node));
         if !new.is_empty() {
+            self.fleet.finish_evictions().await?;
+            if self.desired().await?.needs_restart() {
+                say("restarting slurmctld, to tell it of the nodes' racks".into());
+                self.sync().await?;
+            }
             self.boot(&new, &target.template, say).await?;
             if let Group::Nodeset(_) = target.group {
                 self.await_registration(&new, say).await?;
             }
             let tx = self.begin().await?;
             nodes::set_phase(&tx, &ids(&new), Phase::Joined).await?;
-            holds::commit(&tx, &ids(&new)).await?;
+            let end_time = match target.template.capacity {
+                Capacity::FlexStart(duration) => Some(now() + duration.as_micros() as i64),
+                _ => None,
+            };
+            let mut ledger = self.fleet.placement.open(&tx).await?;
+            new.iter().for_each(|node| ledger.commit(&node.id, end_time));
+            ledger.save(&tx).await?;
             tx.commit().await?;
         }
         self.sync().await
@@ -72,69 +81,9 @@ impl Site {
         }
         let tx = self.begin().await?;
         nodes::remove(&tx, ids).await?;
-        holds::release(&tx, ids).await?;
-        tx.commit().await
-    }
-
-    /// Chooses hosts for `count` new nodes, and records the nodes together with their holds.
-    pub(super) async fn place(&self, target: &Target<'_>, count: usize) -> Result<()> {
-        let Target { group, template, digest, .. } = target;
-        let (members, layout) = (self.members(*group).await?, self.desired().await?.slurm);
-        let declared: Vec<u32> = match group {
-            Group::Controller => vec![0],
-            Group::Login => (0..LOGIN_SLOTS).collect(),
-            Group::Nodeset(id) => layout
-                .nodesets
-                .get(*id)
-                .iter()
-                .flat_map(|slots| slots.for_static(&template.machine))
-                .collect(),
-        };
-        let is_free = |slot: &u32| !members.iter().any(|node| node.slot == *slot as i32);
-        let slots: Vec<u32> = declared.into_iter().filter(is_free).take(count).collect();
-        if slots.len() < count {
-            return Err(Kind::Exhausted
-                .because(format!("{group} has too few free names until old nodes go")));
-        }
-        let hosts = self.fleet.provider.hosts().await?;
-        let proposal = self.fleet.placement.propose(&hosts, Request::new(template, count)).await;
-        let proposal = proposal.map_err(|error| error.within("cannot place the nodes"))?;
-
-        let (role, nodeset) = group.role_and_nodeset();
-        let tx = self.begin().await?;
-        for (slot, hold) in slots.into_iter().zip(proposal.hold(&tx).await?) {
-            let node = Node {
-                id: hold.id,
-                cluster: self.uid().into(),
-                name: match group {
-                    Group::Controller => self.name.controller(),
-                    Group::Login => self.name.login_node(slot + 1),
-                    Group::Nodeset(id) => self.name.compute_node(id, slot),
-                },
-                role,
-                nodeset: nodeset.into(),
-                slot: slot as i32,
-                template: digest.clone(),
-                host: hold.host,
-                phase: Phase::Placed,
-                ssh_endpoint: None,
-                create_time: now(),
-            };
-            nodes::insert(&tx, node).await?;
-        }
-        let all = nodes::of_cluster(&*tx, self.uid()).await?;
-        self.desire_in(&tx, |desired| {
-            desired.templates.insert(digest.clone(), template.clone());
-            desired.templates.retain(|digest, _| all.iter().any(|node| node.template == *digest));
-        })
-        .await?;
-        // From here on a node may write to them, so they must go to the trash and not be destroyed.
-        let mut mounted = resources::of_cluster(&*tx, self.uid()).await?;
-        mounted.retain(|resource| {
-            template.mounts.values().any(|name| *name == resource.resource_name())
-        });
-        resources::mark_mounted(&tx, mounted.into_iter().map(|resource| resource.id).collect())
-            .await?;
+        let mut ledger = self.fleet.placement.open(&tx).await?;
+        ids.iter().for_each(|id| ledger.release(id));
+        ledger.save(&tx).await?;
         tx.commit().await
     }
 

@@ -2,8 +2,12 @@
 
 mod boot;
 mod converge;
+mod evict;
 mod health;
+mod hooks;
 mod life;
+mod load;
+mod place;
 mod render;
 mod restart;
 mod secrets;
@@ -14,7 +18,8 @@ mod writer;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-pub use converge::{Load, Patience};
+pub use converge::Standing;
+pub use load::{Load, Patience};
 pub use secrets::Secrets;
 use serde::{Deserialize, Serialize};
 pub use target::{Group, Target};
@@ -39,6 +44,7 @@ pub struct Fleet {
     pub placement: Placement,
     pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
+    evicting: tokio::sync::Mutex<()>,
 }
 
 /// What this server remembers of one cluster. Losing it costs only some repeated work.
@@ -98,7 +104,14 @@ impl Fleet {
         placement: Placement,
         storage: Storage,
     ) -> Arc<Self> {
-        Arc::new(Self { store, provider, placement, storage, memories: Mutex::default() })
+        Arc::new(Self {
+            store,
+            provider,
+            placement,
+            storage,
+            memories: Mutex::default(),
+            evicting: Default::default(),
+        })
     }
 
     pub fn site(self: &Arc<Self>, cluster: &clusters::Model, lease: Lease) -> Site {

@@ -6,7 +6,7 @@ use super::{Site, ssh};
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::error::Result;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, File, Group};
-use crate::provider::Addresses;
+use crate::provider::{Addresses, Enforcement};
 use crate::slurm::{self, Members, PartitionConf, Roster};
 use crate::store::nodes::{Model as Node, Phase, Role};
 use crate::store::users;
@@ -39,9 +39,13 @@ impl Site {
         };
         let roster = Roster {
             paused,
+            confines_jobs: self.fleet.provider.enforcement() == Enforcement::Cgroups,
             cluster: &self.name,
             layout: &desired.slurm,
-            members: &Members { joined: named(Phase::is_up), serving: named(Phase::has_served) },
+            members: &Members {
+                joined: named(|phase| phase.is_up() || phase == Phase::Placed),
+                serving: named(Phase::has_served),
+            },
             daemon_user: if self.fleet.provider.is_single_user() { ADMIN } else { "root" },
         };
         let mut everywhere = vec![hosts_file(&addresses)];

@@ -47,7 +47,7 @@ impl Site {
 }
 
 async fn pause(slurm: &Slurm) -> Result<()> {
-    for id in slurm.partitions().await? {
+    for id in slurm.partitions().await?.into_keys() {
         slurm.set_partition(&id, &[("State".into(), "DOWN".into())].into(), true).await?;
     }
     let poll = Poll::up_to(Duration::from_secs(60));

@@ -1,6 +1,6 @@
 //! What a group of nodes should be, and which of its nodes are in the way. Pure.
 
-use crate::cluster::{ClusterSpec, NodeTemplate};
+use crate::cluster::{Capacity, ClusterSpec, NodeTemplate};
 use crate::store::nodes::{Model as Node, Phase, Role};
 
 /// Nodes that are looked after together.
@@ -57,8 +57,19 @@ impl<'a> Target<'a> {
         Self { group, digest: template.digest(), template, count: count as usize }
     }
 
+    pub fn is_flex_start(&self) -> bool {
+        matches!(self.template.capacity, Capacity::FlexStart(_))
+    }
+
+    /// Whether it has all the nodes that the keeper owes it, among all the cluster's `nodes`.
+    pub fn is_whole_in(&self, nodes: &[Node]) -> bool {
+        self.is_flex_start()
+            || nodes.iter().filter(|node| self.group.holds(node) && self.is_current(node)).count()
+                >= self.count
+    }
+
     pub fn is_current(&self, node: &Node) -> bool {
-        node.template == self.digest && node.phase != Phase::Stopping
+        node.template == self.digest && !matches!(node.phase, Phase::Stopping | Phase::Evicted)
     }
 
     pub fn missing(&self, members: &[Node]) -> usize {

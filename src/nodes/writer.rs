@@ -40,7 +40,12 @@ impl Site {
         let rendering = Arc::new(self.render(&nodes, false).await?);
         self.write_all(&nodes, &rendering).await?;
         if known.as_ref() != Some(&rendering.partitions) {
-            set_partitions(&self.slurm(&nodes)?, known.take(), &rendering.partitions).await?;
+            let slurm = self.slurm(&nodes)?;
+            let present = match known.take() {
+                Some(known) => known,
+                None => find_partitions(&slurm, restarts).await?,
+            };
+            set_partitions(&slurm, present, &rendering.partitions).await?;
             *known = Some(rendering.partitions.clone());
         }
         if restarts {
@@ -102,18 +107,20 @@ impl Site {
     }
 }
 
+/// One that starts no jobs is the operator's doing, unless Muster has paused it. It is then taken
+/// for open, so that it stays as it is.
+async fn find_partitions(slurm: &Slurm, is_paused: bool) -> Result<Partitions> {
+    let known = |is_open: bool| (!is_open && !is_paused).then(|| ("State".into(), "UP".into()));
+    Ok(slurm
+        .partitions()
+        .await?
+        .into_iter()
+        .map(|(id, is_open)| (id, known(is_open).into_iter().collect()))
+        .collect())
+}
+
 /// Uses `scontrol` and not a reconfiguration, which can stall or harm running jobs.
-async fn set_partitions(
-    slurm: &Slurm,
-    known: Option<Partitions>,
-    wanted: &Partitions,
-) -> Result<()> {
-    let present = match known {
-        Some(known) => known,
-        None => {
-            slurm.partitions().await?.into_iter().map(|id| (id, PartitionConf::new())).collect()
-        }
-    };
+async fn set_partitions(slurm: &Slurm, present: Partitions, wanted: &Partitions) -> Result<()> {
     for (id, conf) in wanted.iter().filter(|(id, conf)| present.get(*id) != Some(conf)) {
         // Only what differs, so that an operator's own `State=DOWN` stays.
         let mut changed = conf.clone();

@@ -164,8 +164,11 @@ impl Runner {
         if is_gone {
             clusters::remove(&tx, uid).await?;
         } else if finished {
-            clusters::end_operation(&tx, uid, (!progress.is_undone()).then_some(!succeeded))
-                .await?;
+            let reason = progress
+                .error
+                .as_ref()
+                .map(|error| format!("the last operation ended halfway: {error}"));
+            clusters::end_operation(&tx, uid, (!progress.is_undone()).then_some(reason)).await?;
             if succeeded {
                 let cluster = clusters::get(&*tx, uid).await?.present(&*tx).await?;
                 operation.record.response = Some(cluster.encode_to_vec());

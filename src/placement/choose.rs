@@ -1,132 +1,332 @@
-//! Filter, score, choose and explain. The same input always gives the same answer.
+//! Choosing hosts for a request. The same board and request always give the same answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
-use super::rules::{self, Reason};
-use super::{Mode, Request, Room, Seat};
-use crate::error::{Error, Kind, Result};
-use crate::words::count;
+use super::board::{Board, Map};
+use super::filters::{Filter, Filters, Refusal};
+use super::groups::{Groups, domain};
+use super::mix::Mix;
+use super::policy::{Cost, policy_of, weigh};
+use super::room::Take;
+use super::topology::{self, Rack};
+use super::{Ignored, Request};
+use crate::cluster::shape::{Policy, Scope, Shape};
 
-pub(super) fn choose(mut rooms: Vec<Room>, request: &Request, mode: Mode) -> Result<Vec<Seat>> {
-    if let Mode::Rehearsal { node_limit } = mode {
-        return rehearse(rooms, request, node_limit);
+/// The negated points for tags and groups, and then the policy's cost. Lower is better.
+pub type Rank = (i64, Cost);
+
+/// What was last found for each cohort, with its serial.
+type Verdicts = Vec<(u64, Result<Cost, Refusal>)>;
+
+/// Verdicts from earlier requests for the same shape. They hold until the mix changes.
+#[derive(Clone, Default)]
+pub struct Memo(HashMap<(Shape, Policy, Ignored), Verdicts>);
+
+#[derive(Debug, Clone)]
+pub struct Seat {
+    pub host: usize,
+    pub take: Take,
+    pub rank: Rank,
+}
+
+/// One request's search. Copies are taken from the board as it goes, and given back when it is dropped.
+pub struct Search<'a> {
+    pub board: &'a mut Board,
+    pub filters: Filters<'a>,
+    pub seats: Vec<Seat>,
+    pub groups: Groups<'a>,
+    /// If set, how many copies each host may take, which is none for the others.
+    allowed: Option<HashMap<usize, usize>>,
+    named: BTreeSet<usize>,
+    map: Arc<Map>,
+    mix: &'a Mix,
+    by_kind: Vec<Option<Result<i64, Refusal>>>,
+    by_cohort: &'a mut Verdicts,
+}
+
+impl Memo {
+    fn of(&mut self, filters: &Filters, cohorts: usize) -> &mut Verdicts {
+        const MOST_VERDICTS: usize = 1 << 19;
+        if self.0.len() * cohorts.max(1000) > MOST_VERDICTS {
+            self.0.clear();
+        }
+        self.0
+            .entry((filters.request.shape.clone(), policy_of(filters), filters.ignored))
+            .or_default()
     }
-    let machine = request.machine;
-    let mut seats = Vec::with_capacity(request.count);
-    while seats.len() < request.count {
-        let fitting = rooms.iter_mut().filter(|room| rules::check(room, request).is_ok());
-        let Some(room) = fitting.min_by_key(|room| (rules::looseness(room), &room.host.name))
-        else {
-            return Err(explain(&rooms, request, seats.len()));
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        board: &'a mut Board,
+        mix: &'a Mix,
+        memo: &'a mut Memo,
+        filters: Filters<'a>,
+        allowed: Option<HashMap<usize, usize>>,
+    ) -> Self {
+        let (map, request) = (board.map.clone(), filters.request);
+        Self {
+            groups: Groups::new(board, request),
+            named: request.candidates.iter().filter_map(|name| map.find(name)).collect(),
+            by_kind: vec![None; map.kinds.len()],
+            by_cohort: memo.of(&filters, board.cohorts.len()),
+            seats: Vec::new(),
+            board,
+            filters,
+            allowed,
+            map,
+            mix,
+        }
+    }
+
+    /// Finds as many seats as it can, up to `count`.
+    pub fn place(&mut self, count: usize) {
+        let founding =
+            self.groups.founding_scope().filter(|_| self.filters.ignored.heeds(Filter::Groups));
+        let within = match founding {
+            Some(scope) => Some(self.roomiest_domain(scope, count)),
+            None => self.is_by_host().then(|| (0..self.map.hosts.len()).collect()),
         };
-        let gpu_mask = lowest_bits(room.gpu_mask, machine.gpu_count());
-        room.take(machine.cpus.into(), machine.memory_mib, gpu_mask);
-        seats.push(Seat { host: room.host.name.clone(), gpu_mask });
+        if self.wants_few_racks(count) {
+            for (hosts, copies) in self.fewest_racks(within.as_deref(), count) {
+                self.fill(Some(&hosts), self.seats.len() + copies);
+            }
+        }
+        self.fill(within.as_deref(), count);
     }
-    Ok(seats)
+
+    /// Gives back all seats but the first `count`.
+    pub fn keep(&mut self, count: usize) {
+        for Seat { host, take, .. } in self.seats.split_off(count.min(self.seats.len())) {
+            self.board.change(host, |room| room.give(&take));
+        }
+    }
+
+    /// Whether hosts of one cohort may differ for this request.
+    fn is_by_host(&self) -> bool {
+        let Request { candidates, avoid_host, .. } = self.filters.request;
+        !(candidates.is_empty()
+            && avoid_host.is_empty()
+            && self.groups.is_empty()
+            && self.allowed.is_none())
+            || self.names_a_device()
+    }
+
+    fn names_a_device(&self) -> bool {
+        self.filters.request.shape.devices.iter().any(|need| !need.id.is_empty())
+    }
+
+    fn wants_few_racks(&self, count: usize) -> bool {
+        let is_gang = count > 1 || self.own_hosts().next().is_some();
+        is_gang
+            && self.map.rack_count > 1
+            && policy_of(&self.filters) != Policy::Spread
+            && !self.groups.scatters()
+    }
+
+    fn own_hosts(&self) -> impl Iterator<Item = usize> {
+        let Request { project, group, .. } = self.filters.request;
+        let members =
+            (!group.is_empty()).then(|| self.board.groups.get(&(project.clone(), group.clone())));
+        members.flatten().into_iter().flat_map(|members| members.keys().copied())
+    }
+
+    /// Adds the best seat among `hosts`, or among all, until there are `count` or there is none.
+    fn fill(&mut self, hosts: Option<&[usize]>, count: usize) {
+        while self.seats.len() < count {
+            let best = match hosts {
+                Some(hosts) => {
+                    hosts.iter().filter_map(|host| Some((self.judge(*host).ok()?, *host))).min()
+                }
+                None => self.best_of_cohorts(),
+            };
+            let Some((rank, host)) = best else { return };
+            let Ok((_, take)) = self.weigh(host) else { return };
+            self.board.change(host, |room| room.take(&take));
+            self.groups.add(&self.map, host);
+            self.allowed
+                .iter_mut()
+                .filter_map(|allowed| allowed.get_mut(&host))
+                .for_each(|left| *left -= 1);
+            self.seats.push(Seat { host, take, rank });
+        }
+    }
+
+    fn best_of_cohorts(&mut self) -> Option<(Rank, usize)> {
+        let mut best: Option<(Rank, usize)> = None;
+        for cohort in 0..self.board.cohorts.len() {
+            if !self.board.cohorts[cohort].members.is_empty()
+                && let Ok(rank) = self.judge_cohort(cohort)
+                && best.is_none_or(|(least, _)| rank <= least)
+            {
+                let first = self.board.cohorts[cohort].members.first().map(|host| (rank, *host));
+                best = best.into_iter().chain(first).min();
+            }
+        }
+        best
+    }
+
+    fn judge_kind(&mut self, kind: usize) -> Result<i64, Refusal> {
+        *self.by_kind[kind].get_or_insert_with(|| self.filters.check_kind(&self.map.kinds[kind]))
+    }
+
+    fn judge_cohort(&mut self, index: usize) -> Result<Rank, Refusal> {
+        let points = self.judge_kind(self.board.cohorts[index].room.kind)?;
+        if self.by_cohort.len() <= index {
+            self.by_cohort.resize(self.board.cohorts.len(), (0, Err(Refusal::Disabled)));
+        }
+        let cohort = &self.board.cohorts[index];
+        if self.by_cohort[index].0 != cohort.serial
+            && let Some(host) = cohort.members.first()
+        {
+            self.by_cohort[index] = (cohort.serial, self.weigh(*host).map(|(cost, _)| cost));
+        }
+        self.by_cohort[index].1.map(|cost| (-points, cost))
+    }
+
+    fn weigh(&self, host: usize) -> Result<(Cost, Take), Refusal> {
+        let (kind, room) = (self.map.kind(host), self.board.room(host));
+        let mut take = self.filters.fit(kind, room, &self.map.hosts[host].device_ids)?;
+        Ok((weigh(&self.filters, self.mix, kind, room, &mut take), take))
+    }
+
+    /// The rules that freeing room would not satisfy. Gives the host's points.
+    pub fn admit(&mut self, host: usize) -> Result<i64, Refusal> {
+        let (request, ignored) = (self.filters.request, self.filters.ignored);
+        if ignored.heeds(Filter::Hosts)
+            && !request.candidates.is_empty()
+            && !self.named.contains(&host)
+        {
+            return Err(Refusal::NotNamed);
+        }
+        if ignored.heeds(Filter::Hosts) && self.map.hosts[host].name == request.avoid_host {
+            return Err(Refusal::Avoided);
+        }
+        let for_tags = self.judge_kind(self.board.room(host).kind)?;
+        if self
+            .allowed
+            .as_ref()
+            .is_some_and(|allowed| allowed.get(&host).is_none_or(|left| *left == 0))
+        {
+            return Err(Refusal::OutsideReservation);
+        }
+        Ok(for_tags + self.groups.check(&self.map, host, ignored.heeds(Filter::Groups))?)
+    }
+
+    pub fn judge(&mut self, host: usize) -> Result<Rank, Refusal> {
+        let points = self.admit(host)?;
+        let cost = match self.names_a_device() {
+            true => self.weigh(host)?.0,
+            false => self.judge_cohort(self.board.cohort_of[host])?.1,
+        };
+        Ok((-points, cost))
+    }
+
+    /// How many hosts would refuse one more copy, by reason.
+    pub fn refusals(&mut self) -> BTreeMap<Refusal, usize> {
+        let mut counts = BTreeMap::new();
+        let is_by_host = self.is_by_host();
+        for index in 0..if is_by_host { self.map.hosts.len() } else { self.board.cohorts.len() } {
+            let hosts = if is_by_host { 1 } else { self.board.cohorts[index].members.len() };
+            if hosts > 0
+                && let Err(refusal) =
+                    if is_by_host { self.judge(index) } else { self.judge_cohort(index) }
+            {
+                *counts.entry(refusal).or_default() += hosts;
+            }
+        }
+        counts
+    }
+
+    /// Those of `hosts`, or of all, that can take a copy: each with its rank, and how many up to `most`.
+    pub fn candidates(
+        &mut self,
+        hosts: Option<&[usize]>,
+        most: usize,
+    ) -> Vec<(usize, Rank, usize)> {
+        let (mut found, mut by_cohort) = (Vec::new(), HashMap::new());
+        for host in hosts.map_or_else(|| (0..self.map.hosts.len()).collect(), Vec::from) {
+            let Ok(rank) = self.judge(host) else { continue };
+            let count = || {
+                self.filters.capacity(
+                    self.map.kind(host),
+                    self.board.room(host),
+                    &self.map.hosts[host].device_ids,
+                    most,
+                )
+            };
+            let mut capacity = if self.names_a_device() {
+                count()
+            } else {
+                *by_cohort.entry(self.board.cohort_of[host]).or_insert_with(count)
+            };
+            if self.filters.ignored.heeds(Filter::Groups) {
+                capacity = capacity.min(self.groups.headroom(&self.map, host));
+            }
+            found.push((
+                host,
+                rank,
+                capacity.min(self.allowed.as_ref().map_or(most, |allowed| allowed[&host])),
+            ));
+        }
+        found
+    }
+
+    /// The hosts of the best host, rack or block that holds `count`, or else of the largest.
+    fn roomiest_domain(&mut self, scope: Scope, count: usize) -> Vec<usize> {
+        let mut domains: BTreeMap<usize, (usize, Rank)> = BTreeMap::new();
+        for (host, rank, capacity) in self.candidates(None, count) {
+            let (sum, best) = domains.entry(domain(&self.map, scope, host)).or_insert((0, rank));
+            (*sum, *best) = (*sum + capacity, rank.min(*best));
+        }
+        let best = domains
+            .into_iter()
+            .min_by_key(|(id, (sum, rank))| (count.saturating_sub(*sum), *rank, *sum, *id));
+        (0..self.map.hosts.len())
+            .filter(|host| best.is_some_and(|(id, _)| domain(&self.map, scope, *host) == id))
+            .collect()
+    }
+
+    /// Preferences come first: only the hosts with the most points that suffice are considered.
+    fn fewest_racks(&mut self, within: Option<&[usize]>, count: usize) -> Vec<(Vec<usize>, usize)> {
+        let mut candidates = self.candidates(within, count);
+        candidates.sort_by_key(|(_, rank, _)| rank.0);
+        let used: Vec<[usize; 2]> = self.own_hosts().map(|host| self.map.racks[host]).collect();
+        let (used_racks, used_blocks): (BTreeSet<_>, BTreeSet<_>) =
+            used.into_iter().map(|[rack, block]| (rack, block)).unzip();
+        let (mut racks, mut hosts, mut total) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new(), 0);
+        for tier in candidates.chunk_by(|a, b| a.1.0 == b.1.0) {
+            for &(host, rank, capacity) in tier {
+                let [id, block] = self.map.racks[host];
+                let (is_used, block_is_used) =
+                    (used_racks.contains(&id), used_blocks.contains(&block));
+                let rack = racks.entry(id).or_insert(Rack {
+                    id,
+                    block,
+                    capacity: 0,
+                    is_used,
+                    block_is_used,
+                    rank,
+                });
+                (rack.capacity, rack.rank, total) =
+                    (rack.capacity + capacity, rack.rank.min(rank), total + capacity);
+                hosts.entry(id).or_default().push(host);
+            }
+            if total >= count {
+                break;
+            }
+        }
+        let chosen = topology::choose(&racks.into_values().collect::<Vec<_>>(), count);
+        chosen
+            .into_iter()
+            .map(|(rack, copies)| (hosts.remove(&rack).unwrap_or_default(), copies))
+            .collect()
+    }
 }
 
-/// Prefers hosts that would really do, and otherwise spreads the nodes.
-fn rehearse(mut rooms: Vec<Room>, request: &Request, node_limit: usize) -> Result<Vec<Seat>> {
-    let running: usize = rooms.iter().map(|room| room.nodes).sum();
-    if running + request.count > node_limit {
-        return Err(Kind::Exhausted.because(format!(
-            "{} needed, but a rehearsal runs at most {node_limit} and has {running} already\n\
-             hint: ask for fewer, or raise `rehearsal_node_limit` in the configuration",
-            count(request.count, "node")
-        )));
-    }
-    let mut seats = Vec::with_capacity(request.count);
-    for _ in 0..request.count {
-        let rank =
-            |room: &Room| (room.host.zone != request.zone, rules::check(room, request).is_err());
-        let best = rooms.iter_mut().min_by_key(|room| (rank(room), room.nodes, &room.host.name));
-        let room = best.ok_or_else(|| Kind::Exhausted.because("there are no hosts"))?;
-        room.take(request.machine.cpus.into(), request.machine.memory_mib, 0);
-        seats.push(Seat { host: room.host.name.clone(), gpu_mask: 0 });
-    }
-    Ok(seats)
-}
-
-fn lowest_bits(mask: u64, wanted: u32) -> u64 {
-    (0..64).map(|bit| mask & (1 << bit)).filter(|bit| *bit != 0).take(wanted as usize).sum()
-}
-
-/// `rooms` is the fleet after the `fitting` nodes were given seats.
-fn explain(rooms: &[Room], request: &Request, fitting: usize) -> Error {
-    let mut hosts_by_reason = BTreeMap::new();
-    for refusal in rooms.iter().filter_map(|room| rules::check(room, request).err()) {
-        *hosts_by_reason.entry(refusal).or_insert(0) += 1;
-    }
-    let needed = count(request.count, "node");
-    let mut message = format!("{needed} of `{}` needed, {fitting} would fit", request.machine.name);
-    for (refusal, hosts) in hosts_by_reason {
-        message += &format!("\n  {} {}", count(hosts, "host"), Reason(refusal, request));
-    }
-    message += &match fitting {
-        0 => "\nhint: choose another machine type or zone, or free some hosts".into(),
-        _ => format!("\nhint: lower the node count to {fitting}, or free some hosts"),
-    };
-    Kind::Exhausted.because(message)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cluster::{Gpus, Machine};
-    use crate::placement::Host;
-
-    fn gpus(count: u32) -> Option<Gpus> {
-        (count > 0).then(|| Gpus { model: "h100".into(), count })
-    }
-
-    fn host(name: &str, zone: &str, cpus: u32, gpu_count: u32) -> Host {
-        let (name, zone) = (name.into(), zone.into());
-        Host { name, zone, cpus, memory_mib: 1 << 20, gpus: gpus(gpu_count), ..Host::default() }
-    }
-
-    fn place(
-        hosts: &[Host],
-        cpus: u32,
-        gpu_count: u32,
-        count: usize,
-        mode: Mode,
-    ) -> Result<Vec<Seat>> {
-        let machine = Machine { gpus: gpus(gpu_count), ..Machine::plain("m", cpus, 1024) };
-        let request = Request { zone: "a", machine: &machine, count };
-        choose(hosts.iter().map(Room::empty).collect(), &request, mode)
-    }
-
-    #[test]
-    fn nodes_fill_one_host_with_distinct_gpus_before_the_next() {
-        let hosts = [host("h2", "a", 64, 4), host("h1", "a", 64, 4)];
-        let seats = place(&hosts, 1, 2, 3, Mode::Strict).unwrap();
-        let seats: Vec<_> = seats.iter().map(|seat| (seat.host.as_str(), seat.gpu_mask)).collect();
-        assert_eq!(seats, [("h1", 0b0011), ("h1", 0b1100), ("h2", 0b0011)]);
-    }
-
-    #[test]
-    fn plain_nodes_keep_off_gpu_hosts() {
-        let hosts = [host("gpu", "a", 8, 8), host("plain", "a", 64, 0)];
-        assert_eq!(place(&hosts, 4, 0, 1, Mode::Strict).unwrap()[0].host, "plain");
-    }
-
-    #[test]
-    fn a_refusal_counts_hosts_by_reason() {
-        let hosts = [
-            host("far", "b", 64, 8),
-            host("plain1", "a", 64, 0),
-            host("plain2", "a", 64, 0),
-            host("tiny", "a", 2, 8),
-            host("good", "a", 64, 8),
-        ];
-        insta::assert_snapshot!(place(&hosts, 4, 4, 3, Mode::Strict).unwrap_err());
-    }
-
-    #[test]
-    fn a_rehearsal_is_bounded_only_by_its_node_limit() {
-        let (hosts, mode) = ([host("laptop", "b", 2, 0)], Mode::Rehearsal { node_limit: 10 });
-        assert_eq!(place(&hosts, 200, 8, 10, mode).unwrap().len(), 10);
-        assert_eq!(place(&hosts, 1, 0, 11, mode).unwrap_err().kind, Kind::Exhausted);
+impl Drop for Search<'_> {
+    fn drop(&mut self) {
+        self.keep(0);
     }
 }

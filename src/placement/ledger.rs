@@ -1,136 +1,285 @@
-//! Choosing against the ledger, and recording the choice only if the hosts are as they were.
+//! Keeping the scheduler and the store in step.
+//!
+//! Every decision is made inside a write transaction. The store has a stamp that changes with each
+//! one; if it is not the one that memory has, because a transaction was rolled back or another
+//! server wrote, memory is loaded again. So no decision is ever made on a stale fleet.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 
-use super::choose::choose;
-use super::{Host, Mode, Request, Room, Seat};
-use crate::error::{Kind, Result};
-use crate::store::{Store, Tx, holds, hosts, new_id};
+use super::batch::{self, Job};
+use super::board::Map;
+use super::hold::new_id;
+use super::{Decision, Hold, Host, Request, Scheduler, Settings};
+use crate::error::{Error, Kind, Result};
+use crate::store::{Db, Store, Tx, decisions, from_json, holds, hosts, now, settings, to_json};
 
+const STAMP: &str = "ledger_stamp";
+const MIX: &str = "ledger_mix";
+
+#[derive(Clone)]
 pub struct Placement {
-    store: Store,
-    mode: Mode,
-    /// Taking turns spares this server's own requests from finding each other's choices stale.
-    turn: Mutex<()>,
+    pub settings: Arc<Settings>,
+    books: Books,
+    pub(super) jobs: mpsc::Sender<Job>,
 }
 
-/// A choice that is not yet recorded. Keep it until the transaction that records it has ended.
-pub struct Proposal<'a> {
-    seats: Vec<Seat>,
-    request: Request<'a>,
-    versions: BTreeMap<String, i64>,
-    _turn: MutexGuard<'a, ()>,
+#[derive(Clone)]
+pub(super) struct Books {
+    pub store: Store,
+    memory: Arc<Mutex<Memory>>,
+    /// Changes whenever there may be more room.
+    freed: watch::Sender<()>,
+}
+
+struct Memory {
+    scheduler: Scheduler,
+    /// Absent while memory may differ from the store.
+    stamp: Option<String>,
+}
+
+/// The scheduler, for the length of one transaction. What is not saved is forgotten.
+pub struct Ledger {
+    memory: OwnedMutexGuard<Memory>,
+    stamp: String,
+    freed: watch::Sender<()>,
+    /// Answers to request ids, by key.
+    answers: HashMap<String, Arc<Decision>>,
+    history: Vec<Arc<Decision>>,
+    has_grown: bool,
 }
 
 impl Placement {
-    pub fn new(store: Store, mode: Mode) -> Self {
-        Self { store, mode, turn: Mutex::new(()) }
+    pub async fn start(store: Store, hosts: Vec<Host>, settings: Settings) -> Result<Self> {
+        let settings = Arc::new(settings);
+        let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
+        let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
+        let books = Books { store, memory, freed: watch::channel(()).0 };
+        let placement = Self { settings, jobs: batch::start(books.clone()), books };
+        placement.set_hosts(hosts).await.map(|()| placement)
     }
 
-    pub async fn propose<'a>(
-        &'a self,
-        fleet: &[Host],
-        request: Request<'a>,
-    ) -> Result<Proposal<'a>> {
-        let turn = self.turn.lock().await;
-        // Versions first: a hold that lands between the two reads then shows as a changed version.
-        let versions = hosts::versions(self.store.read()).await?;
-        let seats = self.sketch(fleet).await?.seats(request, &[])?;
-        Ok(Proposal { seats, request, versions, _turn: turn })
+    pub async fn open(&self, tx: &Tx) -> Result<Ledger> {
+        self.books.open(tx).await
     }
 
-    pub async fn sketch<'a>(&self, fleet: &'a [Host]) -> Result<Sketch<'a>> {
-        Ok(Sketch { fleet, holds: holds::all(self.store.read()).await?, mode: self.mode })
+    /// Lets `look` use the scheduler, which it must leave as it was.
+    pub async fn read<T>(&self, look: impl FnOnce(&mut Scheduler) -> T) -> Result<T> {
+        let tx = self.books.store.begin().await?;
+        let mut ledger = self.open(&tx).await?;
+        let seen = look(&mut ledger);
+        ledger.memory.stamp = Some(ledger.stamp.clone());
+        Ok(seen)
+    }
+
+    /// A copy on which to try requests.
+    pub async fn sketch(&self) -> Result<Scheduler> {
+        self.read(|scheduler| scheduler.clone()).await
+    }
+
+    pub fn freed(&self) -> watch::Receiver<()> {
+        self.books.freed.subscribe()
+    }
+
+    /// Holds on hosts that are gone stay on record, and count again if their host returns.
+    pub async fn set_hosts(&self, hosts: Vec<Host>) -> Result<()> {
+        let map = Arc::new(Map::new(hosts));
+        let tx = self.books.store.begin().await?;
+        let mut memory = self.books.memory.lock().await;
+        (memory.scheduler, memory.stamp) =
+            (Scheduler::new(map, self.settings.clone(), Default::default()), None);
+        drop(memory);
+        let mut ledger = self.open(&tx).await?;
+        ledger.has_grown = true;
+        ledger.scheduler_mut().tend_reservations(now());
+        for (reservation, missing) in ledger.short_reservations() {
+            tracing::warn!(reservation, missing, "the fleet has no room for all of a reservation");
+        }
+        ledger.save(&tx).await?;
+        tx.commit().await
+    }
+
+    pub async fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
+        let tx = self.books.store.begin().await?;
+        let mut ledger = self.open(&tx).await?;
+        let host = ledger.find_host(name)?;
+        ledger.set_enabled(host, enabled);
+        ledger.has_grown = true;
+        hosts::set_disabled(&tx, name, !enabled).await?;
+        ledger.save(&tx).await?;
+        tx.commit().await
+    }
+
+    /// Ends the holds whose time is up, and gives those whose nodes must still be stopped.
+    pub async fn evicted(&self) -> Result<Vec<Hold>> {
+        let memory = self.books.memory.lock().await;
+        if memory.stamp.is_some()
+            && !memory.scheduler.is_due(now())
+            && memory.scheduler.board.evicted.is_empty()
+        {
+            return Ok(Vec::new());
+        }
+        drop(memory);
+        self.apply(|ledger| {
+            Ok(ledger.board.evicted.iter().map(|id| ledger.board.holds[id].clone()).collect())
+        })
+        .await
+    }
+
+    pub async fn trim_history(&self) -> Result<()> {
+        let Some(cutoff) =
+            decisions::cutoff(self.books.store.read(), self.settings.history_limit).await?
+        else {
+            return Ok(());
+        };
+        let tx = self.books.store.begin().await?;
+        decisions::trim(&tx, &cutoff).await?;
+        tx.commit().await
     }
 }
 
-/// A copy of the ledger, on which to try requests without holding anything.
-pub struct Sketch<'a> {
-    fleet: &'a [Host],
-    holds: Vec<holds::Model>,
-    mode: Mode,
+impl Books {
+    pub async fn open(&self, tx: &Tx) -> Result<Ledger> {
+        let mut memory = self.memory.clone().lock_owned().await;
+        let stamp = settings::get(&**tx, STAMP).await?.unwrap_or_default();
+        if memory.stamp.take().as_ref() != Some(&stamp) {
+            memory.scheduler = load(&**tx, &memory.scheduler).await?;
+        }
+        Ok(Ledger {
+            memory,
+            stamp,
+            freed: self.freed.clone(),
+            answers: HashMap::new(),
+            history: Vec::new(),
+            has_grown: false,
+        })
+    }
 }
 
-impl Sketch<'_> {
-    /// Gives the hosts that the nodes would get once the holds `freed` were released. Later calls
-    /// see those nodes.
-    pub fn fit(&mut self, request: Request, freed: &[&str]) -> Result<Vec<String>> {
-        let seats = self.seats(request, freed)?;
-        self.holds.retain(|hold| !freed.contains(&hold.id.as_str()));
-        self.holds.extend(seats.iter().map(|seat| new_hold(seat, &request)));
-        Ok(seats.into_iter().map(|seat| seat.host).collect())
+async fn load(db: &impl Db, old: &Scheduler) -> Result<Scheduler> {
+    let mix = settings::get(db, MIX).await?.and_then(|json| serde_json::from_str(&json).ok());
+    let mut scheduler =
+        Scheduler::new(old.board.map.clone(), old.settings.clone(), mix.unwrap_or_default());
+    for host in hosts::disabled(db).await?.iter().filter_map(|name| old.board.map.find(name)) {
+        scheduler.set_enabled(host, false);
+    }
+    for row in holds::all(db).await? {
+        match from_json(&row.hold, "hold") {
+            Ok(hold) => scheduler.board.insert(Hold { id: row.id, ..hold }),
+            Err(error) => tracing::error!(hold = row.id, %error, "not counted"),
+        }
+    }
+    Ok(scheduler)
+}
+
+pub(super) fn key_of(request: &Request) -> Option<String> {
+    (!request.request_id.is_empty()).then(|| format!("{}/{}", request.project, request.request_id))
+}
+
+impl Ledger {
+    fn scheduler_mut(&mut self) -> &mut Scheduler {
+        &mut self.memory.scheduler
     }
 
-    fn seats(&self, request: Request, freed: &[&str]) -> Result<Vec<Seat>> {
-        let mut rooms: BTreeMap<&str, Room> =
-            self.fleet.iter().map(|host| (host.name.as_str(), Room::empty(host))).collect();
-        for hold in self.holds.iter().filter(|hold| !freed.contains(&hold.id.as_str())) {
-            if let Some(room) = rooms.get_mut(hold.host.as_str()) {
-                room.take(hold.cpus as u64, hold.memory_mib as u64, hold.gpu_mask as u64);
+    pub(super) async fn recall(&mut self, tx: &Tx, keys: Vec<String>) -> Result<()> {
+        for row in decisions::with_keys(&**tx, keys).await? {
+            if let (Some(key), Ok(decision)) =
+                (row.request_key, from_json(&row.decision, "decision"))
+            {
+                self.answers.insert(key, Arc::new(decision));
             }
         }
-        choose(rooms.into_values().collect(), &request, self.mode)
+        Ok(())
     }
-}
 
-fn new_hold(seat: &Seat, request: &Request) -> holds::Model {
-    holds::Model {
-        id: new_id(),
-        host: seat.host.clone(),
-        cpus: request.machine.cpus.into(),
-        memory_mib: request.machine.memory_mib as i64,
-        gpu_mask: seat.gpu_mask as i64,
-        committed: false,
+    /// Schedules, and notes it in the history. A request id that was recalled gets its first answer.
+    pub fn decide(&mut self, request: Request) -> Result<Arc<Decision>> {
+        let key = key_of(&request);
+        match key.as_ref().and_then(|key| self.answers.get(key)) {
+            Some(first) if first.request == request => return Ok(first.clone()),
+            Some(_) => {
+                return Err(Error::invalid("request_id", "was already used for another request"));
+            }
+            None => {}
+        }
+        let decision = Arc::new(self.schedule(request, now()));
+        self.answers.extend(key.map(|key| (key, decision.clone())));
+        self.history.push(decision.clone());
+        Ok(decision)
     }
-}
 
-impl Proposal<'_> {
-    /// Writes one hold for each node. A stale choice is a passing fault: propose again.
-    pub async fn hold(&self, tx: &Tx) -> Result<Vec<holds::Model>> {
-        let chosen: std::collections::BTreeSet<_> =
-            self.seats.iter().map(|seat| &seat.host).collect();
-        for host in chosen {
-            if !hosts::advance(tx, host, self.versions.get(host).copied()).await? {
-                return Err(Kind::Unavailable.because(format!("host `{host}` changed meanwhile")));
+    pub async fn save(mut self, tx: &Tx) -> Result<()> {
+        if self.has_grown
+            || self
+                .changed
+                .iter()
+                .any(|id| !self.board.holds.contains_key(id) || self.board.evicted.contains(id))
+        {
+            self.scheduler_mut().tend_reservations(now());
+            self.freed.send_replace(());
+        }
+        let (mut kept, mut gone) = (Vec::new(), Vec::new());
+        for id in std::mem::take(&mut self.scheduler_mut().changed) {
+            match self.board.holds.get(&id) {
+                Some(hold) => kept.push(holds::Model {
+                    id,
+                    project: hold.project.clone(),
+                    decision: hold.decision.clone(),
+                    hold: to_json(hold),
+                }),
+                None => gone.push(id),
             }
         }
-        let mut held = Vec::with_capacity(self.seats.len());
-        for seat in &self.seats {
-            let hold = new_hold(seat, &self.request);
-            holds::insert(tx, hold.clone()).await?;
-            held.push(hold);
+        let row = |decision: &Arc<Decision>| decisions::Model {
+            id: decision.id.clone(),
+            project: decision.request.project.clone(),
+            request_key: key_of(&decision.request),
+            decision: to_json(decision),
+        };
+        let history: Vec<_> = self.history.iter().map(row).collect();
+        if self.has_grown || !(kept.is_empty() && gone.is_empty() && history.is_empty()) {
+            self.stamp = new_id();
+            let mix = (!history.is_empty())
+                .then(|| (MIX, String::from_utf8_lossy(&to_json(&self.mix)).into_owned()));
+            settings::put(tx, [(STAMP, self.stamp.clone())].into_iter().chain(mix).collect())
+                .await?;
+            holds::remove(tx, gone).await?;
+            holds::put(tx, kept).await?;
+            decisions::put(tx, history).await?;
         }
-        Ok(held)
+        self.memory.stamp = Some(self.stamp);
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cluster::Machine;
+impl Scheduler {
+    /// A misspelt name would otherwise be a host that is silently not used, or not avoided.
+    pub fn check_hosts(&self, request: &Request) -> Result<()> {
+        let avoided = Some(&request.avoid_host).filter(|name| !name.is_empty());
+        request.candidates.iter().chain(avoided).try_for_each(|name| self.find_host(name).map(drop))
+    }
+    pub fn find_host(&self, name: &str) -> Result<usize> {
+        self.board.map.find(name).ok_or_else(|| {
+            let nearest =
+                crate::words::suggest(name, self.board.map.hosts.iter().map(|host| &host.name));
+            Kind::NotFound
+                .because(format!("there is no host {}{nearest}", crate::words::quoted(name)))
+        })
+    }
+}
 
-    #[tokio::test]
-    async fn two_schedulers_cannot_both_take_the_last_seat() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("db")).await.unwrap();
-        let fleet = [Host { name: "h".into(), cpus: 1, memory_mib: 1, ..Host::default() }];
-        let request = Request { zone: "", machine: &Machine::plain("m", 1, 1), count: 1 };
-        let [a, b] = [(); 2].map(|()| Placement::new(store.clone(), Mode::Strict));
-        let first = a.propose(&fleet, request).await.unwrap();
-        let second = b.propose(&fleet, request).await.unwrap();
+impl std::ops::Deref for Ledger {
+    type Target = Scheduler;
 
-        let tx = store.begin().await.unwrap();
-        let held = first.hold(&tx).await.unwrap();
-        assert!(second.hold(&tx).await.unwrap_err().is_passing());
-        tx.commit().await.unwrap();
-        drop(second);
-        assert_eq!(b.propose(&fleet, request).await.err().unwrap().kind, Kind::Exhausted);
+    fn deref(&self) -> &Scheduler {
+        &self.memory.scheduler
+    }
+}
 
-        let tx = store.begin().await.unwrap();
-        holds::release(&tx, &[&held[0].id]).await.unwrap();
-        tx.commit().await.unwrap();
-        assert!(b.propose(&fleet, request).await.is_ok());
+impl std::ops::DerefMut for Ledger {
+    fn deref_mut(&mut self) -> &mut Scheduler {
+        self.scheduler_mut()
     }
 }

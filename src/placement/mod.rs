@@ -1,82 +1,81 @@
-//! Which host each node gets: a pure choice, and a ledger that makes it stick.
+//! Which host each node gets: a pure choice on a board in memory, and a ledger that makes it stick.
 
+mod batch;
+mod board;
 mod choose;
+mod evict;
+mod explain;
+mod filters;
+mod forecast;
+mod groups;
+mod hold;
+mod host;
 mod ledger;
-mod rules;
+mod limits;
+mod mix;
+mod policy;
+mod raid;
+mod request;
+mod reserve;
+mod room;
+mod scheduler;
+#[cfg(test)]
+mod tests;
+mod topology;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+pub use board::HostReport;
+pub use filters::{Filter, Ignored};
+pub use forecast::Forecast;
+pub use hold::{Hold, HoldState};
+pub use host::{Allowance, Amounts, Device, Disk, Host, Traits};
 pub use ledger::Placement;
+pub use request::{Request, Terms};
+pub use scheduler::{Decision, Scheduler};
 
-use crate::cluster::{Gpus, Machine};
+use crate::cluster::Machine;
+use crate::cluster::shape::{Policy, Strategy};
 
-/// A host, as its provider describes it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Host {
-    pub name: String,
-    pub zone: String,
-    pub cpus: u32,
-    pub memory_mib: u64,
-    pub disk_mib: Option<u64>,
-    pub gpus: Option<Gpus>,
-    pub block: Option<String>,
-    pub rack: Option<String>,
-    pub tags: BTreeSet<String>,
+/// What the operator decided, besides the hosts.
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// Set in a rehearsal, where any host stands in for any zone and size.
+    pub rehearsal_limit: Option<usize>,
+    pub policy: Policy,
+    /// For requests that do not mention the tag.
+    pub tags: BTreeMap<String, Strategy>,
+    /// What each free GPU keeps from requests for no device.
+    pub gpu_earmark: Amounts,
+    /// The addresses of those fabrics that have a limit.
+    pub fabrics: BTreeMap<String, i64>,
+    pub shared_disks: BTreeMap<String, SharedDisk>,
+    /// By project.
+    pub quotas: BTreeMap<String, Quota>,
+    /// By resource name.
+    pub reservations: BTreeMap<String, Reservation>,
+    /// How long a direct caller has to commit, by default.
+    pub hold_ttl: Duration,
+    pub history_limit: u64,
 }
 
-/// Some nodes of one shape, to be placed all together or not at all.
-#[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
-    pub zone: &'a str,
-    pub machine: &'a Machine,
-    pub count: usize,
-}
-
-impl<'a> Request<'a> {
-    pub fn new(template: &'a crate::cluster::NodeTemplate, count: usize) -> Self {
-        Self { zone: &template.zone, machine: &template.machine, count }
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Mode {
-    Strict,
-    /// Any host stands in for any zone and size.
-    Rehearsal {
-        node_limit: usize,
-    },
-}
-
-/// What one node gets.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Seat {
-    pub host: String,
-    /// One bit for each of the host's GPUs.
-    pub gpu_mask: u64,
-}
-
-/// A host, less what is held on it.
+/// A backend whose space all hosts draw on.
 #[derive(Debug, Clone)]
-struct Room<'a> {
-    host: &'a Host,
-    cpus: u64,
-    memory_mib: u64,
-    gpu_mask: u64,
-    nodes: usize,
+pub struct SharedDisk {
+    pub size_mib: i64,
+    /// Empty if every host reaches it.
+    pub fabric: String,
 }
 
-impl<'a> Room<'a> {
-    fn empty(host: &'a Host) -> Self {
-        let gpus = host.gpus.as_ref().map_or(0, |gpus| gpus.count.min(64));
-        let gpu_mask = u64::MAX.checked_shr(64 - gpus).unwrap_or(0);
-        Self { host, cpus: host.cpus.into(), memory_mib: host.memory_mib, gpu_mask, nodes: 0 }
-    }
+/// The most holds, CPU thousandths, MiB and GPU thousandths.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Quota(pub [Option<i64>; 4]);
 
-    /// Saturates, since a rehearsal oversells and an operator may shrink a host.
-    fn take(&mut self, cpus: u64, memory_mib: u64, gpu_mask: u64) {
-        self.cpus = self.cpus.saturating_sub(cpus);
-        self.memory_mib = self.memory_mib.saturating_sub(memory_mib);
-        self.gpu_mask &= !gpu_mask;
-        self.nodes += 1;
-    }
+#[derive(Debug, Clone)]
+pub struct Reservation {
+    pub project: String,
+    pub zone: String,
+    pub machine: Machine,
+    pub count: usize,
 }

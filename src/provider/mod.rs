@@ -16,7 +16,10 @@ use crate::placement::Host;
 /// order they were made, even if their callers are cancelled.
 #[async_trait::async_trait]
 pub trait Provider: Send + Sync {
+    /// As they are now.
     async fn hosts(&self) -> Result<Vec<Host>>;
+
+    fn enforcement(&self) -> Enforcement;
 
     /// Whether nodes have just one uid, so that daemons and jobs all run as the administrator.
     fn is_single_user(&self) -> bool;
@@ -45,7 +48,7 @@ pub trait Provider: Send + Sync {
     /// Takes it from the trash if it is there. Of the operator's folders and of buckets, it only
     /// checks that they can be mounted.
     async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()>;
-    /// Says whether there is anything to keep, which there is not if it was removed by hand.
+    /// Says whether there is anything to keep: not if it is gone, or is unused and empty.
     async fn trash_volume(&self, volume: Volume) -> Result<bool>;
     /// Destroys it, in the trash or not.
     async fn remove_volume(&self, volume: Volume) -> Result<()>;
@@ -56,7 +59,29 @@ pub trait Provider: Send + Sync {
     async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
     /// Returns once every process of the node is dead and its disk is gone.
     async fn remove_node(&self, id: &str) -> Result<()>;
+    /// The ids of the nodes that it has anything of, and whether each runs.
+    async fn nodes(&self) -> Result<BTreeMap<String, bool>>;
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>>;
+}
+
+/// How far a node is held to its share of its host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enforcement {
+    /// Its CPUs, memory and GPUs are only declared.
+    OnPaper,
+    /// It sees only its own GPUs, and starts on its own CPUs.
+    Pinning,
+    /// It cannot leave them, and has cgroups for its jobs.
+    Cgroups,
+}
+
+/// What placement gave a node.
+#[derive(Clone)]
+pub struct Share {
+    pub cpu_ids: Vec<u32>,
+    pub memory_mib: i64,
+    pub gpu_ids: Vec<String>,
+    pub declared_gpus: u32,
 }
 
 /// By hostname.
@@ -75,6 +100,8 @@ pub enum Writers {
 pub struct Volume {
     pub id: String,
     pub place: Place,
+    /// Whether a node may ever have written to it.
+    pub was_used: bool,
 }
 
 #[derive(Clone)]
@@ -109,6 +136,7 @@ pub struct Launch {
     pub volumes: Vec<VolumeMount>,
     pub host_folders: Vec<HostFolder>,
     pub publish_ssh: bool,
+    pub share: Share,
     /// What the agent demands of its callers.
     pub secret: String,
 }

@@ -1,6 +1,6 @@
 //! Running Slurm's commands on a node, and reading what they print. No shell is involved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::PartitionConf;
@@ -10,6 +10,7 @@ use crate::agent::Agent;
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{ApplyRequest, Command, File, Outcome};
+use crate::wait::Poll;
 use crate::words::last_lines;
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
@@ -62,8 +63,20 @@ impl Slurm {
         self.update_nodes(nodes, &["State=DRAIN", &format!("Reason={reason}")]).await
     }
 
+    /// Slurm gives them no job until they have answered its next ping, which a dead one never will.
     pub async fn resume(&self, nodes: &[String]) -> Result<()> {
-        self.update_nodes(nodes, &["State=UNDRAIN"]).await
+        self.update_nodes(nodes, &["State=UNDRAIN"]).await?;
+        let poll = Poll::up_to(Duration::from_secs(10));
+        let is_silent =
+            |(name, state): (&String, &NodeState)| nodes.contains(name) && !state.is_registered();
+        while !nodes.is_empty() && self.nodes().await?.iter().any(is_silent) && poll.again().await {
+        }
+        Ok(())
+    }
+
+    /// Ends the jobs that are still on them.
+    pub async fn fail(&self, nodes: &[String], reason: &str) -> Result<()> {
+        self.update_nodes(nodes, &["State=DOWN", &format!("Reason={reason}")]).await
     }
 
     /// Makes the slots of nodes that are gone spare again.
@@ -106,9 +119,14 @@ impl Slurm {
         }
     }
 
-    pub async fn partitions(&self) -> Result<BTreeSet<String>> {
-        let listed = self.output(["sinfo", "--noheader", "--all", "--format=%R"]).await?;
-        Ok(listed.lines().filter(|id| *id != HEALTH_PARTITION).map(String::from).collect())
+    /// Says of each whether it starts jobs.
+    pub async fn partitions(&self) -> Result<BTreeMap<String, bool>> {
+        let listed = self.output(["sinfo", "--noheader", "--all", "--format=%R %a"]).await?;
+        let rows = listed
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .filter(|(id, _)| *id != HEALTH_PARTITION);
+        Ok(rows.map(|(id, state)| (id.into(), ["up", "drain"].contains(&state))).collect())
     }
 
     pub async fn set_partition(&self, id: &str, conf: &PartitionConf, exists: bool) -> Result<()> {
@@ -145,6 +163,20 @@ impl Slurm {
             "--mpi=none".into(),
         ];
         self.run(options.into_iter().chain(task), limit).await
+    }
+
+    /// The same on one node, or nothing if the job cannot start at once.
+    pub async fn run_if_idle(
+        &self,
+        node: &str,
+        task: Vec<String>,
+        limit: Duration,
+    ) -> Result<Option<Outcome>> {
+        let outcome = self
+            .run_on_each(&[node.into()], [vec!["--immediate=1".into()], task].concat(), limit)
+            .await?;
+        Ok(Some(outcome)
+            .filter(|outcome| !outcome.stderr_text().contains("Unable to allocate resources")))
     }
 
     /// Has the scheduler consider a job without running it.

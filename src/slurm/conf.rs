@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::files::{CONF_FOLDER, CONTROLLER_PORT, GPU_FOLDER, SPOOL_FOLDER, STATE_FOLDER};
+use super::files::{CONF_FOLDER, CONTROLLER_PORT, SPOOL_FOLDER, STATE_FOLDER};
 use super::hostlist::fold;
 use super::layout::{Layout, Pool, Slots};
+use crate::agent::GPU_FOLDER;
 use crate::cluster::profile::Settings;
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::cluster::{ClusterName, Machine, Partition};
@@ -38,7 +39,7 @@ const REQUIRED_FLAGS: [(&str, &str); 4] = [
 /// The compute nodes that exist, by name.
 #[derive(Debug, Clone, Default)]
 pub struct Members {
-    /// Known to Slurm.
+    /// Known to Slurm, or about to be.
     pub joined: BTreeSet<String>,
     /// Those of them that users' jobs may reach.
     pub serving: BTreeSet<String>,
@@ -53,6 +54,8 @@ pub struct Roster<'a> {
     pub daemon_user: &'a str,
     /// Whether partitions take jobs and start none, as they do across a restart.
     pub paused: bool,
+    /// Whether nodes have cgroups, in which to hold each job to what it was given.
+    pub confines_jobs: bool,
 }
 
 /// A partition's settings, in a form that both `slurm.conf` and `scontrol` take.
@@ -118,6 +121,13 @@ impl Roster<'_> {
             ("ReturnToService", "2".into()),
         ];
         settings.extend(owned.map(|(key, value)| (key.into(), value)));
+        if self.confines_jobs {
+            settings.retain(|key, _| !key.eq_ignore_ascii_case("TaskProlog"));
+            settings.insert("TaskProlog".into(), format!("{CONF_FOLDER}/task-prolog"));
+        }
+        if self.layout.topology_conf(self.cluster).is_some() {
+            settings.insert("TopologyPlugin".into(), "topology/tree".into());
+        }
         settings
     }
 
@@ -257,6 +267,7 @@ mod tests {
             members: &members,
             daemon_user: "root",
             paused: false,
+            confines_jobs: false,
         };
         insta::assert_snapshot!(roster.slurm_conf() + "\n" + &roster.gres_conf());
     }

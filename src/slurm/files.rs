@@ -10,7 +10,6 @@ use crate::pb::agent::{Daemon, File, daemon::Ready};
 pub const CONF_FOLDER: &str = "/etc/slurm";
 pub const STATE_FOLDER: &str = "/var/spool/slurmctld";
 pub const SPOOL_FOLDER: &str = "/var/spool/slurmd";
-pub const GPU_FOLDER: &str = "/dev/muster";
 pub const CONTROLLER_PORT: u16 = 6817;
 const MUNGE_KEY: &str = "/etc/munge/munge.key";
 /// The default, since 22.05 sometimes ignores any other.
@@ -30,31 +29,33 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
     ];
     let layout = roster.layout;
     files.extend(layout.profile.files.iter().map(|(name, text)| conf(name, text)));
-    files.extend(hook("prolog", &layout.prologs));
-    files.extend(hook("epilog", &layout.epilogs));
-    // Slurm counts a GPU only if it has a device file.
-    let gpus = layout
-        .nodesets
-        .values()
-        .flat_map(|slots| &slots.0)
-        .map(|pool| pool.machine.gpu_count())
-        .max()
-        .unwrap_or(0);
-    files.extend(
-        (0..gpus).map(|index| File::symlink(format!("{GPU_FOLDER}/gpu{index}"), "/dev/null")),
-    );
+    files.extend(layout.topology_conf(roster.cluster).map(|text| conf("topology.conf", &text)));
+    let confine = |verb| roster.confines_jobs.then_some(verb);
+    files.extend(hook("prolog", confine("start"), &layout.prologs));
+    files.extend(hook("epilog", confine("end"), &layout.epilogs));
+    if roster.confines_jobs {
+        let theirs =
+            layout.profile.cluster.iter().find(|(key, _)| key.eq_ignore_ascii_case("TaskProlog"));
+        let theirs = theirs
+            .map(|(_, path)| format!("exec {}\n", shlex::try_quote(path).unwrap_or_default()));
+        let task_prolog =
+            format!("#!/bin/sh\n{CONF_FOLDER}/confine || exit\n{}", theirs.unwrap_or_default());
+        files.push(File::text(format!("{CONF_FOLDER}/task-prolog"), 0o755, &task_prolog));
+        files.push(File::text(format!("{CONF_FOLDER}/confine"), 0o755, include_str!("confine.sh")));
+    }
     files
 }
 
 /// The scripts, and the program that runs them in order until one fails.
-fn hook(name: &str, scripts: &[Script]) -> Vec<File> {
+fn hook(name: &str, confine: Option<&str>, scripts: &[Script]) -> Vec<File> {
     let mut runner = "#!/bin/sh\n".to_owned();
-    if !scripts.is_empty() {
+    if !scripts.is_empty() || confine.is_some() {
         runner += "export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
         runner += &format!(
             "(umask 077; : >>{LOG_FOLDER}/{name}.log)\nexec >>{LOG_FOLDER}/{name}.log 2>&1\n"
         );
     }
+    runner.extend(confine.map(|verb| format!("{CONF_FOLDER}/confine {verb} || exit\n")));
     let mut files = Vec::new();
     for (index, script) in scripts.iter().enumerate() {
         let path = format!("{CONF_FOLDER}/{name}.d/{index}");

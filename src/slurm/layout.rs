@@ -18,6 +18,8 @@ pub struct Layout {
     pub partitions: BTreeMap<String, Partition>,
     /// Partitions that take no new jobs, and go when they have none.
     pub closing: BTreeSet<String>,
+    /// By nodeset and slot.
+    pub switches: BTreeMap<String, BTreeMap<u32, super::Switch>>,
 }
 
 /// The node names that slurmctld knows for a nodeset. It learns new ones only by restarting, which
@@ -71,20 +73,14 @@ impl Layout {
             });
             !slots.0.is_empty()
         });
-    }
-
-    /// Whether slurmctld must restart to get from one to the other.
-    pub fn needs_restart(&self, other: &Self) -> bool {
-        self.restart_digest() != other.restart_digest()
+        self.switches.retain(|id, _| self.nodesets.contains_key(id));
     }
 
     /// Covers what slurmctld reads only when it starts.
     pub fn restart_digest(&self) -> String {
         let Profile { cluster, partitions, nodesets, files, .. } = &self.profile;
-        crate::cluster::names::digest(format!(
-            "{:?}",
-            (cluster, partitions, nodesets, files, &self.nodesets)
-        ))
+        let read = (cluster, partitions, nodesets, files, &self.nodesets, &self.switches);
+        crate::cluster::names::digest(serde_json::to_vec(&read).expect("a layout is plain data"))
     }
 
     pub fn node_names(&self, cluster: &ClusterName) -> Vec<String> {

@@ -8,9 +8,12 @@ mod files;
 mod hostlist;
 mod layout;
 mod queue;
+mod topology;
 
 pub use commands::{NodeState, Slurm};
 pub use conf::{Members, PartitionConf, Roster};
 pub use files::{Daemons, STATE_FOLDER, files};
+pub use hostlist::unfold;
 pub use layout::{Layout, Occupancy};
 pub use queue::Job;
+pub use topology::Switch;

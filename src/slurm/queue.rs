@@ -4,14 +4,34 @@ use super::Slurm;
 use super::hostlist::unfold;
 use crate::error::Result;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+const FIELDS: [&str; 12] = [
+    "JobArrayID",
+    "UserName",
+    "State",
+    "Reason",
+    "Partition",
+    "NodeList",
+    "ReqNodes",
+    "NumNodes",
+    "Feature",
+    "WorkDir",
+    "BatchFlag",
+    "AllocNodes",
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Job {
     pub id: String,
     pub user: String,
     pub state: String,
+    pub reason: String,
     pub partitions: Vec<String>,
     pub nodes: Vec<String>,
     pub required_nodes: Vec<String>,
+    pub fewest_nodes: u32,
+    /// Its `--constraint`.
+    pub features: String,
+    pub workdir: String,
     /// The node of the `srun` or `salloc` that it would die with.
     pub anchor: Option<String>,
 }
@@ -31,41 +51,83 @@ impl Job {
 }
 
 impl Slurm {
-    /// Those that have not finished. No field here is free text, so a job cannot forge a line.
+    /// Those that have not finished. A fresh mark ends each field, so a job cannot forge a record.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
-        let format = "--Format=JobArrayID:|,UserName:|,State:|,Partition:|,NodeList:|,ReqNodes:|,BatchFlag:|,AllocNodes:|";
-        Ok(self
-            .output(["squeue", "--noheader", "--all", format])
-            .await?
-            .lines()
-            .filter_map(parse)
-            .collect())
+        let mark = format!("|{:.16}|", crate::keys::random_hex());
+        let format =
+            format!("--Format={}", FIELDS.map(|field| format!("{field}:{mark}")).join(","));
+        let listed = self.output(["squeue", "--noheader", "--all", &format]).await?;
+        let fields: Vec<&str> = listed.split(&mark).map(str::trim).collect();
+        Ok(fields.as_chunks().0.iter().map(parse).collect())
     }
 
     pub async fn cancel(&self, ids: &[String]) -> Result<()> {
-        // Slurm shows an array's limit as `[1-9%2]`, which `scancel` does not take.
-        let bare =
-            |id: &String| id.split_once('%').map_or(id.clone(), |(start, _)| format!("{start}]"));
         self.output(
-            ["scancel".to_owned(), "--quiet".into()].into_iter().chain(ids.iter().map(bare)),
+            ["scancel".to_owned(), "--quiet".into()]
+                .into_iter()
+                .chain(ids.iter().map(|id| bare(id))),
         )
         .await
         .map(drop)
     }
+
+    /// Slurm refuses those that asked not to be requeued, which is no failure here.
+    pub async fn requeue(&self, ids: &[String]) {
+        for id in ids {
+            let _ = self.output(["scontrol", "requeue", id]).await;
+        }
+    }
+
+    /// Removes the two minutes that a requeued job would wait.
+    pub async fn hasten(&self, ids: &[String]) {
+        for id in ids {
+            let _ =
+                self.output(["scontrol", "update", &format!("JobId={id}"), "StartTime=now"]).await;
+        }
+    }
+
+    /// Lets the jobs that Slurm itself has held for this reason be considered again.
+    pub async fn release_held_for(&self, reason: &str) -> Result<()> {
+        for job in self.jobs().await?.iter().filter(|job| job.is_pending() && job.reason == reason)
+        {
+            let _ = self.output(["scontrol", "release", &bare(&job.id)]).await;
+            self.hasten(&[bare(&job.id)]).await;
+        }
+        Ok(())
+    }
 }
 
-fn parse(line: &str) -> Option<Job> {
-    let fields: Vec<&str> = line.split('|').map(str::trim).collect();
-    let [id, user, state, partitions, nodes, required, batch, origin, ..] = fields[..] else {
-        return None;
-    };
-    Some(Job {
+/// Slurm shows an array's limit as `[1-9%2]`, which its commands do not take.
+fn bare(id: &str) -> String {
+    id.split_once('%').map_or(id.into(), |(start, _)| format!("{start}]"))
+}
+
+fn parse(fields: &[&str; FIELDS.len()]) -> Job {
+    let [
+        id,
+        user,
+        state,
+        reason,
+        partitions,
+        nodes,
+        required,
+        count,
+        features,
+        workdir,
+        batch,
+        origin,
+    ] = *fields;
+    Job {
         id: id.into(),
         user: user.into(),
         state: state.into(),
+        reason: reason.into(),
         partitions: partitions.split(',').map(String::from).collect(),
         nodes: unfold(nodes),
         required_nodes: unfold(required),
+        fewest_nodes: count.split('-').next().and_then(|fewest| fewest.parse().ok()).unwrap_or(1),
+        features: features.into(),
+        workdir: workdir.into(),
         anchor: (batch == "0").then(|| origin.into()),
-    })
+    }
 }

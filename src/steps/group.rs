@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
-use crate::nodes::{Group, Patience, Site, Target};
+use crate::nodes::{Group, Patience, Say, Site, Standing, Target};
+use crate::slurm::Job;
 use crate::words::{count, some_of};
 
 pub async fn grow(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> Result<String> {
@@ -26,15 +28,39 @@ pub async fn drain(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> 
 }
 
 pub async fn remove(site: &Site, target: &Target<'_>) -> Result<String> {
-    let going = site.drain_surplus(target).await?.len();
-    let busy = site.sweep(target.group).await?;
-    let removed = format!("removed {}", count(going.saturating_sub(busy.len()), "node"));
+    let (removed, busy) = site.shrink(target).await?;
+    let removed = format!("removed {}", count(removed, "node"));
     Ok(match busy.is_empty() {
         true => removed,
         false => {
             format!("{removed}; to go when idle: {}", some_of(busy.iter().map(|node| &node.name)))
         }
     })
+}
+
+/// Brings the group to `spec` as far as it can now. A nodeset that an undone update added stays
+/// for the jobs that were queued for it meanwhile.
+pub async fn settle(
+    site: &Site,
+    spec: &ClusterSpec,
+    group: Group<'_>,
+    say: Say<'_>,
+) -> Result<Standing> {
+    if let Group::Nodeset(id) = group
+        && !spec.nodesets.contains_key(id)
+    {
+        let layout = site.desired().await?.slurm;
+        let has_it = |partition: &&String| {
+            layout.partitions.get(*partition).is_some_and(|it| it.nodesets.contains(id))
+        };
+        let closing: Vec<&String> = layout.closing.iter().filter(has_it).collect();
+        let waits_there =
+            |job: &Job| job.is_pending() && closing.iter().any(|partition| job.is_in(partition));
+        if !closing.is_empty() && site.load().await?.jobs.iter().any(waits_there) {
+            return Ok(Standing::AwaitsJobs);
+        }
+    }
+    site.settle(Target::of(spec, group), say).await
 }
 
 /// Ends the nodes with their jobs, since the whole cluster is going.

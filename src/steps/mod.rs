@@ -39,9 +39,8 @@ impl Steps for ClusterSteps {
         // The steps of a delete never read the spec, so a cluster with a damaged one can still go.
         let spec = || cluster.wanted_spec();
         let say = &|message| cx.say(message);
-        let patience = |spec: &ClusterSpec| Patience {
-            left: spec.drain_timeout.saturating_sub(cx.elapsed()),
-            say,
+        let patience = |spec: &ClusterSpec| {
+            Patience::lasting(spec.drain_timeout.saturating_sub(cx.elapsed()), say)
         };
         match action {
             Action::CreateNetwork(_) => network::create(site, &spec()?).await,
@@ -128,11 +127,9 @@ async fn undo_update(
             partition::remove_empty(site).await.map(drop)
         }
         Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
-            site.settle(&Target::of(old, Group::Nodeset(id)), say).await.map(drop)
+            group::settle(site, old, Group::Nodeset(id), say).await.map(drop)
         }
-        Action::UpdateLoginNodes => {
-            site.settle(&Target::of(old, Group::Login), say).await.map(drop)
-        }
+        Action::UpdateLoginNodes => group::settle(site, old, Group::Login, say).await.map(drop),
         Action::DrainNodes { nodeset, .. } => {
             site.reprieve(&Target::of(old, Group::Nodeset(nodeset))).await
         }

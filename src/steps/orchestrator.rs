@@ -1,13 +1,11 @@
 //! The controller node, the volume that holds its queue, and what slurmctld is told exists.
 
-use std::time::Duration;
-
 use super::{group, resource};
 use crate::cluster::{ClusterSpec, Resource};
 use crate::error::Result;
 use crate::nodes::{Group, Patience, Say, Site, Target};
 use crate::provider::Writers;
-use crate::slurm::{Layout, Occupancy};
+use crate::slurm::{Job, Layout, Occupancy};
 use crate::store::nodes::{self, Model as Node};
 
 /// Nothing starts dynamic nodes, so they are drained: a job then waits instead of hanging on one.
@@ -30,9 +28,16 @@ pub async fn update(
         let state = resource::claim(site, &Resource::new(site.controller_state())).await?;
         site.fleet.storage.create(&state.record, Writers::Daemons).await?;
     }
+    site.try_hooks(wanted).await?;
+    let may_prune = is_new || may_prune(site).await;
     let mut restarts = false;
     site.desire(|desired| {
-        desired.slurm = layout_for(&desired.slurm, current, wanted, &nodes);
+        let before = desired.slurm.restart_digest();
+        desired.slurm = layout_for(&desired.slurm, wanted, &nodes);
+        // Slots that earlier changes left go only if there is a restart anyway.
+        if may_prune && desired.slurm.restart_digest() != before {
+            desired.slurm.prune(&[current, wanted], &occupancy(&nodes));
+        }
         desired.os_login = wanted.login.os_login;
         if is_new {
             desired.loaded = Some(desired.slurm.restart_digest());
@@ -43,12 +48,11 @@ pub async fn update(
     if restarts {
         say("pausing the scheduler to restart slurmctld".into());
     }
-    let message = group::grow(
-        site,
-        &Target::of(current, Group::Controller),
-        Patience { left: Duration::ZERO, say },
-    )
-    .await?;
+    let message =
+        group::grow(site, &Target::of(current, Group::Controller), Patience::none(say)).await?;
+    if (&current.prologs, &current.epilogs) != (&wanted.prologs, &wanted.epilogs) {
+        site.forgive_hooks().await?;
+    }
     close_dynamic_nodes(site).await?;
     Ok(match (is_new, restarts) {
         (true, _) => message,
@@ -59,9 +63,10 @@ pub async fn update(
 
 /// `restarted` says whether the update added slots, which can then go again.
 pub async fn restore(site: &Site, old: &ClusterSpec, restarted: bool) -> Result<()> {
-    let occupancy = occupancy(&site.nodes().await?);
+    let (occupancy, prunes) = (occupancy(&site.nodes().await?), restarted && may_prune(site).await);
+    let tried = site.desired().await?.slurm;
     site.desire(|desired| {
-        if restarted {
+        if prunes {
             desired.slurm.prune(&[old], &occupancy);
         }
         desired.slurm.declare(old, &occupancy);
@@ -69,21 +74,26 @@ pub async fn restore(site: &Site, old: &ClusterSpec, restarted: bool) -> Result<
     })
     .await?;
     site.sync().await?;
+    if (&tried.prologs, &tried.epilogs) != (&old.prologs, &old.epilogs) {
+        site.forgive_hooks().await?;
+    }
     close_dynamic_nodes(site).await
 }
 
-/// The layout during a change. Slots that earlier changes left go only if there is a restart anyway.
-pub fn layout_for(
-    before: &Layout,
-    current: &ClusterSpec,
-    wanted: &ClusterSpec,
-    nodes: &[Node],
-) -> Layout {
-    let (mut layout, occupancy) = (before.clone(), occupancy(nodes));
-    layout.declare(wanted, &occupancy);
-    if layout.needs_restart(before) {
-        layout.prune(&[current, wanted], &occupancy);
+/// Slurm fails a waiting job that requires a node which it no longer knows. If slurmctld cannot be
+/// asked, it has refused the very settings that are being taken back.
+async fn may_prune(site: &Site) -> bool {
+    if site.desired().await.is_ok_and(|desired| desired.loaded.is_none()) {
+        return true;
     }
+    let names_a_node = |job: &Job| job.is_pending() && !job.required_nodes.is_empty();
+    site.load().await.is_ok_and(|load| !load.jobs.iter().any(names_a_node))
+}
+
+/// The layout during a change.
+pub fn layout_for(before: &Layout, wanted: &ClusterSpec, nodes: &[Node]) -> Layout {
+    let mut layout = before.clone();
+    layout.declare(wanted, &occupancy(nodes));
     layout
 }
 

@@ -28,7 +28,12 @@ pub async fn set(site: &Site, spec: &ClusterSpec, ids: &[String]) -> Result<Stri
         }
     })
     .await?;
-    site.sync().await.map(|()| some_of(ids))
+    site.sync().await?;
+    // Slurm holds a job for good once its partition has no node that suits it.
+    site.slurm(&site.nodes().await?)?
+        .release_held_for("BadConstraints")
+        .await
+        .map(|()| some_of(ids))
 }
 
 /// Closes the partitions to new jobs, and lets those that they have run to their ends.

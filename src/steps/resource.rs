@@ -7,7 +7,7 @@ use crate::error::{Kind, Result};
 use crate::nodes::Site;
 use crate::storage::Usage;
 use crate::store::resources::{self, Model as Record};
-use crate::store::{Tx, new_id, now, references, to_json};
+use crate::store::{Db, Tx, new_id, now, references, to_json};
 
 /// A cluster's reference to a resource.
 pub struct Claim {
@@ -19,8 +19,7 @@ pub struct Claim {
 /// Records the cluster's reference, and the resource too if it is new. Nothing is made yet.
 pub async fn claim(site: &Site, wanted: &Resource) -> Result<Claim> {
     let tx = site.begin().await?;
-    let held = resources::of_cluster(&*tx, site.uid()).await?;
-    let record = match held.into_iter().find(|record| record.resource_name() == wanted.name) {
+    let record = match held_in(&*tx, site, &wanted.name).await? {
         Some(record) => record,
         None => {
             let record = find_or_record(site, &tx, wanted).await?;
@@ -70,7 +69,11 @@ pub async fn let_go(site: &Site, record: &Record) -> Result<()> {
 
 /// The cluster's record of a resource, if it has one.
 pub async fn held(site: &Site, name: &ResourceName) -> Result<Option<Record>> {
-    let held = resources::of_cluster(site.db(), site.uid()).await?;
+    held_in(site.db(), site, name).await
+}
+
+async fn held_in(db: &impl Db, site: &Site, name: &ResourceName) -> Result<Option<Record>> {
+    let held = resources::of_cluster(db, site.uid()).await?;
     Ok(held.into_iter().find(|record| record.resource_name() == *name))
 }
 
@@ -78,8 +81,7 @@ pub async fn held(site: &Site, name: &ResourceName) -> Result<Option<Record>> {
 /// name so that no cluster can import it, and gives the record for the caller to remove.
 pub async fn begin_release(site: &Site, name: &ResourceName) -> Result<Option<Record>> {
     let tx = site.begin().await?;
-    let held = resources::of_cluster(&*tx, site.uid()).await?;
-    let Some(mut record) = held.into_iter().find(|record| record.resource_name() == *name) else {
+    let Some(mut record) = held_in(&*tx, site, name).await? else {
         return Ok(None);
     };
     if references::count(&*tx, &record.id).await? > 1 {

@@ -72,7 +72,7 @@ pub async fn delete(site: &Site, name: &ResourceName) -> Result<String> {
     };
     let (message, kept_for) = if Backing::of(&record).is_declared() {
         ("detached".into(), None)
-    } else if record.mounted && storage.trash(&record).await? {
+    } else if storage.trash(&record).await? {
         (
             format!("in the trash for {} as {}", period(storage.retention), record.id),
             Some(storage.retention),

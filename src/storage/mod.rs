@@ -74,7 +74,7 @@ impl Storage {
                 Place::Bucket(self.s3(&endpoint)?.access(&name))
             }
         };
-        Ok(Volume { id: record.id.clone(), place })
+        Ok(Volume { id: record.id.clone(), place, was_used: record.mounted })
     }
 
     /// Makes it, or checks that it is there. What exists is left as it is.
@@ -90,7 +90,10 @@ impl Storage {
     /// Says whether there is anything to keep. A bucket stays where it is, so S3 may be down.
     pub async fn trash(&self, record: &Record) -> Result<bool> {
         match Backing::of(record) {
-            Backing::Bucket { .. } => Ok(true),
+            Backing::Bucket { .. } if record.mounted => Ok(true),
+            Backing::Bucket { endpoint, name } => {
+                Ok(async { self.s3(&endpoint)?.is_empty(&name).await }.await != Ok(true))
+            }
             _ => self.provider.trash_volume(self.volume(record)?).await,
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use reqwest::{Method, StatusCode, Url};
-use rusty_s3::actions::ListObjectsV2;
+use rusty_s3::actions::{ListObjectsV2, ListObjectsV2Response};
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 
 use crate::error::{Kind, Result};
@@ -70,16 +70,7 @@ impl S3 {
         let (bucket, credentials) = (&self.bucket(name)?, Some(&self.credentials));
         let mut token = None;
         loop {
-            let mut list = bucket.list_objects_v2(credentials);
-            token.into_iter().for_each(|token: String| list.with_continuation_token(token));
-            let Some(page) =
-                self.send(Method::GET, list.sign(SIGNATURE_LIFE), String::new()).await?
-            else {
-                return Ok(());
-            };
-            let page = ListObjectsV2::parse_response(&page).map_err(|error| {
-                Kind::Precondition.because(format!("S3's list of objects is unreadable: {error}"))
-            })?;
+            let Some(page) = self.list(bucket, token).await? else { return Ok(()) };
             let delete = |key: String| {
                 self.send(
                     Method::DELETE,
@@ -99,6 +90,24 @@ impl S3 {
                 return self.send(Method::DELETE, url, String::new()).await.map(drop);
             }
         }
+    }
+
+    pub async fn is_empty(&self, name: &str) -> Result<bool> {
+        Ok(self.list(&self.bucket(name)?, None).await?.is_none_or(|page| page.contents.is_empty()))
+    }
+
+    async fn list(
+        &self,
+        bucket: &Bucket,
+        token: Option<String>,
+    ) -> Result<Option<ListObjectsV2Response>> {
+        let mut list = bucket.list_objects_v2(Some(&self.credentials));
+        token.into_iter().for_each(|token| list.with_continuation_token(token));
+        let page = self.send(Method::GET, list.sign(SIGNATURE_LIFE), String::new()).await?;
+        let unreadable = |error| {
+            Kind::Precondition.because(format!("S3's list of objects is unreadable: {error}"))
+        };
+        page.map(|page| ListObjectsV2::parse_response(&page).map_err(unreadable)).transpose()
     }
 
     async fn exists(&self, name: &str) -> Result<bool> {

@@ -14,7 +14,15 @@ impl Storage {
         let tx = self.store.begin().await?;
         let record = resources::get(&*tx, id).await?;
         match record.purge_time {
-            None => return Err(Kind::Precondition.because("it is not in the trash")),
+            None => {
+                let users = references::cluster_names(&*tx, id).await?;
+                let held = if users.is_empty() {
+                    String::new()
+                } else {
+                    format!("; nodes of {} still have it", some_of(users))
+                };
+                return Err(Kind::Precondition.because(format!("it is not in the trash{held}")));
+            }
             Some(time) if time <= now() => {
                 return Err(Kind::Precondition.because("it is being purged"));
             }

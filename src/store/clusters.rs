@@ -33,8 +33,8 @@ pub struct Model {
     /// What `spec` and `model` become if the running update reaches its commit point.
     pub pending_spec: Option<Vec<u8>>,
     pub pending_model: Option<Vec<u8>>,
-    /// Whether an operation ended halfway, so that the next update must check everything.
-    pub degraded: bool,
+    /// Why it may differ from its spec, so that the next update must check everything.
+    pub degraded: Option<String>,
     /// Whether an update may have left work for the background.
     pub unsettled: bool,
 }
@@ -149,7 +149,7 @@ async fn drop_pending(tx: &Tx, uid: &str) -> Result<()> {
 }
 
 /// `degraded` is left as it was if absent.
-pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<bool>) -> Result<()> {
+pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<Option<String>>) -> Result<()> {
     set_operation(tx, uid, None).await?;
     if let Some(degraded) = degraded {
         set(tx, uid, Column::Degraded, degraded).await?;
@@ -160,8 +160,16 @@ pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<bool>) -> Result
 /// Leaves out degraded ones, whose spec may be half deleted or half applied.
 pub async fn unsettled(db: &impl Db) -> Result<Vec<Model>> {
     let query =
-        Entity::find().filter(Column::Unsettled.eq(true)).filter(Column::Degraded.eq(false));
+        Entity::find().filter(Column::Unsettled.eq(true)).filter(Column::Degraded.is_null());
     Ok(query.filter(Column::Operation.is_null()).all(db).await?)
+}
+
+pub async fn mark_unsettled(tx: &Tx, uid: &str) -> Result<()> {
+    set(tx, uid, Column::Unsettled, true).await
+}
+
+pub async fn mark_degraded(tx: &Tx, uid: &str, reason: String) -> Result<()> {
+    set(tx, uid, Column::Degraded, reason).await
 }
 
 pub async fn mark_settled(tx: &Tx, uid: &str) -> Result<()> {

@@ -35,11 +35,12 @@ impl MigrationTrait for Initial {
                 big_integer("uid"), text("name"), boolean("live"), big_integer_null("delete_time"),
                 blob("account"),
             ]),
+            table("user_groups", &["name"], [text("name"), big_integer("gid")]),
             table("clusters", &["uid"], [
                 text("uid"), text("name"), text("project"), text("location"),
                 big_integer("create_time"), big_integer("update_time"), blob("spec"), blob("model"),
                 blob("desired"), blob("secrets"), big_integer("lease"), text_null("operation"),
-                blob_null("pending_spec"), blob_null("pending_model"), boolean("degraded"),
+                blob_null("pending_spec"), blob_null("pending_model"), text_null("degraded"),
                 boolean("unsettled"),
             ]),
             table("operations", &["name"], [
@@ -61,10 +62,10 @@ impl MigrationTrait for Initial {
                 big_integer("create_time"), big_integer_null("purge_time"),
             ]),
             table("resource_references", &["cluster", "resource"], [text("cluster"), text("resource")]),
-            table("hosts", &["name"], [text("name"), big_integer("version")]),
-            table("holds", &["id"], [
-                text("id"), text("host"), big_integer("cpus"), big_integer("memory_mib"),
-                big_integer("gpu_mask"), boolean("committed"),
+            table("disabled_hosts", &["name"], [text("name")]),
+            table("holds", &["id"], [text("id"), text("project"), text("decision"), blob("hold")]),
+            table("decisions", &["id"], [
+                text("id"), text("project"), text_null("request_key"), blob("decision"),
             ]),
         ];
         for table in tables {
@@ -78,6 +79,7 @@ impl MigrationTrait for Initial {
             index("clusters", &["unsettled"]),
             index("operations", &["end_time"]),
             index("requests", &["operation"]),
+            index("decisions", &["request_key"]).unique().take(),
             index("nodes", &["cluster", "name"]).unique().take(),
             index("resources", &["kind", "live_name"]).unique().take(),
             index("resource_references", &["resource"]),

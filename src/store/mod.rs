@@ -4,6 +4,8 @@
 //! belong to the modules above, so a damaged one spoils only its own record.
 
 pub mod clusters;
+pub mod decisions;
+pub mod groups;
 pub mod holds;
 pub mod hosts;
 mod migrations;
@@ -28,6 +30,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, IoContext, Kind, Result};
+
+/// Keeps a statement within the databases' limits on parameters.
+const ROWS_AT_ONCE: usize = 500;
 
 /// A connection or a transaction.
 pub trait Db: ConnectionTrait {}
@@ -206,12 +211,20 @@ pub fn time(micros: i64) -> chrono::DateTime<chrono::Utc> {
 }
 
 /// Completes an entity that has no relations, since every query here names its own tables.
-macro_rules! plain_entity {
+macro_rules! bare_entity {
     () => {
         #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
         pub enum Relation {}
 
         impl ActiveModelBehavior for ActiveModel {}
+    };
+}
+use bare_entity;
+
+/// The same, for one whose rows are inserted one at a time.
+macro_rules! plain_entity {
+    () => {
+        super::bare_entity!();
 
         pub async fn insert(tx: &super::Tx, row: Model) -> crate::error::Result<()> {
             Entity::insert(ActiveModel::from(row).reset_all())

@@ -46,6 +46,8 @@ pub enum Phase {
     /// It takes no new work, and goes when it has none.
     Draining,
     Stopping,
+    /// It has lost its hold, and whoever took that is stopping it. No phase follows.
+    Evicted,
 }
 
 impl Phase {
@@ -74,6 +76,10 @@ pub async fn ids_in(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
     Ok(query.select_only().column(Column::Id).into_tuple().all(db).await?)
 }
 
+pub async fn all(db: &impl Db) -> Result<Vec<Model>> {
+    Ok(Entity::find().all(db).await?)
+}
+
 pub async fn login_names(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
     let query = Entity::find()
         .filter(Column::Cluster.eq(cluster))
@@ -90,7 +96,11 @@ pub async fn login_names(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
 
 pub async fn set_phase(tx: &Tx, ids: &[&str], phase: Phase) -> Result<()> {
     let update = Entity::update_many().col_expr(Column::Phase, Expr::value(phase));
-    update.filter(Column::Id.is_in(ids.iter().copied())).exec(&**tx).await?;
+    update
+        .filter(Column::Phase.ne(Phase::Evicted))
+        .filter(Column::Id.is_in(ids.iter().copied()))
+        .exec(&**tx)
+        .await?;
     Ok(())
 }
 

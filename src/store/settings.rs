@@ -1,8 +1,8 @@
-//! Values that are made once in a database's life.
+//! Single values, by name.
 
 use sea_orm::entity::prelude::*;
 
-use super::Store;
+use super::{Db, Store, Tx};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -24,4 +24,19 @@ pub async fn get_or_set(store: &Store, key: &str, fresh: String) -> Result<Strin
     insert(&tx, Model { key: key.into(), value: fresh.clone() }).await?;
     tx.commit().await?;
     Ok(fresh)
+}
+
+pub async fn get(db: &impl Db, key: &str) -> Result<Option<String>> {
+    Ok(Entity::find_by_id(key).one(db).await?.map(|row| row.value))
+}
+
+pub async fn put(tx: &Tx, values: Vec<(&str, String)>) -> Result<()> {
+    let rows: Vec<_> = values
+        .into_iter()
+        .map(|(key, value)| ActiveModel::from(Model { key: key.into(), value }).reset_all())
+        .collect();
+    let replace =
+        sea_orm::sea_query::OnConflict::column(Column::Key).update_column(Column::Value).to_owned();
+    Entity::insert_many(rows).on_conflict(replace).exec_without_returning(&**tx).await?;
+    Ok(())
 }

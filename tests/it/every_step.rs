@@ -78,7 +78,7 @@ fn a_create_survives_the_servers_death_anywhere() {
         let operation = world.crash_and_resume();
         assert_eq!(operation["state"], "SUCCEEDED", "{operation:#}");
         assert_eq!(world.sh("c", "srun -N2 hostname").sorted_lines(), ["c-n-0", "c-n-1"]);
-        assert_eq!(world.sql("select count(*), sum(committed) from holds"), "4|4");
+        assert_eq!(each(&world.holds(), "state"), ["COMMITTED"; 4]);
         world.delete("c");
     });
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod campaign;
+mod capacity;
 mod cli;
 mod clients;
 mod clusters;
@@ -13,5 +14,6 @@ mod isolation;
 mod machines;
 mod placement;
 mod storage;
+mod strict_host;
 mod updates;
 mod users;

@@ -39,7 +39,7 @@ fn b1_after_a_failed_undo_the_cluster_can_be_updated_and_deleted() {
     ]);
     assert_eq!(world.compute_nodes("c").len(), 3);
 
-    assert_eq!(world.plan("c", &spec)["degraded"], true);
+    assert!(world.plan("c", &spec)["degraded"].as_str().unwrap().contains("failed too"));
 
     world.update("c", &spec).ok();
     assert_eq!(world.compute_nodes("c"), ["c-n-0"]);
@@ -455,6 +455,87 @@ fn only_the_mask_decides_and_what_is_immutable_is_refused_by_name() {
             && cluster.get("labels").is_none()
             && cluster["updateTime"] != cluster["createTime"]
     );
+}
+
+#[test]
+fn a_bad_script_that_busy_nodes_kept_from_being_tried_costs_one_node_and_can_be_corrected() {
+    let world = full_fleet(3);
+    let job = world.occupy("c", "-N3", "true");
+    let bad = specs::with_startup(specs::basic("c", 3), "exit 9");
+    world.update("c", &bad).ok();
+    world.release("c", &job);
+    let reason = eventually("the keeper to give up", || {
+        world.plan("c", &bad)["degraded"].as_str().map(String::from)
+    });
+    assert!(reason.contains("exited with code 9"), "{reason}");
+    assert_eq!(world.sh("c", "srun -N2 hostname | wc -l").ok(), "2");
+    world.update("c", &specs::basic("c", 3)).ok();
+    assert_eq!(world.sh("c", "srun -N3 hostname | wc -l").ok(), "3");
+}
+
+#[test]
+fn a_bad_prolog_or_epilog_fails_the_update_before_a_job_meets_it() {
+    let (world, spec) = cluster_of(1);
+    let attempt = |hook: &str| {
+        let mut bad = spec.clone();
+        slurm(&mut bad)[format!("{hook}BashScripts")] =
+            json!(["echo job $SLURM_JOB_ID lacks a licence; exit 3"]);
+        world.update("c", &bad)
+    };
+    attempt("prolog").fails_with(&["prolog_bash_scripts[0] exited with code 3", "job 3 lacks"]);
+    let job = world.occupy("c", "", "true");
+    attempt("epilog").fails_with(&["epilog_bash_scripts[0] exited with code 3", "job 0 lacks"]);
+    world.release("c", &job);
+    assert_eq!(world.sh("c", "srun true; sinfo -Rh").ok(), "");
+}
+
+#[test]
+fn taking_back_a_prolog_that_failed_only_for_users_frees_their_nodes_and_jobs() {
+    let (world, spec) = cluster_of(1);
+    let mut picky = spec.clone();
+    slurm(&mut picky)["prologBashScripts"] = json!(["[ $SLURM_JOB_PARTITION != main ]"]);
+    world.update("c", &picky).ok();
+    let job = world.sh("c", "sbatch --parsable --wrap true").ok();
+    eventually("Slurm to hold the job", || {
+        world.sh("c", "squeue -t pending -ho %r").ok().contains("held").then_some(())
+    });
+    world.update("c", &spec).ok();
+    assert_eq!(world.final_state("c", &job), "COMPLETED");
+}
+
+#[test]
+fn an_undo_spares_jobs_on_the_nodes_and_in_the_partitions_that_it_takes_back() {
+    let (world, spec) = cluster_of(1);
+    let fired = world.arm("create-partition", "after", "hang");
+    let operation = world.begin_update("c", &specs::with_nodeset(spec.clone(), "m", 1));
+    eventually("the step to hang", || fired.exists().then_some(()));
+    let jobs = [world.occupy("c", "-p m --exclusive", "true"), world.submit("c", "-p m", "true")];
+    world.muster(&["operation", "cancel", &operation]).ok();
+    assert_eq!(world.finish(&operation)["state"], "CANCELLED");
+    jobs.iter().for_each(|job| world.release("c", job));
+    world.await_settled();
+    assert_eq!(world.sh("c", "sinfo -ho '%R %N'").ok(), "main c-n-0");
+}
+
+#[test]
+fn the_plan_names_waiting_jobs_that_would_lose_their_nodes_or_their_folder() {
+    let world = World::start();
+    world.create("c", &specs::with_bucket(specs::basic("c", 3), "data")).ok();
+    for options in ["-N3", "-D /data/x", "-N2 -J $'a\\n|b'"] {
+        world.submit("c", &format!("--hold {options}"), "true");
+    }
+    let mut reasons = each(&world.plan("c", &specs::basic("c", 2))["strandedJobs"], "reason");
+    reasons.sort();
+    assert_eq!(reasons, ["needs 3 nodes", "works in /data"]);
+}
+
+#[test]
+fn a_partition_that_an_operator_closed_stays_closed() {
+    let (mut world, _) = cluster_of(1);
+    world.sh_as_root("c", "scontrol update PartitionName=main State=DOWN").ok();
+    world.restart();
+    world.update("c", &specs::basic("c", 2)).ok();
+    assert_eq!(world.sh("c", "sinfo -ho '%a %D'").ok(), "down 2");
 }
 
 #[test]

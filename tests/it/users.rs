@@ -74,7 +74,15 @@ fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
     world.muster(&["user", "delete", "ann"]).ok();
     assert_eq!(world.sh("c", "srun getent passwd ann || stat -c %u /home/ann").ok(), "1201");
     world.muster(&["user", "add", "bob", "--uid", "1201"]).fails_with(&["was given to `ann`"]);
-    world.muster(&["user", "add", "ann", "--uid", "1201"]).ok();
+    assert!(
+        world.muster(&["user", "add", "ann", "--shell", "/no/shell"]).ok().contains("uid: 1201")
+    );
+    assert_eq!(
+        world.muster(&["exec", "c", "--user", "ann", "--", "getent", "passwd", "ann"]).ok(),
+        "ann:*:1201:1201::/home/ann:/bin/bash"
+    );
+    // The group `gpu` has no members now, and keeps its number.
+    assert!(world.muster(&["user", "add", "bob"]).ok().contains("uid: 50002"));
     for _ in 0..2 {
         world.muster_as(&token, &["exec", "c", "--", "true"]).fails_with(&["user was deleted"]);
         world.restart();
@@ -103,13 +111,13 @@ fn a_labs_homes_keep_their_owners() {
     let listing = "root:x:0:0::/root:/bin/bash\nann:x:1200001:2000:Ann:/home/ann:/bin/bash\nbob:x:1202:100::/home/bob:/bin/sh\n\
                    cat:x:1203:1203::/home/cat:/bin/sh\nlab:x:2000:bob\ndocker:x:998:ann\n";
     import(&format!("{listing}dan:x:1202:100::/home/dan:/bin/sh\n"))
-        .fails_with(&["line 7, uid", "was given to `bob`"]);
+        .fails_with(&["line 7 (dan), uid", "was given to `bob`"]);
     assert_eq!(world.muster(&["user", "list"]).ok().lines().count(), 2, "all or none");
     for _ in 0..2 {
         assert!(
             import(listing)
                 .stderr
-                .contains("Skipped root: it is a system account.\nImported 3 users.")
+                .contains("Skipped root: a system account's uid or gid.\nImported 3 users.")
         );
     }
 

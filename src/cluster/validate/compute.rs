@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Check;
 use crate::cluster::{BootDisk, Capacity, Machine, names};
 use crate::pb::director::{self as pb, compute_resource_config::Config};
-use crate::words::quoted;
+use crate::words::{quoted, suggest};
 
 const RESERVATION: &str = "projects/{project}/zones/{zone}/reservations/{reservation}";
 const DISK_TYPE: &str = "projects/{project}/zones/{zone}/diskTypes/{type}";
@@ -80,15 +80,24 @@ impl Check<'_> {
     }
 
     fn reserved(&mut self, field: &str, name: &str) -> Option<Compute> {
-        let [_, zone, id] = self.violations.check(field, names::parse(name, RESERVATION))?;
+        let [project, zone, id] = self.violations.check(field, names::parse(name, RESERVATION))?;
         self.zone(field, zone);
-        if !self.catalog.rehearsal {
-            self.violations
-                .add(field, "reservations can only be rehearsed; use on-demand instances");
-            return None;
-        }
-        let capacity = Capacity::Reserved(name.into());
-        Some(Compute { zone: zone.into(), machine: Machine::stand_in(id), capacity })
+        let machine = match self.catalog.reservations.get(name) {
+            Some(_) if project != self.name.project && !self.catalog.rehearsal => {
+                Err(format!("only clusters of project `{project}` can draw on it"))
+            }
+            Some(machine) => Ok(machine.clone()),
+            None if self.catalog.rehearsal => Ok(Machine::stand_in(id)),
+            None => {
+                let ours =
+                    self.catalog.reservations.keys().filter(|known| {
+                        known.starts_with(&format!("projects/{}/", self.name.project))
+                    });
+                Err(format!("the configuration has no such reservation{}", suggest(name, ours)))
+            }
+        };
+        let machine = self.violations.check(field, machine)?;
+        Some(Compute { zone: zone.into(), machine, capacity: Capacity::Reserved(name.into()) })
     }
 
     fn zone(&mut self, field: &str, zone: &str) {

@@ -26,13 +26,15 @@ const MAX_ITEMS: usize = 256;
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
     pub machine_types: BTreeMap<String, Machine>,
+    /// The machine type of each, by resource name.
+    pub reservations: BTreeMap<String, Machine>,
     pub profiles: BTreeMap<String, Profile>,
     /// Whether unknown machine types and reservations get stand-ins.
     pub rehearsal: bool,
 }
 
 impl Catalog {
-    fn machine(&self, name: &str) -> Result<Machine, String> {
+    pub fn machine(&self, name: &str) -> Result<Machine, String> {
         if name.is_empty() {
             return Err("is required".into());
         }

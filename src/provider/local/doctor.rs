@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use super::buckets::{FUSE, MOUNTER};
+use super::cgroups::Cgroups;
 use super::host::{find_program, obstacle};
 use super::identity::{Identity, user_name};
 use super::network::{TUN, UPLINK_PROGRAM};
 use super::sandbox::Task;
+use crate::words::count;
 
 pub struct Finding {
     pub subject: &'static str,
@@ -51,6 +53,8 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
         ("programs", programs()),
         ("namespaces", namespaces(data_dir, identity)),
         ("users", users(identity)),
+        ("host", host()),
+        ("cgroups", cgroups()),
         ("outbound", optional("connect out", UPLINK_PROGRAM, TUN)),
         ("buckets", optional("mount S3 buckets", MOUNTER, FUSE)),
     ];
@@ -116,6 +120,30 @@ fn users(identity: Identity) -> Verdict {
         format!("sudo usermod --add-subuids {range} --add-subgids {range} {}", user_name())
     };
     Verdict::Limited { problem: "without subordinate uids, `admin` is the only user".into(), fix }
+}
+
+fn host() -> Verdict {
+    let traits = super::host::detect(Default::default()).traits;
+    let models: std::collections::BTreeSet<_> =
+        traits.devices.iter().map(|gpu| format!(" {}", gpu.model)).collect();
+    let gpus = count(traits.devices.len(), "NVIDIA GPU") + if models.is_empty() { "" } else { ":" };
+    Verdict::Fine(format!(
+        "{}, {} MiB and {gpus}{}",
+        count(traits.cpus as usize, "CPU"),
+        traits.memory_mib,
+        String::from_iter(models)
+    ))
+}
+
+fn cgroups() -> Verdict {
+    match Cgroups::detect() {
+Ok(found) if found.is_unified() => Verdict::Fine("a strict host holds nodes and jobs to their CPUs and memory, and nodes to their GPUs (version 2)".into()),
+Ok(_) => Verdict::Fine("a strict host holds nodes and jobs to their CPUs, memory and GPUs (version 1)".into()),
+Err(why) => Verdict::Limited {
+problem: format!("a strict host cannot limit memory or jobs, and only pins nodes to their CPUs: {why}"),
+fix: "run the server as root, where /sys/fs/cgroup is writable; a rehearsal needs none of this".into(),
+},
+}
 }
 
 /// Something that nodes can do given a program, and a device that is named after its module.

@@ -6,6 +6,7 @@
 mod addresses;
 mod bases;
 mod buckets;
+mod cgroups;
 pub mod doctor;
 mod host;
 mod identity;
@@ -16,7 +17,7 @@ mod resident;
 pub mod sandbox;
 mod volumes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -27,11 +28,11 @@ use tokio::sync::Semaphore;
 
 use self::identity::Identity;
 use self::layout::Layout;
-use super::{Addresses, Launch, Provider, Volume, Writers};
+use super::{Addresses, Enforcement, Launch, Provider, Volume, Writers};
 use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
-use crate::placement::Host;
+use crate::placement::{Allowance, Host};
 use crate::words::quoted;
 
 /// Each piece of work in progress takes a thread, which mostly waits on the kernel.
@@ -39,7 +40,9 @@ const WORKERS: usize = 32;
 
 pub struct Local {
     machine: Arc<Machine>,
-    hosts: Vec<Host>,
+    /// Empty if this machine is the host.
+    rehearsed_hosts: Vec<Host>,
+    allowance: Allowance,
     queues: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     workers: Arc<Semaphore>,
 }
@@ -50,6 +53,9 @@ struct Machine {
     identity: Identity,
     subnet: Ipv4Net,
     publish_address: IpAddr,
+    /// Whether nodes really get what placement gave them.
+    is_strict: bool,
+    cgroups: Option<cgroups::Cgroups>,
     addresses: Mutex<addresses::Book>,
 
     /// Held while a network's processes are started.
@@ -63,7 +69,14 @@ impl Local {
     pub fn open(data_dir: &Path, owner: &str, config: &Config) -> Result<Self> {
         let layout = Layout::create(data_dir, owner)?;
         let subnet = layout.settle("subnet", config.node_addresses.trunc(), "node_addresses")?;
+        let rehearsed_hosts = config.rehearsed_hosts();
+        let is_strict = rehearsed_hosts.is_empty() && !config.rehearsal;
+        let warn = |why: &String| {
+            tracing::warn!("nodes are pinned to their CPUs, but not held by cgroups: {why}")
+        };
         let machine = Machine {
+            is_strict,
+            cgroups: is_strict.then(|| cgroups::Cgroups::detect().inspect_err(warn).ok()).flatten(),
             addresses: Mutex::new(addresses::Book::load(layout.addresses(), subnet)?),
             identity: layout.settle("identity", Identity::detect(), "the server's uid mapping")?,
             layout,
@@ -73,12 +86,15 @@ impl Local {
             networks: Mutex::default(),
             mounters: Mutex::default(),
         };
-        let mut hosts = config.rehearsed_hosts();
-        if hosts.is_empty() {
-            hosts.push(host::detect());
-        }
+        let allowance = config.allowance(None, None);
         let workers = Arc::new(Semaphore::new(WORKERS));
-        Ok(Self { machine: Arc::new(machine), hosts, queues: Mutex::default(), workers })
+        Ok(Self {
+            machine: Arc::new(machine),
+            rehearsed_hosts,
+            allowance,
+            queues: Mutex::default(),
+            workers,
+        })
     }
 
     /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
@@ -107,7 +123,19 @@ impl Local {
 #[async_trait::async_trait]
 impl Provider for Local {
     async fn hosts(&self) -> Result<Vec<Host>> {
-        Ok(self.hosts.clone())
+        Ok(if self.rehearsed_hosts.is_empty() {
+            vec![host::detect(self.allowance)]
+        } else {
+            self.rehearsed_hosts.clone()
+        })
+    }
+
+    fn enforcement(&self) -> Enforcement {
+        match (self.machine.is_strict, &self.machine.cgroups) {
+            (false, _) => Enforcement::OnPaper,
+            (true, None) => Enforcement::Pinning,
+            (true, Some(_)) => Enforcement::Cgroups,
+        }
     }
 
     fn highest_id(&self) -> u32 {
@@ -188,6 +216,10 @@ impl Provider for Local {
 
     async fn remove_node(&self, id: &str) -> Result<()> {
         self.in_turn(id, Machine::remove_node).await
+    }
+
+    async fn nodes(&self) -> Result<BTreeMap<String, bool>> {
+        self.in_turn("", |machine, _| machine.nodes()).await
     }
 
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {

@@ -3,14 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Machine;
-use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, make_private, relink, write_json};
+use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, entries, make_private, relink, write_json};
 use super::resident::Resident;
-use super::sandbox::{Bind, BindKind, Orders, Task};
+use super::sandbox::{Bind, BindKind, Devices, Orders, Task};
+use super::{Machine, cgroups, host};
+use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::{Launch, Place, VolumeMount};
+use crate::provider::{Launch, Place, Share, VolumeMount};
+use std::collections::BTreeMap;
 
 pub const AGENT: &str = "agent";
+/// Says where its cgroups are, since the next server may be in others.
+const CGROUPS: &str = "cgroups.json";
 
 impl Machine {
     pub(super) fn start_node(&self, launch: Launch) -> Result<Option<String>> {
@@ -21,7 +25,11 @@ impl Machine {
             let image = Path::new(launch.image.as_deref().unwrap_or("/"));
             self.adopt_base(&folder, image)?;
             relink(&folder.join(IMAGE_LINK), image)?;
-            write_json(&folder.join(ORDERS), &self.orders(&launch, image)?)?;
+            let mut orders = self.orders(&launch, image)?;
+            if self.is_strict {
+                self.enforce(&launch, &mut orders)?;
+            }
+            write_json(&folder.join(ORDERS), &orders)?;
             Task::Node { folder: folder.clone() }.command()
         })?;
         Ok(fs::read_to_string(folder.join(SSH_ENDPOINT)).ok())
@@ -30,7 +38,51 @@ impl Machine {
     pub(super) fn remove_node(&self, id: &str) -> Result<()> {
         let folder = self.layout.node(id);
         Resident::new(&folder, AGENT).kill()?;
+        let recorded = fs::read(folder.join(CGROUPS))
+            .ok()
+            .and_then(|json| serde_json::from_slice::<Vec<PathBuf>>(&json).ok());
+        cgroups::remove(
+            &recorded.or(self.cgroups.as_ref().map(|it| it.groups(id))).unwrap_or_default(),
+        )?;
         self.remove_tree(&folder)
+    }
+
+    pub(super) fn nodes(&self) -> Result<BTreeMap<String, bool>> {
+        let look = |folder: PathBuf| {
+            let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            Ok((id, Resident::new(&folder, AGENT).find()?.is_some()))
+        };
+        entries(&self.layout.nodes()).map(look).collect()
+    }
+
+    /// A GPU that has gone since it was placed keeps its placeholder, for the health check to count.
+    fn enforce(&self, launch: &Launch, orders: &mut Orders) -> Result<()> {
+        let Share { cpu_ids, memory_mib, gpu_ids, .. } = &launch.share;
+        let (own, others): (Vec<_>, Vec<_>) =
+            host::gpus().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
+        for (link, gpu) in orders.devices.gpus.iter_mut().zip(&own) {
+            *link = gpu.file();
+        }
+        let controls = host::NVIDIA_CONTROLS
+            .map(PathBuf::from)
+            .into_iter()
+            .filter(|file| !own.is_empty() && file.exists());
+        orders.devices.passed = controls.chain(own.iter().map(host::Gpu::file)).collect();
+        orders.cpus.clone_from(cpu_ids);
+
+        let Some(cgroups) = &self.cgroups else { return Ok(()) };
+        write_json(&self.layout.node(&launch.id).join(CGROUPS), &cgroups.groups(&launch.id))?;
+        let limits =
+            cgroups::Limits { cpus: cpu_ids, memory_mib: *memory_mib, others_gpus: &others };
+        for (hierarchy, source) in cgroups.create(&launch.id, &limits)? {
+            orders.cgroups.push(source.join("system"));
+            orders.binds.push(Bind {
+                source,
+                at: Path::new(CGROUP_FOLDER).join(hierarchy),
+                kind: BindKind::Volume,
+            });
+        }
+        Ok(())
     }
 
     fn orders(&self, launch: &Launch, image: &Path) -> Result<Orders> {
@@ -76,6 +128,12 @@ impl Machine {
             subnet: self.subnet,
             address,
             binds,
+            devices: Devices {
+                gpus: vec!["/dev/null".into(); launch.share.declared_gpus as usize],
+                passed: Vec::new(),
+            },
+            cpus: Vec::new(),
+            cgroups: Vec::new(),
             hidden: windows.into_iter().filter_map(showing_data).collect(),
             publish_ssh_on: launch.publish_ssh.then_some(self.publish_address),
             secret: launch.secret.clone(),

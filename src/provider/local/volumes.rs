@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use super::layout::{make_private, relink};
+use super::layout::{entries, make_private, relink};
 use super::sandbox::Task;
 use super::{Identity, Machine};
 use crate::cluster::user::ADMIN_UID;
@@ -30,7 +30,7 @@ impl Machine {
         match &volume.place {
             Place::Bucket(_) => return super::buckets::check_mountable(),
             Place::Folder(path) => return require_folder(path),
-            Place::Pool(path) => require_folder(path)?,
+            Place::Pool(path) => require_folder(path).and_then(|()| self.require_shelf(volume))?,
             Place::Own => {}
         }
         let folder = self.layout.volume(volume);
@@ -62,11 +62,14 @@ impl Machine {
         else {
             return Ok(false);
         };
+        if !volume.was_used && entries(&folder).next().is_none() {
+            return Ok(false);
+        }
         if folder.exists() {
             self.rename(&folder, &trashed)?;
         }
         // A pool that is not mounted just now may still hold it.
-        Ok(trashed.exists() || self.layout.shelf(volume).is_some_and(|shelf| !shelf.exists()))
+        Ok(trashed.exists() || self.require_shelf(volume).is_err())
     }
 
     pub(super) fn remove_volume(&self, volume: &Volume) -> Result<()> {
@@ -74,9 +77,19 @@ impl Machine {
         else {
             return Ok(());
         };
+        self.require_shelf(volume)?;
         [folder.with_extension("new"), folder, trashed]
             .iter()
             .try_for_each(|place| self.remove_tree(place))
+    }
+
+    /// A pool that is not mounted must not be taken for an empty one.
+    fn require_shelf(&self, volume: &Volume) -> Result<()> {
+        match self.layout.shelf(volume).filter(|shelf| volume.was_used && !shelf.exists()) {
+            Some(shelf) => Err(Kind::Precondition
+                .because(format!("{} is missing; is its pool mounted?", shelf.display()))),
+            None => Ok(()),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {

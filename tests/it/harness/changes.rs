@@ -64,6 +64,10 @@ impl World {
         });
     }
 
+    pub fn holds(&self) -> Value {
+        self.muster(&["placement", "holds", "-o", "json"]).json()["holds"].take()
+    }
+
     pub fn compute_nodes(&self, cluster: &str) -> Vec<String> {
         let nodes = self.nodes(cluster).into_iter().filter(|node| node["role"] == "COMPUTE");
         nodes

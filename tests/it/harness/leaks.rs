@@ -46,6 +46,25 @@ impl World {
         children(Path::new("/proc")).into_iter().filter(ours).filter_map(pid).collect()
     }
 
+    /// Those of the nodes that still have folders.
+    pub fn cgroups(&self) -> Vec<PathBuf> {
+        let listed = |node: PathBuf| {
+            serde_json::from_slice::<Vec<PathBuf>>(&fs::read(node.join("cgroups.json")).ok()?).ok()
+        };
+        self.on_disk("nodes").into_iter().filter_map(listed).flatten().collect()
+    }
+
+    pub(super) fn remove_cgroups(&self) {
+        for group in self.cgroups() {
+            eventually("a cgroup to go", || {
+                super::run(
+                    self.command("find").arg(&group).args(["-depth", "-type", "d", "-delete"]),
+                );
+                (!group.exists()).then_some(())
+            });
+        }
+    }
+
     pub(super) fn kill_leftovers(&self) {
         eventually("the leftovers to die", || {
             let alive = self.processes();

@@ -16,6 +16,8 @@ pub enum Runner {
     Us,
     /// An ordinary user, who exists only in the server's own mount namespace. Needs root.
     Ordinary { subordinate_ids: bool },
+    /// Root, with device files and a `/proc/driver` as NVIDIA's driver makes them for three GPUs.
+    WithGpus,
 }
 
 pub struct World {
@@ -82,11 +84,14 @@ impl World {
     }
 
     pub fn server_uid(&self) -> u32 {
-        if self.runner == Runner::Us { rustix::process::geteuid().as_raw() } else { ORDINARY_UID }
+        match self.runner {
+            Runner::Ordinary { .. } => ORDINARY_UID,
+            _ => rustix::process::geteuid().as_raw(),
+        }
     }
 
     pub fn give_to_server(&self, path: &Path) {
-        if self.runner != Runner::Us {
+        if let Runner::Ordinary { .. } = self.runner {
             chown(path, Some(ORDINARY_UID), Some(ORDINARY_UID)).unwrap();
         }
     }
@@ -108,6 +113,14 @@ impl World {
         let _ = fs::remove_file(self.data().join("server.url"));
         let mut command = match self.runner {
             Runner::Us => self.command(MUSTER),
+            Runner::WithGpus => {
+                let mut command = self.command("unshare");
+                command
+                    .args(["--mount", "bash"])
+                    .arg(super::in_checkout("tests/scripts/gpus.sh"))
+                    .arg(MUSTER);
+                command
+            }
             Runner::Ordinary { .. } => {
                 let script = format!(
                     "mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid
@@ -275,7 +288,9 @@ impl World {
 
     pub fn has_many_users(&self) -> bool {
         match self.runner {
-            Runner::Us => is_root() || self.muster(&["doctor"]).stdout.contains("many users"),
+            Runner::Us | Runner::WithGpus => {
+                is_root() || self.muster(&["doctor"]).stdout.contains("many users")
+            }
             Runner::Ordinary { subordinate_ids } => subordinate_ids,
         }
     }
@@ -288,6 +303,7 @@ impl Drop for World {
         }
         self.kill();
         self.kill_leftovers();
+        self.remove_cgroups();
         if fs::remove_dir_all(&self.root).is_err() {
             // Files of subordinate uids, and an overlay's work folders, need a user namespace.
             for ids in [&["--map-auto"][..], &[]] {

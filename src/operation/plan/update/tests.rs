@@ -130,7 +130,14 @@ fn plan(a: &ClusterSpec, b: &ClusterSpec) -> Vec<Step> {
     before.declare(a, &Default::default());
     let mut after = before.clone();
     after.declare(b, &Default::default());
-    update(a, b, &Situation { restart: after.needs_restart(&before), ..Situation::default() })
+    update(
+        a,
+        b,
+        &Situation {
+            restart: after.restart_digest() != before.restart_digest(),
+            ..Situation::default()
+        },
+    )
 }
 
 proptest! {

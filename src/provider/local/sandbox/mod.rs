@@ -13,7 +13,7 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use ipnet::Ipv4Net;
 pub use node::Orders;
-pub use rootfs::{Bind, BindKind};
+pub use rootfs::{Bind, BindKind, Devices};
 use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;

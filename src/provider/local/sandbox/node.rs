@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use rustix::thread::{CapabilitySet, UnshareFlags};
 use serde::{Deserialize, Serialize};
 
-use super::rootfs::{self, Bind, BindKind};
+use super::rootfs::{self, Bind, BindKind, Devices};
 use super::{enter, network};
 use crate::agent::{self, Inheritance};
 use crate::data_dir::write_atomically;
@@ -28,6 +28,10 @@ pub struct Orders {
     pub subnet: Ipv4Net,
     pub address: Ipv4Addr,
     pub binds: Vec<Bind>,
+    pub devices: Devices,
+    /// Empty for any.
+    pub cpus: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
     /// Paths in the node at which the data folder would otherwise show.
     pub hidden: Vec<PathBuf>,
     pub publish_ssh_on: Option<IpAddr>,
@@ -39,6 +43,7 @@ pub fn launch(folder: &Path) -> Result<()> {
     let orders = std::fs::read(ORDERS).doing("read the node's orders")?;
     let orders: Orders = serde_json::from_slice(&orders).doing("read the node's orders")?;
     let identity = orders.identity;
+    confine(&orders).doing("confine the node")?;
 
     let _ = std::fs::remove_file(AGENT_SOCKET);
     let inheritance = Inheritance {
@@ -62,7 +67,7 @@ pub fn launch(folder: &Path) -> Result<()> {
     enter::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)
         .doing("make the node's namespaces")?;
     rustix::system::sethostname(orders.hostname.as_bytes()).doing("set the hostname")?;
-    rootfs::enter(identity, &orders.binds, mounters, &orders.hidden, admin_map)?;
+    rootfs::enter(identity, &orders.devices, &orders.binds, mounters, &orders.hidden, admin_map)?;
     std::fs::write("/etc/hostname", format!("{}\n", orders.hostname))
         .and_then(|()| {
             std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(orders.subnet)))
@@ -71,6 +76,16 @@ pub fn launch(folder: &Path) -> Result<()> {
     shed_privileges(identity)?;
     readiness.announce();
     agent::run(inheritance)
+}
+
+fn confine(orders: &Orders) -> std::io::Result<()> {
+    orders.cgroups.iter().try_for_each(|group| std::fs::write(group.join("cgroup.procs"), "0"))?;
+    if !orders.cpus.is_empty() && orders.cgroups.is_empty() {
+        let mut cpus = rustix::thread::CpuSet::new();
+        orders.cpus.iter().for_each(|cpu| cpus.set(*cpu as usize));
+        rustix::thread::sched_setaffinity(None, &cpus)?;
+    }
+    Ok(())
 }
 
 /// Keeps the port that the node had before, if it is free.

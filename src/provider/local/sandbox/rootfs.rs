@@ -32,6 +32,14 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
+/// What a node's `/dev` has besides the usual.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Devices {
+    pub passed: Vec<PathBuf>,
+    /// What each of its GPUs' links leads to.
+    pub gpus: Vec<PathBuf>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Bind {
     pub source: PathBuf,
@@ -54,6 +62,7 @@ pub enum BindKind {
 /// `admin_map` is the user namespace through which writable host folders are seen, if they need one.
 pub fn enter(
     identity: Identity,
+    devices: &Devices,
     binds: &[Bind],
     mounters: Vec<Option<OwnedFd>>,
     hidden: &[PathBuf],
@@ -73,7 +82,7 @@ pub fn enter(
             overlay(name, &lower, &format!("root/{name}"), identity)?;
         }
     }
-    mount_devices().doing("mount /dev")?;
+    mount_devices(devices).doing("mount /dev")?;
     mount_kernel_views().doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
 
@@ -131,15 +140,20 @@ fn tmpfs(at: &str, options: &CStr) -> std::io::Result<()> {
     Ok(mount("tmpfs", at, "tmpfs", SAFE, options)?)
 }
 
-fn mount_devices() -> std::io::Result<()> {
+fn mount_devices(devices: &Devices) -> std::io::Result<()> {
     tmpfs("root/run", c"mode=755")?;
     tmpfs("root/run/lock", c"mode=1777")?;
     tmpfs("root/dev", c"mode=755")?;
     tmpfs("root/dev/shm", c"mode=1777")?;
-    for device in DEVICES {
-        let at = format!("root/dev/{device}");
-        File::create(&at)?;
-        mount_bind(format!("/dev/{device}"), at)?;
+    let in_node = |path: &Path| Path::new("root").join(path.strip_prefix("/").unwrap_or(path));
+    for device in DEVICES.map(|name| Path::new("/dev").join(name)).iter().chain(&devices.passed) {
+        File::create(in_node(device))?;
+        mount_bind(device, in_node(device))?;
+    }
+    let gpu_folder = in_node(crate::agent::GPU_FOLDER.as_ref());
+    fs::create_dir(&gpu_folder)?;
+    for (index, device) in devices.gpus.iter().enumerate() {
+        symlink(device, gpu_folder.join(format!("gpu{index}")))?;
     }
     fs::create_dir("root/dev/pts")?;
     mount(

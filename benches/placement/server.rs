@@ -1,0 +1,100 @@
+//! A server of the benchmark's own.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::Channel;
+
+use crate::pb::placement_client::PlacementClient;
+
+pub const PROJECT: &str = "projects/bench";
+
+/// Is killed when it is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub struct Server {
+    process: Process,
+    channel: Channel,
+    token: AsciiMetadataValue,
+    _folder: tempfile::TempDir,
+}
+
+impl Server {
+    /// Its data goes under `disk`.
+    pub async fn start(disk: &str, config: &serde_json::Value) -> Result<Self> {
+        let folder = tempfile::tempdir_in(disk)?;
+        fs::write(folder.path().join("config.json"), config.to_string())?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+        command.args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--data-dir",
+            ".",
+            "--config",
+            "config.json",
+        ]);
+        let mut process = Process(
+            command
+                .env_clear()
+                .env("MUSTER_LOG", "warn")
+                .current_dir(&folder)
+                .stdin(Stdio::null())
+                .spawn()?,
+        );
+        let url = loop {
+            ensure!(process.0.try_wait()?.is_none(), "the server did not start");
+            match fs::read_to_string(folder.path().join("server.url")) {
+                Ok(url) => break url.trim().to_owned(),
+                Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        };
+        let token =
+            format!("Bearer {}", fs::read_to_string(folder.path().join("admin.token"))?.trim())
+                .parse()?;
+        Ok(Self {
+            process,
+            channel: Channel::from_shared(url)?.connect().await?,
+            token,
+            _folder: folder,
+        })
+    }
+
+    pub fn client(&self) -> PlacementClient<Channel> {
+        PlacementClient::new(self.channel.clone())
+    }
+
+    pub fn request<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        request.metadata_mut().insert("authorization", self.token.clone());
+        request
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id()))?;
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+        Ok(kib.context("no VmRSS")?.parse::<f64>()? / 1024.0)
+    }
+}
+
+/// SplitMix64, so that a seed means the same on every machine.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+}

@@ -1,0 +1,222 @@
+//! The configuration's placement settings and reservations.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Config;
+use super::values::{Mebibytes, Period};
+use crate::cluster::shape::{Policy, Strategy, WHOLE};
+use crate::cluster::{Machine, names};
+use crate::error::Violations;
+use crate::placement::{Allowance, Amounts, Quota, Reservation, Settings, SharedDisk};
+use crate::words::{quoted, suggest};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlacementSection {
+    policy: Policy,
+    overcommit: Overcommit,
+    reserve: Reserve,
+    #[serde(alias = "gpuEarmark")]
+    gpu_earmark: Earmark,
+    tags: BTreeMap<String, Strategy>,
+    fabrics: BTreeMap<String, Fabric>,
+    #[serde(alias = "sharedDisks")]
+    shared_disks: BTreeMap<String, SharedDiskSection>,
+    quotas: BTreeMap<String, QuotaSection>,
+    #[serde(alias = "holdTtl")]
+    hold_ttl: Option<Period>,
+    #[serde(alias = "historyLimit")]
+    history_limit: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overcommit {
+    cpus: Option<f64>,
+    memory: Option<f64>,
+    disk: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reserve {
+    cpus: Option<u16>,
+    memory: Option<Mebibytes>,
+    disk: Option<Mebibytes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Earmark {
+    cpus: u16,
+    memory: Option<Mebibytes>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fabric {
+    addresses: u32,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SharedDiskSection {
+    size: Mebibytes,
+    #[serde(default)]
+    fabric: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct QuotaSection {
+    nodes: Option<u32>,
+    cpus: Option<u32>,
+    memory: Option<Mebibytes>,
+    gpus: Option<u32>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReservationSection {
+    project: String,
+    zone: String,
+    #[serde(alias = "machineType")]
+    machine_type: String,
+    count: u16,
+}
+
+fn mib(size: Option<Mebibytes>) -> i64 {
+    size.map_or(0, |size| size.0 as i64)
+}
+
+impl Overcommit {
+    pub fn check(&self, path: &str, violations: &mut Violations) {
+        for (field, ratio) in [("cpus", self.cpus), ("memory", self.memory), ("disk", self.disk)] {
+            if ratio.is_some_and(|ratio| !(0.01..=100.0).contains(&ratio)) {
+                violations.add(format!("{path}.overcommit.{field}"), "must be from 0.01 to 100");
+            }
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn check_placement(&self, violations: &mut Violations) {
+        self.placement.overcommit.check("placement", violations);
+        for project in self.placement.quotas.keys() {
+            violations.check(format!("placement.quotas.{project}"), names::check_project(project));
+        }
+        if self.placement.hold_ttl.is_some_and(|ttl| ttl.0.is_zero()) {
+            violations.add("placement.hold_ttl", "must be more than zero");
+        }
+        for (id, ReservationSection { project, zone, machine_type, .. }) in &self.reservations {
+            let path = format!("reservations.{id}");
+            violations.check(&path, names::check_label(id));
+            violations.check(format!("{path}.project"), names::check_project(project));
+            violations.check(format!("{path}.zone"), names::check_label(zone));
+            if self.machine(machine_type).is_none() {
+                let nearest = suggest(machine_type, self.machine_types.keys());
+                violations.add(
+                    format!("{path}.machine_type"),
+                    format!(
+                        "{} is neither built in nor in `machine_types`{nearest}",
+                        quoted(machine_type)
+                    ),
+                );
+            }
+        }
+    }
+
+    fn machine(&self, name: &str) -> Option<Machine> {
+        self.machine_types
+            .get(name)
+            .map(|section| section.resolve(name))
+            .or_else(|| Machine::built_in(name))
+    }
+
+    /// A host's own values replace the general ones, key by key.
+    pub fn allowance(&self, overcommit: Option<Overcommit>, reserve: Option<Reserve>) -> Allowance {
+        let (own, all) = (overcommit.unwrap_or_default(), self.placement.overcommit);
+        let ratios = [own.cpus.or(all.cpus), own.memory.or(all.memory), own.disk.or(all.disk)];
+        let (own, all) = (reserve.unwrap_or_default(), self.placement.reserve);
+        Allowance {
+            ratios: ratios.map(|ratio| (ratio.unwrap_or(1.0) * WHOLE as f64).round() as i64),
+            reserve: Amounts {
+                cpu_milli: i64::from(own.cpus.or(all.cpus).unwrap_or(0)) * WHOLE,
+                memory_mib: mib(own.memory.or(all.memory)),
+                disk_mib: mib(own.disk.or(all.disk)),
+                gpu_milli: 0,
+            },
+        }
+    }
+
+    /// By resource name.
+    pub(super) fn reservations(&self) -> BTreeMap<String, Reservation> {
+        let resolve = |(id, section): (&String, &ReservationSection)| {
+            let ReservationSection { project, zone, machine_type, count } = section.clone();
+            let name = format!("projects/{project}/zones/{zone}/reservations/{id}");
+            Some((
+                name,
+                Reservation {
+                    project,
+                    zone,
+                    machine: self.machine(&machine_type)?,
+                    count: count.into(),
+                },
+            ))
+        };
+        self.reservations.iter().filter_map(resolve).collect()
+    }
+
+    pub fn placement_settings(&self) -> Settings {
+        let PlacementSection {
+            policy,
+            gpu_earmark,
+            tags,
+            fabrics,
+            shared_disks,
+            quotas,
+            hold_ttl,
+            history_limit,
+            ..
+        } = self.placement.clone();
+        let quota = |QuotaSection { nodes, cpus, memory, gpus }| {
+            let milli = |count: Option<u32>| count.map(|count| i64::from(count) * WHOLE);
+            Quota([
+                nodes.map(i64::from),
+                milli(cpus),
+                memory.map(|size| size.0 as i64),
+                milli(gpus),
+            ])
+        };
+        let shared =
+            |SharedDiskSection { size, fabric }| SharedDisk { size_mib: size.0 as i64, fabric };
+        Settings {
+            rehearsal_limit: self.rehearsal.then_some(self.rehearsal_node_limit),
+            policy,
+            tags,
+            gpu_earmark: Amounts {
+                cpu_milli: i64::from(gpu_earmark.cpus) * WHOLE,
+                memory_mib: mib(gpu_earmark.memory),
+                ..Amounts::default()
+            },
+            fabrics: fabrics
+                .into_iter()
+                .map(|(name, fabric)| (name, fabric.addresses.into()))
+                .collect(),
+            shared_disks: shared_disks
+                .into_iter()
+                .map(|(name, disk)| (name, shared(disk)))
+                .collect(),
+            quotas: quotas
+                .into_iter()
+                .map(|(project, section)| (project, quota(section)))
+                .collect(),
+            reservations: self.reservations(),
+            hold_ttl: hold_ttl.map_or(Duration::from_secs(600), |ttl| ttl.0),
+            history_limit: history_limit.unwrap_or(10_000).into(),
+        }
+    }
+}

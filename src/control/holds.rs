@@ -1,0 +1,119 @@
+//! Direct callers' holds, and squaring the ledger with what the provider has.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Control;
+use crate::error::{Kind, Result};
+use crate::placement::{Decision, Hold, HoldState, Request, Scheduler};
+use crate::store::nodes::{self, Role};
+
+pub struct Finding {
+    /// Absent for a node that only the provider knows.
+    pub hold: Option<Hold>,
+    pub id: String,
+    pub problem: &'static str,
+    pub released: bool,
+}
+
+/// The hold, unless it is gone. It must be a direct caller's.
+fn direct<'a>(scheduler: &'a Scheduler, project: &str, id: &str) -> Result<Option<&'a Hold>> {
+    match scheduler.board.holds.get(id).filter(|hold| hold.project == project) {
+        Some(hold) if !hold.is_direct() => {
+            let keeper = if hold.cluster.is_empty() {
+                "a reservation".into()
+            } else {
+                format!("a node of `{}`", hold.cluster)
+            };
+            Err(Kind::Precondition
+                .because(format!("hold `{id}` belongs to {keeper}, and goes only with that")))
+        }
+        found => Ok(found),
+    }
+}
+
+/// The callers of these check who is asking.
+impl Control {
+    /// Returns once any spot nodes that made way have stopped.
+    pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
+        let decision = self.fleet.placement.schedule(request).await?;
+        decision.granted()?;
+        if !decision.evicted.is_empty() {
+            self.fleet.finish_evictions().await?;
+        }
+        Ok(decision)
+    }
+
+    pub async fn commit_holds(&self, project: String, ids: Vec<String>) -> Result<Vec<Hold>> {
+        self.fleet.placement.apply(move |ledger| {
+            for id in &ids {
+                let gone = || Kind::NotFound.because(format!("there is no hold `{id}`; it may have expired, or been released or evicted"));
+                direct(ledger, &project, id)?.ok_or_else(gone)?;
+            }
+            ids.iter().for_each(|id| ledger.commit(id, None));
+            Ok(ids.iter().map(|id| ledger.board.holds[id].clone()).collect())
+        }).await
+    }
+
+    pub async fn release_holds(&self, project: String, ids: Vec<String>) -> Result<()> {
+        self.fleet
+            .placement
+            .apply(move |ledger| {
+                let mut present = Vec::new();
+                for id in &ids {
+                    present.extend(direct(ledger, &project, id)?.map(|_| id));
+                }
+                present.into_iter().for_each(|id| ledger.release(id));
+                Ok(())
+            })
+            .await
+    }
+
+    /// A dead compute node is treated as an evicted one: its jobs are requeued, and it is replaced.
+    pub async fn clean_up_holds(&self, validate_only: bool) -> Result<Vec<Finding>> {
+        // No record changes while the transaction is open, and a node is recorded before it starts.
+        let tx = self.store.begin().await?;
+        let mut running = self.fleet.provider.nodes().await?;
+        let nodes: HashMap<_, _> =
+            nodes::all(&*tx).await?.into_iter().map(|node| (node.id.clone(), node)).collect();
+        let mut ledger = self.fleet.placement.open(&tx).await?;
+
+        let mut findings = Vec::new();
+        for hold in ledger
+            .board
+            .holds
+            .values()
+            .filter(|hold| matches!(hold.state, HoldState::Held | HoldState::Committed))
+        {
+            let runs = running.get(&hold.id) == Some(&true);
+            let (problem, released) = match nodes.get(&hold.id) {
+                None if hold.is_direct() && ledger.board.map.find(&hold.host).is_some() => continue,
+                None if hold.is_direct() => ("its host is gone", true),
+                None => ("its node has no record", !runs),
+                Some(node) if runs || !node.phase.is_up() => continue,
+                Some(node) => ("its node is dead", node.role == Role::Compute),
+            };
+            findings.push(Finding {
+                hold: Some(hold.clone()),
+                id: hold.id.clone(),
+                problem,
+                released,
+            });
+        }
+        running.retain(|id, _| !nodes.contains_key(id) && !ledger.board.holds.contains_key(id));
+        findings.extend(running.into_keys().map(|id| Finding {
+            hold: None,
+            id,
+            problem: "the provider has this node, and nothing is recorded of it",
+            released: false,
+        }));
+
+        findings
+            .iter()
+            .filter(|it| it.released && !validate_only)
+            .for_each(|it| ledger.evict(&it.id));
+        ledger.save(&tx).await?;
+        tx.commit().await?;
+        self.fleet.finish_evictions().await.map(|()| findings)
+    }
+}

@@ -1,0 +1,96 @@
+//! Group commit: calls that arrive together share one transaction, and are answered after it.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::ledger::{Books, Ledger, key_of};
+use super::{Decision, Placement, Request};
+use crate::error::{Error, Kind, Result};
+use crate::store::now;
+
+const MOST_AT_ONCE: usize = 256;
+
+/// Is told how the transaction ended.
+type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+
+pub(super) struct Job {
+    request_key: Option<String>,
+    /// Gets an error in place of the ledger if that could not be opened.
+    run: Box<dyn FnOnce(Result<&mut Ledger>) -> Reply + Send>,
+}
+
+impl Placement {
+    pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
+        self.submit(key_of(&request), |ledger| {
+            ledger.check_hosts(&request)?;
+            ledger.decide(request)
+        })
+        .await
+    }
+
+    pub async fn release(&self, ids: Vec<String>) -> Result<()> {
+        self.apply(move |ledger| {
+            ids.iter().for_each(|id| ledger.release(id));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns once what `change` did is stored. If it fails, it must have changed nothing.
+    pub async fn apply<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(None, change).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        request_key: Option<String>,
+        change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let run = move |ledger: Result<&mut Ledger>| -> Reply {
+            let outcome = ledger.and_then(change);
+            Box::new(move |stored| drop(reply.send(stored.and(outcome))))
+        };
+        let _ = self.jobs.send(Job { request_key, run: Box::new(run) }).await;
+        answer.await.unwrap_or_else(|_| Err(Kind::Internal.because("the scheduler failed")))
+    }
+}
+
+pub(super) fn start(books: Books) -> mpsc::Sender<Job> {
+    let (sender, mut queue) = mpsc::channel(MOST_AT_ONCE);
+    tokio::spawn(async move {
+        let mut jobs = Vec::new();
+        while queue.recv_many(&mut jobs, MOST_AT_ONCE).await > 0 {
+            // In a task of its own, so that a panic fails only these calls.
+            let _ = tokio::spawn(run(books.clone(), std::mem::take(&mut jobs))).await;
+        }
+    });
+    sender
+}
+
+async fn run(books: Books, jobs: Vec<Job>) {
+    let keys: Vec<String> = jobs.iter().filter_map(|job| job.request_key.clone()).collect();
+    let open = async {
+        let tx = books.store.begin().await?;
+        let mut ledger = books.open(&tx).await?;
+        ledger.recall(&tx, keys).await?;
+        ledger.expire(now());
+        Ok::<_, Error>((tx, ledger))
+    };
+    let (tx, mut ledger) = match open.await {
+        Ok(opened) => opened,
+        Err(error) => {
+            return jobs.into_iter().for_each(|job| (job.run)(Err(error.clone()))(Ok(())));
+        }
+    };
+    let replies: Vec<Reply> = jobs.into_iter().map(|job| (job.run)(Ok(&mut ledger))).collect();
+    let stored = match ledger.save(&tx).await {
+        Ok(()) => tx.commit().await,
+        failed => failed,
+    };
+    replies.into_iter().for_each(|reply| reply(stored.clone()));
+}

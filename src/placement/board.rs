@@ -1,0 +1,242 @@
+//! The fleet and its holds, in memory.
+//!
+//! Hosts of the same traits with the same amounts free form a cohort, and are judged once. A choice
+//! therefore costs in proportion to the variety in the fleet, and not to its size.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::hold::{Hold, HoldState, Shared};
+use super::room::{Kind, Room, Take};
+use super::{Amounts, Host};
+
+/// What changes only when the provider is asked again. Hosts are known by their places in it.
+#[derive(Debug, Default)]
+pub struct Map {
+    /// In the order of their names, which is how ties are broken.
+    pub hosts: Vec<Host>,
+    pub kinds: Vec<Kind>,
+    kind_of: Vec<usize>,
+    /// Each host's rack and block. Those of a zone that have none share one.
+    pub racks: Vec<[usize; 2]>,
+    pub rack_count: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Cohort {
+    pub room: Room,
+    /// Empty if this place in the list is vacant.
+    pub members: BTreeSet<usize>,
+    /// Differs from that of every earlier cohort.
+    pub serial: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Board {
+    pub map: Arc<Map>,
+    pub cohorts: Vec<Cohort>,
+    pub cohort_of: Vec<usize>,
+    by_room: HashMap<Room, usize>,
+    vacant: Vec<usize>,
+    serials: u64,
+
+    pub holds: BTreeMap<String, Hold>,
+    on_host: HashMap<usize, BTreeSet<String>>,
+    /// By project: holds, CPU thousandths, MiB and GPU thousandths.
+    pub usage: HashMap<String, [i64; 4]>,
+    pub shared: BTreeMap<Shared, i64>,
+    /// By project and group, how many members each host has.
+    pub groups: HashMap<(String, String), BTreeMap<usize, i64>>,
+    /// The ids of holds, by what may happen to them.
+    pub ending: BTreeSet<(i64, String)>,
+    pub spot: BTreeSet<String>,
+    pub evicted: BTreeSet<String>,
+    pub slots: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// `free`, `held`, `used` and `reserved` add up to `total`.
+#[derive(Debug, Clone, Default)]
+pub struct HostReport {
+    pub host: Host,
+    pub enabled: bool,
+    pub holds: usize,
+    pub total: Amounts,
+    pub free: Amounts,
+    pub held: Amounts,
+    pub used: Amounts,
+    pub reserved: Amounts,
+    /// What is free of each device.
+    pub devices: Vec<i64>,
+}
+
+impl Map {
+    pub fn new(mut hosts: Vec<Host>) -> Self {
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut map = Self::default();
+        let (mut kinds, mut racks, mut blocks) = (HashMap::new(), HashMap::new(), HashMap::new());
+        for Host { traits, block, rack, .. } in &hosts {
+            map.kind_of.push(*kinds.entry(traits).or_insert_with(|| {
+                map.kinds.push(Kind::new(map.kinds.len(), traits.clone()));
+                map.kinds.len() - 1
+            }));
+            let next = [racks.len(), blocks.len()];
+            map.racks.push([
+                *racks.entry((&traits.zone, block, rack)).or_insert(next[0]),
+                *blocks.entry((&traits.zone, block)).or_insert(next[1]),
+            ]);
+        }
+        map.rack_count = racks.len();
+        Self { hosts, ..map }
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.hosts.binary_search_by(|host| host.name.as_str().cmp(name)).ok()
+    }
+
+    pub fn kind(&self, host: usize) -> &Kind {
+        &self.kinds[self.kind_of[host]]
+    }
+}
+
+impl Board {
+    pub fn new(map: Arc<Map>) -> Self {
+        let mut board = Self { map: map.clone(), ..Self::default() };
+        for host in 0..map.hosts.len() {
+            let cohort = board.join(host, map.kind(host).empty.clone());
+            board.cohort_of.push(cohort);
+        }
+        board
+    }
+
+    pub fn room(&self, host: usize) -> &Room {
+        &self.cohorts[self.cohort_of[host]].room
+    }
+
+    /// Moves the host to the cohort of its changed room. Holds are not told.
+    pub fn change(&mut self, host: usize, change: impl FnOnce(&mut Room)) {
+        let old = self.cohort_of[host];
+        let mut room = self.cohorts[old].room.clone();
+        change(&mut room);
+        self.cohorts[old].members.remove(&host);
+        if self.cohorts[old].members.is_empty() {
+            self.by_room.remove(&self.cohorts[old].room);
+            self.vacant.push(old);
+        }
+        self.cohort_of[host] = self.join(host, room);
+    }
+
+    fn join(&mut self, host: usize, room: Room) -> usize {
+        let index = *self.by_room.entry(room).or_insert_with_key(|room| {
+            let index = self.vacant.pop().unwrap_or(self.cohorts.len());
+            self.cohorts.resize_with(self.cohorts.len().max(index + 1), Cohort::default);
+            self.serials += 1;
+            self.cohorts[index] =
+                Cohort { room: room.clone(), members: BTreeSet::new(), serial: self.serials };
+            index
+        });
+        self.cohorts[index].members.insert(host);
+        index
+    }
+
+    /// Where a hold is and what it has there, unless its host has left the fleet.
+    pub fn seat(&self, hold: &Hold) -> Option<(usize, Take)> {
+        let host = self.map.find(&hold.host)?;
+        Some((host, self.map.kind(host).take(&self.map.hosts[host], &hold.claim)))
+    }
+
+    pub fn holds_on(&self, host: usize) -> impl DoubleEndedIterator<Item = &Hold> {
+        self.on_host.get(&host).into_iter().flatten().map(|id| &self.holds[id])
+    }
+
+    pub fn insert(&mut self, hold: Hold) {
+        self.account(&hold, 1);
+        self.holds.insert(hold.id.clone(), hold);
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<Hold> {
+        let hold = self.holds.remove(id)?;
+        self.account(&hold, -1);
+        Some(hold)
+    }
+
+    /// The one place where a hold is counted in, or counted out.
+    fn account(&mut self, hold: &Hold, sign: i64) {
+        fn mark<T: Ord>(set: &mut BTreeSet<T>, item: T, sign: i64) {
+            if sign > 0 {
+                set.insert(item)
+            } else {
+                set.remove(&item)
+            };
+        }
+        let id = || hold.id.clone();
+        if hold.state == HoldState::Evicted {
+            return mark(&mut self.evicted, id(), sign);
+        }
+        if let Some(time) = hold.end_time {
+            mark(&mut self.ending, (time, id()), sign);
+        }
+        if hold.spot {
+            mark(&mut self.spot, id(), sign);
+        }
+        if let Some(slot) = &hold.slot {
+            mark(self.slots.entry(slot.reservation.clone()).or_default(), id(), sign);
+        }
+        for (what, amount) in &hold.claim.shared {
+            *self.shared.entry(what.clone()).or_default() += sign * amount;
+        }
+        if hold.state != HoldState::Reserved {
+            let (usage, has) =
+                (self.usage.entry(hold.project.clone()).or_default(), hold.claim.amounts());
+            usage
+                .iter_mut()
+                .zip([1, has.cpu_milli, has.memory_mib, has.gpu_milli])
+                .for_each(|(sum, amount)| *sum += sign * amount);
+        }
+        let Some((host, take)) = self.seat(hold) else { return };
+        self.change(host, |room| if sign > 0 { room.take(&take) } else { room.give(&take) });
+        mark(self.on_host.entry(host).or_default(), id(), sign);
+        if !hold.group.is_empty() {
+            let key = (hold.project.clone(), hold.group.clone());
+            let members = self.groups.entry(key.clone()).or_default();
+            *members.entry(host).or_default() += sign;
+            if members[&host] == 0 {
+                members.remove(&host);
+            }
+            if members.is_empty() {
+                self.groups.remove(&key);
+            }
+        }
+    }
+
+    /// The host's least used CPUs, which are unused ones unless it is overcommitted.
+    pub fn pick_cpus(&self, host: usize, cpu_milli: i64) -> Vec<u32> {
+        let mut ids = self.map.hosts[host].cpu_ids.clone();
+        ids.sort_by_cached_key(|id| {
+            self.holds_on(host).filter(|hold| hold.claim.cpu_ids.contains(id)).count()
+        });
+        ids.truncate((cpu_milli as usize).div_ceil(1000));
+        ids.sort();
+        ids
+    }
+
+    pub fn report(&self, host: usize) -> HostReport {
+        let (kind, room) = (self.map.kind(host), self.room(host));
+        let mut report = HostReport {
+            host: self.map.hosts[host].clone(),
+            enabled: !room.disabled,
+            holds: room.holds as usize,
+            total: kind.amounts(&kind.empty),
+            free: kind.amounts(room),
+            devices: room.devices.clone(),
+            ..HostReport::default()
+        };
+        for hold in self.holds_on(host) {
+            *match hold.state {
+                HoldState::Committed => &mut report.used,
+                HoldState::Reserved => &mut report.reserved,
+                HoldState::Held | HoldState::Evicted => &mut report.held,
+            } += hold.claim.amounts();
+        }
+        report
+    }
+}

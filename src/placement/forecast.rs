@@ -1,0 +1,115 @@
+//! What a request would get, and what each host makes of it. Nothing is held.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::choose::{Memo, Rank, Search};
+use super::filters::Filters;
+use super::{Decision, Filter, HoldState, Ignored, Request, Scheduler, explain};
+use crate::error::Result;
+
+/// Beyond this, a host's capacity is not counted.
+const MOST_COPIES: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub struct Forecast {
+    /// One for each copy that would fit.
+    pub hosts: Vec<String>,
+    pub evicted: Vec<String>,
+    pub refusal: String,
+    pub feasible_hosts: usize,
+    /// The chosen hosts, then the other feasible ones from the best, then those that refuse.
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub host: String,
+    pub chosen: usize,
+    pub capacity: usize,
+    pub rank: Option<Rank>,
+    /// Each filter's name, and its reason if it refuses.
+    pub verdicts: Vec<(&'static str, Option<String>)>,
+}
+
+impl Scheduler {
+    /// Chosen hosts always get a row. Up to `limit` others do, and with `all`, refusing ones too.
+    pub fn forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
+        // Scheduling would learn from the request before it chose, and so must this.
+        let (mix, memo) = (self.mix.clone(), std::mem::take(&mut self.memo));
+        self.learn(request);
+        let forecast = self.look(request, limit, all);
+        (self.mix, self.memo) = (mix, memo);
+        forecast
+    }
+
+    /// For a sketch: schedules the request as if the holds `freed` were released. Later calls see it.
+    pub fn try_without(&mut self, request: Request, freed: &[&str]) -> Result<Decision> {
+        let mut trial = self.clone();
+        freed.iter().for_each(|id| trial.release(id));
+        let decision = trial.schedule(request, crate::store::now());
+        decision.granted()?;
+        *self = trial;
+        Ok(decision)
+    }
+
+    /// The same, as if every other cluster and caller had left.
+    pub fn try_alone(&mut self, request: Request) -> Result<Decision> {
+        let others =
+            self.board.holds.values().filter(|hold| {
+                hold.cluster != request.cluster && hold.state != HoldState::Reserved
+            });
+        let others: Vec<String> = others.map(|hold| hold.id.clone()).collect();
+        self.try_without(request, &others.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    fn look(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
+        let (outcome, map) = (self.decide(request), self.board.map.clone());
+        let mut chosen: BTreeMap<usize, usize> = BTreeMap::new();
+        outcome.seats.iter().for_each(|seat| *chosen.entry(seat.host).or_default() += 1);
+
+        let filters = Filters::new(request, &self.settings, request.ignored);
+        let mut feasible = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None)
+            .candidates(None, MOST_COPIES);
+        feasible.sort_by_key(|(host, rank, _)| (*rank, *host));
+        let found: HashMap<usize, _> =
+            feasible.iter().map(|(host, rank, capacity)| (*host, (*rank, *capacity))).collect();
+        let refusing = (0..map.hosts.len()).filter(|host| all && !found.contains_key(host));
+        let others = feasible
+            .iter()
+            .map(|it| it.0)
+            .chain(refusing)
+            .filter(|host| !chosen.contains_key(host));
+        let shown: Vec<usize> = chosen.keys().copied().chain(others.take(limit)).collect();
+
+        let row = |host: &usize| Row {
+            host: map.hosts[*host].name.clone(),
+            chosen: chosen.get(host).copied().unwrap_or(0),
+            capacity: found.get(host).map_or(0, |it| it.1),
+            rank: found.get(host).map(|it| it.0),
+            verdicts: Vec::new(),
+        };
+        let mut rows: Vec<Row> = shown.iter().map(row).collect();
+        for (filter, name) in Filter::NAMED
+            .into_iter()
+            .filter(|(it, _)| *it != Filter::Quota && request.ignored.heeds(*it))
+        {
+            let (filters, mut memo) =
+                (Filters::new(request, &self.settings, Ignored::all_but(filter)), Memo::default());
+            let mut alone = Search::new(&mut self.board, &self.mix, &mut memo, filters, None);
+            for (row, host) in rows.iter_mut().zip(&shown) {
+                let reason = alone
+                    .judge(*host)
+                    .err()
+                    .map(|refusal| explain::reason(&alone.filters, refusal));
+                row.verdicts.push((name, reason.map(|[of_one, _]| of_one)));
+            }
+        }
+        Forecast {
+            hosts: outcome.seats.iter().map(|seat| map.hosts[seat.host].name.clone()).collect(),
+            evicted: outcome.victims,
+            refusal: outcome.refusal,
+            feasible_hosts: feasible.len(),
+            rows,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Rules for the whole fleet: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
+
+use super::Filter;
+use super::board::Board;
+use super::choose::Seat;
+use super::filters::Filters;
+use super::hold::Shared;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Limit {
+    /// At most as many as were asked for.
+    pub copies: usize,
+    /// In words.
+    pub rule: String,
+}
+
+/// A whole host brings all that it has, so once there are `seats`, each counts as the largest.
+pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
+    let Filters { request, settings, ignored, .. } = filters;
+    let mut limits = vec![(request.count as i64, String::new())];
+    if let Some(limit) = settings.rehearsal_limit {
+        let rule = format!(
+            "a rehearsal runs at most {limit} (`rehearsal_node_limit`), and has {} already",
+            board.holds.len()
+        );
+        limits.push((limit as i64 - board.holds.len() as i64, rule));
+    }
+    for (what, need) in filters.shared_needs().into_iter().filter(|(_, need)| *need > 0) {
+        let (filter, total, thing, name, unit) = match &what {
+            Shared::Addresses(name) => {
+                (Filter::Network, settings.fabrics.get(name).copied(), "fabric", name, "addresses")
+            }
+            Shared::DiskMib(name) => (
+                Filter::Disk,
+                settings.shared_disks.get(name).map(|it| it.size_mib),
+                "shared disk",
+                name,
+                "MiB",
+            ),
+        };
+        if let Some(total) = total.filter(|_| ignored.heeds(filter)) {
+            let free = total - board.shared.get(&what).unwrap_or(&0);
+            limits
+                .push((free / need, format!("{thing} `{name}` has {free} of {total} {unit} free")));
+        }
+    }
+    if let Some(quota) =
+        settings.quotas.get(&request.project).filter(|_| ignored.heeds(Filter::Quota))
+    {
+        let mut needs =
+            [1, request.shape.cpu_milli, request.shape.memory_mib, request.shape.gpu_milli()];
+        for Seat { host, take, .. } in seats {
+            let has = board.map.kind(*host).claim(&board.map.hosts[*host], take).amounts();
+            needs = [
+                1,
+                needs[1].max(has.cpu_milli),
+                needs[2].max(has.memory_mib),
+                needs[3].max(has.gpu_milli),
+            ];
+        }
+        let used = board.usage.get(&request.project).copied().unwrap_or_default();
+        for (at, (unit, scale)) in
+            [("nodes", 1.0), ("CPUs", 1e3), ("MiB", 1.0), ("GPUs", 1e3)].into_iter().enumerate()
+        {
+            if let Some(most) = quota.0[at].filter(|_| needs[at] > 0) {
+                let [shown_used, shown_most] = [used[at], most].map(|amount| amount as f64 / scale);
+                let rule = format!(
+                    "project `{}` uses {shown_used} of its quota of {shown_most} {unit}",
+                    request.project
+                );
+                limits.push(((most - used[at]) / needs[at], rule));
+            }
+        }
+    }
+    let (copies, rule) = limits.into_iter().min().unwrap_or_default();
+    Limit { copies: copies.max(0) as usize, rule }
+}

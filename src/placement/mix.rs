@@ -1,0 +1,122 @@
+//! The mix of shapes that have been asked for, and how much GPU a host would waste on it.
+
+use serde::{Deserialize, Serialize};
+
+use super::room::{Kind, Room};
+use crate::cluster::shape::{DeviceNeed, GPU, Shape};
+
+const MOST_SHAPES: usize = 256;
+/// Past this many copies all weights are halved, so that the mix follows the workload.
+const MEMORY: f64 = 20_000.0;
+/// So that one huge request does not blot out the rest.
+const MOST_WEIGHT: usize = 64;
+/// How much the CPUs and memory of requests without GPUs count as what GPUs need beside them.
+const PLAIN_SHARE: f64 = 0.5;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mix {
+    seen: Vec<(Demand, f64)>,
+    /// Copies to see before the model is made again. Scores are cached until then.
+    due_in: f64,
+    model: Model,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Demand {
+    cpu_milli: i64,
+    memory_mib: i64,
+    gpus: Option<DeviceNeed>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Model {
+    /// Those for GPUs, with weights that sum to one.
+    demands: Vec<(Demand, f64)>,
+    cpu_per_gpu: f64,
+    memory_per_gpu: f64,
+}
+
+impl Mix {
+    /// Says whether that changed any score.
+    pub fn learn(&mut self, shape: &Shape, count: usize) -> bool {
+        let gpus = shape.devices.iter().find(|need| need.kind == GPU);
+        let gpus = gpus.map(|need| DeviceNeed {
+            id: String::new(),
+            vendor: String::new(),
+            ..need.clone()
+        });
+        let demand = Demand { cpu_milli: shape.cpu_milli, memory_mib: shape.memory_mib, gpus };
+        let weight = count.min(MOST_WEIGHT) as f64;
+        match self.seen.iter_mut().find(|(known, _)| *known == demand) {
+            Some((_, total)) => *total += weight,
+            None => self.seen.push((demand, weight)),
+        }
+        self.due_in -= weight;
+        if self.due_in > 0.0 && self.seen.len() < 2 * MOST_SHAPES {
+            return false;
+        }
+        self.seen.sort_by(|a, b| b.1.total_cmp(&a.1));
+        self.seen.truncate(MOST_SHAPES);
+        let total: f64 = self.seen.iter().map(|it| it.1).sum();
+        if total > MEMORY {
+            self.seen.iter_mut().for_each(|it| it.1 /= 2.0);
+        }
+        self.due_in = total / 8.0;
+        let model = Model::of(&self.seen);
+        std::mem::replace(&mut self.model, model) != self.model
+    }
+
+    /// The GPU thousandths of a host that are likely to go unused, of two kinds: those that the next
+    /// request could not use, and those that lack the CPUs or memory that GPUs need on average.
+    pub fn waste(&self, kind: &Kind, room: &Room) -> f64 {
+        let gpus: Vec<i64> = kind.gpus(room).collect();
+        let free: i64 = gpus.iter().sum();
+        let Some(first) =
+            kind.traits.devices.iter().find(|device| device.is_gpu()).filter(|_| free > 0)
+        else {
+            return 0.0;
+        };
+        let unusable = |demand: &Demand| {
+            let need = demand.gpus.as_ref()?;
+            let can_run = room.cpu_milli >= demand.cpu_milli
+                && room.memory_mib >= demand.memory_mib
+                && gpus.iter().filter(|left| **left >= need.milli).count() >= need.count as usize
+                && need.takes_model(&first.model);
+            can_run.then(|| gpus.iter().filter(|left| **left < need.milli).sum())
+        };
+        let Model { demands, cpu_per_gpu, memory_per_gpu } = &self.model;
+        let fragments: f64 = demands
+            .iter()
+            .map(|(demand, weight)| weight * unusable(demand).unwrap_or(free) as f64)
+            .sum();
+        let feeds = |left: i64, per_gpu: f64| {
+            if per_gpu > 0.0 { left.max(0) as f64 / per_gpu } else { f64::INFINITY }
+        };
+        let fed = feeds(room.cpu_milli, *cpu_per_gpu).min(feeds(room.memory_mib, *memory_per_gpu));
+        fragments + (free as f64 - fed).max(0.0)
+    }
+}
+
+impl Model {
+    fn of(seen: &[(Demand, f64)]) -> Self {
+        let mut demands: Vec<_> =
+            seen.iter().filter(|(demand, _)| demand.gpus.is_some()).cloned().collect();
+        if demands.is_empty() {
+            return Self::default();
+        }
+        let sum = |amount: fn(&Demand) -> i64| -> f64 {
+            let share = |demand: &Demand| if demand.gpus.is_some() { 1.0 } else { PLAIN_SHARE };
+            seen.iter().map(|(demand, weight)| weight * share(demand) * amount(demand) as f64).sum()
+        };
+        let gpus =
+            sum(|demand| demand.gpus.as_ref().map_or(0, |need| i64::from(need.count) * need.milli));
+        let total: f64 = demands.iter().map(|it| it.1).sum();
+        demands.iter_mut().for_each(|it| it.1 /= total);
+        Self {
+            demands,
+            cpu_per_gpu: sum(|it| it.cpu_milli) / gpus,
+            memory_per_gpu: sum(|it| it.memory_mib) / gpus,
+        }
+    }
+}

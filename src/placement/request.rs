@@ -1,0 +1,81 @@
+//! A count of one shape, and the terms on which it is wanted.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ignored;
+use crate::cluster::shape::{DiskNeed, Rules, Shape};
+use crate::cluster::{Capacity, Machine, NodeTemplate};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub project: String,
+    /// Empty if the caller gave none.
+    pub request_id: String,
+    /// The resource name of the cluster whose nodes these are. Empty for a direct caller.
+    pub cluster: String,
+    /// Whom a direct caller's holds are for.
+    pub owner: String,
+    /// For messages.
+    pub machine_type: String,
+    pub count: usize,
+    pub shape: Shape,
+    pub rules: Rules,
+    /// Empty for any.
+    pub zone: String,
+    pub candidates: Vec<String>,
+    pub avoid_host: String,
+    /// The project's group that the copies join.
+    pub group: String,
+    pub terms: Terms,
+    pub best_effort: bool,
+    pub ignored: Ignored,
+    /// Whether the holds begin committed.
+    pub commit: bool,
+    pub ttl: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Terms {
+    /// Evicts spot holds if it must.
+    #[default]
+    OnDemand,
+    Spot,
+    /// Evicts nothing, and is not evicted.
+    Patient,
+    Reserved(String),
+}
+
+impl Request {
+    pub fn of_machine(machine: &Machine, zone: &str, count: usize) -> Self {
+        let (shape, rules) = (machine.shape(), machine.rules.clone());
+        Self {
+            machine_type: machine.name.clone(),
+            count,
+            shape,
+            rules,
+            zone: zone.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_nodes(template: &NodeTemplate, count: usize) -> Self {
+        let mut request = Self::of_machine(&template.machine, &template.zone, count);
+        let boot_gb =
+            template.boot_disk.iter().map(|disk| disk.size_gb as i64).filter(|gb| *gb > 0);
+        request
+            .shape
+            .disks
+            .extend(boot_gb.map(|gb| DiskNeed { size_mib: gb << 10, ..DiskNeed::default() }));
+        request.terms = match &template.capacity {
+            Capacity::OnDemand => Terms::OnDemand,
+            Capacity::Spot => Terms::Spot,
+            Capacity::FlexStart(_) => Terms::Patient,
+            Capacity::Reserved(name) => Terms::Reserved(name.clone()),
+        };
+        request
+    }
+}

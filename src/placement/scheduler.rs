@@ -1,0 +1,296 @@
+//! Deciding requests and changing holds, in memory. The ledger stores what changed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::board::{Board, Map};
+use super::choose::{Memo, Search, Seat};
+use super::filters::{Filter, Filters};
+use super::hold::{Claim, Hold, HoldState, new_id};
+use super::mix::Mix;
+use super::{Ignored, Request, Settings, Terms, evict, explain, limits};
+use crate::cluster::shape::Policy;
+use crate::error::{Kind, Result};
+use crate::words::count;
+
+/// What a rehearsal does without, if a request does not really fit.
+const STOOD_IN_FOR: [Filter; 10] = {
+    use Filter::*;
+    [Zone, Pool, Tags, Groups, Network, Occupancy, Device, Cpu, Memory, Disk]
+};
+const LOGGED_SEATS: usize = 100;
+
+#[derive(Clone)]
+pub struct Scheduler {
+    pub board: Board,
+    pub(super) settings: Arc<Settings>,
+    pub(super) mix: Mix,
+    pub(super) memo: Memo,
+    /// The holds that were made, changed or removed since they were stored.
+    pub(super) changed: BTreeSet<String>,
+}
+
+/// An answer, as the history keeps it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Decision {
+    pub id: String,
+    pub request: Request,
+    pub create_time: i64,
+    pub duration: Duration,
+    pub holds: Vec<Hold>,
+    /// The ids of the spot holds that made way.
+    pub evicted: Vec<String>,
+    /// Why there are fewer holds than were asked for.
+    pub refusal: String,
+    pub log: Vec<String>,
+}
+
+/// What a request would get.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub seats: Vec<Seat>,
+    pub victims: Vec<String>,
+    pub refusal: String,
+    pub log: Vec<String>,
+}
+
+impl Decision {
+    /// The holds, unless there are none.
+    pub fn granted(&self) -> Result<&[Hold]> {
+        if self.holds.is_empty() {
+            Err(Kind::Exhausted.because(&self.refusal))
+        } else {
+            Ok(&self.holds)
+        }
+    }
+}
+
+impl Scheduler {
+    pub(super) fn new(map: Arc<Map>, settings: Arc<Settings>, mix: Mix) -> Self {
+        Self {
+            board: Board::new(map),
+            settings,
+            mix,
+            memo: Memo::default(),
+            changed: BTreeSet::new(),
+        }
+    }
+
+    /// Holds all that is asked for or nothing, unless best effort will do.
+    pub fn schedule(&mut self, request: Request, now: i64) -> Decision {
+        let started = Instant::now();
+        self.expire(now);
+        self.learn(&request);
+        let Outcome { seats, victims, refusal, log } = self.decide(&request);
+        let mut decision = Decision {
+            id: new_id(),
+            request,
+            create_time: now,
+            refusal,
+            log,
+            ..Decision::default()
+        };
+        if decision.refusal.is_empty() || decision.request.best_effort {
+            victims.iter().for_each(|id| self.evict(id));
+            decision.evicted = victims;
+            decision.holds = seats.iter().map(|seat| self.hold(&decision, seat)).collect();
+        }
+        Decision { duration: started.elapsed(), ..decision }
+    }
+
+    pub(super) fn learn(&mut self, request: &Request) {
+        if self.mix.learn(&request.shape, request.count) {
+            self.memo = Memo::default();
+        }
+    }
+
+    /// Leaves the board as it was.
+    pub(super) fn decide(&mut self, request: &Request) -> Outcome {
+        let outcome = match &request.terms {
+            Terms::Reserved(name) if self.settings.reservations.contains_key(name) => {
+                return self.draw(request, name);
+            }
+            Terms::Reserved(name) if self.settings.rehearsal_limit.is_none() => {
+                return Outcome {
+                    refusal: format!("the configuration has no reservation `{name}`"),
+                    ..Outcome::default()
+                };
+            }
+            _ => self.search(request, request.ignored, None),
+        };
+        if outcome.refusal.is_empty() {
+            outcome
+        } else if self.settings.rehearsal_limit.is_some() {
+            let mut spread = request.clone();
+            spread.rules.policy = Some(Policy::Spread);
+            let mut outcome = self.search(&spread, request.ignored.and(STOOD_IN_FOR), None);
+            outcome.log.insert(
+                0,
+                "it does not really fit, so the rehearsal turned the filters off".into(),
+            );
+            outcome
+        } else if request.terms == Terms::OnDemand && !self.board.spot.is_empty() {
+            self.search_evicting(request, outcome)
+        } else {
+            outcome
+        }
+    }
+
+    pub(super) fn search(
+        &mut self,
+        request: &Request,
+        ignored: Ignored,
+        allowed: Option<HashMap<usize, usize>>,
+    ) -> Outcome {
+        let filters = Filters::new(request, &self.settings, ignored);
+        let mut limit = limits::tightest(&self.board, &filters, &[]);
+        let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, allowed);
+        let mut log = explain::hosts_by_reason(&mut search);
+        search.place(limit.copies);
+        if request.shape.whole_host {
+            limit = limits::tightest(search.board, &search.filters, &search.seats);
+            search.keep(limit.copies);
+        }
+
+        let hosts = &search.board.map.hosts;
+        let chose = |Seat { host, rank, .. }: &Seat| {
+            format!("chose {}: {} points, cost {:?}", hosts[*host].name, -rank.0, rank.1)
+        };
+        log.extend(search.seats.iter().take(LOGGED_SEATS).map(chose));
+        let limit = (limit.copies == search.seats.len()).then_some(limit.rule);
+        let refusal = if search.seats.len() < request.count {
+            explain::refusal(&mut search, limit.as_deref())
+        } else {
+            String::new()
+        };
+        Outcome { seats: search.seats.clone(), victims: Vec::new(), refusal, log }
+    }
+
+    /// Lifts spot holds off the board, a few at a time, until the request fits or none would help.
+    fn search_evicting(&mut self, request: &Request, unaided: Outcome) -> Outcome {
+        let mut lifted: Vec<Hold> = Vec::new();
+        loop {
+            let filters = Filters::new(request, &self.settings, request.ignored);
+            let wanted = limits::tightest(&self.board, &filters, &[]).copies;
+            let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None);
+            search.place(wanted);
+            let missing = wanted - search.seats.len();
+            let victims =
+                if missing > 0 { evict::victims(&mut search, missing) } else { Vec::new() };
+            drop(search);
+            if victims.is_empty() {
+                break;
+            }
+            lifted.extend(victims.iter().filter_map(|id| self.board.remove(id)));
+        }
+        if lifted.is_empty() {
+            return unaided;
+        }
+        let mut outcome = self.search(request, request.ignored, None);
+        let used: BTreeSet<&str> = outcome
+            .seats
+            .iter()
+            .map(|seat| self.board.map.hosts[seat.host].name.as_str())
+            .collect();
+        outcome.victims = lifted
+            .iter()
+            .filter(|hold| used.contains(hold.host.as_str()))
+            .map(|hold| hold.id.clone())
+            .collect();
+        outcome.log.push(format!("{} must make way", count(outcome.victims.len(), "spot hold")));
+        lifted.into_iter().for_each(|hold| self.board.insert(hold));
+        outcome
+    }
+
+    fn hold(&mut self, decision: &Decision, seat: &Seat) -> Hold {
+        let Decision { request, create_time, .. } = decision;
+        let (slot, claim) = match self.take_slot(request, seat.host) {
+            Some(idle) => (idle.slot, idle.claim),
+            None => (None, self.claim(request, seat)),
+        };
+        let lapses = request.cluster.is_empty() && !request.commit;
+        let hold = Hold {
+            id: new_id(),
+            host: self.board.map.hosts[seat.host].name.clone(),
+            project: request.project.clone(),
+            cluster: request.cluster.clone(),
+            owner: request.owner.clone(),
+            group: request.group.clone(),
+            decision: decision.id.clone(),
+            state: if request.commit { HoldState::Committed } else { HoldState::Held },
+            spot: request.terms == Terms::Spot,
+            slot,
+            claim,
+            create_time: *create_time,
+            end_time: lapses.then(|| {
+                create_time + request.ttl.unwrap_or(self.settings.hold_ttl).as_micros() as i64
+            }),
+        };
+        self.put(hold.clone());
+        hold
+    }
+
+    pub(super) fn claim(&self, request: &Request, seat: &Seat) -> Claim {
+        let map = &self.board.map;
+        Claim {
+            cpu_ids: self.board.pick_cpus(seat.host, seat.take.cpu_milli),
+            shared: Filters::new(request, &self.settings, request.ignored).shared_needs(),
+            ..map.kind(seat.host).claim(&map.hosts[seat.host], &seat.take)
+        }
+    }
+
+    pub(super) fn put(&mut self, hold: Hold) {
+        self.changed.insert(hold.id.clone());
+        self.board.insert(hold);
+    }
+
+    pub(super) fn remove(&mut self, id: &str) -> Option<Hold> {
+        self.changed.insert(id.into());
+        self.board.remove(id)
+    }
+
+    /// Does nothing unless it is held. `end_time` is for a node that may only live so long.
+    pub fn commit(&mut self, id: &str, end_time: Option<i64>) {
+        if self.board.holds.get(id).is_some_and(|hold| hold.state == HoldState::Held)
+            && let Some(hold) = self.remove(id)
+        {
+            self.put(Hold { state: HoldState::Committed, end_time, ..hold });
+        }
+    }
+
+    /// Succeeds if it is gone already. What was drawn from a reservation goes back to that.
+    pub fn release(&mut self, id: &str) {
+        if let Some(hold) = self.remove(id) {
+            self.return_slot(&hold);
+        }
+    }
+
+    /// Frees its room. A node's hold stays on record until the node has been stopped.
+    pub fn evict(&mut self, id: &str) {
+        let Some(hold) = self.remove(id) else { return };
+        self.return_slot(&hold);
+        if !hold.cluster.is_empty() {
+            self.put(Hold { state: HoldState::Evicted, slot: None, ..hold });
+        }
+    }
+
+    pub fn is_due(&self, now: i64) -> bool {
+        self.board.ending.first().is_some_and(|(time, _)| *time <= now)
+    }
+
+    pub fn expire(&mut self, now: i64) {
+        while self.is_due(now)
+            && let Some((_, id)) = self.board.ending.pop_first()
+        {
+            self.evict(&id);
+        }
+    }
+
+    pub fn set_enabled(&mut self, host: usize, enabled: bool) {
+        self.board.change(host, |room| room.disabled = !enabled);
+    }
+}
