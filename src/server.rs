@@ -51,6 +51,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let control = Arc::new(assemble(Store::open(&database).await?, &data_dir, &config).await?);
     renew_admin_token(&control, &data_dir).await?;
     control.engine.resume().await?;
+    tokio::spawn(crate::keeper::run(control.fleet.clone()));
     tokio::spawn(keep_house(control.clone(), data_dir.clone()));
 
     let stop = CancellationToken::new();
@@ -99,7 +100,6 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
     };
     let fleet = Fleet::new(store.clone(), provider, placement, storage);
     let steps = Arc::new(ClusterSteps { fleet: fleet.clone() });
-    tokio::spawn(steps.clone().keep());
     Ok(Control {
         engine: Engine::new(store.clone(), steps),
         tokens: Tokens::new(
@@ -152,12 +152,19 @@ async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> 
 async fn keep_house(control: Arc<Control>, data_dir: DataDir) {
     // The last server may have died between storing a user and telling the nodes.
     control.spread_users().await;
+    if let Ok(orphans @ [_, ..]) = control.orphans().await.as_deref() {
+        tracing::warn!(
+            count = orphans.len(),
+            "some things have no record; `muster orphan list` shows them"
+        );
+    }
     let trash_retention = control.fleet.storage.retention;
     loop {
         control.store.mind_ballast();
         let chores = [
             control.fleet.storage.empty_trash().await,
             control.fleet.placement.trim_history().await,
+            forget_old_events(&control.store).await,
             renew_admin_token(&control, &data_dir).await,
         ];
         for error in chores.into_iter().filter_map(Result::err) {
@@ -166,4 +173,10 @@ async fn keep_house(control: Arc<Control>, data_dir: DataDir) {
         tokio::time::sleep(trash_retention.clamp(Duration::from_secs(1), Duration::from_secs(30)))
             .await;
     }
+}
+
+async fn forget_old_events(store: &Store) -> Result<()> {
+    let tx = store.begin().await?;
+    crate::store::events::remove_strays(&tx).await?;
+    tx.commit().await
 }

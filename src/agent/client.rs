@@ -46,6 +46,15 @@ impl Agent {
         answer(Duration::ZERO, self.client().status(self.request(pb::StatusRequest {}))).await
     }
 
+    /// Has no time limit.
+    pub async fn await_sign(&self, seen: u64) -> Result<pb::StatusResponse> {
+        Ok(self
+            .client()
+            .await_sign(self.request(pb::AwaitSignRequest { seen }))
+            .await?
+            .into_inner())
+    }
+
     pub async fn apply(&self, request: pb::ApplyRequest) -> Result<()> {
         answer(Duration::ZERO, self.client().apply(self.request(request))).await.map(drop)
     }

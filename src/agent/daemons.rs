@@ -14,11 +14,16 @@ use crate::words::last_lines;
 
 pub const READY_WITHIN: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause doubles with each death, and past this the daemon is given up.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A daemon that has run for this long starts again from the first pause.
+const STEADY: Duration = Duration::from_secs(30);
 
 struct Supervised {
     child: Child,
     last_exit_code: Option<i32>,
+    deaths: u32,
+    given_up: bool,
     supervisor: tokio::task::AbortHandle,
 }
 
@@ -26,11 +31,12 @@ struct Supervised {
 pub struct Daemons {
     children: Children,
     by_name: Arc<Mutex<BTreeMap<String, Supervised>>>,
+    signs: tokio::sync::watch::Sender<u64>,
 }
 
 impl Daemons {
-    pub fn new(children: Children) -> Self {
-        Self { children, by_name: Arc::default() }
+    pub fn new(children: Children, signs: tokio::sync::watch::Sender<u64>) -> Self {
+        Self { children, by_name: Arc::default(), signs }
     }
 
     pub async fn start(&self, daemon: Daemon) -> Result<()> {
@@ -65,6 +71,8 @@ impl Daemons {
             name: name.clone(),
             running: daemon.child.exit_code().is_none(),
             last_exit_code: daemon.child.exit_code().or(daemon.last_exit_code),
+            deaths: daemon.deaths,
+            given_up: daemon.given_up,
         };
         self.by_name.lock().unwrap().iter().map(status).collect()
     }
@@ -74,12 +82,19 @@ impl Daemons {
         if let Some(known) = by_name.get(&daemon.name) {
             return Ok(known.child.clone());
         }
-        let child = self.spawn(daemon)?;
+        let command = [&daemon.command[..], &daemon.first_arguments].concat();
+        let child = self.spawn(&Daemon { command, ..daemon.clone() })?;
         let supervisor =
             tokio::spawn(self.clone().supervise(daemon.clone(), child.clone())).abort_handle();
         by_name.insert(
             daemon.name.clone(),
-            Supervised { child: child.clone(), last_exit_code: None, supervisor },
+            Supervised {
+                child: child.clone(),
+                last_exit_code: None,
+                deaths: 0,
+                given_up: false,
+                supervisor,
+            },
         );
         Ok(child)
     }
@@ -102,15 +117,24 @@ impl Daemons {
         loop {
             let started = Instant::now();
             let last_exit_code = Some(child.exited().await);
-            if started.elapsed() > LONGEST_PAUSE {
+            if started.elapsed() > STEADY {
                 pause = FIRST_PAUSE;
             }
+            let given_up = pause > LONGEST_PAUSE;
+            if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
+                (known.last_exit_code, known.deaths, known.given_up) =
+                    (last_exit_code, known.deaths + 1, given_up);
+            }
+            self.signs.send_modify(|signs| *signs += 1);
+            if given_up {
+                return;
+            }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause *= 2;
             if let Ok(next) = self.spawn(&daemon) {
                 child = next;
                 if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
-                    (known.child, known.last_exit_code) = (child.clone(), last_exit_code);
+                    known.child = child.clone();
                 }
             }
         }

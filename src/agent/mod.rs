@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
 
 use crate::error::{IoContext, Kind, Result};
@@ -58,6 +59,16 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
     std::fs::create_dir_all(LOG_FOLDER).doing("create the log folder")?;
     let children = process::Children::start_reaping()?;
     tokio::spawn(logs::keep_small());
+    let (signs, mut pokes) = (
+        tokio::sync::watch::Sender::new(1),
+        signal(SignalKind::user_defined1()).doing("watch for signals")?,
+    );
+    let poked = signs.clone();
+    tokio::spawn(async move {
+        while pokes.recv().await.is_some() {
+            poked.send_modify(|signs| *signs += 1);
+        }
+    });
     if let Some(listener) = published_ssh {
         let listener =
             listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
@@ -66,7 +77,7 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
 
     let control = control.set_nonblocking(true).and_then(|()| UnixListener::from_std(control));
     let incoming = UnixListenerStream::new(control.doing("listen for the server")?);
-    let service = AgentServer::from_arc(Arc::new(service::Service::new(children, secret)))
+    let service = AgentServer::from_arc(Arc::new(service::Service::new(children, secret, signs)))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let served = tonic::transport::Server::builder().serve_with_incoming(service, incoming).await;
     served.map_err(|error| Kind::Internal.because(error.to_string()))

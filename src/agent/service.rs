@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use subtle::ConstantTimeEq;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -27,6 +28,7 @@ pub struct Service {
     children: Children,
     daemons: Daemons,
     startup: Startup,
+    signs: watch::Sender<u64>,
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
     /// Each running `exec` holds a clone.
@@ -34,15 +36,26 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(children: Children, secret: String) -> Self {
+    pub fn new(children: Children, secret: String, signs: watch::Sender<u64>) -> Self {
         Self {
             gate: Gate { secret, highest_lease: AtomicI64::new(0) },
-            daemons: Daemons::new(children.clone()),
+            daemons: Daemons::new(children.clone(), signs.clone()),
+            signs,
             children,
             startup: Startup::default(),
             accounts: Mutex::default(),
             manifest: Mutex::default(),
             sessions: Arc::default(),
+        }
+    }
+
+    fn describe(&self) -> pb::StatusResponse {
+        let sessions = Arc::strong_count(&self.sessions) as u32 - 1 + super::ssh_sessions();
+        pb::StatusResponse {
+            protocol: PROTOCOL,
+            daemons: self.daemons.status(),
+            sessions,
+            signs: *self.signs.borrow(),
         }
     }
 
@@ -81,12 +94,16 @@ impl Gate {
 impl Agent for Service {
     async fn status(&self, request: Request<pb::StatusRequest>) -> Reply<pb::StatusResponse> {
         self.gate.admit(request)?;
-        let sessions = Arc::strong_count(&self.sessions) as u32 - 1 + super::ssh_sessions();
-        Ok(Response::new(pb::StatusResponse {
-            protocol: PROTOCOL,
-            daemons: self.daemons.status(),
-            sessions,
-        }))
+        Ok(Response::new(self.describe()))
+    }
+
+    async fn await_sign(
+        &self,
+        request: Request<pb::AwaitSignRequest>,
+    ) -> Reply<pb::StatusResponse> {
+        let seen = self.gate.admit(request)?.seen;
+        let _ = self.signs.subscribe().wait_for(|signs| *signs != seen).await;
+        Ok(Response::new(self.describe()))
     }
 
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Reply<pb::Done> {

@@ -94,7 +94,8 @@ fn compile_restriction(
             return Err(format!("`{}` has parts; compare one, or use `:*`", path.join(".")));
         }
         Kind::Enum(values) if values.get_value_by_name(&text).is_none() => {
-            return Err(wrong("one of its values"));
+            let names: Vec<String> = values.values().skip(1).map(|it| it.name().into()).collect();
+            return Err(wrong(&format!("one of its values ({})", names.join(", "))));
         }
         Kind::String | Kind::Bytes | Kind::Enum(_) => Literal::Text(text),
         Kind::Bool => Literal::Flag(text.parse().map_err(|_| wrong("true or false"))?),

@@ -1,11 +1,13 @@
 //! One port: gRPC services, and REST as a translation into calls of those same services.
 
 mod admin;
+mod care;
 mod changes;
 mod clusters;
 mod filter;
 mod listing;
 mod locations;
+mod metrics;
 mod nodes;
 mod operations;
 mod placement;
@@ -29,6 +31,7 @@ use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
 use crate::pb::location::locations_server::LocationsServer;
 use crate::pb::longrunning::operations_server::OperationsServer;
 use crate::pb::muster::admin_server::AdminServer;
+use crate::pb::muster::care_server::CareServer;
 use crate::pb::muster::changes_server::ChangesServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
@@ -84,11 +87,13 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         .add_service(StorageServer::new(api.clone()))
         .add_service(UsersServer::new(api.clone()))
         .add_service(PlacementServer::new(api.clone()))
+        .add_service(CareServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
-        .into_axum_router();
+        .into_axum_router()
+        .layer(axum::middleware::from_fn(metrics::time_call));
 
-    let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control));
+    let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control.clone()));
     let dispatch = move |request: axum::extract::Request| async move {
         let content_type = request.headers().get(http::header::CONTENT_TYPE);
         if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
@@ -97,5 +102,9 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         }
         rest.answer(request).await
     };
-    Ok(Router::new().route("/healthz", get(async || "ok\n")).fallback(dispatch))
+    let scrape = move |request| metrics::serve(control.clone(), request);
+    Ok(Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(scrape))
+        .fallback(dispatch))
 }

@@ -151,6 +151,7 @@ fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
         name: format!("{cluster}/nodes/{}", node.name),
         role: role.into(),
         nodeset: node.nodeset,
+        dynamic: node.dynamic,
         state: state.into(),
         reachable,
         slurm_state,

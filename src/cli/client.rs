@@ -139,6 +139,10 @@ impl Client {
             .max_decoding_message_size(usize::MAX)
     }
 
+    pub fn care(&self) -> muster::care_client::CareClient<Transport> {
+        muster::care_client::CareClient::new(self.transport.clone())
+    }
+
     pub fn admin(&self) -> AdminClient<Transport> {
         AdminClient::new(self.transport.clone())
     }

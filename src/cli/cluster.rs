@@ -41,6 +41,18 @@ pub enum Command {
     Plan(Change),
     /// Show a cluster's spec
     Get { cluster: String },
+    /// Show what is wrong with a cluster, and fail if anything is
+    Health { cluster: String },
+    /// Show who did what to a cluster, and why
+    Events {
+        cluster: String,
+        /// Such as 'actor = keeper'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+        /// The most to show
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(i32).range(1..=1000))]
+        limit: i32,
+    },
     /// List clusters
     List {
         /// Such as 'labels.env = prod'
@@ -124,6 +136,10 @@ impl Command {
                 format.print(&plan, |plan| Ok(plan::show(plan)))
             }
             Self::Get { cluster } => format.print(&get(client, &cluster).await?, output::yaml),
+            Self::Health { cluster } => super::care::health(client, &cluster).await,
+            Self::Events { cluster, filter, limit } => {
+                super::care::events(client, &cluster, filter, limit).await
+            }
             Self::List { filter, order_by } => {
                 let request = pb::ListClustersRequest {
                     parent: client.global.scope(),

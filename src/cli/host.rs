@@ -21,6 +21,8 @@ pub enum Command {
     Enable { host: String },
     /// Give a host nothing new; what it has stays
     Disable { host: String },
+    /// Disable a host, and move its nodes to others as they fall idle
+    Drain { host: String },
     /// Ask the provider again what hosts there are
     Refresh,
 }
@@ -56,6 +58,13 @@ impl Command {
                     placement.refresh_hosts(pb::RefreshHostsRequest {}).await?.into_inner();
                 note(format!("The fleet has {}.", count(answer.host_count as usize, "host")));
                 return format.print(&answer, |_| Ok(String::new()));
+            }
+            Self::Drain { host } => {
+                client.care().drain_host(pb::DrainHostRequest { name: name(&host) }).await?;
+                note(format!(
+                    "Its nodes move as they fall idle; `muster placement holds --filter 'host = \"{host}\"'` shows what is left."
+                ));
+                placement.get_host(pb::GetHostRequest { name: name(&host) }).await?
             }
             Self::Enable { host } => {
                 placement.enable_host(pb::EnableHostRequest { name: name(&host) }).await?

@@ -1,5 +1,6 @@
 //! The command line: a client of the public API, and the entry points of the server and the agent.
 
+mod care;
 mod client;
 mod cluster;
 mod demand;
@@ -79,10 +80,13 @@ enum Command {
     /// Follow and cancel operations
     #[command(subcommand)]
     Operation(operation::Command),
-    /// Show nodes and their logs
+    /// Show nodes and their logs; drain, resume and replace them
     #[command(subcommand)]
     Node(node::Command),
-    /// Show hosts, and enable or disable them
+    /// Show and remove things that the server has no record of
+    #[command(subcommand)]
+    Orphan(care::OrphanCommand),
+    /// Show hosts; enable, disable and drain them
     #[command(subcommand)]
     Host(host::Command),
     /// Ask the scheduler for room, and see what it decided
@@ -147,6 +151,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
+        Command::Orphan(command) => command.run(&client().await?).await?,
         Command::Host(command) => command.run(&client().await?).await?,
         Command::Placement(command) => command.run(&client().await?).await?,
         Command::Storage(command) => command.run(&client().await?).await?,

@@ -3,18 +3,35 @@
 use anyhow::Result;
 
 use super::client::{Client, all_pages};
-use super::output::{id, spoken, table};
+use super::output::{confirm, id, note, spoken, table};
 use crate::pb::muster as pb;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List a cluster's nodes: what is recorded, and what Slurm says now
     List { cluster: String },
+    /// Close a compute node to new jobs, until it is resumed
+    Drain {
+        #[command(flatten)]
+        node: Named,
+        /// Slurm shows it to users
+        #[arg(long, default_value = "drained by an operator")]
+        reason: String,
+    },
+    /// End a drain, and have Muster try again if it had given up on the node
+    Resume(Named),
+    /// Start a successor, and remove the node when it is idle
+    Replace {
+        #[command(flatten)]
+        node: Named,
+        /// Stop it at once, after asking; its batch jobs are requeued, and its others end
+        #[arg(long)]
+        now: bool,
+    },
     /// Print the end of a node's logs
     Logs {
-        cluster: String,
-        /// The node's hostname
-        node: String,
+        #[command(flatten)]
+        node: Named,
         /// Just one: slurmctld, slurmd, munged, sshd, startup, startup-errors, prolog or epilog
         #[arg(long)]
         log: Option<String>,
@@ -22,6 +39,19 @@ pub enum Command {
         #[arg(short = 'n', long, default_value_t = 100, value_parser = clap::value_parser!(i32).range(1..))]
         lines: i32,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    cluster: String,
+    /// The node's hostname
+    node: String,
+}
+
+impl Named {
+    async fn name(&self, client: &Client) -> Result<String> {
+        Ok(format!("{}/nodes/{}", client.existing_cluster(&self.cluster).await?, self.node))
+    }
 }
 
 impl Command {
@@ -46,8 +76,29 @@ impl Command {
                     .output
                     .print(&all, |all| Ok(table(heading, all.nodes.iter().map(row))))
             }
-            Self::Logs { cluster, node, log, lines } => {
-                let name = format!("{}/nodes/{node}", client.existing_cluster(&cluster).await?);
+            Self::Drain { node, reason } => {
+                let request = pb::DrainNodeRequest { name: node.name(client).await?, reason };
+                Ok(client.care().drain_node(request).await.map(drop)?)
+            }
+            Self::Resume(node) => Ok(client
+                .care()
+                .resume_node(pb::ResumeNodeRequest { name: node.name(client).await? })
+                .await
+                .map(drop)?),
+            Self::Replace { node, now } => {
+                let name = node.name(client).await?;
+                if now && !client.global.yes {
+                    confirm(&format!("Stop {} now, with whatever runs on it?", node.node))?;
+                }
+                client.care().replace_node(pb::ReplaceNodeRequest { name, now }).await?;
+                note(format!(
+                    "It is being replaced; `muster cluster events {}` follows that.",
+                    node.cluster
+                ));
+                Ok(())
+            }
+            Self::Logs { node, log, lines } => {
+                let name = node.name(client).await?;
                 let request =
                     pb::ReadNodeLogsRequest { name, log: log.clone().unwrap_or_default(), lines };
                 let logs = client.nodes().read_node_logs(request).await?;

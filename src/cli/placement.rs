@@ -108,25 +108,26 @@ impl Command {
             }
             Self::Release { holds } => {
                 let (parent, names) = hold_names(parent, holds);
-                // Releasing what is gone succeeds, which must not hide a hold of another project.
+                // Releasing what is gone succeeds, which must not hide a typo or another project's hold.
                 for name in names.iter().take(100) {
-                    let filter = format!("name = \"*/{}\" AND name != \"{name}\"", id(name));
+                    let filter = format!("name = \"*/{}\"", id(name));
                     let request = pb::ListHoldsRequest {
                         parent: "projects/-".into(),
                         filter,
                         ..Default::default()
                     };
-                    if let Some(other) = placement
+                    match placement
                         .list_holds(request)
                         .await
-                        .ok()
-                        .and_then(|page| page.into_inner().holds.pop())
+                        .map(|page| page.into_inner().holds.pop())
                     {
-                        anyhow::bail!(
+                        Ok(Some(other)) if other.name != *name => anyhow::bail!(
                             "`{}` is not in {parent}\nhint: use --project, or `{}`",
                             id(name),
                             other.name
-                        );
+                        ),
+                        Ok(None) => note(format!("There is no hold `{}` to release.", id(name))),
+                        _ => {}
                     }
                 }
                 placement.release_holds(pb::ReleaseHoldsRequest { parent, names }).await?;

@@ -47,7 +47,12 @@ impl Serve {
             EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| "warn,muster=info".into());
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        logs.with_ansi(colour).with_target(false).log_internal_errors(false).init();
+        let logs = logs.with_ansi(colour).with_target(false).log_internal_errors(false);
+        match std::env::var("MUSTER_LOG_FORMAT").as_deref() {
+            Ok("json") => logs.json().init(),
+            Ok("text" | "") | Err(_) => logs.init(),
+            Ok(_) => bail!("MUSTER_LOG_FORMAT must be `text` or `json`"),
+        }
         let Self { listen, config: config_file, database } = self;
         let (config, data_dir) = (Config::load(config_file.as_deref())?, global.data_dir()?);
         Ok(server::serve(server::Options { listen, data_dir, config_file, config, database })

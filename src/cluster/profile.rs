@@ -47,6 +47,8 @@ const OWNED_FILES: &[&str] = &[
     "epilog.d",
     "confine",
     "task-prolog",
+    "wake",
+    "await-nodes",
 ];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -116,7 +116,9 @@ pub struct Affinity {
 #[serde(rename_all = "snake_case")]
 pub enum Policy {
     #[default]
+    #[serde(alias = "least-fragmentation")]
     LeastFragmentation,
+    #[serde(alias = "best-fit")]
     BestFit,
     Spread,
 }

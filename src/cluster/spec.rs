@@ -23,6 +23,8 @@ pub struct ClusterSpec {
     pub profile: Profile,
     /// How long a step waits for jobs to leave the nodes or partitions that it removes.
     pub drain_timeout: Duration,
+    /// How long a dynamic node may be idle.
+    pub idle_timeout: Duration,
 }
 
 impl ClusterSpec {

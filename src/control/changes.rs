@@ -8,7 +8,7 @@ use super::{Caller, Control, Role};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
 use crate::cluster::{ClusterName, ClusterSpec, ResourceName, names, present};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::nodes::{Desired, Secrets};
+use crate::nodes::{Desired, Event, Secrets};
 use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
 use crate::pb::{director, muster::SpecExtras};
@@ -29,6 +29,7 @@ pub(super) struct Intent {
     pub target: ClusterName,
     /// Empty if the caller gave none.
     pub request_id: String,
+    pub user: String,
 }
 
 impl Control {
@@ -64,7 +65,12 @@ impl Control {
             .map_err(|why| Error::invalid("parent", why))?;
         caller.require(Role::Editor, project)?;
         let target = ClusterName::new(project, location, &request.cluster_id);
-        let intent = Intent { verb: Verb::Create, target, request_id: request.request_id };
+        let intent = Intent {
+            verb: Verb::Create,
+            target,
+            request_id: request.request_id,
+            user: caller.user.clone(),
+        };
 
         let mut violations = Violations::default();
         violations.check("cluster_id", names::check_label(&request.cluster_id));
@@ -117,7 +123,12 @@ impl Control {
         let target =
             ClusterName::parse(&request.name).map_err(|why| Error::invalid("name", why))?;
         caller.require(Role::Editor, &target.project)?;
-        let intent = Intent { verb: Verb::Delete, target, request_id: request.request_id };
+        let intent = Intent {
+            verb: Verb::Delete,
+            target,
+            request_id: request.request_id,
+            user: caller.user.clone(),
+        };
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
         self.store.mind_ballast();
 
@@ -139,6 +150,7 @@ impl Control {
             running.preempt(&operation.record.name);
             operations::update(&tx, running.to_record()).await?;
         }
+        clusters::set_kept(&tx, &cluster.uid, false).await?;
         let lease = clusters::take_lease(&tx, &cluster.uid).await?;
         self.start(tx, &intent, operation, lease).await
     }
@@ -153,8 +165,10 @@ impl Control {
         operations::insert(&tx, operation.to_record()).await?;
         clusters::set_operation(&tx, &lease.cluster, Some(operation.record.name.clone())).await?;
         intent.remember(&tx, &operation).await?;
+        let site = self.fleet.site(&clusters::get(&*tx, &lease.cluster).await?, lease.clone());
         tx.commit().await?;
         self.engine.launch(operation.clone(), lease);
+        site.note(Event::by(&intent.user, intent.verb.as_str(), operation.id(), "")).await;
         Ok(operation)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Control;
 use crate::error::{Kind, Result};
 use crate::placement::{Decision, Hold, HoldState, Request, Scheduler};
+use crate::provider::ThingKind;
 use crate::store::nodes::{self, Role};
 
 pub struct Finding {
@@ -37,9 +38,21 @@ impl Control {
     /// Returns once any spot nodes that made way have stopped.
     pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
         let decision = self.fleet.placement.schedule(request).await?;
-        decision.granted()?;
-        if !decision.evicted.is_empty() {
-            self.fleet.finish_evictions().await?;
+        let holds = decision.granted()?;
+        if decision.follows_evictions
+            && let Err(error) = self
+                .fleet
+                .finish_evictions_on(&Vec::from_iter(holds.iter().map(|hold| &hold.host)))
+                .await
+        {
+            // Without a request id, the caller could never learn of them.
+            if decision.request.request_id.is_empty() {
+                self.fleet
+                    .placement
+                    .release(holds.iter().map(|hold| hold.id.clone()).collect())
+                    .await?;
+            }
+            return Err(error);
         }
         Ok(decision)
     }
@@ -47,7 +60,7 @@ impl Control {
     pub async fn commit_holds(&self, project: String, ids: Vec<String>) -> Result<Vec<Hold>> {
         self.fleet.placement.apply(move |ledger| {
             for id in &ids {
-                let gone = || Kind::NotFound.because(format!("there is no hold `{id}`; it may have expired, or been released or evicted"));
+                let gone = || Kind::NotFound.because(format!("project `{project}` has no hold `{id}`; it may have expired, or been released or evicted"));
                 direct(ledger, &project, id)?.ok_or_else(gone)?;
             }
             ids.iter().for_each(|id| ledger.commit(id, None));
@@ -73,7 +86,17 @@ impl Control {
     pub async fn clean_up_holds(&self, validate_only: bool) -> Result<Vec<Finding>> {
         // No record changes while the transaction is open, and a node is recorded before it starts.
         let tx = self.store.begin().await?;
-        let mut running = self.fleet.provider.nodes().await?;
+        let mut running = HashMap::new();
+        for thing in self
+            .fleet
+            .provider
+            .inventory(Vec::new())
+            .await?
+            .into_iter()
+            .filter(|it| it.kind == ThingKind::Node)
+        {
+            running.insert(thing.id.clone(), self.fleet.provider.is_running(&thing.id).await?);
+        }
         let nodes: HashMap<_, _> =
             nodes::all(&*tx).await?.into_iter().map(|node| (node.id.clone(), node)).collect();
         let mut ledger = self.fleet.placement.open(&tx).await?;
@@ -111,7 +134,7 @@ impl Control {
         findings
             .iter()
             .filter(|it| it.released && !validate_only)
-            .for_each(|it| ledger.evict(&it.id));
+            .for_each(|it| ledger.evict(&it.id, "it was dead"));
         ledger.save(&tx).await?;
         tx.commit().await?;
         self.fleet.finish_evictions().await.map(|()| findings)

@@ -1,8 +1,10 @@
 //! What a caller can ask for, with the checks of who may. The API translates, and this decides.
 
 mod access;
+mod care;
 mod changes;
 mod holds;
+mod orphans;
 mod preview;
 mod sessions;
 mod tokens;

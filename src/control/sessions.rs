@@ -19,7 +19,7 @@ use crate::wait::Poll;
 use crate::words::{quoted, suggest};
 
 /// How long a listing waits for what it observes.
-const GLANCE: Duration = Duration::from_secs(2);
+pub(super) const GLANCE: Duration = Duration::from_secs(2);
 
 pub struct NodeReport {
     pub node: Node,
@@ -37,7 +37,12 @@ pub struct ExecStart {
 }
 
 impl Control {
-    async fn site(&self, caller: &Caller, role: Role, name: &ClusterName) -> Result<Site> {
+    pub(super) async fn site(
+        &self,
+        caller: &Caller,
+        role: Role,
+        name: &ClusterName,
+    ) -> Result<Site> {
         caller.require(role, &name.project)?;
         let cluster = clusters::named(self.store.read(), name).await?;
         Ok(self.fleet.site(&cluster, cluster.lease()))
@@ -156,7 +161,7 @@ async fn is_reachable(site: &Site, node: &Node) -> bool {
     matches!(timeout(GLANCE, agent.status()).await, Ok(Ok(_)))
 }
 
-async fn named(site: &Site, name: &str) -> Result<Node> {
+pub(super) async fn named(site: &Site, name: &str) -> Result<Node> {
     let nodes = site.nodes().await?;
     nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| {
         let nearest = suggest(name, nodes.iter().map(|node| &node.name));

@@ -36,7 +36,12 @@ impl Control {
         let target =
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
         caller.require(Role::Editor, &target.project)?;
-        let intent = Intent { verb: Verb::Update, target, request_id: request.request_id };
+        let intent = Intent {
+            verb: Verb::Update,
+            target,
+            request_id: request.request_id,
+            user: caller.user.clone(),
+        };
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
 
         let tx = self.store.begin().await?;
@@ -106,7 +111,8 @@ impl Control {
         let has_ended = |id: &String| {
             let target = Target::of(&spec, Group::Nodeset(id));
             target.is_flex_start()
-                && nodes.iter().filter(|node| target.group.holds(node)).count() < target.count
+                && nodes.iter().filter(|node| target.group.holds(node) && !node.dynamic).count()
+                    < target.count
         };
         let situation = Situation {
             restart: desired.loaded != Some(layout.restart_digest()),

@@ -143,6 +143,7 @@ impl Control {
                         tx.commit().await
                     };
                     let _ = retry.await;
+                    fleet.call_keeper(&uid);
                 }
             };
             futures::stream::iter(ids).for_each_concurrent(CLUSTERS_AT_ONCE, tell).await;

@@ -1,6 +1,7 @@
 //! From a placed node to one whose daemons run. Every part may be repeated.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -14,10 +15,11 @@ use crate::faults;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
 use crate::provider::{Launch, Share, VolumeMount};
-use crate::slurm::{Daemons, STATE_FOLDER};
-use crate::store::nodes::{self, Model as Node, Role};
+use crate::slurm::{Daemons, NodeState, STATE_FOLDER};
+use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::resources::Model as Resource;
 use crate::store::{from_json, holds};
+use crate::wait::Poll;
 use crate::words::last_lines;
 
 const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
@@ -68,7 +70,13 @@ impl Site {
         let hold = holds::get(self.db(), &node.id).await?;
         let hold: Hold = from_json(&hold.map(|row| row.hold).unwrap_or_default(), "hold")?;
         let launch = self.launch(node, template, resources, rendering, hold)?;
-        if let Some(endpoint) = self.fleet.provider.start_node(launch).await? {
+        let launching = self.memory.launches.read().await;
+        if !nodes::exists(self.db(), &node.id, &[Phase::Stopping, Phase::Evicted]).await? {
+            return Err(Kind::Aborted.because("it is being removed"));
+        }
+        let endpoint = self.fleet.provider.start_node(launch).await?;
+        drop(launching);
+        if let Some(endpoint) = endpoint {
             let tx = self.begin().await?;
             nodes::set_ssh_endpoint(&tx, &node.id, &endpoint).await?;
             tx.commit().await?;
@@ -87,8 +95,16 @@ impl Site {
         let daemon = match node.role {
             Role::Controller => Daemons::slurmctld(),
             Role::Login => ssh::daemon(),
-            Role::Compute => Daemons::slurmd(),
+            Role::Compute => Daemons::slurmd(node.dynamic),
         };
+        if node.dynamic {
+            // Slurm ignores a boot from before it asked, which it does up to a second after allocating.
+            let (slurm, poll) =
+                (self.slurm(&self.nodes().await?)?, Poll::up_to(Duration::from_secs(10)));
+            while !slurm.nodes().await?.get(&node.name).is_some_and(NodeState::is_powering_up)
+                && poll.again().await
+            {}
+        }
         agent.start_daemon(daemon).await
     }
 

@@ -3,13 +3,12 @@
 //! Every move looks at what is there and does what is missing. The same moves therefore do a step,
 //! repeat it after a crash, undo it (with the old target), and finish it in the background.
 
-use super::{Group, Patience, Say, Site, Target, ids};
+use super::{Group, Load, Patience, Say, Site, Target, ids};
 use crate::cluster::Capacity;
 use crate::error::{Kind, Result};
 use crate::store::nodes::{Model as Node, Phase, Role};
 
-/// Marks the drains that are Muster's. An operator's own are never touched.
-const DRAIN_REASON: &str = "Muster is removing this node";
+pub(super) const DRAIN_REASON: &str = "Muster is removing this node";
 
 /// How far a group is from its target when nothing more can be done now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +24,7 @@ impl Site {
     pub async fn grow(&self, target: &Target<'_>, patience: Patience<'_>) -> Result<()> {
         // Nodes that never served hold no job, and may hold the room that is needed.
         let mut unproven = target.surplus(&self.members(target.group).await?, |_| false);
-        unproven.retain(|node| !node.phase.has_served());
+        unproven.retain(|node| !node.phase.has_served() && !is_starting_for_a_job(node));
         self.remove(&unproven).await?;
         self.reprieve(target).await?;
 
@@ -43,7 +42,7 @@ impl Site {
         patience: Patience<'_>,
     ) -> Result<bool> {
         let mut outdated = self.members(target.group).await?;
-        outdated.retain(|node| !target.is_current(node));
+        outdated.retain(|node| !target.is_current(node) && !node.dynamic);
         if outdated.is_empty() {
             let count = match target.template.capacity {
                 // What was evicted comes back as far as there is room.
@@ -104,8 +103,11 @@ impl Site {
         outdated: &[Node],
         patience: Patience<'_>,
     ) -> Result<bool> {
-        let load = self.load().await?;
-        let idle = outdated.iter().find(|node| !load.is_on(node));
+        let (load, spared) = (self.load().await?, self.drained_by_operator().await?);
+        let is_free = |load: &Load, node: &Node| {
+            !load.is_on(node) && (node.retired || !spared.contains(&node.name))
+        };
+        let idle = outdated.iter().find(|node| is_free(&load, node));
         let closed = idle.map_or(outdated, std::slice::from_ref);
         self.drain(closed).await?;
         if idle.is_none() {
@@ -116,13 +118,14 @@ impl Site {
         }
         // Again, since a job may have come before the drain.
         let load = self.load().await?;
-        self.remove(closed.iter().find(|node| !load.is_on(node)).cloned().as_slice())
-            .await
-            .map(|()| true)
+        let going = closed.iter().find(|node| is_free(&load, node)).cloned();
+        self.remove(going.as_slice()).await?;
+        Ok(going.is_some() || idle.is_some())
     }
 
     /// Takes back draining nodes that the target wants after all.
     pub async fn reprieve(&self, target: &Target<'_>) -> Result<()> {
+        self.offer(target).await?;
         let mut members = self.members(target.group).await?;
         let going = target.surplus(&members, |_| false);
         members.retain(|node| !going.contains(node));
@@ -131,8 +134,13 @@ impl Site {
 
     /// Gives up on the target: removes its nodes that never served, and opens the old ones again.
     pub async fn abandon(&self, target: &Target<'_>) -> Result<()> {
+        let members = self
+            .members(target.group)
+            .await?
+            .into_iter()
+            .filter(|node| !is_starting_for_a_job(node));
         let (served, unproven): (Vec<_>, Vec<_>) =
-            self.members(target.group).await?.into_iter().partition(|node| node.phase.has_served());
+            members.partition(|node| node.phase.has_served());
         self.remove(&unproven).await?;
         self.undrain(served).await
     }
@@ -152,6 +160,7 @@ impl Site {
 
     /// Closes the surplus nodes to new work, and gives them.
     pub async fn drain_surplus(&self, target: &Target<'_>) -> Result<Vec<Node>> {
+        self.offer(target).await?;
         let members = self.members(target.group).await?;
         if target.surplus(&members, |_| false).is_empty() {
             return Ok(Vec::new());
@@ -188,7 +197,7 @@ impl Site {
             .filter(|node| !target.is_current(node))
             .filter(is_alike)
             .count()
-            .min(target.count))
+            .min(target.count + target.dynamic_count))
     }
 
     /// Drains the surplus nodes, and removes those that are idle. Gives how many went, and the rest.
@@ -201,31 +210,77 @@ impl Site {
         let members = self.members(target.group).await?;
         let is_untried = target.missing(&members) > 0
             && !members.iter().any(|node| target.is_current(node) && node.phase.has_served());
-        let load = self.load().await?;
-        let (staying, idle): (Vec<_>, Vec<_>) = going
-            .into_iter()
-            .partition(|node| node.phase.has_served() && (is_untried || load.is_on(node)));
+        let (load, spared) = (self.load().await?, self.drained_by_operator().await?);
+        // A successor would not have the drain, so an operator's drained node waits to be resumed.
+        let is_spared = |node: &Node| {
+            spared.contains(&node.name)
+                && !node.retired
+                && !target.is_current(node)
+                && target.count > 0
+        };
+        let stays = |node: &Node| {
+            is_starting_for_a_job(node)
+                || (node.phase.has_served() && (is_untried || is_spared(node) || load.is_on(node)))
+        };
+        let (staying, idle): (Vec<_>, Vec<_>) = going.into_iter().partition(stays);
         self.remove(&idle).await.map(|()| (idle.len(), staying))
     }
 
-    async fn remove(&self, nodes: &[Node]) -> Result<()> {
+    async fn drained_by_operator(&self) -> Result<Vec<String>> {
+        let states = self.slurm(&self.nodes().await?)?.nodes().await?.into_iter();
+        Ok(states
+            .filter(|(_, state)| state.is_drained_by_operator())
+            .map(|(name, _)| name)
+            .collect())
+    }
+
+    /// Tells Slurm that stopped nodes are gone.
+    pub(super) async fn vacate(&self, nodes: &[Node]) -> Result<()> {
+        let names = |dynamic: bool| {
+            let computes =
+                nodes.iter().filter(|node| node.role == Role::Compute && node.dynamic == dynamic);
+            computes.map(|node| node.name.clone()).collect::<Vec<_>>()
+        };
+        let slurm = self.slurm(&self.nodes().await?)?;
+        slurm.vacate(&names(false)).await?;
+        slurm.put_to_sleep(&names(true)).await?;
+        self.sync().await
+    }
+
+    pub async fn remove(&self, nodes: &[Node]) -> Result<()> {
         if nodes.is_empty() {
             return Ok(());
         }
         // Killed first, or slurmd could register again and bring its slot back to life.
         self.stop(&ids(nodes)).await?;
-        let computes =
-            nodes.iter().filter(|node| node.role == Role::Compute).map(|node| node.name.clone());
-        self.slurm(&self.nodes().await?)?.vacate(&computes.collect::<Vec<_>>()).await?;
-        self.sync().await?;
-        self.release(&ids(nodes)).await
+        self.vacate(nodes).await?;
+        self.release(&ids(nodes)).await?;
+        if self
+            .desired()
+            .await?
+            .troubles
+            .keys()
+            .any(|name| nodes.iter().any(|node| node.name == *name))
+        {
+            self.desire(|desired| {
+                desired.troubles.retain(|name, _| !nodes.iter().any(|node| node.name == *name))
+            })
+            .await?;
+        }
+        // Their slots are open again at once, for the next job.
+        if nodes.iter().any(|node| node.dynamic) {
+            self.gate_dynamic_slots().await?;
+        }
+        Ok(())
     }
 
     /// All the moves at once, waiting for neither jobs nor room.
     pub async fn settle(&self, mut target: Target<'_>, say: Say<'_>) -> Result<Standing> {
         if target.is_flex_start() {
             // Those whose time was up do not come back.
-            target.count = target.count.min(self.members(target.group).await?.len());
+            let lives = |node: &&Node| !node.dynamic && node.phase != Phase::Stopping;
+            target.count =
+                target.count.min(self.members(target.group).await?.iter().filter(lives).count());
         }
         self.grow(&target, Patience::none(say)).await?;
         self.prove(Some(target.group), say).await?;
@@ -236,4 +291,9 @@ impl Site {
             _ => Standing::AwaitsJobs,
         })
     }
+}
+
+/// The keeper has it in hand.
+fn is_starting_for_a_job(node: &Node) -> bool {
+    node.dynamic && node.phase == Phase::Placed
 }

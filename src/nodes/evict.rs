@@ -5,86 +5,149 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Fleet, Site, ids};
+use super::{Event, Fleet, Site, ids};
 use crate::cluster::ClusterName;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
+use crate::placement::Hold;
 use crate::slurm::Slurm;
 use crate::store::clusters;
-use crate::store::nodes::Phase;
+use crate::store::nodes::{Phase, Role};
 use crate::wait::Poll;
+use crate::words::some_of;
 
 const REASON: &str = "Muster evicted this node";
 /// How long jobs have between SIGTERM and the end of their node.
 const NOTICE: Duration = Duration::from_secs(5);
 
 impl Fleet {
-    /// Returns once no such node runs. Whatever is to use their room calls this first.
-    pub async fn finish_evictions(self: &Arc<Self>) -> Result<()> {
-        let _one_at_a_time = self.evicting.lock().await;
-        let mut by_cluster: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for hold in self.placement.evicted().await? {
-            by_cluster.entry(hold.cluster).or_default().push(hold.id);
-        }
-        for (name, holds) in by_cluster {
-            if let Some(cluster) =
-                clusters::find(self.store.read(), &ClusterName::parse(&name).unwrap_or_default())
-                    .await?
-            {
-                let evicted = self.site(&cluster, cluster.lease()).evict(&holds).await;
-                evicted.map_err(|error| {
-                    Kind::Unavailable.because(format!("cannot evict nodes of `{name}`: {error}"))
-                })?;
-            }
-            self.placement.release(holds).await?;
+    /// Returns once no such node runs on these hosts. Whatever is to use their room calls this first.
+    pub async fn finish_evictions_on(self: &Arc<Self>, hosts: &[&String]) -> Result<()> {
+        let is_in_use = async || {
+            Result::<bool>::Ok(
+                self.placement.evicted().await?.iter().any(|hold| hosts.contains(&&hold.host)),
+            )
+        };
+        if is_in_use().await?
+            && let Err(error) = self.finish_evictions().await
+            && is_in_use().await?
+        {
+            return Err(error);
         }
         Ok(())
+    }
+
+    /// A cluster that fails does not hold up the others.
+    pub async fn finish_evictions(self: &Arc<Self>) -> Result<()> {
+        let _one_at_a_time = self.evicting.lock().await;
+        let mut by_cluster: BTreeMap<String, Vec<Hold>> = BTreeMap::new();
+        for hold in self.placement.evicted().await? {
+            by_cluster.entry(hold.cluster.clone()).or_default().push(hold);
+        }
+        let mut outcome = Ok(());
+        for (name, holds) in by_cluster {
+            let evicted = self.evict_from(&name, holds).await;
+            outcome = outcome.and(evicted.map_err(|error| {
+                Kind::Unavailable.because(format!("cannot evict nodes of `{name}`: {error}"))
+            }));
+        }
+        outcome
+    }
+
+    async fn evict_from(self: &Arc<Self>, cluster: &str, holds: Vec<Hold>) -> Result<()> {
+        let name = ClusterName::parse(cluster).unwrap_or_default();
+        if let Some(cluster) = clusters::find(self.store.read(), &name).await? {
+            self.site(&cluster, cluster.lease()).evict(&holds).await?;
+        }
+        self.placement.release(holds.into_iter().map(|hold| hold.id).collect()).await
     }
 }
 
 impl Site {
     /// The nodes go even if Slurm cannot be told.
-    async fn evict(&self, holds: &[String]) -> Result<()> {
+    async fn evict(&self, holds: &[Hold]) -> Result<()> {
         let all = self.nodes().await?;
-        let nodes: Vec<_> = all.iter().filter(|node| holds.contains(&node.id)).cloned().collect();
+        let nodes: Vec<_> = all
+            .iter()
+            .filter(|node| holds.iter().any(|hold| hold.id == node.id))
+            .cloned()
+            .collect();
         if nodes.is_empty() {
             return Ok(());
         }
-        let names: Vec<String> = nodes.iter().map(|node| node.name.clone()).collect();
-        tracing::info!(cluster = %self.name, nodes = crate::words::some_of(&names), "evicting");
+        self.note(Event::keepers(
+            "evict_node",
+            &some_of(nodes.iter().map(|node| &node.name)),
+            &holds[0].reason,
+        ))
+        .await;
         self.set_phase(&nodes, Phase::Evicted).await?;
 
+        let names: Vec<String> = nodes
+            .iter()
+            .filter(|node| node.role == Role::Compute)
+            .map(|node| node.name.clone())
+            .collect();
+        let mut is_alive = false;
+        for node in &nodes {
+            is_alive |= self.fleet.provider.is_running(&node.id).await?;
+        }
         let slurm = self.slurm(&all);
-        let requeued = async { requeue(slurm.as_ref().map_err(Clone::clone)?, &names).await }.await;
+        let requeued =
+            async { requeue(slurm.as_ref().map_err(Clone::clone)?, &names, is_alive).await }.await;
         self.stop(&ids(&nodes)).await?;
         let tell = async {
             let (slurm, requeued) = (slurm?, requeued?);
             slurm.fail(&names, REASON).await?;
-            slurm.vacate(&names).await?;
-            slurm.hasten(&requeued).await;
-            self.sync().await
+            self.vacate(&nodes).await?;
+            // In the background, since a job's other nodes may take a while to let it go.
+            tokio::spawn(async move { slurm.hasten_when_queued(&requeued).await });
+            Result::Ok(())
         };
-        if let Err(error) = tell.await {
-            tracing::warn!(cluster = %self.name, %error, "Slurm was not told of an eviction");
-        }
+        let told = tell.await;
         let tx = self.begin().await?;
+        if let Err::<(), Error>(error) = told {
+            tracing::warn!(cluster = %self.name, %error, "Slurm will be told of an eviction later");
+            let fixed = nodes.iter().filter(|node| node.role == Role::Compute && !node.dynamic);
+            self.desire_in(&tx, |desired| {
+                desired.unreported.extend(fixed.map(|node| node.name.clone()))
+            })
+            .await?;
+        }
         clusters::mark_unsettled(&tx, self.uid()).await?;
         tx.commit().await?;
-        self.release(&ids(&nodes)).await
+        self.release(&ids(&nodes)).await.map(|()| self.wake())
+    }
+    /// Tells Slurm of the evictions that it missed. That must come before their names are used again.
+    pub async fn report_evictions(&self) -> Result<()> {
+        let _one_at_a_time = self.memory.gate.lock().await;
+        let names = Vec::from_iter(self.desired().await?.unreported);
+        if names.is_empty() {
+            return Ok(());
+        }
+        let slurm = self.slurm(&self.nodes().await?)?;
+        let lost = slurm.batch_jobs_on(&names).await?;
+        // One by one, since Slurm refuses a name that an update has since taken away.
+        for name in names.chunks(1) {
+            match slurm.fail(name, REASON).await.and(slurm.vacate(name).await) {
+                Err(error) if error.is_passing() => return Err(error),
+                Err(error) => tracing::warn!(%error, "Slurm refused to hear of an eviction"),
+                Ok(()) => {}
+            }
+        }
+        tokio::spawn(async move { slurm.hasten_when_queued(&lost).await });
+        self.desire(|desired| desired.unreported.retain(|name| !names.contains(name)))
+            .await
+            .map(drop)
     }
 }
 
-/// Gives the jobs that were on the nodes.
-async fn requeue(slurm: &Slurm, nodes: &[String]) -> Result<Vec<String>> {
+/// Gives the batch jobs that were on the nodes. Slurm itself requeues those of nodes that are down.
+async fn requeue(slurm: &Slurm, nodes: &[String], is_alive: bool) -> Result<Vec<String>> {
     slurm.drain(nodes, REASON).await?;
-    let on_nodes = async || -> Result<Vec<String>> {
-        let jobs = slurm.jobs().await?.into_iter();
-        Ok(jobs
-            .filter(|job| job.anchor.is_none() && job.nodes.iter().any(|node| nodes.contains(node)))
-            .map(|job| job.id)
-            .collect())
-    };
-    let (jobs, poll) = (on_nodes().await?, Poll::up_to(NOTICE));
-    slurm.requeue(&jobs).await;
-    while !on_nodes().await?.is_empty() && poll.again().await {}
+    let (jobs, poll) = (slurm.batch_jobs_on(nodes).await?, Poll::up_to(NOTICE));
+    if is_alive {
+        slurm.requeue(&jobs).await;
+        while !slurm.batch_jobs_on(nodes).await?.is_empty() && poll.again().await {}
+    }
     Ok(jobs)
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Group, Say, Site, Target, ids, on};
-use crate::cluster::Capacity;
+use crate::cluster::{Capacity, NodeTemplate};
 use crate::error::{Kind, Result};
-use crate::store::nodes::{self, Model as Node, Phase};
+use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::now;
 use crate::wait::Poll;
 use crate::words::some_of;
@@ -31,29 +31,46 @@ impl Site {
     /// Boots the target's placed nodes, and waits until Slurm knows them.
     pub(super) async fn join(&self, target: &Target<'_>, say: Say<'_>) -> Result<()> {
         let mut new = self.members(target.group).await?;
-        new.retain(|node| node.phase == Phase::Placed && target.is_current(node));
+        new.retain(|node| node.phase == Phase::Placed && !node.dynamic && target.is_current(node));
         if !new.is_empty() {
-            self.fleet.finish_evictions().await?;
-            if self.desired().await?.needs_restart() {
+            if self.desired().await?.needs_restart() && target.group != Group::Controller {
                 say("restarting slurmctld, to tell it of the nodes' racks".into());
                 self.sync().await?;
             }
-            self.boot(&new, &target.template, say).await?;
-            if let Group::Nodeset(_) = target.group {
-                self.await_registration(&new, say).await?;
-            }
-            let tx = self.begin().await?;
-            nodes::set_phase(&tx, &ids(&new), Phase::Joined).await?;
-            let end_time = match target.template.capacity {
-                Capacity::FlexStart(duration) => Some(now() + duration.as_micros() as i64),
-                _ => None,
-            };
-            let mut ledger = self.fleet.placement.open(&tx).await?;
-            new.iter().for_each(|node| ledger.commit(&node.id, end_time));
-            ledger.save(&tx).await?;
-            tx.commit().await?;
+            self.bring_up(&new, &target.template, Phase::Joined, say).await?;
         }
         self.sync().await
+    }
+
+    /// Takes placed nodes to `phase`, and commits their holds.
+    pub(super) async fn bring_up(
+        &self,
+        nodes: &[Node],
+        template: &NodeTemplate,
+        phase: Phase,
+        say: Say<'_>,
+    ) -> Result<()> {
+        self.fleet
+            .finish_evictions_on(&Vec::from_iter(nodes.iter().map(|node| &node.host)))
+            .await?;
+        let are_compute = nodes.iter().any(|node| node.role == Role::Compute);
+        if are_compute {
+            self.report_evictions().await?;
+        }
+        self.boot(nodes, template, say).await?;
+        if are_compute {
+            self.await_registration(nodes, say).await?;
+        }
+        let end_time = match template.capacity {
+            Capacity::FlexStart(duration) => Some(now() + duration.as_micros() as i64),
+            _ => None,
+        };
+        let tx = self.begin().await?;
+        nodes::set_phase(&tx, &ids(nodes), phase).await?;
+        let mut ledger = self.fleet.placement.open(&tx).await?;
+        nodes.iter().for_each(|node| ledger.commit(&node.id, end_time));
+        ledger.save(&tx).await?;
+        tx.commit().await
     }
 
     /// Ends nodes with whatever runs on them, and frees their hosts. Slurm is not told.
@@ -70,6 +87,8 @@ impl Site {
         let tx = self.begin().await?;
         nodes::set_phase(&tx, ids, Phase::Stopping).await?;
         tx.commit().await?;
+        // A launch that has already checked the record is waited for.
+        drop(self.memory.launches.write().await);
         let removals = ids.iter().map(|id| self.fleet.provider.remove_node(id));
         futures::future::join_all(removals).await.into_iter().collect()
     }
@@ -78,6 +97,7 @@ impl Site {
         for id in ids {
             self.memory.agents.lock().unwrap().remove(*id);
             self.memory.written.forget(id);
+            self.memory.failed_revivals.lock().unwrap().remove(*id);
         }
         let tx = self.begin().await?;
         nodes::remove(&tx, ids).await?;
@@ -95,7 +115,7 @@ impl Site {
             let mut absent = Vec::new();
             for node in nodes {
                 match states.get(&node.name) {
-                    Some(state) if state.is_refused() => {
+                    Some(state) if state.is_refused() && !state.is_drained_by_operator() => {
                         let why = format!("Slurm refuses it ({}): {}", state.state, state.reason);
                         return Err(self.blame(node, Kind::Precondition, why).await);
                     }

@@ -61,6 +61,9 @@ impl Load {
     }
 }
 
+/// Jobs that are in the way, and what they hold up.
+type Obstacle = (Vec<Job>, String);
+
 impl Site {
     pub async fn load(&self) -> Result<Load> {
         let nodes = self.nodes().await?;
@@ -92,7 +95,7 @@ impl Site {
     /// Waits until `blocking` gives no jobs. Meanwhile an operator can see them, and end them.
     pub async fn await_jobs(
         &self,
-        blocking: &(dyn Fn(&Load) -> Option<(Vec<Job>, String)> + Sync),
+        blocking: &(dyn Fn(&Load) -> Option<Obstacle> + Sync),
         patience: Patience<'_>,
     ) -> Result<()> {
         let poll =

@@ -2,27 +2,36 @@
 
 mod boot;
 mod converge;
+mod events;
 mod evict;
+mod heal;
 mod health;
 mod hooks;
 mod life;
 mod load;
+mod orders;
 mod place;
 mod render;
 mod restart;
+mod scale;
 mod secrets;
 mod ssh;
 mod target;
+mod task;
+mod trouble;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 pub use converge::Standing;
+pub use events::Event;
 pub use load::{Load, Patience};
 pub use secrets::Secrets;
 use serde::{Deserialize, Serialize};
 pub use target::{Group, Target};
+use task::Task;
+use tokio::sync::mpsc;
 
 use crate::agent::Agent;
 use crate::cluster::{ClusterName, NodeTemplate, ResourceKind, ResourceName};
@@ -45,6 +54,8 @@ pub struct Fleet {
     pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
     evicting: tokio::sync::Mutex<()>,
+    /// Takes the ids of clusters whose keepers have something to look at.
+    keeper_calls: std::sync::OnceLock<mpsc::UnboundedSender<String>>,
 }
 
 /// What this server remembers of one cluster. Losing it costs only some repeated work.
@@ -56,7 +67,15 @@ struct Memory {
     door: Arc<tokio::sync::RwLock<()>>,
     /// Each waiting step keeps its list alive.
     awaited: Mutex<Vec<std::sync::Weak<Vec<Job>>>>,
-    background: tokio::sync::Mutex<Option<tokio::task::JoinHandle<()>>>,
+    keeper: Task,
+    settler: Task,
+    wake: tokio::sync::Notify,
+    /// Held for reading from checking that a node is still wanted until it has been launched.
+    launches: tokio::sync::RwLock<()>,
+    /// Held while Slurm is told of slots that have no node.
+    gate: tokio::sync::Mutex<()>,
+    /// By node id, why it did not boot again.
+    failed_revivals: Mutex<HashMap<String, String>>,
 }
 
 impl Memory {
@@ -89,6 +108,11 @@ pub struct Desired {
     pub templates: BTreeMap<String, NodeTemplate>,
     /// Whether login nodes accept users' stored SSH keys.
     pub os_login: bool,
+    /// By nodeset.
+    pub offers: BTreeMap<String, scale::Offer>,
+    pub troubles: BTreeMap<String, trouble::Trouble>,
+    /// Static nodes that were evicted while Slurm could not be told.
+    pub unreported: std::collections::BTreeSet<String>,
 }
 
 impl Desired {
@@ -111,6 +135,7 @@ impl Fleet {
             storage,
             memories: Mutex::default(),
             evicting: Default::default(),
+            keeper_calls: Default::default(),
         })
     }
 
@@ -122,6 +147,17 @@ impl Fleet {
             secrets: from_json(&cluster.secrets, "record of the cluster's keys"),
             memory: self.memories.lock().unwrap().entry(cluster.uid.clone()).or_default().clone(),
         }
+    }
+
+    /// For the one task that starts keepers.
+    pub fn keeper_calls(&self) -> mpsc::UnboundedReceiver<String> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let _ = self.keeper_calls.set(sender);
+        receiver
+    }
+
+    pub fn call_keeper(&self, cluster: &str) {
+        self.keeper_calls.get().map(|calls| calls.send(cluster.into()));
     }
 
     pub fn forget(&self, cluster: &str) {
@@ -180,20 +216,23 @@ impl Site {
         ids.into_iter().collect()
     }
 
-    /// Starts `work`, unless the cluster's last background work is still going.
-    pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
-        if let Ok(mut task) = self.memory.background.try_lock()
-            && task.as_ref().is_none_or(|task| task.is_finished())
-        {
-            *task = Some(tokio::spawn(work));
-        }
+    /// Heals and scales, during updates too.
+    pub fn keeper(&self) -> &Task {
+        &self.memory.keeper
     }
 
-    pub async fn stop_background(&self) {
-        if let Some(task) = self.memory.background.lock().await.take() {
-            task.abort();
-            let _ = task.await;
-        }
+    /// Finishes what an update left, and so gives way to the next.
+    pub fn settler(&self) -> &Task {
+        &self.memory.settler
+    }
+
+    /// Has the keeper do a round.
+    pub fn wake(&self) {
+        self.memory.wake.notify_one();
+    }
+
+    pub async fn woken(&self) {
+        self.memory.wake.notified().await;
     }
 
     pub fn controller_state(&self) -> ResourceName {

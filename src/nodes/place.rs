@@ -81,18 +81,29 @@ impl Target<'_> {
 impl Site {
     /// Chooses hosts for `count` new nodes, all or none.
     pub(super) async fn place(&self, target: &Target<'_>, count: usize) -> Result<()> {
+        self.place_in(target, count, None).await
+    }
+
+    /// The same, for the `dynamic` slots that Slurm has chosen, if they are given.
+    pub(super) async fn place_in(
+        &self,
+        target: &Target<'_>,
+        count: usize,
+        dynamic: Option<&[u32]>,
+    ) -> Result<()> {
         let Target { group, template, digest, .. } = target;
         let tx = self.begin().await?;
         let (known, mut desired) =
             (nodes::of_cluster(&*tx, self.uid()).await?, self.desired_in(&*tx).await?);
-        if target.free_slots(&desired.slurm, &known).len() < count {
+        if dynamic.is_none() && target.free_slots(&desired.slurm, &known).len() < count {
             return Err(Kind::Exhausted
                 .because(format!("{group} has too few free names until old nodes go")));
         }
         let mut ledger = self.fleet.placement.open(&tx).await?;
         let decision = ledger.decide(target.request(&self.name, count))?;
         let hosts: Vec<&str> = decision.holds.iter().map(|hold| hold.host.as_str()).collect();
-        let slots = target.seat(&mut desired.slurm, &known, &ledger, &hosts);
+        let slots = dynamic
+            .map_or_else(|| target.seat(&mut desired.slurm, &known, &ledger, &hosts), Vec::from);
         ledger.save(&tx).await?;
         if let Err(refusal) = decision.granted() {
             return tx.commit().await.and(Err(target.refuse(refusal)));
@@ -114,6 +125,8 @@ impl Site {
                 template: digest.clone(),
                 host: hold.host.clone(),
                 phase: Phase::Placed,
+                dynamic: dynamic.is_some(),
+                retired: false,
                 ssh_endpoint: None,
                 create_time: now(),
             };
@@ -150,7 +163,7 @@ impl Site {
         say: Say<'_>,
     ) -> Result<()> {
         let (request, mut freed) =
-            (target.request(&self.name, count), self.fleet.placement.freed());
+            (target.request(&self.name, count), self.fleet.placement.changes());
         self.fleet
             .placement
             .sketch()

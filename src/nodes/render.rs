@@ -37,6 +37,10 @@ impl Site {
                 nodes.iter().filter(|node| node.role == Role::Compute && wanted(node.phase));
             computes.map(|node| node.name.clone()).collect()
         };
+        let mut serving: BTreeSet<String> = named(Phase::has_served);
+        for (id, offer) in &desired.offers {
+            serving.extend(offer.slots.iter().map(|slot| self.name.compute_node(id, *slot)));
+        }
         let roster = Roster {
             paused,
             confines_jobs: self.fleet.provider.enforcement() == Enforcement::Cgroups,
@@ -44,7 +48,7 @@ impl Site {
             layout: &desired.slurm,
             members: &Members {
                 joined: named(|phase| phase.is_up() || phase == Phase::Placed),
-                serving: named(Phase::has_served),
+                serving,
             },
             daemon_user: if self.fleet.provider.is_single_user() { ADMIN } else { "root" },
         };

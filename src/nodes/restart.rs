@@ -16,6 +16,15 @@ use crate::wait::Poll;
 const SETTLING: Duration = Duration::from_millis(500);
 
 impl Site {
+    /// Stops slurmctld in good order, for the next one to take up its queue.
+    pub(super) async fn retire_slurmctld(&self, controller: &Node) -> Result<()> {
+        let slurm = Slurm(self.agent(controller)?);
+        slurm.0.status().await?;
+        self.desire(|desired| desired.loaded = None).await?;
+        pause(&slurm).await?;
+        slurm.0.stop_daemon("slurmctld").await
+    }
+
     /// Returns with scheduling still paused. The caller holds the writer's turn.
     pub(super) async fn restart_controller(&self, nodes: &[Node], was_sound: bool) -> Result<()> {
         let slurm = self.slurm(nodes)?;
@@ -50,7 +59,7 @@ async fn pause(slurm: &Slurm) -> Result<()> {
     for id in slurm.partitions().await?.into_keys() {
         slurm.set_partition(&id, &[("State".into(), "DOWN".into())].into(), true).await?;
     }
-    let poll = Poll::up_to(Duration::from_secs(60));
+    let poll = Poll::up_to(Duration::from_secs(10));
     let mut jobs = slurm.jobs().await?;
     while jobs.iter().any(|job| job.state == "CONFIGURING") && poll.again().await {
         jobs = slurm.jobs().await?;

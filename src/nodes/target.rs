@@ -39,6 +39,7 @@ pub struct Target<'a> {
     pub group: Group<'a>,
     pub template: NodeTemplate,
     pub count: usize,
+    pub dynamic_count: usize,
     pub digest: String,
 }
 
@@ -54,26 +55,53 @@ impl<'a> Target<'a> {
                 .map(|set| (set.template.clone(), set.static_count))
                 .unwrap_or_default(),
         };
-        Self { group, digest: template.digest(), template, count: count as usize }
+        let dynamic_count = if let Group::Nodeset(id) = group {
+            spec.nodesets.get(id).map_or(0, |set| set.dynamic_count)
+        } else {
+            0
+        };
+        Self {
+            group,
+            digest: template.digest(),
+            template,
+            count: count as usize,
+            dynamic_count: dynamic_count as usize,
+        }
+    }
+
+    /// For placing dynamic nodes.
+    pub fn dynamic(nodeset: &'a str, template: NodeTemplate) -> Self {
+        Self {
+            group: Group::Nodeset(nodeset),
+            digest: template.digest(),
+            template,
+            count: 0,
+            dynamic_count: 0,
+        }
     }
 
     pub fn is_flex_start(&self) -> bool {
         matches!(self.template.capacity, Capacity::FlexStart(_))
     }
 
-    /// Whether it has all the nodes that the keeper owes it, among all the cluster's `nodes`.
-    pub fn is_whole_in(&self, nodes: &[Node]) -> bool {
-        self.is_flex_start()
-            || nodes.iter().filter(|node| self.group.holds(node) && self.is_current(node)).count()
-                >= self.count
+    /// Whether the keeper has nothing left to do for it, given all the cluster's `nodes`.
+    pub fn is_met_by(&self, nodes: &[Node]) -> bool {
+        let members: Vec<Node> =
+            nodes.iter().filter(|node| self.group.holds(node)).cloned().collect();
+        (self.is_flex_start() || self.missing(&members) == 0)
+            && self.surplus(&members, |_| false).is_empty()
     }
 
     pub fn is_current(&self, node: &Node) -> bool {
-        node.template == self.digest && !matches!(node.phase, Phase::Stopping | Phase::Evicted)
+        node.template == self.digest
+            && !node.retired
+            && !matches!(node.phase, Phase::Stopping | Phase::Evicted)
     }
 
     pub fn missing(&self, members: &[Node]) -> usize {
-        self.count.saturating_sub(members.iter().filter(|node| self.is_current(node)).count())
+        self.count.saturating_sub(
+            members.iter().filter(|node| self.is_current(node) && !node.dynamic).count(),
+        )
     }
 
     /// The members that must go: all outdated ones, and of the current ones those past the count.
@@ -84,6 +112,12 @@ impl<'a> Target<'a> {
         current.sort_by_key(|node| {
             (!node.phase.has_served(), node.phase == Phase::Draining, !is_busy(node), node.slot)
         });
-        current.into_iter().skip(self.count).chain(outdated).collect()
+        let (dynamic, fixed): (Vec<_>, Vec<_>) = current.into_iter().partition(|node| node.dynamic);
+        fixed
+            .into_iter()
+            .skip(self.count)
+            .chain(dynamic.into_iter().skip(self.dynamic_count))
+            .chain(outdated)
+            .collect()
     }
 }

@@ -57,6 +57,10 @@ impl Operation {
         Self { record, progress: Progress::new(steps) }
     }
 
+    pub fn id(&self) -> &str {
+        self.record.name.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn is_done(&self) -> bool {
         self.record.end_time.is_some()
     }

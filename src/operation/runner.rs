@@ -15,6 +15,7 @@ use super::progress::{Event, Next};
 use super::{Action, Operation, Step, StepState, Verb};
 use crate::error::{Kind, Result};
 use crate::faults;
+use crate::metrics::{self, Timed};
 use crate::store::{Lease, Store, clusters, now, operations};
 
 const MAX_ATTEMPTS: u32 = 8;
@@ -30,8 +31,8 @@ pub trait Steps: Send + Sync {
     /// Succeeds even if `run` never began or stopped halfway.
     async fn undo(&self, action: &Action, cx: &StepContext) -> Result<()>;
 
-    /// Told when a cluster's record has been removed.
-    fn forget(&self, cluster: &str);
+    /// Told when an operation has ended, and whether the cluster's record went with it.
+    async fn ended(&self, operation: &Operation, is_gone: bool);
 }
 
 pub struct StepContext {
@@ -170,6 +171,7 @@ impl Runner {
                 .map(|error| format!("the last operation ended halfway: {error}"));
             clusters::end_operation(&tx, uid, (!progress.is_undone()).then_some(reason)).await?;
             if succeeded {
+                clusters::set_kept(&tx, uid, true).await?;
                 let cluster = clusters::get(&*tx, uid).await?.present(&*tx).await?;
                 operation.record.response = Some(cluster.encode_to_vec());
             }
@@ -177,8 +179,17 @@ impl Runner {
         operation.record.end_time = finished.then(now);
         operations::update(&tx, operation.to_record()).await?;
         tx.commit().await?;
-        if is_gone {
-            self.steps.forget(uid);
+        if finished {
+            let outcome = operation.progress.error.as_ref().map_or("succeeded", |error| {
+                if error.kind == Kind::Cancelled { "cancelled" } else { "failed" }
+            });
+            let took = Duration::from_micros((now() - operation.record.create_time).max(0) as u64);
+            metrics::time(
+                Timed::Operation,
+                [("verb", &operation.record.verb), ("outcome", outcome)],
+                took,
+            );
+            self.steps.ended(operation, is_gone).await;
         }
         Ok(())
     }
@@ -196,7 +207,7 @@ async fn work(steps: Arc<dyn Steps>, step: Step, cx: StepContext) {
         let message = steps.run(&step.action, &cx).await?;
         faults::point(&step.id, "after").await.map(|()| message)
     };
-    let (mut attempts, mut pause) = (1, FIRST_PAUSE);
+    let (started, mut attempts, mut pause) = (std::time::Instant::now(), 1, FIRST_PAUSE);
     let outcome = loop {
         let outcome = AssertUnwindSafe(once()).catch_unwind().await;
         match outcome.unwrap_or_else(|_| Err(Kind::Internal.because("the step panicked"))) {
@@ -208,9 +219,16 @@ async fn work(steps: Arc<dyn Steps>, step: Step, cx: StepContext) {
             outcome => break outcome,
         }
     };
+    let ending = [["failed", "done"], ["undo_failed", "undone"]][usize::from(undoing)]
+        [usize::from(outcome.is_ok())];
+    metrics::time(
+        Timed::Step,
+        [("type", step.action.kind()), ("outcome", ending)],
+        started.elapsed(),
+    );
     // Only the first line is logged: the rest may quote what a user's script printed.
     match &outcome {
-        Ok(message) => tracing::debug!(undoing, message, "ended"),
+        Ok(outcome) => tracing::info!(undoing, outcome, "ended"),
         Err(error) => tracing::warn!(undoing, error = error.message.lines().next(), "failed"),
     }
     let _ = cx.events.send(match (outcome, undoing) {

@@ -14,10 +14,12 @@ const MOST_AT_ONCE: usize = 256;
 /// Is told how the transaction ended.
 type Reply = Box<dyn FnOnce(Result<()>) + Send>;
 
+/// Gets an error in place of the ledger if that could not be opened.
+type Work = Box<dyn FnOnce(Result<&mut Ledger>) -> Reply + Send>;
+
 pub(super) struct Job {
     request_key: Option<String>,
-    /// Gets an error in place of the ledger if that could not be opened.
-    run: Box<dyn FnOnce(Result<&mut Ledger>) -> Reply + Send>,
+    run: Work,
 }
 
 impl Placement {

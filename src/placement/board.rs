@@ -42,6 +42,8 @@ pub struct Board {
 
     pub holds: BTreeMap<String, Hold>,
     on_host: HashMap<usize, BTreeSet<String>>,
+    /// By host and CPU, how many holds have it.
+    cpu_users: HashMap<(usize, u32), i64>,
     /// By project: holds, CPU thousandths, MiB and GPU thousandths.
     pub usage: HashMap<String, [i64; 4]>,
     pub shared: BTreeMap<Shared, i64>,
@@ -195,6 +197,9 @@ impl Board {
         let Some((host, take)) = self.seat(hold) else { return };
         self.change(host, |room| if sign > 0 { room.take(&take) } else { room.give(&take) });
         mark(self.on_host.entry(host).or_default(), id(), sign);
+        for cpu in &hold.claim.cpu_ids {
+            *self.cpu_users.entry((host, *cpu)).or_default() += sign;
+        }
         if !hold.group.is_empty() {
             let key = (hold.project.clone(), hold.group.clone());
             let members = self.groups.entry(key.clone()).or_default();
@@ -211,9 +216,7 @@ impl Board {
     /// The host's least used CPUs, which are unused ones unless it is overcommitted.
     pub fn pick_cpus(&self, host: usize, cpu_milli: i64) -> Vec<u32> {
         let mut ids = self.map.hosts[host].cpu_ids.clone();
-        ids.sort_by_cached_key(|id| {
-            self.holds_on(host).filter(|hold| hold.claim.cpu_ids.contains(id)).count()
-        });
+        ids.sort_by_cached_key(|id| self.cpu_users.get(&(host, *id)).copied().unwrap_or(0));
         ids.truncate((cpu_milli as usize).div_ceil(1000));
         ids.sort();
         ids

@@ -3,17 +3,95 @@
 use std::collections::BTreeSet;
 
 use super::choose::Search;
+use super::filters::Filters;
 use super::hold::{Hold, HoldState};
+use super::scheduler::{Outcome, Scheduler};
+use super::{Request, limits};
+use crate::words::count;
 
-/// Gives the fewest spot holds whose going lets up to `wanted` hosts each take one more copy.
-/// On a host, the newest go first. A cluster never evicts its own nodes.
-pub fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
-    let (board, cluster) = (&search.board, &search.filters.request.cluster);
-    let may_go = |hold: &&Hold| {
-        hold.spot
-            && hold.state == HoldState::Committed
-            && (cluster.is_empty() || hold.cluster != *cluster)
-    };
+/// A cluster never evicts its own nodes, and a node that is still booting is left to finish.
+fn may_evict(request: &Request, hold: &Hold) -> bool {
+    let is_anothers_node = hold.state == HoldState::Committed && hold.cluster != request.cluster;
+    hold.spot && (hold.cluster.is_empty() || is_anothers_node)
+}
+
+impl Scheduler {
+    /// The answer is always found with just the victims off the board. Leaves the board as it was.
+    pub(super) fn search_evicting(&mut self, request: &Request, unaided: Outcome) -> Outcome {
+        let mut lifted = self.lift_by_host(request);
+        let reached = self.search(request, request.ignored, None);
+        let (mut goal, hosts) = (reached.seats.len(), &self.board.map.hosts);
+        let used: BTreeSet<&String> =
+            reached.seats.iter().map(|seat| &hosts[seat.host].name).collect();
+        let mut doubtful: Vec<Hold> =
+            lifted.extract_if(.., |hold| !used.contains(&hold.host)).collect();
+
+        // What is short may be no host's room: addresses, a quota, or a rack that takes a whole group.
+        if goal < request.count {
+            let spot =
+                self.board.spot.iter().filter(|id| may_evict(request, &self.board.holds[*id]));
+            let others: Vec<Hold> = Vec::from_iter(spot.cloned())
+                .iter()
+                .filter_map(|id| self.board.remove(id))
+                .collect();
+            goal = goal.max(self.search(request, request.ignored, None).seats.len());
+            if goal > reached.seats.len() {
+                doubtful.extend(lifted.drain(..).chain(others));
+            } else {
+                others.into_iter().for_each(|hold| self.board.insert(hold));
+            }
+        }
+        doubtful.sort_by(|a, b| a.id.cmp(&b.id));
+        self.spare(request, goal, &doubtful, &mut lifted);
+        if lifted.is_empty() {
+            return unaided;
+        }
+        let mut outcome = self.search(request, request.ignored, None);
+        outcome.victims = lifted.iter().map(|hold| hold.id.clone()).collect();
+        outcome.log.push(format!("{} must make way", count(lifted.len(), "spot hold")));
+        lifted.into_iter().for_each(|hold| self.board.insert(hold));
+        outcome
+    }
+
+    /// Lifts spot holds off the board, a few at a time, until the request fits or none would help.
+    fn lift_by_host(&mut self, request: &Request) -> Vec<Hold> {
+        let mut lifted = Vec::new();
+        loop {
+            let filters = Filters::new(request, &self.settings, request.ignored);
+            let wanted = limits::tightest(&self.board, &filters, &[]).copies;
+            let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None);
+            search.place(wanted);
+            let missing = wanted - search.seats.len();
+            let victims = if missing > 0 { victims(&mut search, missing) } else { Vec::new() };
+            drop(search);
+            if victims.is_empty() {
+                return lifted;
+            }
+            lifted.extend(victims.iter().filter_map(|id| self.board.remove(id)));
+        }
+    }
+
+    /// Puts back those of `holds` beside which `goal` copies still fit, by halves and the first first.
+    fn spare(&mut self, request: &Request, goal: usize, holds: &[Hold], victims: &mut Vec<Hold>) {
+        holds.iter().for_each(|hold| self.board.insert(hold.clone()));
+        if holds.is_empty() || self.search(request, request.ignored, None).seats.len() >= goal {
+            return;
+        }
+        holds.iter().for_each(|hold| drop(self.board.remove(&hold.id)));
+        if let [only] = holds {
+            return victims.push(only.clone());
+        }
+        let (older, newer) = holds.split_at(holds.len() / 2);
+        self.spare(request, goal, older, victims);
+        self.spare(request, goal, newer, victims);
+    }
+}
+
+/// Gives spot holds whose going makes room for `wanted` more copies, from the hosts where each
+/// makes the most. On a host, the newest go first.
+fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
+    let (board, request) = (&search.board, search.filters.request);
+    let may_go = |hold: &&Hold| may_evict(request, hold);
     let spot = board.spot.iter().map(|id| &board.holds[id]).filter(may_go);
     let mut hosts: BTreeSet<usize> = spot.filter_map(|hold| board.map.find(&hold.host)).collect();
     hosts.retain(|host| search.admit(*host).is_ok());
@@ -42,9 +120,21 @@ pub fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
             }
             must_go
         });
-        Some(spot.into_iter().map(|(id, _)| id.clone()).collect::<Vec<_>>())
+        let gain = filters.capacity(
+            board.map.kind(host),
+            &room,
+            &board.map.hosts[host].device_ids,
+            wanted,
+        );
+        Some((gain, spot.into_iter().map(|(id, _)| id.clone()).collect()))
     };
-    let mut choices: Vec<Vec<String>> = hosts.into_iter().filter_map(on_host).collect();
-    choices.sort_by_key(Vec::len);
-    choices.into_iter().take(wanted).flatten().collect()
+    let mut choices: Vec<(usize, Vec<String>)> = hosts.into_iter().filter_map(on_host).collect();
+    choices.retain(|(_, ids)| !ids.is_empty());
+    choices.sort_by(|a, b| (a.1.len() * b.0).cmp(&(b.1.len() * a.0)));
+    let mut gained = 0;
+    let is_needed = |(gain, _): &(usize, _)| {
+        gained += gain;
+        gained - gain < wanted
+    };
+    choices.into_iter().take_while(is_needed).flat_map(|(_, ids)| ids).collect()
 }

@@ -17,6 +17,8 @@ pub struct Hold {
     /// The id of the decision that made it.
     pub decision: String,
     pub state: HoldState,
+    /// Why it was evicted.
+    pub reason: String,
     pub spot: bool,
     pub slot: Option<Slot>,
     pub claim: Claim,

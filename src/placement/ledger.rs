@@ -30,8 +30,7 @@ pub struct Placement {
 pub(super) struct Books {
     pub store: Store,
     memory: Arc<Mutex<Memory>>,
-    /// Changes whenever there may be more room.
-    freed: watch::Sender<()>,
+    changes: watch::Sender<()>,
 }
 
 struct Memory {
@@ -44,7 +43,7 @@ struct Memory {
 pub struct Ledger {
     memory: OwnedMutexGuard<Memory>,
     stamp: String,
-    freed: watch::Sender<()>,
+    changes: watch::Sender<()>,
     /// Answers to request ids, by key.
     answers: HashMap<String, Arc<Decision>>,
     history: Vec<Arc<Decision>>,
@@ -56,7 +55,7 @@ impl Placement {
         let settings = Arc::new(settings);
         let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
         let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
-        let books = Books { store, memory, freed: watch::channel(()).0 };
+        let books = Books { store, memory, changes: watch::channel(()).0 };
         let placement = Self { settings, jobs: batch::start(books.clone()), books };
         placement.set_hosts(hosts).await.map(|()| placement)
     }
@@ -79,8 +78,9 @@ impl Placement {
         self.read(|scheduler| scheduler.clone()).await
     }
 
-    pub fn freed(&self) -> watch::Receiver<()> {
-        self.books.freed.subscribe()
+    /// Changes whenever there may be more room, or less.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.books.changes.subscribe()
     }
 
     /// Holds on hosts that are gone stay on record, and count again if their host returns.
@@ -150,7 +150,7 @@ impl Books {
         Ok(Ledger {
             memory,
             stamp,
-            freed: self.freed.clone(),
+            changes: self.changes.clone(),
             answers: HashMap::new(),
             history: Vec::new(),
             has_grown: false,
@@ -207,6 +207,12 @@ impl Ledger {
         let decision = Arc::new(self.schedule(request, now()));
         self.answers.extend(key.map(|key| (key, decision.clone())));
         self.history.push(decision.clone());
+        let outcome = if decision.refusal.is_empty() { "placed" } else { "refused" };
+        crate::metrics::time(
+            crate::metrics::Timed::Placement,
+            [("outcome", outcome)],
+            decision.duration,
+        );
         Ok(decision)
     }
 
@@ -218,7 +224,9 @@ impl Ledger {
                 .any(|id| !self.board.holds.contains_key(id) || self.board.evicted.contains(id))
         {
             self.scheduler_mut().tend_reservations(now());
-            self.freed.send_replace(());
+        }
+        if self.has_grown || !self.changed.is_empty() {
+            self.changes.send_replace(());
         }
         let (mut kept, mut gone) = (Vec::new(), Vec::new());
         for id in std::mem::take(&mut self.scheduler_mut().changed) {

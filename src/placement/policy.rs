@@ -21,6 +21,8 @@ pub fn weigh(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut 
     match policy_of(filters) {
         Policy::Spread => [room.holds, -gpus, -room.cpu_milli],
         Policy::BestFit => [room.cpu_milli + CPUS_PER_GPU * gpus, room.memory_mib, 0],
+        // It leaves no fragments wherever it goes, so it should idle as little as it can.
+        Policy::LeastFragmentation if take.whole_host => [0, gpus, room.cpu_milli],
         // Ties go to the fewest free GPUs, which keeps other work off GPU hosts from the start.
         Policy::LeastFragmentation => {
             [added_waste(filters, mix, kind, room, take), gpus, room.cpu_milli]
@@ -39,7 +41,6 @@ fn added_waste(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mu
     if let ([need], &[(tightest, milli)]) = (&filters.request.shape.devices[..], &take.devices[..])
         && milli < WHOLE
         && need.id.is_empty()
-        && !take.whole_host
     {
         let is_looser = |at: &usize| {
             room.devices[*at] > room.devices[tightest] && kind.traits.devices[*at].suits(need)

@@ -46,11 +46,14 @@ impl Scheduler {
             .filter_map(|hold| self.board.map.find(&hold.host))
             .for_each(|host| *allowed.entry(host).or_default() += 1);
 
-        let sized = Request {
-            shape: reservation.machine.shape(),
-            rules: reservation.machine.rules.clone(),
-            ..request.clone()
-        };
+        let mut sized = Request { shape: reservation.machine.shape(), ..request.clone() };
+        // Its tags may be what lets it onto those hosts. The caller's own rules win.
+        for (tag, strategy) in &reservation.machine.rules.tags {
+            sized.rules.tags.entry(tag.clone()).or_insert(*strategy);
+        }
+        if sized.rules.pool.is_empty() {
+            sized.rules.pool.clone_from(&reservation.machine.rules.pool);
+        }
         let mut outcome = self.search(&sized, request.ignored, Some(allowed));
         if !outcome.refusal.is_empty() && outcome.seats.len() == idle.len() {
             let (first_line, id) = (

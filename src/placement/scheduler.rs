@@ -11,10 +11,9 @@ use super::choose::{Memo, Search, Seat};
 use super::filters::{Filter, Filters};
 use super::hold::{Claim, Hold, HoldState, new_id};
 use super::mix::Mix;
-use super::{Ignored, Request, Settings, Terms, evict, explain, limits};
+use super::{Ignored, Request, Settings, Terms, explain, limits};
 use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
-use crate::words::count;
 
 /// What a rehearsal does without, if a request does not really fit.
 const STOOD_IN_FOR: [Filter; 10] = {
@@ -44,6 +43,8 @@ pub struct Decision {
     pub holds: Vec<Hold>,
     /// The ids of the spot holds that made way.
     pub evicted: Vec<String>,
+    /// Whether evicted nodes, its own victims or others, may still have been using the room.
+    pub follows_evictions: bool,
     /// Why there are fewer holds than were asked for.
     pub refusal: String,
     pub log: Vec<String>,
@@ -95,15 +96,23 @@ impl Scheduler {
             ..Decision::default()
         };
         if decision.refusal.is_empty() || decision.request.best_effort {
-            victims.iter().for_each(|id| self.evict(id));
+            victims
+                .iter()
+                .for_each(|id| self.evict(id, "it is a spot node, and other work needs its room"));
             decision.evicted = victims;
             decision.holds = seats.iter().map(|seat| self.hold(&decision, seat)).collect();
         }
-        Decision { duration: started.elapsed(), ..decision }
+        let follows_evictions = !self.board.evicted.is_empty();
+        Decision { duration: started.elapsed(), follows_evictions, ..decision }
     }
 
-    pub(super) fn learn(&mut self, request: &Request) {
-        if self.mix.learn(&request.shape, request.count) {
+    /// A size that no host has is a mistake, and would distort the averages for long.
+    pub(super) fn learn(&mut self, Request { shape, count, .. }: &Request) {
+        let mut rooms = self.board.map.kinds.iter().map(|kind| &kind.empty);
+        if rooms
+            .any(|room| room.cpu_milli >= shape.cpu_milli && room.memory_mib >= shape.memory_mib)
+            && self.mix.learn(shape, *count)
+        {
             self.memo = Memo::default();
         }
     }
@@ -170,42 +179,6 @@ impl Scheduler {
         Outcome { seats: search.seats.clone(), victims: Vec::new(), refusal, log }
     }
 
-    /// Lifts spot holds off the board, a few at a time, until the request fits or none would help.
-    fn search_evicting(&mut self, request: &Request, unaided: Outcome) -> Outcome {
-        let mut lifted: Vec<Hold> = Vec::new();
-        loop {
-            let filters = Filters::new(request, &self.settings, request.ignored);
-            let wanted = limits::tightest(&self.board, &filters, &[]).copies;
-            let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None);
-            search.place(wanted);
-            let missing = wanted - search.seats.len();
-            let victims =
-                if missing > 0 { evict::victims(&mut search, missing) } else { Vec::new() };
-            drop(search);
-            if victims.is_empty() {
-                break;
-            }
-            lifted.extend(victims.iter().filter_map(|id| self.board.remove(id)));
-        }
-        if lifted.is_empty() {
-            return unaided;
-        }
-        let mut outcome = self.search(request, request.ignored, None);
-        let used: BTreeSet<&str> = outcome
-            .seats
-            .iter()
-            .map(|seat| self.board.map.hosts[seat.host].name.as_str())
-            .collect();
-        outcome.victims = lifted
-            .iter()
-            .filter(|hold| used.contains(hold.host.as_str()))
-            .map(|hold| hold.id.clone())
-            .collect();
-        outcome.log.push(format!("{} must make way", count(outcome.victims.len(), "spot hold")));
-        lifted.into_iter().for_each(|hold| self.board.insert(hold));
-        outcome
-    }
-
     fn hold(&mut self, decision: &Decision, seat: &Seat) -> Hold {
         let Decision { request, create_time, .. } = decision;
         let (slot, claim) = match self.take_slot(request, seat.host) {
@@ -222,6 +195,7 @@ impl Scheduler {
             group: request.group.clone(),
             decision: decision.id.clone(),
             state: if request.commit { HoldState::Committed } else { HoldState::Held },
+            reason: String::new(),
             spot: request.terms == Terms::Spot,
             slot,
             claim,
@@ -270,11 +244,11 @@ impl Scheduler {
     }
 
     /// Frees its room. A node's hold stays on record until the node has been stopped.
-    pub fn evict(&mut self, id: &str) {
+    pub fn evict(&mut self, id: &str, reason: &str) {
         let Some(hold) = self.remove(id) else { return };
         self.return_slot(&hold);
         if !hold.cluster.is_empty() {
-            self.put(Hold { state: HoldState::Evicted, slot: None, ..hold });
+            self.put(Hold { state: HoldState::Evicted, reason: reason.into(), slot: None, ..hold });
         }
     }
 
@@ -286,7 +260,7 @@ impl Scheduler {
         while self.is_due(now)
             && let Some((_, id)) = self.board.ending.pop_first()
         {
-            self.evict(&id);
+            self.evict(&id, "its time is up");
         }
     }
 

@@ -59,8 +59,14 @@ pub trait Provider: Send + Sync {
     async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
     /// Returns once every process of the node is dead and its disk is gone.
     async fn remove_node(&self, id: &str) -> Result<()>;
-    /// The ids of the nodes that it has anything of, and whether each runs.
-    async fn nodes(&self) -> Result<BTreeMap<String, bool>>;
+    /// Kills it, and keeps its disk for the next start.
+    async fn stop_node(&self, id: &str) -> Result<()>;
+    /// False only if it is certainly dead.
+    async fn is_running(&self, id: &str) -> Result<bool>;
+
+    /// All that it has under this database's owner id, in these pools too.
+    async fn inventory(&self, pools: Vec<PathBuf>) -> Result<Vec<Thing>>;
+    async fn remove_thing(&self, thing: Thing) -> Result<()>;
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>>;
 }
 
@@ -73,6 +79,24 @@ pub enum Enforcement {
     Pinning,
     /// It cannot leave them, and has cgroups for its jobs.
     Cgroups,
+}
+
+pub struct Thing {
+    pub kind: ThingKind,
+    pub id: String,
+    /// For people.
+    pub description: String,
+    pub place: Place,
+}
+
+/// In the order in which they can be removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThingKind {
+    Node,
+    /// Its addresses, and its access to storage.
+    Cluster,
+    Network,
+    Volume,
 }
 
 /// What placement gave a node.

@@ -13,6 +13,8 @@ use crate::pb::agent::{ApplyRequest, Command, File, Outcome};
 use crate::wait::Poll;
 use crate::words::last_lines;
 
+/// Begins the reason for each drain of Muster's. Any other is left as it is.
+pub const OWN_REASON: &str = "Muster";
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 
 /// How commands say that slurmctld is away, which may pass.
@@ -32,7 +34,26 @@ impl NodeState {
     }
 
     pub fn is_registered(&self) -> bool {
-        self.has(&["idle", "mixed", "allocated"]) && !self.has(&["not_responding"])
+        self.has(&["idle", "mixed", "allocated"])
+            && !self.has(&["not_responding"])
+            && self.is_awake()
+    }
+
+    pub fn is_awake(&self) -> bool {
+        !self.has(&["powered_down", "powering_down", "powering_up"])
+    }
+
+    /// Whether Slurm is waiting for it to start.
+    pub fn is_wanted(&self) -> bool {
+        self.is_powering_up() || (self.has(&["powered_down"]) && self.has(&["allocated", "mixed"]))
+    }
+
+    pub fn is_powering_up(&self) -> bool {
+        self.has(&["powering_up"])
+    }
+
+    pub fn is_drained_by_operator(&self) -> bool {
+        self.is_drained() && !self.reason.starts_with(OWN_REASON) && self.reason != "none"
     }
 
     pub fn is_drained(&self) -> bool {
@@ -40,7 +61,7 @@ impl NodeState {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.state == "idle"
+        ["idle", "idle+cloud"].contains(&&*self.state)
     }
 
     /// Whether Slurm has taken it out of service.
@@ -79,7 +100,17 @@ impl Slurm {
         self.update_nodes(nodes, &["State=DOWN", &format!("Reason={reason}")]).await
     }
 
-    /// Makes the slots of nodes that are gone spare again.
+    /// For dynamic nodes that do not exist.
+    pub async fn reopen(&self, nodes: &[String]) -> Result<()> {
+        self.update_nodes(nodes, &["State=RESUME"]).await
+    }
+
+    /// Tells Slurm that dynamic nodes are gone. It requeues or ends the jobs that they had.
+    pub async fn put_to_sleep(&self, nodes: &[String]) -> Result<()> {
+        self.update_nodes(nodes, &["State=POWER_DOWN_FORCE"]).await
+    }
+
+    /// Makes the slots of static nodes that are gone spare again.
     pub async fn vacate(&self, nodes: &[String]) -> Result<()> {
         self.update_nodes(nodes, &["State=FUTURE"]).await
     }

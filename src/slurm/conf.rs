@@ -36,12 +36,12 @@ const REQUIRED_FLAGS: [(&str, &str); 4] = [
     ("SlurmdParameters", "config_overrides"),
 ];
 
-/// The compute nodes that exist, by name.
+/// Compute nodes, by name.
 #[derive(Debug, Clone, Default)]
 pub struct Members {
     /// Known to Slurm, or about to be.
     pub joined: BTreeSet<String>,
-    /// Those of them that users' jobs may reach.
+    /// Those that users' jobs may reach, with the dynamic ones that would start for them.
     pub serving: BTreeSet<String>,
 }
 
@@ -121,6 +121,9 @@ impl Roster<'_> {
             ("ReturnToService", "2".into()),
         ];
         settings.extend(owned.map(|(key, value)| (key.into(), value)));
+        if self.layout.has_dynamic_slots() {
+            self.add_power_saving(&mut settings);
+        }
         if self.confines_jobs {
             settings.retain(|key, _| !key.eq_ignore_ascii_case("TaskProlog"));
             settings.insert("TaskProlog".into(), format!("{CONF_FOLDER}/task-prolog"));
@@ -129,6 +132,32 @@ impl Roster<'_> {
             settings.insert("TopologyPlugin".into(), "topology/tree".into());
         }
         settings
+    }
+
+    fn add_power_saving(&self, settings: &mut Settings) {
+        let slots = self.layout.nodesets.iter().flat_map(|(id, slots)| {
+            slots.in_order().into_iter().map(move |(slot, pool)| (id, slot, pool))
+        });
+        let fixed = slots
+            .filter(|(_, _, pool)| !pool.dynamic)
+            .map(|(id, slot, _)| self.cluster.compute_node(id, slot));
+        let owned = [
+            ("ResumeProgram", format!("{CONF_FOLDER}/wake")),
+            ("SuspendProgram", format!("{CONF_FOLDER}/wake")),
+            ("PrologSlurmctld", format!("{CONF_FOLDER}/await-nodes")),
+            ("SuspendTime", self.layout.idle_seconds.to_string()),
+            ("SuspendExcNodes", fold(fixed)),
+            // A node that outlives this is restarted before it gets another job.
+            ("SuspendTimeout", "1".into()),
+            // Nearly the most that Slurm allows: Muster itself knows when a start has failed.
+            ("ResumeTimeout", "64800".into()),
+            ("ResumeRate", "0".into()),
+            ("SuspendRate", "0".into()),
+        ];
+        settings.extend(owned.map(|(key, value)| (key.into(), value)));
+        for flag in ["power_save_interval=1", "power_save_min_interval=0"] {
+            add_flag(settings, "SlurmctldParameters", flag);
+        }
     }
 
     fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
@@ -174,9 +203,8 @@ impl Roster<'_> {
                 .into_iter()
                 .map(|(slot, pool)| (self.cluster.compute_node(id, slot), pool))
         });
-        let (nodes, pools): (Vec<String>, Vec<&Pool>) = slots
-            .filter(|(name, pool)| pool.dynamic || self.members.serving.contains(name))
-            .unzip();
+        let (nodes, pools): (Vec<String>, Vec<&Pool>) =
+            slots.filter(|(name, _)| self.members.serving.contains(name)).unzip();
         let mut conf = self.layout.profile.for_partition(id);
         // Without a default, each job would take all of a node's memory, and so the node.
         let memory_per_cpu =
@@ -259,7 +287,7 @@ mod tests {
         layout.declare(&spec, &Default::default());
         let members = Members {
             joined: ["c-cpu-0", "c-cpu-1", "c-cpu-3", "c-gpu-0"].map(String::from).into(),
-            serving: ["c-cpu-0", "c-cpu-1"].map(String::from).into(),
+            serving: ["c-cpu-0", "c-cpu-1", "c-gpu-1", "c-gpu-2"].map(String::from).into(),
         };
         let roster = Roster {
             cluster: &fixtures::name(),

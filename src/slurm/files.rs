@@ -33,6 +33,11 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
     let confine = |verb| roster.confines_jobs.then_some(verb);
     files.extend(hook("prolog", confine("start"), &layout.prologs));
     files.extend(hook("epilog", confine("end"), &layout.epilogs));
+    if layout.has_dynamic_slots() {
+        files.extend(["wake", "await-nodes"].map(|name| {
+            File::text(format!("{CONF_FOLDER}/{name}"), 0o755, include_str!("wake.sh"))
+        }));
+    }
     if roster.confines_jobs {
         let theirs =
             layout.profile.cluster.iter().find(|(key, _)| key.eq_ignore_ascii_case("TaskProlog"));
@@ -88,8 +93,9 @@ impl Daemons {
         Daemon { env: environment(), ..Daemon::new("slurmctld", &["-D"], Some(ready)) }
     }
 
-    /// It is ready when slurmctld says so.
-    pub fn slurmd() -> Daemon {
-        Daemon { env: environment(), ..Daemon::new("slurmd", &["-D"], None) }
+    /// It is ready when slurmctld says so. A dynamic node counts only if it says that it has just booted.
+    pub fn slurmd(dynamic: bool) -> Daemon {
+        let first_arguments = if dynamic { vec!["-b".into()] } else { Vec::new() };
+        Daemon { env: environment(), first_arguments, ..Daemon::new("slurmd", &["-D"], None) }
     }
 }

@@ -18,6 +18,8 @@ pub struct Layout {
     pub partitions: BTreeMap<String, Partition>,
     /// Partitions that take no new jobs, and go when they have none.
     pub closing: BTreeSet<String>,
+    /// How long a dynamic node may be idle, in seconds. Zero until there is one.
+    pub idle_seconds: u64,
     /// By nodeset and slot.
     pub switches: BTreeMap<String, BTreeMap<u32, super::Switch>>,
 }
@@ -40,7 +42,7 @@ pub type Occupancy = BTreeMap<String, BTreeMap<u32, String>>;
 
 impl Layout {
     /// Declares all that `spec` needs but its partitions, which Slurm can add while it runs.
-    /// Slots are only ever added, apart from dynamic ones.
+    /// Slots are only ever added.
     pub fn declare(&mut self, spec: &ClusterSpec, occupancy: &Occupancy) {
         self.profile.clone_from(&spec.profile);
         self.prologs.clone_from(&spec.prologs);
@@ -57,6 +59,13 @@ impl Layout {
                 .or_default()
                 .provide(nodeset, outdated.map(|(slot, _)| *slot).collect());
         }
+        if self.has_dynamic_slots() {
+            self.idle_seconds = spec.idle_timeout.as_secs();
+        }
+    }
+
+    pub fn has_dynamic_slots(&self) -> bool {
+        self.nodesets.values().any(|slots| slots.dynamic().next().is_some())
     }
 
     /// Drops the pools that hold no node and that none of `specs` needs.
@@ -79,7 +88,15 @@ impl Layout {
     /// Covers what slurmctld reads only when it starts.
     pub fn restart_digest(&self) -> String {
         let Profile { cluster, partitions, nodesets, files, .. } = &self.profile;
-        let read = (cluster, partitions, nodesets, files, &self.nodesets, &self.switches);
+        let read = (
+            cluster,
+            partitions,
+            nodesets,
+            files,
+            &self.nodesets,
+            &self.switches,
+            self.idle_seconds,
+        );
         crate::cluster::names::digest(serde_json::to_vec(&read).expect("a layout is plain data"))
     }
 
@@ -109,6 +126,11 @@ impl Slots {
         pools.flat_map(|pool| pool.numbers.iter().copied())
     }
 
+    pub fn for_dynamic(&self, machine: &Machine) -> impl Iterator<Item = u32> {
+        let pools = self.0.iter().filter(move |pool| pool.dynamic && pool.machine == *machine);
+        pools.flat_map(|pool| pool.numbers.iter().copied())
+    }
+
     /// New nodes start before the `outdated` ones go, so they need slots of their own.
     fn provide(&mut self, nodeset: &Nodeset, outdated: BTreeSet<u32>) {
         let machine = &nodeset.template.machine;
@@ -118,10 +140,9 @@ impl Slots {
         let usable = self.for_static(machine).filter(|slot| !outdated.contains(slot)).count();
         let is_short = usable < wanted || self.for_static(machine).next().is_none();
 
-        self.0.retain(|pool| !pool.dynamic || pool.machine == *machine);
         self.pool(machine, false).extend(unused.by_ref().take(wanted.saturating_sub(usable)));
         let pool = self.pool(machine, true);
-        *pool = pool.iter().copied().chain(unused.by_ref()).take(dynamic).collect();
+        pool.extend(unused.by_ref().take(dynamic.saturating_sub(pool.len())));
         if is_short {
             // Enough to double the nodeset, or to replace every node of it.
             self.pool(machine, false).extend(unused.take(wanted.max(FEWEST_SPARES)));

@@ -10,10 +10,10 @@ mod layout;
 mod queue;
 mod topology;
 
-pub use commands::{NodeState, Slurm};
+pub use commands::{NodeState, OWN_REASON, Slurm};
 pub use conf::{Members, PartitionConf, Roster};
 pub use files::{Daemons, STATE_FOLDER, files};
 pub use hostlist::unfold;
-pub use layout::{Layout, Occupancy};
+pub use layout::{Layout, Occupancy, Slots};
 pub use queue::Job;
 pub use topology::Switch;

@@ -78,8 +78,25 @@ impl Slurm {
         }
     }
 
+    pub async fn batch_jobs_on(&self, nodes: &[String]) -> Result<Vec<String>> {
+        let is_there =
+            |job: &Job| job.anchor.is_none() && job.nodes.iter().any(|node| nodes.contains(node));
+        Ok(self.jobs().await?.into_iter().filter(is_there).map(|job| job.id).collect())
+    }
+
+    /// Slurm sets a requeued job's delay once it has left its nodes, so that is waited for.
+    pub async fn hasten_when_queued(&self, ids: &[String]) -> Result<()> {
+        let poll = crate::wait::Poll::up_to(std::time::Duration::from_secs(40));
+        let is_leaving = |job: &Job| {
+            ids.contains(&job.id) && ["COMPLETING", "CONFIGURING"].contains(&&*job.state)
+        };
+        while !ids.is_empty() && self.jobs().await?.iter().any(is_leaving) && poll.again().await {}
+        self.hasten(ids).await;
+        Ok(())
+    }
+
     /// Removes the two minutes that a requeued job would wait.
-    pub async fn hasten(&self, ids: &[String]) {
+    async fn hasten(&self, ids: &[String]) {
         for id in ids {
             let _ =
                 self.output(["scontrol", "update", &format!("JobId={id}"), "StartTime=now"]).await;

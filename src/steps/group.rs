@@ -11,7 +11,7 @@ use crate::words::{count, some_of};
 pub async fn grow(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> Result<String> {
     site.grow(target, patience).await?;
     let mut nodes = site.members(target.group).await?;
-    nodes.retain(|node| target.is_current(node));
+    nodes.retain(|node| target.is_current(node) && !node.dynamic);
     let hosts: BTreeSet<&str> = nodes.iter().map(|node| node.host.as_str()).collect();
     Ok(match nodes.len() {
         0 if target.count == 0 => "no static nodes".into(),

@@ -1,13 +1,12 @@
 //! What each kind of step does, and how it is undone.
 
-mod group;
+pub mod group;
 mod health;
-mod keeper;
 mod network;
 mod orchestrator;
-mod partition;
+pub mod partition;
 mod resource;
-mod storage;
+pub mod storage;
 
 use std::sync::Arc;
 
@@ -15,8 +14,8 @@ pub use orchestrator::layout_for;
 
 use crate::cluster::ClusterSpec;
 use crate::error::Result;
-use crate::nodes::{Fleet, Group, Patience, Site, Target};
-use crate::operation::{Action, StepContext, Steps};
+use crate::nodes::{Event, Fleet, Group, Patience, Site, Target};
+use crate::operation::{Action, Operation, StepContext, Steps};
 use crate::store::clusters;
 
 pub struct ClusterSteps {
@@ -27,7 +26,10 @@ impl ClusterSteps {
     async fn open(&self, cx: &StepContext) -> Result<(clusters::Model, Site)> {
         let cluster = clusters::get(self.fleet.store.read(), &cx.lease.cluster).await?;
         let site = self.fleet.site(&cluster, cx.lease.clone());
-        site.stop_background().await;
+        if !cluster.kept {
+            site.keeper().stop().await;
+        }
+        site.settler().stop().await;
         Ok((cluster, site))
     }
 }
@@ -105,8 +107,18 @@ impl Steps for ClusterSteps {
         self.run(&opposite, cx).await.map(drop)
     }
 
-    fn forget(&self, cluster: &str) {
-        self.fleet.forget(cluster);
+    async fn ended(&self, operation: &Operation, is_gone: bool) {
+        let uid = &operation.record.cluster;
+        if is_gone {
+            return self.fleet.forget(uid);
+        }
+        self.fleet.call_keeper(uid);
+        if let Some(error) = &operation.progress.error
+            && let Ok(cluster) = clusters::get(self.fleet.store.read(), uid).await
+        {
+            let event = Event::keepers("fail_operation", operation.id(), &error.message);
+            self.fleet.site(&cluster, cluster.lease()).note(event).await;
+        }
     }
 }
 

@@ -8,9 +8,6 @@ use crate::provider::Writers;
 use crate::slurm::{Job, Layout, Occupancy};
 use crate::store::nodes::{self, Model as Node};
 
-/// Nothing starts dynamic nodes, so they are drained: a job then waits instead of hanging on one.
-const DYNAMIC_REASON: &str = "Muster does not start dynamic nodes";
-
 /// Declares every nodeset before slurmctld starts, so that it need not restart for them.
 pub async fn create(site: &Site, spec: &ClusterSpec, say: Say<'_>) -> Result<String> {
     update(site, spec, spec, say).await
@@ -53,7 +50,6 @@ pub async fn update(
     if (&current.prologs, &current.epilogs) != (&wanted.prologs, &wanted.epilogs) {
         site.forgive_hooks().await?;
     }
-    close_dynamic_nodes(site).await?;
     Ok(match (is_new, restarts) {
         (true, _) => message,
         (false, true) => "restarted slurmctld".into(),
@@ -77,7 +73,7 @@ pub async fn restore(site: &Site, old: &ClusterSpec, restarted: bool) -> Result<
     if (&tried.prologs, &tried.epilogs) != (&old.prologs, &old.epilogs) {
         site.forgive_hooks().await?;
     }
-    close_dynamic_nodes(site).await
+    Ok(())
 }
 
 /// Slurm fails a waiting job that requires a node which it no longer knows. If slurmctld cannot be
@@ -86,7 +82,9 @@ async fn may_prune(site: &Site) -> bool {
     if site.desired().await.is_ok_and(|desired| desired.loaded.is_none()) {
         return true;
     }
-    let names_a_node = |job: &Job| job.is_pending() && !job.required_nodes.is_empty();
+    let names_a_node = |job: &Job| {
+        (job.is_pending() && !job.required_nodes.is_empty()) || job.state == "CONFIGURING"
+    };
     site.load().await.is_ok_and(|load| !load.jobs.iter().any(names_a_node))
 }
 
@@ -106,15 +104,6 @@ fn occupancy(nodes: &[Node]) -> Occupancy {
             .insert(node.slot as u32, node.template.clone());
     }
     occupancy
-}
-
-async fn close_dynamic_nodes(site: &Site) -> Result<()> {
-    let nodesets = site.desired().await?.slurm.nodesets;
-    let names = nodesets
-        .iter()
-        .flat_map(|(id, slots)| slots.dynamic().map(|slot| site.name.compute_node(id, slot)));
-    let names: Vec<String> = names.collect();
-    site.slurm(&site.nodes().await?)?.drain(&names, DYNAMIC_REASON).await
 }
 
 /// It comes after all other nodes' steps, so it removes every node that is still recorded.

@@ -37,6 +37,8 @@ pub struct Model {
     pub degraded: Option<String>,
     /// Whether an update may have left work for the background.
     pub unsettled: bool,
+    /// Whether it has a keeper: from the end of its create to the start of its delete.
+    pub kept: bool,
 }
 
 super::plain_entity!();
@@ -157,11 +159,8 @@ pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<Option<String>>)
     drop_pending(tx, uid).await
 }
 
-/// Leaves out degraded ones, whose spec may be half deleted or half applied.
-pub async fn unsettled(db: &impl Db) -> Result<Vec<Model>> {
-    let query =
-        Entity::find().filter(Column::Unsettled.eq(true)).filter(Column::Degraded.is_null());
-    Ok(query.filter(Column::Operation.is_null()).all(db).await?)
+pub async fn set_kept(tx: &Tx, uid: &str, kept: bool) -> Result<()> {
+    set(tx, uid, Column::Kept, kept).await
 }
 
 pub async fn mark_unsettled(tx: &Tx, uid: &str) -> Result<()> {

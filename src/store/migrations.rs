@@ -41,7 +41,7 @@ impl MigrationTrait for Initial {
                 big_integer("create_time"), big_integer("update_time"), blob("spec"), blob("model"),
                 blob("desired"), blob("secrets"), big_integer("lease"), text_null("operation"),
                 blob_null("pending_spec"), blob_null("pending_model"), text_null("degraded"),
-                boolean("unsettled"),
+                boolean("unsettled"), boolean("kept"),
             ]),
             table("operations", &["name"], [
                 text("name"), text("project"), text("location"), text("cluster"), text("target"),
@@ -54,7 +54,12 @@ impl MigrationTrait for Initial {
             table("nodes", &["id"], [
                 text("id"), text("cluster"), text("name"), text("role"), text("nodeset"),
                 integer("slot"), text("template"), text("host"), text("phase"),
-                text_null("ssh_endpoint"), big_integer("create_time"),
+                boolean("dynamic"), boolean("retired"), text_null("ssh_endpoint"),
+                big_integer("create_time"),
+            ]),
+            table("events", &["cluster", "id"], [
+                text("cluster"), text("id"), big_integer("time"), text("actor"), text("kind"),
+                text("subject"), text("reason"),
             ]),
             table("resources", &["id"], [
                 text("id"), text("kind"), text("name"), text_null("live_name"), text("project"),
@@ -76,7 +81,6 @@ impl MigrationTrait for Initial {
             index("clusters", &["name"]).unique().take(),
             index("clusters", &["create_time", "name"]),
             index("operations", &["create_time", "name"]),
-            index("clusters", &["unsettled"]),
             index("operations", &["end_time"]),
             index("requests", &["operation"]),
             index("decisions", &["request_key"]).unique().take(),

@@ -5,6 +5,7 @@
 
 pub mod clusters;
 pub mod decisions;
+pub mod events;
 pub mod groups;
 pub mod holds;
 pub mod hosts;

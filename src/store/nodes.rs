@@ -23,6 +23,10 @@ pub struct Model {
     pub template: String,
     pub host: String,
     pub phase: Phase,
+    /// Whether it was started for a job, and goes when it is idle.
+    pub dynamic: bool,
+    /// Whether an operator has asked for it to be replaced.
+    pub retired: bool,
     pub ssh_endpoint: Option<String>,
     pub create_time: i64,
 }
@@ -102,6 +106,16 @@ pub async fn set_phase(tx: &Tx, ids: &[&str], phase: Phase) -> Result<()> {
         .exec(&**tx)
         .await?;
     Ok(())
+}
+
+pub async fn retire(tx: &Tx, ids: &[&str]) -> Result<()> {
+    let update = Entity::update_many().col_expr(Column::Retired, Expr::value(true));
+    update.filter(Column::Id.is_in(ids.iter().copied())).exec(&**tx).await?;
+    Ok(())
+}
+
+pub async fn exists(db: &impl Db, id: &str, unless: &[Phase]) -> Result<bool> {
+    Ok(Entity::find_by_id(id).one(db).await?.is_some_and(|node| !unless.contains(&node.phase)))
 }
 
 pub async fn set_ssh_endpoint(tx: &Tx, id: &str, endpoint: &str) -> Result<()> {

@@ -209,7 +209,7 @@ fn a_cluster_with_no_static_nodes_says_that_no_job_ran() {
         assert!(created.code == 0 && created.stderr.contains("no job ran"), "{}", created.stderr);
     }
     assert_eq!(world.sh("dynamic", "sinfo -p main -ho %N").ok(), "dynamic-n-[0-1]");
-    assert_eq!(world.sh("dynamic", "sbatch -Q --wrap true; squeue -ho %T").ok(), "PENDING");
+    assert_eq!(world.sh("dynamic", "srun hostname").ok(), "dynamic-n-0");
 }
 
 #[test]

@@ -74,17 +74,16 @@ fn a3_a_startup_script_may_leave_a_child_running() {
 
 #[test]
 fn a5_delete_copes_with_what_was_removed_by_hand() {
-    let world = World::start();
+    let mut world = World::start();
     world.create("c", &specs::full("c")).ok();
+    world.kill();
     world.kill_node("c-n-0");
     world.kill_node("c-controller");
     for gone in [world.node_folder("c-n-0")].iter().chain(&world.on_disk("volumes")) {
         // Renamed, since only root could remove it all.
         std::fs::rename(gone, world.root.join(gone.file_name().unwrap())).unwrap();
     }
-    let reachable: Vec<bool> =
-        world.nodes("c").iter().map(|node| node["reachable"] == true).collect();
-    assert_eq!(reachable, [false, true, false, true]);
+    world.restart();
     world.delete("c");
     world.assert_nothing_left();
 }

@@ -1,6 +1,7 @@
 //! Tests of the whole program, on real Slurm. They are one binary so that they link once.
 
 mod api;
+mod bad_scripts;
 mod campaign;
 mod capacity;
 mod cli;
@@ -10,9 +11,12 @@ mod every_step;
 mod every_update_step;
 mod failures;
 mod harness;
+mod healing;
 mod isolation;
 mod machines;
+mod orphans;
 mod placement;
+mod scaling;
 mod storage;
 mod strict_host;
 mod updates;

@@ -205,6 +205,9 @@ fn cleaning_up_frees_what_dead_nodes_and_vanished_hosts_held() {
     placement(&world, "schedule --cpus 1 --host h2 --commit").ok();
     placement(&world, &format!("release {}", each(&world.holds(), "name")[0]))
         .fails_with(&["belongs to a node of"]);
+    // Or the keeper would have the node back first.
+    world.kill();
+    world.sql("update clusters set kept = false");
     world.kill_node("c-n-1");
     let config = fs::read_to_string(world.root.join("config.yaml")).unwrap();
     fs::write(world.root.join("config.yaml"), config.replace("name: h2", "name: h3")).unwrap();
@@ -215,6 +218,9 @@ fn cleaning_up_frees_what_dead_nodes_and_vanished_hosts_held() {
             ["its node is dead", "its host is gone"]
         );
     }
+    world.kill();
+    world.sql("update clusters set kept = true");
+    world.restart();
     world.await_settled();
     assert_eq!(
         (placement(&world, "cleanup").json(), each(&world.holds(), "name").len()),

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use crate::harness::specs::{self, nodeset, slurm};
 use crate::harness::{PARENT, World, each, eventually, need, step, tool};
 
-fn cluster_of(nodes: u32) -> (World, Value) {
+pub fn cluster_of(nodes: u32) -> (World, Value) {
     let (world, spec) = (World::start(), specs::basic("c", nodes));
     world.create("c", &spec).ok();
     (world, spec)
 }
 
 /// Room for a controller, a login node and `nodes` compute nodes, and no more.
-fn full_fleet(nodes: u32) -> World {
+pub fn full_fleet(nodes: u32) -> World {
     let host = json!({"name": "h", "zone": "lab-a", "cpus": 3 + 2 * nodes, "memory": "1TiB"});
     let world = World::with_config(&json!({"rehearsed_hosts": [host]}).to_string());
     world.create("c", &specs::basic("c", nodes)).ok();
@@ -455,52 +455,6 @@ fn only_the_mask_decides_and_what_is_immutable_is_refused_by_name() {
             && cluster.get("labels").is_none()
             && cluster["updateTime"] != cluster["createTime"]
     );
-}
-
-#[test]
-fn a_bad_script_that_busy_nodes_kept_from_being_tried_costs_one_node_and_can_be_corrected() {
-    let world = full_fleet(3);
-    let job = world.occupy("c", "-N3", "true");
-    let bad = specs::with_startup(specs::basic("c", 3), "exit 9");
-    world.update("c", &bad).ok();
-    world.release("c", &job);
-    let reason = eventually("the keeper to give up", || {
-        world.plan("c", &bad)["degraded"].as_str().map(String::from)
-    });
-    assert!(reason.contains("exited with code 9"), "{reason}");
-    assert_eq!(world.sh("c", "srun -N2 hostname | wc -l").ok(), "2");
-    world.update("c", &specs::basic("c", 3)).ok();
-    assert_eq!(world.sh("c", "srun -N3 hostname | wc -l").ok(), "3");
-}
-
-#[test]
-fn a_bad_prolog_or_epilog_fails_the_update_before_a_job_meets_it() {
-    let (world, spec) = cluster_of(1);
-    let attempt = |hook: &str| {
-        let mut bad = spec.clone();
-        slurm(&mut bad)[format!("{hook}BashScripts")] =
-            json!(["echo job $SLURM_JOB_ID lacks a licence; exit 3"]);
-        world.update("c", &bad)
-    };
-    attempt("prolog").fails_with(&["prolog_bash_scripts[0] exited with code 3", "job 3 lacks"]);
-    let job = world.occupy("c", "", "true");
-    attempt("epilog").fails_with(&["epilog_bash_scripts[0] exited with code 3", "job 0 lacks"]);
-    world.release("c", &job);
-    assert_eq!(world.sh("c", "srun true; sinfo -Rh").ok(), "");
-}
-
-#[test]
-fn taking_back_a_prolog_that_failed_only_for_users_frees_their_nodes_and_jobs() {
-    let (world, spec) = cluster_of(1);
-    let mut picky = spec.clone();
-    slurm(&mut picky)["prologBashScripts"] = json!(["[ $SLURM_JOB_PARTITION != main ]"]);
-    world.update("c", &picky).ok();
-    let job = world.sh("c", "sbatch --parsable --wrap true").ok();
-    eventually("Slurm to hold the job", || {
-        world.sh("c", "squeue -t pending -ho %r").ok().contains("held").then_some(())
-    });
-    world.update("c", &spec).ok();
-    assert_eq!(world.final_state("c", &job), "COMPLETED");
 }
 
 #[test]

@@ -223,10 +223,7 @@ impl Placement for Api {
 impl Api {
     /// Gives the host, after enabling or disabling it if asked to.
     async fn host(&self, caller: &Caller, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
-        caller.require_admin(MANAGE)?;
-        let name = name
-            .strip_prefix("hosts/")
-            .ok_or_else(|| Error::invalid("name", "is not of the form hosts/{host}"))?;
+        let name = managed_host(caller, name)?;
         let placement = &self.control.fleet.placement;
         if let Some(enabled) = enabled {
             placement.set_enabled(name, enabled).await?;
@@ -236,6 +233,12 @@ impl Api {
             .await??;
         Ok(Response::new(views::host(report)))
     }
+}
+
+pub fn managed_host<'a>(caller: &Caller, name: &'a str) -> Result<&'a str> {
+    caller.require_admin(MANAGE)?;
+    name.strip_prefix("hosts/")
+        .ok_or_else(|| Error::invalid("name", "is not of the form hosts/{host}"))
 }
 
 fn edited_project<'a>(caller: &Caller, parent: &'a str) -> Result<&'a str> {

@@ -38,10 +38,10 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
             let paths = value.split(',').filter(|path| !path.is_empty());
             let paths = paths.map(|path| prost_reflect::Value::String(path.into()));
             mask.get_or_insert((field, Vec::new())).1.extend(paths);
-        } else if !value.is_empty() {
-            if fields.insert(key.to_string(), value.to_string().into()).is_some() {
-                return Err(Error::invalid(key, "is given twice"));
-            }
+        } else if !value.is_empty()
+            && fields.insert(key.to_string(), value.to_string().into()).is_some()
+        {
+            return Err(Error::invalid(key, "is given twice"));
         }
     }
     let mut request = Value::Object(fields);

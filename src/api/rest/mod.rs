@@ -38,18 +38,7 @@ impl Transcoder {
     }
 
     pub async fn answer(&self, request: Request) -> Response {
-        self.call(request).await.unwrap_or_else(|status| {
-            let mut response = json_response(
-                http_status(status.code()).0,
-                format!("{:#}\n", error_json(&status)).into(),
-            );
-            if status.code() == Code::Unauthenticated {
-                response
-                    .headers_mut()
-                    .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
-            }
-            response
-        })
+        self.call(request).await.unwrap_or_else(|status| refusal(&status))
     }
 
     async fn call(&self, request: Request) -> Result<Response, Status> {
@@ -100,6 +89,17 @@ impl Transcoder {
         Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines))
             .into_response())
     }
+}
+
+pub fn refusal(status: &Status) -> Response {
+    let mut response =
+        json_response(http_status(status.code()).0, format!("{:#}\n", error_json(status)).into());
+    if status.code() == Code::Unauthenticated {
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+    }
+    response
 }
 
 fn json_response(status: StatusCode, body: Body) -> Response {

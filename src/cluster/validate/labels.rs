@@ -14,13 +14,15 @@ const PROFILE_LABEL: &str = "muster-profile";
 pub const MOUNT_LABEL: &str = "muster-mount-";
 pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
 const DRAIN_TIMEOUT_LABEL: &str = "muster-drain-timeout";
-const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+const IDLE_TIMEOUT_LABEL: &str = "muster-idle-timeout";
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const DEFAULT_PROFILE: &str = "default";
 
 pub struct Options {
     pub profile: Profile,
     pub host_folders: Vec<HostFolder>,
     pub drain_timeout: Duration,
+    pub idle_timeout: Duration,
 }
 
 impl Check<'_> {
@@ -29,6 +31,7 @@ impl Check<'_> {
             profile: self.catalog.profiles.get(DEFAULT_PROFILE).cloned().unwrap_or_default(),
             host_folders: Vec::new(),
             drain_timeout: Duration::from_secs(3600),
+            idle_timeout: Duration::from_secs(300),
         };
         for (key, value) in self.at_most("cluster.labels", labels) {
             let outcome = check_key(key).and_then(|()| match key.starts_with("muster-") {
@@ -56,11 +59,10 @@ impl Check<'_> {
                 format!("the configuration has no profile {}{nearest}", quoted(value))
             })?;
         } else if key == DRAIN_TIMEOUT_LABEL {
-            let timeout =
-                humantime::parse_duration(value).ok().filter(|it| *it <= MAX_DRAIN_TIMEOUT);
-            options.drain_timeout = timeout.ok_or_else(|| {
-                format!("{} is not a time of up to a year, such as 90s, 30m or 2h", quoted(value))
-            })?;
+            options.drain_timeout = timeout(value)?;
+        } else if key == IDLE_TIMEOUT_LABEL {
+            // Slurm counts whole seconds, and takes zero for never.
+            options.idle_timeout = timeout(value)?.max(Duration::from_secs(1));
         } else if key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL) {
             let path = check_mount_point(value)?.into();
             if options.host_folders.iter().any(|folder| folder.path == path) {
@@ -68,11 +70,18 @@ impl Check<'_> {
             }
             options.host_folders.push(HostFolder { path, writable: key.starts_with(MOUNT_LABEL) });
         } else {
-            let known = [PROFILE_LABEL, DRAIN_TIMEOUT_LABEL, "muster-mount-1"];
+            let known = [PROFILE_LABEL, DRAIN_TIMEOUT_LABEL, IDLE_TIMEOUT_LABEL, "muster-mount-1"];
             return Err(format!("is not one of Muster's options{}", suggest(key, known)));
         }
         Ok(())
     }
+}
+
+fn timeout(value: &str) -> Result<Duration, String> {
+    let timeout = humantime::parse_duration(value).ok().filter(|it| *it <= MAX_TIMEOUT);
+    timeout.ok_or_else(|| {
+        format!("{} is not a time of up to a year, such as 90s, 30m or 2h", quoted(value))
+    })
 }
 
 fn check_key(key: &str) -> Result<(), String> {

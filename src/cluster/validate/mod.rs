@@ -114,6 +114,7 @@ impl Check<'_> {
             epilogs,
             profile: options.profile,
             drain_timeout: options.drain_timeout,
+            idle_timeout: options.idle_timeout,
         })
     }
 

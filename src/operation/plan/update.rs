@@ -35,11 +35,12 @@ pub fn update(current: &ClusterSpec, wanted: &ClusterSpec, situation: &Situation
             added.push(plan.add(Action::CreateNodeset(id.clone()), ground.clone()));
             continue;
         };
-        let (grows, shrinks) = moves(
-            (&old.template, old.static_count),
-            (&nodeset.template, nodeset.static_count),
-            degraded,
-        );
+        let [fixed, dynamic] =
+            [(old.static_count, nodeset.static_count), (old.dynamic_count, nodeset.dynamic_count)]
+                .map(|(before, after)| {
+                    moves((&old.template, before), (&nodeset.template, after), degraded)
+                });
+        let (grows, shrinks) = (fixed.0 || dynamic.0, fixed.1 || dynamic.1);
         added.extend(grows.then(|| plan.add(Action::UpdateNodeset(id.clone()), ground.clone())));
         shrinking.extend(shrinks.then_some(id));
     }

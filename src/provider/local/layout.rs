@@ -88,6 +88,13 @@ impl Layout {
         self.root.join("mounters").join(format!("{cluster}-{volume}"))
     }
 
+    pub fn mounted_buckets(&self, cluster: &str) -> Vec<String> {
+        let id = |folder: PathBuf| {
+            Some(folder.file_name()?.to_str()?.strip_prefix(cluster)?.strip_prefix('-')?.to_owned())
+        };
+        entries(&self.root.join("mounters")).filter_map(id).collect()
+    }
+
     /// The folder that holds `volumes` and `trash`. Only what Muster made has one.
     pub fn shelf(&self, volume: &Volume) -> Option<PathBuf> {
         match &volume.place {

@@ -10,6 +10,7 @@ mod cgroups;
 pub mod doctor;
 mod host;
 mod identity;
+mod inventory;
 mod layout;
 mod network;
 mod node;
@@ -17,7 +18,7 @@ mod resident;
 pub mod sandbox;
 mod volumes;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -28,7 +29,7 @@ use tokio::sync::Semaphore;
 
 use self::identity::Identity;
 use self::layout::Layout;
-use super::{Addresses, Enforcement, Launch, Provider, Volume, Writers};
+use super::{Addresses, Enforcement, Launch, Provider, Thing, Volume, Writers};
 use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
@@ -218,8 +219,20 @@ impl Provider for Local {
         self.in_turn(id, Machine::remove_node).await
     }
 
-    async fn nodes(&self) -> Result<BTreeMap<String, bool>> {
-        self.in_turn("", |machine, _| machine.nodes()).await
+    async fn stop_node(&self, id: &str) -> Result<()> {
+        self.in_turn(id, |machine, id| machine.agent_of(id).kill()).await
+    }
+
+    async fn is_running(&self, id: &str) -> Result<bool> {
+        self.in_turn(id, |machine, id| Ok(machine.agent_of(id).find()?.is_some())).await
+    }
+
+    async fn inventory(&self, pools: Vec<std::path::PathBuf>) -> Result<Vec<Thing>> {
+        self.in_turn("", |machine, _| Ok(machine.inventory(pools))).await
+    }
+
+    async fn remove_thing(&self, thing: Thing) -> Result<()> {
+        self.in_turn(&thing.id.clone(), |machine, _| machine.remove_thing(thing)).await
     }
 
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {

@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, entries, make_private, relink, write_json};
+use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, make_private, relink, write_json};
 use super::resident::Resident;
 use super::sandbox::{Bind, BindKind, Devices, Orders, Task};
 use super::{Machine, cgroups, host};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Place, Share, VolumeMount};
-use std::collections::BTreeMap;
 
 pub const AGENT: &str = "agent";
 /// Says where its cgroups are, since the next server may be in others.
@@ -47,12 +46,8 @@ impl Machine {
         self.remove_tree(&folder)
     }
 
-    pub(super) fn nodes(&self) -> Result<BTreeMap<String, bool>> {
-        let look = |folder: PathBuf| {
-            let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Ok((id, Resident::new(&folder, AGENT).find()?.is_some()))
-        };
-        entries(&self.layout.nodes()).map(look).collect()
+    pub(super) fn agent_of(&self, node: &str) -> Resident {
+        Resident::new(&self.layout.node(node), AGENT)
     }
 
     /// A GPU that has gone since it was placed keeps its placeholder, for the health check to count.

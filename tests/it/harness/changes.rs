@@ -103,7 +103,8 @@ impl World {
     pub fn final_state(&self, cluster: &str, job: &str) -> String {
         eventually("the job to end", || {
             let state = self.sh(cluster, &format!("squeue -ah -t all -j {job} -o %T")).ok();
-            (!["PENDING", "RUNNING", "COMPLETING"].contains(&&*state)).then_some(state)
+            (!["PENDING", "CONFIGURING", "RUNNING", "COMPLETING"].contains(&&*state))
+                .then_some(state)
         })
     }
 }

@@ -65,7 +65,7 @@ impl World {
         }
     }
 
-    pub(super) fn kill_leftovers(&self) {
+    pub fn kill_leftovers(&self) {
         eventually("the leftovers to die", || {
             let alive = self.processes();
             for pid in &alive {

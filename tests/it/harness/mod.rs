@@ -1,5 +1,6 @@
 //! A server of a test's own, and ways to use and to break it.
 
+mod care;
 mod changes;
 mod leaks;
 mod output;

@@ -55,7 +55,7 @@ impl Output {
     #[track_caller]
     pub fn fails_with(self, parts: &[&str]) {
         assert_ne!(self.code, 0, "it succeeded:\n{}\n{}", self.stdout, self.stderr);
-        let said = self.stderr.split_once("error: ").map_or(&*self.stderr, |(_, error)| error);
+        let said = self.stderr.split_once("\nerror: ").map_or(&*self.stderr, |(_, error)| error);
         for part in parts {
             assert!(said.contains(part), "`{part}` is not in:\n{}", self.stderr);
         }

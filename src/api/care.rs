@@ -1,0 +1,128 @@
+//! `muster.v1.Care`.
+
+use tonic::{Request, Response};
+
+use super::listing::{Item, ListRequest, Listing};
+use super::{Api, Reply, field, views};
+use crate::cluster::ClusterName;
+use crate::control::Role;
+use crate::error::Error;
+use crate::pb::muster::{self as pb, care_server::Care, orphan};
+use crate::provider::{Thing, ThingKind};
+use crate::store::{Page, clusters, events};
+
+const MAX_REASON_BYTES: usize = 200;
+
+#[tonic::async_trait]
+impl Care for Api {
+    async fn get_cluster_health(
+        &self,
+        request: Request<pb::GetClusterHealthRequest>,
+    ) -> Reply<pb::ClusterHealth> {
+        let (caller, request) = self.open(request)?;
+        let name = request
+            .name
+            .strip_suffix("/health")
+            .ok_or_else(|| Error::invalid("name", "must be a cluster's name and `/health`"))?;
+        Ok(Response::new(
+            self.control.health(&caller, &ClusterName::parse(name).map_err(field("name"))?).await?,
+        ))
+    }
+
+    async fn list_events(
+        &self,
+        request: Request<pb::ListEventsRequest>,
+    ) -> Reply<pb::ListEventsResponse> {
+        let (caller, request) = self.open(request)?;
+        let pb::ListEventsRequest { parent, page_size, page_token, filter } = request;
+        let name = ClusterName::parse(&parent).map_err(field("parent"))?;
+        caller.require(Role::Viewer, &name.project)?;
+        let listing = Listing::new(ListRequest {
+            parent,
+            page_size,
+            page_token,
+            filter,
+            order_by: "name desc".into(),
+        })?;
+        let db = self.control.store.read();
+        let uid = &clusters::named(db, &name).await?.uid;
+        let item = |events::Model { id, time, actor, kind, subject, reason, .. }| Item {
+            create_time: 0,
+            name: id,
+            message: Some(pb::Event {
+                time: Some(views::time(time)),
+                actor,
+                kind,
+                subject,
+                reason,
+            }),
+        };
+        let fetch = |page: Page| async move {
+            Ok(events::list(db, uid, &page).await?.into_iter().map(item).collect())
+        };
+        let (events, next_page_token) = listing.collect(fetch).await?;
+        Ok(Response::new(pb::ListEventsResponse { events, next_page_token }))
+    }
+
+    async fn drain_node(&self, request: Request<pb::DrainNodeRequest>) -> Reply<()> {
+        let (caller, request) = self.open(request)?;
+        let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
+        caller.require(Role::Editor, &cluster.project)?;
+        let reason = request.reason.trim();
+        if reason.is_empty()
+            || reason.len() > MAX_REASON_BYTES
+            || reason.contains(|c: char| c.is_control() || c == '"')
+        {
+            return Err(Error::invalid(
+                "reason",
+                format!("must be one line of 1 to {MAX_REASON_BYTES} bytes, without `\"`"),
+            )
+            .into());
+        }
+        Ok(Response::new(self.control.drain_node(&caller, &cluster, node, reason).await?))
+    }
+
+    async fn resume_node(&self, request: Request<pb::ResumeNodeRequest>) -> Reply<()> {
+        let (caller, request) = self.open(request)?;
+        let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
+        Ok(Response::new(self.control.resume_node(&caller, &cluster, node).await?))
+    }
+
+    async fn replace_node(&self, request: Request<pb::ReplaceNodeRequest>) -> Reply<()> {
+        let (caller, request) = self.open(request)?;
+        let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
+        Ok(Response::new(self.control.replace_node(&caller, &cluster, node, request.now).await?))
+    }
+
+    async fn drain_host(&self, request: Request<pb::DrainHostRequest>) -> Reply<()> {
+        let (caller, request) = self.open(request)?;
+        let host = super::placement::managed_host(&caller, &request.name)?;
+        Ok(Response::new(self.control.drain_host(&caller, host).await?))
+    }
+
+    async fn list_orphans(
+        &self,
+        request: Request<pb::ListOrphansRequest>,
+    ) -> Reply<pb::ListOrphansResponse> {
+        self.open(request)?.0.require_admin("manage orphans")?;
+        Ok(Response::new(pb::ListOrphansResponse {
+            orphans: self.control.orphans().await?.into_iter().map(orphan).collect(),
+        }))
+    }
+
+    async fn remove_orphans(&self, request: Request<pb::RemoveOrphansRequest>) -> Reply<()> {
+        let (caller, request) = self.open(request)?;
+        caller.require_admin("manage orphans")?;
+        Ok(Response::new(self.control.remove_orphans(&request.ids).await?))
+    }
+}
+
+fn orphan(thing: Thing) -> pb::Orphan {
+    let kind = match thing.kind {
+        ThingKind::Node => orphan::Kind::Node,
+        ThingKind::Cluster => orphan::Kind::Cluster,
+        ThingKind::Network => orphan::Kind::Network,
+        ThingKind::Volume => orphan::Kind::Volume,
+    };
+    pb::Orphan { id: thing.id, kind: kind.into(), description: thing.description }
+}

@@ -1,0 +1,88 @@
+//! A cluster's health and events, and `muster orphan`.
+
+use anyhow::{Result, ensure};
+
+use super::client::Client;
+use super::output::{confirm, id, local_time, note, spoken, table};
+use crate::pb::muster::{self as pb, cluster_health::State};
+use crate::words::count;
+
+/// Fails unless it is healthy, so that scripts can ask.
+pub async fn health(client: &Client, cluster: &str) -> Result<()> {
+    let name = format!("{}/health", client.existing_cluster(cluster).await?);
+    let health =
+        client.care().get_cluster_health(pb::GetClusterHealthRequest { name }).await?.into_inner();
+    let line = |problem: &pb::cluster_health::Problem| {
+        format!("\n  {}: {}", problem.subject, problem.description.replace('\n', "\n  "))
+    };
+    client.global.output.print(&health, |health| {
+        Ok(spoken(health.state().as_str_name())
+            + &health.problems.iter().map(line).collect::<String>())
+    })?;
+    ensure!(
+        health.state() == State::Healthy,
+        "the cluster has {}",
+        count(health.problems.len(), "problem")
+    );
+    Ok(())
+}
+
+pub async fn events(client: &Client, cluster: &str, filter: String, page_size: i32) -> Result<()> {
+    let request = pb::ListEventsRequest {
+        parent: client.existing_cluster(cluster).await?,
+        page_size,
+        filter,
+        ..Default::default()
+    };
+    let row = |event: &pb::Event| {
+        let reason = event.reason.lines().next().unwrap_or_default().into();
+        [
+            local_time(event.time),
+            id(&event.actor).into(),
+            spoken(&event.kind),
+            event.subject.clone(),
+            reason,
+        ]
+    };
+    let list = client.care().list_events(request).await?;
+    client.global.output.print(list.get_ref(), |list| {
+        Ok(table(["TIME", "WHO", "DID", "TO", "WHY"], list.events.iter().rev().map(row)))
+    })
+}
+
+#[derive(clap::Subcommand)]
+pub enum OrphanCommand {
+    /// List the nodes, networks and volumes that are this server's and that it has no record of
+    List,
+    /// Destroy orphans with their jobs and data, after asking
+    Remove {
+        /// [default: all]
+        ids: Vec<String>,
+    },
+}
+
+impl OrphanCommand {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let mut list = client.care().list_orphans(pb::ListOrphansRequest {}).await?.into_inner();
+        let row = |it: &pb::Orphan| {
+            [it.id.clone(), spoken(it.kind().as_str_name()), it.description.clone()]
+        };
+        let show = |list: &pb::ListOrphansResponse| {
+            table(["ID", "KIND", "DESCRIPTION"], list.orphans.iter().map(row))
+        };
+        let Self::Remove { mut ids } = self else {
+            return client.global.output.print(&list, |list| Ok(show(list)));
+        };
+        if ids.is_empty() {
+            ids.extend(list.orphans.iter().map(|orphan| orphan.id.clone()));
+        }
+        list.orphans.retain(|orphan| ids.contains(&orphan.id));
+        if !list.orphans.is_empty() && !client.global.yes {
+            note(show(&list));
+            confirm("Destroy these, with their jobs and data?")?;
+        }
+        client.care().remove_orphans(pb::RemoveOrphansRequest { ids }).await?;
+        note(format!("Removed {}.", count(list.orphans.len(), "orphan")));
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! A cluster's health, and an operator's orders about nodes and hosts.
+
+use std::collections::BTreeMap;
+
+use super::sessions::named;
+use super::{Caller, Control, Role};
+use crate::cluster::ClusterName;
+use crate::error::{Kind, Result};
+use crate::nodes::{Group, Site, Target};
+use crate::pb::muster::{
+    ClusterHealth,
+    cluster_health::{Problem, State},
+};
+use crate::store::clusters;
+use crate::store::nodes::{self, Model as Node, Role as NodeRole};
+use crate::words::{count, some_of};
+
+impl Control {
+    pub async fn drain_node(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        reason: &str,
+    ) -> Result<()> {
+        let site = self.site(caller, Role::Editor, cluster).await?;
+        site.drain_for(&caller.user, &named(&site, node).await?, reason).await
+    }
+
+    pub async fn resume_node(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        name: &str,
+    ) -> Result<()> {
+        let site = self.site(caller, Role::Editor, cluster).await?;
+        site.resume_for(&caller.user, name, named(&site, name).await.ok().as_ref()).await
+    }
+
+    /// With `now`, it is declared dead: it is stopped with whatever runs on it.
+    pub async fn replace_node(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        now: bool,
+    ) -> Result<()> {
+        let site = self.site(caller, Role::Editor, cluster).await?;
+        let record = clusters::get(site.db(), site.uid()).await?;
+        let node = named(&site, node).await?;
+        if !record.kept || !node.phase.has_served() {
+            return Err(
+                Kind::Precondition.because("an operation is still making or removing the node")
+            );
+        }
+        if let Some(reason) = record.degraded.filter(|_| node.role != NodeRole::Controller) {
+            return Err(Kind::Precondition
+                .because(format!("the cluster is degraded, and needs an update first: {reason}")));
+        }
+        site.retire_for(
+            &caller.user,
+            std::slice::from_ref(&node),
+            if now { "at once" } else { "when it is idle" },
+        )
+        .await?;
+        if now {
+            self.fleet.provider.stop_node(&node.id).await?;
+            site.wake();
+        }
+        Ok(())
+    }
+
+    /// Disables the host, and has each of its nodes replaced. The caller checks who is asking.
+    pub async fn drain_host(&self, caller: &Caller, host: &str) -> Result<()> {
+        self.fleet.placement.set_enabled(host, false).await?;
+        let mut by_cluster: BTreeMap<String, Vec<Node>> = BTreeMap::new();
+        for node in nodes::all(self.store.read())
+            .await?
+            .into_iter()
+            .filter(|node| node.host == host && !node.retired)
+        {
+            by_cluster.entry(node.cluster.clone()).or_default().push(node);
+        }
+        for (uid, nodes) in by_cluster {
+            let cluster = clusters::get(self.store.read(), &uid).await?;
+            self.fleet
+                .site(&cluster, cluster.lease())
+                .retire_for(&caller.user, &nodes, &format!("host {host} is being drained"))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Observed now.
+    pub async fn health(&self, caller: &Caller, name: &ClusterName) -> Result<ClusterHealth> {
+        let site = self.site(caller, Role::Viewer, name).await?;
+        let cluster = clusters::get(site.db(), site.uid()).await?;
+        let (reports, _) = self.list_nodes(caller, name, 0, usize::MAX).await?;
+        let mut problems: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut add = |subject: &str, problem: String| {
+            problems.entry(problem).or_default().push(subject.into())
+        };
+
+        cluster.degraded.iter().for_each(|reason| add("cluster", reason.clone()));
+        for (subject, trouble) in
+            site.desired().await?.troubles.iter().filter(|(_, it)| it.is_final)
+        {
+            add(
+                subject,
+                format!("the keeper gave up after {} tries: {}", trouble.tries, trouble.reason),
+            );
+        }
+        for report in
+            reports.iter().filter(|report| report.node.phase.has_served() && !report.reachable)
+        {
+            add(&report.node.name, "it does not answer".into());
+        }
+        let slurm = async { site.slurm(&site.nodes().await?)?.nodes().await };
+        let states =
+            tokio::time::timeout(super::sessions::GLANCE, slurm).await.ok().and_then(Result::ok);
+        for (node, state) in states.iter().flatten() {
+            let is_ours = state.reason.starts_with(crate::slurm::OWN_REASON);
+            if state.is_refused() && !is_ours {
+                add(node, format!("Slurm has it as {}: {}", state.state, state.reason));
+            }
+        }
+        if cluster.kept && cluster.operation.is_none() {
+            shortages(&site, &cluster)
+                .await?
+                .into_iter()
+                .for_each(|(subject, problem)| add(&subject, problem));
+        }
+        let has_login = reports.iter().any(|it| {
+            it.node.role == NodeRole::Login && it.node.phase.has_served() && it.reachable
+        });
+        let lacks = [
+            (states.is_none(), "Slurm's controller does not answer"),
+            (!has_login, "no login node answers"),
+        ];
+        lacks.iter().filter(|it| it.0).for_each(|it| add("cluster", it.1.into()));
+
+        let state = match problems.len() {
+            _ if states.is_none() || !has_login => State::Unavailable,
+            0 => State::Healthy,
+            _ => State::Degraded,
+        };
+        let problems = problems
+            .into_iter()
+            .map(|(description, subjects)| Problem { subject: some_of(subjects), description });
+        Ok(ClusterHealth {
+            name: format!("{name}/health"),
+            state: state.into(),
+            problems: problems.collect(),
+        })
+    }
+}
+
+/// The groups that lack nodes, each with placement's reason.
+async fn shortages(site: &Site, cluster: &clusters::Model) -> Result<Vec<(String, String)>> {
+    let (spec, mut found) = (cluster.cluster_spec()?, Vec::new());
+    let has_waiting_jobs = async || {
+        site.load().await.is_ok_and(|load| {
+            load.jobs.iter().any(|job| job.is_pending() || job.state == "CONFIGURING")
+        })
+    };
+    for group in [Group::Controller, Group::Login]
+        .into_iter()
+        .chain(spec.nodesets.keys().map(|id| Group::Nodeset(id)))
+    {
+        let (target, members) = (Target::of(&spec, group), site.members(group).await?);
+        let (missing, asleep) = (
+            target.missing(&members),
+            target.dynamic_count.saturating_sub(members.iter().filter(|node| node.dynamic).count()),
+        );
+        let request = target.request(&site.name, if missing > 0 { missing } else { asleep });
+        if request.count == 0 {
+            continue;
+        }
+        let refusal = site
+            .fleet
+            .placement
+            .read(|scheduler| scheduler.forecast(&request, 0, false).refusal)
+            .await?;
+        let problem = match (missing, refusal.is_empty()) {
+            (0, false) if has_waiting_jobs().await => format!(
+                "jobs are waiting, and there is no room for all its dynamic nodes: {refusal}"
+            ),
+            (0, _) => continue,
+            (_, true) => format!("it lacks {}", count(missing, "node")),
+            (_, false) => format!("it lacks {}: {refusal}", count(missing, "node")),
+        };
+        found.push((group.to_string(), problem));
+    }
+    Ok(found)
+}

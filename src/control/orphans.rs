@@ -1,0 +1,41 @@
+//! Things that carry this database's owner id, and that it has no record of.
+
+use std::collections::HashSet;
+
+use super::Control;
+use crate::error::{Kind, Result};
+use crate::provider::Thing;
+use crate::store::{clusters, nodes, resources};
+
+/// The callers of these check who is asking.
+impl Control {
+    pub async fn orphans(&self) -> Result<Vec<Thing>> {
+        // A thing is recorded before it is made, and no record goes while the transaction is open.
+        let tx = self.store.begin().await?;
+        let pools = self.fleet.storage.stock.pools.values().map(|pool| pool.path.clone()).collect();
+        let mut things = self.fleet.provider.inventory(pools).await?;
+        let mut recorded: HashSet<String> = clusters::all_ids(&*tx).await?.into_iter().collect();
+        recorded.extend(nodes::all(&*tx).await?.into_iter().map(|node| node.id));
+        recorded.extend(resources::all(&*tx).await?.into_iter().map(|resource| resource.id));
+        things.retain(|thing| !recorded.contains(&thing.id));
+        things.sort_by(|a, b| (a.kind, &a.id).cmp(&(b.kind, &b.id)));
+        things.dedup_by(|a, b| (a.kind, &a.id) == (b.kind, &b.id));
+        Ok(things)
+    }
+
+    /// Removes none unless every id is an orphan's. Nodes go first, as the rest may be in their use.
+    pub async fn remove_orphans(&self, ids: &[String]) -> Result<()> {
+        let mut orphans = self.orphans().await?;
+        orphans.retain(|thing| ids.contains(&thing.id));
+        if let Some(id) = ids.iter().find(|id| !orphans.iter().any(|thing| thing.id == **id)) {
+            return Err(
+                Kind::NotFound.because(format!("there is no orphan {}", crate::words::quoted(id)))
+            );
+        }
+        for orphan in orphans {
+            tracing::info!(kind = ?orphan.kind, id = orphan.id, "removing an orphan");
+            self.fleet.provider.remove_thing(orphan).await?;
+        }
+        Ok(())
+    }
+}
