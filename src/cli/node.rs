@@ -92,7 +92,7 @@ impl Command {
                 }
                 client.care().replace_node(pb::ReplaceNodeRequest { name, now }).await?;
                 note(format!(
-                    "It is being replaced; `muster cluster events {}` follows that.",
+                    "It is being replaced; `muster cluster events {}` shows what has been done.",
                     node.cluster
                 ));
                 Ok(())

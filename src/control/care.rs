@@ -24,7 +24,7 @@ impl Control {
         reason: &str,
     ) -> Result<()> {
         let site = self.site(caller, Role::Editor, cluster).await?;
-        site.drain_for(&caller.user, &named(&site, node).await?, reason).await
+        site.drain_for(&caller.user, node, named(&site, node).await.ok().as_ref(), reason).await
     }
 
     pub async fn resume_node(
@@ -107,7 +107,10 @@ impl Control {
         {
             add(
                 subject,
-                format!("the keeper gave up after {} tries: {}", trouble.tries, trouble.reason),
+                format!(
+                    "the keeper gave up after {} tries: {}\nhint: `muster node resume` has it try again",
+                    trouble.tries, trouble.reason
+                ),
             );
         }
         for report in

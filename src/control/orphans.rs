@@ -10,14 +10,17 @@ use crate::store::{clusters, nodes, resources};
 /// The callers of these check who is asking.
 impl Control {
     pub async fn orphans(&self) -> Result<Vec<Thing>> {
-        // A thing is recorded before it is made, and no record goes while the transaction is open.
-        let tx = self.store.begin().await?;
-        let pools = self.fleet.storage.stock.pools.values().map(|pool| pool.path.clone()).collect();
+        // A record outlasts its thing at both ends, so what is there before and after had one between.
+        let pools =
+            Vec::from_iter(self.fleet.storage.stock.pools.values().map(|pool| pool.path.clone()));
+        let before = self.fleet.provider.inventory(pools.clone()).await?;
+        let before: HashSet<String> = before.into_iter().map(|thing| thing.id).collect();
+        let db = self.store.read();
+        let mut recorded: HashSet<String> = clusters::all_ids(db).await?.into_iter().collect();
+        recorded.extend(nodes::all(db).await?.into_iter().map(|node| node.id));
+        recorded.extend(resources::all(db).await?.into_iter().map(|resource| resource.id));
         let mut things = self.fleet.provider.inventory(pools).await?;
-        let mut recorded: HashSet<String> = clusters::all_ids(&*tx).await?.into_iter().collect();
-        recorded.extend(nodes::all(&*tx).await?.into_iter().map(|node| node.id));
-        recorded.extend(resources::all(&*tx).await?.into_iter().map(|resource| resource.id));
-        things.retain(|thing| !recorded.contains(&thing.id));
+        things.retain(|thing| before.contains(&thing.id) && !recorded.contains(&thing.id));
         things.sort_by(|a, b| (a.kind, &a.id).cmp(&(b.kind, &b.id)));
         things.dedup_by(|a, b| (a.kind, &a.id) == (b.kind, &b.id));
         Ok(things)

@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use self::watch::Watches;
 use crate::error::{Kind, Result};
-use crate::nodes::{Fleet, Site};
+use crate::nodes::{Fleet, Gang, Site};
 use crate::store::clusters;
 use crate::store::nodes::{Model as Node, Phase, Role};
 
@@ -118,7 +118,7 @@ impl Keeper {
         };
         self.site.lease = cluster.lease();
         let site = self.site.clone();
-        if let Some(wait) = site.heal_controller(&cluster.cluster_spec()?).await? {
+        if let Some(wait) = site.heal_controller(&cluster).await? {
             return Ok(Some(wait.min(SWEEP)));
         }
 
@@ -127,15 +127,19 @@ impl Keeper {
         self.watches.follow(&site, &nodes);
         let claimed: BTreeSet<String> = self.claims.values().flatten().cloned().collect();
         let mut rest = SWEEP;
-        for node in nodes
-            .iter()
-            .filter(|node| node.role != Role::Controller && !claimed.contains(&node.name))
-        {
-            if node.phase == Phase::Stopping && cluster.operation.is_none() && !cluster.unsettled {
+        let is_ours = |node: &&Node| node.role != Role::Controller && !claimed.contains(&node.name);
+        let ours: Vec<&Node> = nodes.iter().filter(is_ours).collect();
+        let served: Vec<&Node> =
+            ours.iter().copied().filter(|node| node.phase.has_served()).collect();
+        if cluster.operation.is_none() && (!cluster.unsettled || cluster.degraded.is_some()) {
+            for node in ours.into_iter().filter(|node| node.phase == Phase::Stopping) {
                 site.remove(std::slice::from_ref(node)).await?;
-            } else if node.phase.has_served()
-                && let Some(ailment) = site.ailment(node).await?
-            {
+            }
+        }
+        let probes: Vec<_> = served.iter().map(|node| site.ailment(node)).collect();
+        let ailments = futures::future::join_all(probes).await;
+        for (node, ailment) in served.into_iter().zip(ailments) {
+            if let Some(ailment) = ailment? {
                 match desired.wait_before_trying(&node.name) {
                     Duration::ZERO => {
                         let (site, node) = (site.clone(), node.clone());
@@ -160,10 +164,12 @@ impl Keeper {
     async fn scale(&mut self, nodes: &[Node], claimed: &BTreeSet<String>) -> Result<Duration> {
         let site = self.site.clone();
         let demand = site.read_demand(nodes, claimed).await?;
-        for gang in demand.gangs {
-            if let Some(placed) = site.place_gang(&gang).await? {
-                let site = site.clone();
-                self.spawn(gang.names, async move { site.start_gang(placed).await });
+        let is_one_job: fn(&Gang, &Gang) -> bool = |a, b| a.job == b.job && !a.job.is_empty();
+        for gangs in demand.gangs.chunk_by(is_one_job) {
+            for placed in site.place_job(gangs).await? {
+                let (site, names) =
+                    (site.clone(), placed.iter().map(|node| node.name.clone()).collect());
+                self.spawn(names, async move { site.start_gang(placed).await });
             }
         }
         self.room = site.gate_dynamic_slots().await?;

@@ -65,8 +65,8 @@ async fn round(site: &Site) -> Result<Standing> {
 
     let after = site.nodes().await?;
     for (kind, these, others, why) in [
+        ("add_node", &after, &before, "a node was missing, or is to go"),
         ("remove_node", &before, &after, "it was to go, and is idle"),
-        ("add_node", &after, &before, "the spec has more"),
     ] {
         for node in these
             .iter()

@@ -9,6 +9,8 @@ use tracing::Instrument;
 use crate::nodes::{Event, Site};
 use crate::store::nodes::Model as Node;
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+
 /// By node id.
 #[derive(Default)]
 pub struct Watches(HashMap<String, AbortOnDropHandle<()>>);
@@ -34,22 +36,24 @@ impl Watches {
 async fn watch(site: Site, node: Node) {
     let Ok(agent) = site.agent(&node) else { return };
     let (mut seen, mut deaths) = (0, None::<BTreeMap<String, u32>>);
+    let mut pause = SHORTEST_PAUSE;
     loop {
         let Ok(status) = agent.await_sign(seen).await else {
-            if seen == 0 && site.fleet.provider.is_running(&node.id).await == Ok(false) {
+            if site.fleet.provider.is_running(&node.id).await == Ok(false) {
+                // One that was dead from the start is known to the round that started this.
+                if seen > 0 || pause > SHORTEST_PAUSE {
+                    site.wake();
+                }
                 return;
             }
             // It may take a moment to die.
-            tokio::time::sleep(if seen == 0 {
-                Duration::from_secs(1)
-            } else {
-                Duration::from_millis(5)
-            })
-            .await;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 4).min(super::SWEEP);
             site.wake();
             (seen, deaths) = (0, None);
             continue;
         };
+        pause = SHORTEST_PAUSE;
         for daemon in &status.daemons {
             if deaths.as_ref().is_some_and(|known| {
                 known.get(&daemon.name).is_some_and(|count| *count < daemon.deaths)

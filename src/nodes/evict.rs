@@ -92,6 +92,7 @@ impl Site {
             is_alive |= self.fleet.provider.is_running(&node.id).await?;
         }
         let slurm = self.slurm(&all);
+        let states = async { slurm.as_ref().ok()?.nodes().await.ok() }.await.unwrap_or_default();
         let requeued =
             async { requeue(slurm.as_ref().map_err(Clone::clone)?, &names, is_alive).await }.await;
         self.stop(&ids(&nodes)).await?;
@@ -99,6 +100,13 @@ impl Site {
             let (slurm, requeued) = (slurm?, requeued?);
             slurm.fail(&names, REASON).await?;
             self.vacate(&nodes).await?;
+            for node in nodes.iter().filter(|node| node.dynamic) {
+                if let Some(theirs) =
+                    states.get(&node.name).filter(|it| it.is_drained_by_operator())
+                {
+                    slurm.drain(std::slice::from_ref(&node.name), &theirs.reason).await?;
+                }
+            }
             // In the background, since a job's other nodes may take a while to let it go.
             tokio::spawn(async move { slurm.hasten_when_queued(&requeued).await });
             Result::Ok(())
@@ -117,6 +125,7 @@ impl Site {
         tx.commit().await?;
         self.release(&ids(&nodes)).await.map(|()| self.wake())
     }
+
     /// Tells Slurm of the evictions that it missed. That must come before their names are used again.
     pub async fn report_evictions(&self) -> Result<()> {
         let _one_at_a_time = self.memory.gate.lock().await;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Event, Group, Patience, Site, Target};
-use crate::cluster::ClusterSpec;
 use crate::error::Result;
 use crate::slurm::{NodeState, Slurm};
+use crate::store::clusters;
 use crate::store::nodes::{Model as Node, Phase, Role};
 use crate::wait::Poll;
 
@@ -41,19 +41,24 @@ impl Site {
     /// Starts it again with its disk, or if it cannot stay on its host, has it replaced.
     pub async fn heal(&self, node: &Node, ailment: String) -> Result<()> {
         let (slurm, names) = (self.slurm(&self.nodes().await?)?, [node.name.clone()]);
-        if node.dynamic
-            || node.phase == Phase::Draining
-            || node.retired
-            || !self.may_stay(node).await?
-        {
-            return self.discard(node, &ailment).await;
+        let was_going = node.phase == Phase::Draining || node.retired;
+        if node.dynamic && !was_going {
+            self.count_failure(&node.name, &ailment).await?;
         }
-        let tries_again = self.count_failure(&node.name, &ailment).await?;
-        let mut lost = Vec::new();
+        if node.dynamic || was_going || !self.may_stay(node).await? {
+            return self
+                .discard(node, if node.retired { "an operator asked" } else { &ailment })
+                .await;
+        }
+        // Before counting, so that a Slurm that does not answer costs the node no try.
+        let (mut lost, mut theirs) = (Vec::new(), None);
         if node.role == Role::Compute {
             lost = slurm.batch_jobs_on(&names).await?;
-            let theirs =
+            theirs =
                 slurm.nodes().await?.remove(&node.name).filter(NodeState::is_drained_by_operator);
+        }
+        let tries_again = self.count_failure(&node.name, &ailment).await?;
+        if node.role == Role::Compute {
             let ours = if tries_again {
                 DEAD_REASON.into()
             } else {
@@ -75,11 +80,11 @@ impl Site {
     /// Ends a node now, as an eviction does. Its group gets another if it should have one.
     pub(super) async fn discard(&self, node: &Node, why: &str) -> Result<()> {
         self.note(Event::keepers("replace_node", &node.name, why)).await;
-        let id = node.id.clone();
+        let (id, why) = (node.id.clone(), why.lines().next().unwrap_or_default().to_owned());
         self.fleet
             .placement
             .apply(move |ledger| {
-                ledger.evict(&id, "it was dead");
+                ledger.evict(&id, &why);
                 Ok(())
             })
             .await?;
@@ -110,14 +115,18 @@ impl Site {
 
     /// Its queue is on a volume, so it can come back on any host. If it is not up afterwards, gives
     /// the time until the next try.
-    pub async fn heal_controller(&self, spec: &ClusterSpec) -> Result<Option<Duration>> {
-        let (target, name) = (Target::of(spec, Group::Controller), self.name.controller());
+    pub async fn heal_controller(&self, cluster: &clusters::Model) -> Result<Option<Duration>> {
+        let spec = cluster.cluster_spec()?;
+        let (target, name) = (Target::of(&spec, Group::Controller), self.name.controller());
         let controller = self.members(Group::Controller).await?.pop();
         let ailment = match &controller {
             Some(node) if !node.phase.is_up() => "it was being moved".into(),
             Some(node) => match self.ailment(node).await? {
                 Some(ailment) => ailment,
-                None if node.retired && self.room_for(&target, 1).await? == 1 => {
+                None if node.retired
+                    && cluster.operation.is_none()
+                    && self.room_for(&target, 1).await? == 1 =>
+                {
                     "an operator asked".into()
                 }
                 None => return Ok(None),
@@ -148,6 +157,8 @@ impl Site {
     }
 
     async fn move_controller(&self, target: &Target<'_>, old: Option<Node>) -> Result<()> {
+        // It would blame its own nodes for the controller's absence. The next round starts it again.
+        self.settler().stop().await;
         if let Some(old) = old.filter(|node| node.phase != Phase::Placed) {
             // So that it saves its state. One that does not answer has been declared dead.
             let _ =

@@ -61,6 +61,15 @@ impl Site {
         if are_compute {
             self.await_registration(nodes, say).await?;
         }
+        self.commit(nodes, template, phase).await
+    }
+
+    pub(super) async fn commit(
+        &self,
+        nodes: &[Node],
+        template: &NodeTemplate,
+        phase: Phase,
+    ) -> Result<()> {
         let end_time = match template.capacity {
             Capacity::FlexStart(duration) => Some(now() + duration.as_micros() as i64),
             _ => None,

@@ -27,6 +27,7 @@ use std::sync::{Arc, Mutex};
 pub use converge::Standing;
 pub use events::Event;
 pub use load::{Load, Patience};
+pub use scale::Gang;
 pub use secrets::Secrets;
 use serde::{Deserialize, Serialize};
 pub use target::{Group, Target};

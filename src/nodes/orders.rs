@@ -8,8 +8,15 @@ use crate::store::nodes::{self, Model as Node, Phase, Role};
 
 impl Site {
     /// It is Slurm's own drain, so it is the same as one made with `scontrol`.
-    pub async fn drain_for(&self, user: &str, node: &Node, reason: &str) -> Result<()> {
-        if node.role != Role::Compute {
+    pub async fn drain_for(
+        &self,
+        user: &str,
+        name: &str,
+        node: Option<&Node>,
+        reason: &str,
+    ) -> Result<()> {
+        self.dynamic_group(name, node).await?;
+        if node.is_some_and(|node| node.role != Role::Compute) {
             return Err(Kind::Precondition.because("only compute nodes can be drained"));
         }
         // A reason that began like Muster's own would be taken for one.
@@ -18,13 +25,13 @@ impl Site {
         } else {
             reason.into()
         };
-        self.slurm(&self.nodes().await?)?.drain(std::slice::from_ref(&node.name), &reason).await?;
-        self.note(Event::by(user, "drain_node", &node.name, reason)).await;
+        self.slurm(&self.nodes().await?)?.drain(&[name.into()], &reason).await?;
+        self.note(Event::by(user, "drain_node", name, reason)).await;
         Ok(())
     }
 
-    /// Also has the keeper try again, if it had given up. `node` is absent for a sleeping dynamic one.
-    pub async fn resume_for(&self, user: &str, name: &str, node: Option<&Node>) -> Result<()> {
+    /// The nodeset whose dynamic node has this name. Only such a node, asleep, may lack a record.
+    async fn dynamic_group(&self, name: &str, node: Option<&Node>) -> Result<Option<String>> {
         let desired = self.desired().await?;
         let has_it = |(id, slots): &(&String, &crate::slurm::Slots)| {
             slots.dynamic().any(|slot| self.name.compute_node(id, slot) == name)
@@ -39,7 +46,19 @@ impl Site {
             return Err(Kind::NotFound
                 .because(format!("the cluster has no node {}", crate::words::quoted(name))));
         }
-        self.forget_trouble(nodeset.as_deref().unwrap_or(name)).await?;
+        Ok(nodeset)
+    }
+
+    /// Also has the keeper try again, if it had given up.
+    pub async fn resume_for(&self, user: &str, name: &str, node: Option<&Node>) -> Result<()> {
+        if node.is_some_and(|node| node.retired) {
+            return Err(Kind::Precondition
+                .because("the node is being replaced, which cannot be taken back"));
+        }
+        let nodeset = self.dynamic_group(name, node).await?;
+        for subject in nodeset.as_deref().into_iter().chain([name]) {
+            self.forget_trouble(subject).await?;
+        }
         if node.is_none_or(|node| node.role == Role::Compute) {
             let (slurm, names) = (self.slurm(&self.nodes().await?)?, [name.to_owned()]);
             match node {

@@ -23,10 +23,10 @@ pub struct Offer {
 
 /// The nodes of one nodeset that one job is waiting for.
 pub struct Gang {
-    pub names: Vec<String>,
+    names: Vec<String>,
     nodeset: String,
     slots: Vec<u32>,
-    job: String,
+    pub job: String,
 }
 
 #[derive(Default)]
@@ -119,11 +119,9 @@ impl Site {
         let mut orders: BTreeMap<Option<String>, Vec<String>> = BTreeMap::new();
         for ((id, slot), name, state) in states {
             let left = left.entry(id).or_default();
-            let closed_for = match desired
-                .troubles
-                .get(&Group::Nodeset(id).to_string())
-                .filter(|trouble| trouble.is_final)
-            {
+            let troubles = [&Group::Nodeset(id).to_string(), &name]
+                .map(|subject| desired.troubles.get(subject));
+            let closed_for = match troubles.into_iter().flatten().find(|trouble| trouble.is_final) {
                 Some(trouble) => Some(format!(
                     "{OWN_REASON} gave up: {}",
                     trouble.reason.lines().next().unwrap_or_default()
@@ -163,9 +161,24 @@ impl Site {
         slots.retain(|name, _| !claimed.contains(name));
         let is = |name: &String, test: fn(&NodeState) -> bool| states.get(name).is_some_and(test);
 
+        // The server died while starting it, and a job may have begun on it since.
+        let mut adopted = Vec::new();
+        for node in nodes
+            .iter()
+            .filter(|node| node.phase == Phase::Placed && slots.contains_key(&node.name))
+        {
+            if is(&node.name, NodeState::is_registered)
+                && self.fleet.provider.is_running(&node.id).await?
+            {
+                let template = desired.templates.get(&node.template).cloned().unwrap_or_default();
+                self.commit(std::slice::from_ref(node), &template, Phase::Serving).await?;
+                self.wake();
+                adopted.push(&node.id);
+            }
+        }
         // One that Slurm is waking again was put to sleep while no server was looking.
         let has_ended = |node: &&Node| {
-            node.phase == Phase::Placed
+            (node.phase == Phase::Placed && !adopted.contains(&&node.id))
                 || (node.phase.has_served() && !is(&node.name, NodeState::is_awake))
         };
         let ended: Vec<Node> = nodes
@@ -193,7 +206,8 @@ impl Site {
             (if slots.is_empty() { Vec::new() } else { slurm.jobs().await? }, Demand::default());
         let mut gangs: BTreeMap<(String, &String), Gang> = BTreeMap::new();
         for (name, (nodeset, slot)) in slots {
-            match desired.wait_before_trying(&Group::Nodeset(nodeset).to_string()) {
+            let as_a_group = desired.wait_before_trying(&Group::Nodeset(nodeset).to_string());
+            match as_a_group.max(desired.wait_before_trying(&name)) {
                 Duration::ZERO => {
                     let job = jobs
                         .iter()
@@ -223,8 +237,26 @@ impl Site {
         Ok(demand)
     }
 
-    /// Records the gang's nodes, or none if there is no room for all.
-    pub async fn place_gang(&self, gang: &Gang) -> Result<Option<Vec<Node>>> {
+    /// Records the nodes of one job's gangs, or none if there is no room for all.
+    pub async fn place_job(&self, gangs: &[Gang]) -> Result<Vec<Vec<Node>>> {
+        let mut placed = Vec::new();
+        for gang in gangs {
+            match self.place_gang(gang).await? {
+                Some(nodes) => placed.push(nodes),
+                None if placed.is_empty() => return Ok(placed),
+                None => return self.release(&ids(&placed.concat())).await.map(|()| Vec::new()),
+            }
+        }
+        let names = Vec::from_iter(gangs.iter().flat_map(|gang| &gang.names));
+        let why = match gangs.first().filter(|gang| !gang.job.is_empty()) {
+            Some(gang) => format!("job {} needs {}", gang.job, count(names.len(), "node")),
+            None => "Slurm asked for them".into(),
+        };
+        self.note(Event::keepers("scale_up", &some_of(names), why)).await;
+        Ok(placed)
+    }
+
+    async fn place_gang(&self, gang: &Gang) -> Result<Option<Vec<Node>>> {
         let desired = self.desired().await?;
         let mut template = desired
             .offers
@@ -248,12 +280,6 @@ impl Site {
             Err(error) if error.kind == Kind::Exhausted => return Ok(None),
             placed => placed?,
         }
-        let why = if gang.job.is_empty() {
-            "Slurm asked for them".into()
-        } else {
-            format!("job {} needs {}", gang.job, count(gang.slots.len(), "node"))
-        };
-        self.note(Event::keepers("scale_up", &some_of(&gang.names), why)).await;
         Ok(Some(
             self.nodes()
                 .await?

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::{World, each, need, specs, tool};
+use crate::harness::{World, each, eventually, need, specs, tool};
 
 /// Room for two GPU nodes.
 fn fleet() -> World {
@@ -97,7 +97,7 @@ fn d1_what_slurm_asked_of_a_server_that_was_down_is_done_when_it_returns() {
     let while_down = |world: &mut World, order: &str, answer: &str| {
         world.kill();
         std::fs::write(volume.join(order), "").unwrap();
-        crate::harness::eventually(answer, || volume.join(answer).exists().then_some(()));
+        eventually(answer, || volume.join(answer).exists().then_some(()));
         world.restart();
     };
 
@@ -165,4 +165,58 @@ fn dynamic_nodes_that_keep_failing_are_given_up_until_an_operator_says_otherwise
     world.muster(&["node", "resume", "c", "c-n-0"]).ok();
     world.await_output("c", "squeue -ho %T", "RUNNING");
     world.release("c", &job);
+}
+
+#[test]
+fn d3_a_job_across_nodesets_starts_no_node_unless_all_fit() {
+    let world = fleet();
+    let other =
+        world.muster(&["placement", "schedule", "--gpus", "1", "--commit", "-o", "json"]).json();
+    let mut spec = specs::with_nodeset(specs::with_machine(dynamic(1, "1h"), "gpu"), "m", 0);
+    specs::slurm(&mut spec)["nodeSets"][1]["maxDynamicNodeCount"] = json!(1);
+    specs::slurm(&mut spec)["partitions"][0]["nodeSetIds"] = json!(["n", "m"]);
+    world.create("c", &spec).ok();
+    let decisions = || world.sql("select count(*) from decisions");
+    let before = decisions();
+    let job = world.submit("c", "-N2", "true");
+    eventually("the keeper to try", || (decisions() != before).then_some(()));
+    world.await_compute_nodes("c", &[]);
+    assert_eq!(world.count_events("c", "scale_up"), 0);
+
+    world.muster(&["placement", "release", &each(&other["holds"], "name")[0]]).ok();
+    // Any order wakes the keeper, which spares the wait for its sweep.
+    world.muster(&["node", "resume", "c", "c-n-0"]).ok();
+    world.await_output("c", "squeue -ho %T", "RUNNING");
+    world.release("c", &job);
+    assert_eq!(world.count_events("c", "scale_up"), 1);
+}
+
+#[test]
+fn a_dynamic_node_whose_start_went_unrecorded_keeps_its_job() {
+    let mut world = World::start();
+    world.create("c", &dynamic(1, "1h")).ok();
+    let job = world.occupy("c", "", "true");
+    world.kill();
+    world.sql("update nodes set phase = 'placed' where dynamic");
+    world.restart();
+    eventually("the node to be adopted", || {
+        (world.sql("select phase from nodes where dynamic") == "serving").then_some(())
+    });
+    world.release("c", &job);
+}
+
+#[test]
+fn d4_dynamic_nodes_stay_drained_asleep_or_dead_and_a_death_is_counted() {
+    let world = World::start();
+    world.create("c", &dynamic(2, "1h")).ok();
+    world.muster(&["node", "drain", "c", "c-n-0", "--reason", "a bad GPU"]).ok();
+    assert_eq!(world.sh("c", "srun hostname").ok(), "c-n-1");
+    world.muster(&["node", "drain", "c", "c-n-1", "--reason", "a bad GPU"]).ok();
+    world.kill_node("c-n-1");
+    world.await_compute_nodes("c", &[]);
+    world.await_output("c", "sinfo -p main -Nho '%t %E'", "drain~ a bad GPU\ndrain~ a bad GPU");
+    assert_eq!(
+        world.sql("select cast(desired as text) ->> '$.troubles.\"c-n-1\".tries' from clusters"),
+        "1"
+    );
 }
