@@ -9,7 +9,7 @@ use super::{Event, Fleet, Site, ids};
 use crate::cluster::ClusterName;
 use crate::error::{Error, Kind, Result};
 use crate::placement::Hold;
-use crate::slurm::Slurm;
+use crate::slurm::{NodeState, Slurm};
 use crate::store::clusters;
 use crate::store::nodes::{Phase, Role};
 use crate::wait::Poll;
@@ -104,7 +104,7 @@ impl Site {
                 if let Some(theirs) =
                     states.get(&node.name).filter(|it| it.is_drained_by_operator())
                 {
-                    slurm.drain(std::slice::from_ref(&node.name), &theirs.reason).await?;
+                    drain_again(&slurm, &node.name, &theirs.reason).await?;
                 }
             }
             // In the background, since a job's other nodes may take a while to let it go.
@@ -148,6 +148,13 @@ impl Site {
             .await
             .map(drop)
     }
+}
+
+/// Slurm forgets a node's drain at the moment when it is forced to sleep, so that is waited for.
+async fn drain_again(slurm: &Slurm, node: &str, reason: &str) -> Result<()> {
+    let poll = Poll::up_to(NOTICE);
+    while slurm.nodes().await?.get(node).is_some_and(NodeState::is_awake) && poll.again().await {}
+    slurm.drain(&[node.into()], reason).await
 }
 
 /// Gives the batch jobs that were on the nodes. Slurm itself requeues those of nodes that are down.
