@@ -74,6 +74,7 @@ impl DataDir {
             }
         }
         let _ = fs::remove_file(self.url_file());
+        remove_drafts(&self.0);
         Ok(file)
     }
 
@@ -121,10 +122,22 @@ pub fn is_locked(path: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// Begins the name of a file that is being written.
+const DRAFT: &str = ".draft-";
+
+/// Removes what a writer that was killed has left. No other may be writing in the folder.
+pub fn remove_drafts(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT)) {
+        let _ = fs::remove_file(draft.path());
+    }
+}
+
 /// Replaces a file so that readers see the old content or the new, and never a wider mode.
 pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let write = || -> std::io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        let folder = path.parent().unwrap_or(Path::new("."));
+        let mut file = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder)?;
         file.write_all(content)?;
         file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
         // Closed before it gets its name, or running it could fail as a busy text file.

@@ -86,7 +86,8 @@ impl Rendering {
             .collect();
         let changed = self.files(role).filter(|file| old.get(file.path.as_str()) != Some(file));
         let paths = |rendering: &Self| {
-            rendering.files(role).map(|file| file.path.clone()).collect::<Vec<_>>()
+            let removable = rendering.files(role).filter(|file| !slurm::stays_for_good(file));
+            removable.map(|file| file.path.clone()).collect::<Vec<_>>()
         };
         let same_accounts = earlier.is_some_and(|old| old.accounts == self.accounts);
         ApplyRequest {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Roster;
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
+use crate::cluster::names::digest;
 use crate::pb::agent::{Daemon, File, daemon::Ready};
 
 pub const CONF_FOLDER: &str = "/etc/slurm";
@@ -51,6 +52,13 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
     files
 }
 
+/// A prolog or epilog that has begun needs all of its scripts, so each has a name of its own and
+/// is never taken from a node.
+pub fn stays_for_good(file: &File) -> bool {
+    let path = file.path.strip_prefix(CONF_FOLDER).unwrap_or_default();
+    path.starts_with("/prolog.d/") || path.starts_with("/epilog.d/")
+}
+
 /// The scripts, and the program that runs them in order until one fails.
 fn hook(name: &str, confine: Option<&str>, scripts: &[Script]) -> Vec<File> {
     let mut runner = "#!/bin/sh\n".to_owned();
@@ -63,7 +71,7 @@ fn hook(name: &str, confine: Option<&str>, scripts: &[Script]) -> Vec<File> {
     runner.extend(confine.map(|verb| format!("{CONF_FOLDER}/confine {verb} || exit\n")));
     let mut files = Vec::new();
     for (index, script) in scripts.iter().enumerate() {
-        let path = format!("{CONF_FOLDER}/{name}.d/{index}");
+        let path = format!("{CONF_FOLDER}/{name}.d/{}", digest(script.text()));
         let complaint =
             format!("job $SLURM_JOB_ID: {name}_bash_scripts[{index}] exited with code $code");
         runner += &format!("{path} || {{ code=$?; echo \"{complaint}\"; exit $code; }}\n");

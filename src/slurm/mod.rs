@@ -12,7 +12,7 @@ mod topology;
 
 pub use commands::{NodeState, OWN_REASON, Slurm};
 pub use conf::{Members, PartitionConf, Roster};
-pub use files::{Daemons, STATE_FOLDER, files};
+pub use files::{Daemons, STATE_FOLDER, files, stays_for_good};
 pub use hostlist::unfold;
 pub use layout::{Layout, Occupancy, Slots};
 pub use queue::Job;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::eventually;
 use crate::harness::specs::{self, slurm};
+use crate::harness::{World, eventually};
 use crate::updates::{cluster_of, full_fleet};
 
 #[test]
@@ -50,4 +50,21 @@ fn taking_back_a_prolog_that_failed_only_for_users_frees_their_nodes_and_jobs() 
     });
     world.update("c", &spec).ok();
     assert_eq!(world.final_state("c", &job), "COMPLETED");
+}
+
+#[test]
+fn a_job_whose_prolog_has_begun_survives_the_removal_of_its_scripts() {
+    let (world, plain) = (World::start(), specs::basic("c", 1));
+    let mut slow = plain.clone();
+    slurm(&mut slow)["prologBashScripts"] = json!([
+        "[ $SLURM_JOB_PARTITION = main ] || exit 0; touch /home/begun; until [ -e /home/admin/go ]; do sleep .05; done",
+        "touch /home/second-$SLURM_JOB_ID",
+    ]);
+    world.create("c", &slow).ok();
+    let job = world.sh("c", "sbatch --parsable --no-requeue --wrap true").ok();
+    world.await_output("c", "ls /home/begun", "/home/begun");
+    world.update("c", &plain).ok();
+    world.sh("c", "touch go").ok();
+    assert_eq!(world.final_state("c", &job), "COMPLETED");
+    world.sh("c", &format!("ls /home/second-{job}")).ok();
 }

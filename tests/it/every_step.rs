@@ -166,6 +166,9 @@ fn a_create_survives_being_killed_again_and_again_in_the_middle_of_its_steps() {
         "{:#}",
         world.describe(&operation)
     );
+    // What a death in the middle of a write leaves, in case none fell there.
+    std::fs::write(world.on_disk("addresses")[0].with_file_name(".draft-x"), "{").unwrap();
+    world.restart();
     assert_eq!(world.sh("c", "srun -N8 hostname").sorted_lines().len(), 8);
     world.delete("c");
     world.assert_nothing_left();

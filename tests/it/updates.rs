@@ -55,7 +55,7 @@ fn b2_a_swap_of_compute_that_fails_at_the_end_leaves_all_as_it_was() {
     let look = || {
         (
             world.get("c"),
-            world.sh("c", "cat /etc/slurm/slurm.conf; sinfo -aN -o '%N %R %T %c'").ok(),
+            world.sh("c", "cat /etc/slurm/slurm.conf; sinfo -aN -o '%N %R %T %c' | sort").ok(),
         )
     };
     let before = look();

@@ -300,6 +300,9 @@ impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The server's log:\n{}", self.log());
+            let mut find = self.command("find");
+            find.args(self.on_disk("nodes")).args(["-name", "slurmctld.log"]);
+            eprintln!("{}", run(find.args(["-exec", "tail", "-vn150", "{}", "+"])).stdout);
         }
         self.kill();
         self.kill_leftovers();
