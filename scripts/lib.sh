@@ -26,7 +26,7 @@ install_packages() {
     local units unit
     for package in "${missing[@]}"; do
         case $package in
-        munge | slurmctld | slurmd) units=("$package") ;;
+        munge | slurmctld | slurmd | slurmdbd | slurmrestd) units=("$package") ;;
         etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;
@@ -48,22 +48,23 @@ prepare_machine() {
     fi
 }
 
-# Runs a command that makes the folder $TOOLS/NAME, unless an earlier run finished making it.
+# Runs a command that makes the folder $TOOLS/NAME, unless the same command has finished making it.
 provide() {
-    local name=$1
+    local name=$1 recipe
     shift
-    [[ -e $TOOLS/$name.done ]] && return
+    recipe=$(declare -f "$1" && echo "$*")
+    [[ -e $TOOLS/$name.done && $(<"$TOOLS/$name.done") == "$recipe" ]] && return
     say "preparing $TOOLS/$name"
     mkdir -p "$TOOLS"
     [[ ! -e $TOOLS/$name ]] || as_root rm -rf --one-file-system "${TOOLS:?}/$name"
     "$@" "$TOOLS/$name" >&2
-    touch "$TOOLS/$name.done"
+    echo "$recipe" >"$TOOLS/$name.done"
 }
 
 make_python() {
     install_packages python3-venv
     /usr/bin/python3 -m venv "$1"
-    "$1/bin/pip" install --quiet google-cloud-hypercomputecluster==0.4.2 py-rattler ruff
+    "$1/bin/pip" install --quiet google-cloud-hypercomputecluster==0.4.2 mypy py-rattler ruff
 }
 
 # Usage: from_conda PACKAGE... PREFIX

@@ -13,6 +13,7 @@ mod data_dir;
 mod document;
 mod error;
 mod faults;
+mod jobs;
 mod keeper;
 mod keys;
 mod metrics;
@@ -21,6 +22,8 @@ mod operation;
 mod pb;
 mod placement;
 mod provider;
+#[cfg(test)]
+mod seeded;
 mod server;
 mod slurm;
 mod status;

@@ -51,7 +51,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let control = Arc::new(assemble(Store::open(&database).await?, &data_dir, &config).await?);
     renew_admin_token(&control, &data_dir).await?;
     control.engine.resume().await?;
-    tokio::spawn(crate::keeper::run(control.fleet.clone()));
+    tokio::spawn(crate::keeper::run(control.fleet.clone(), control.queues.clone()));
     tokio::spawn(keep_house(control.clone(), data_dir.clone()));
 
     let stop = CancellationToken::new();
@@ -75,6 +75,7 @@ pub async fn serve(options: Options) -> Result<()> {
     tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
 
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let app = app.into_make_service_with_connect_info::<SocketAddr>();
     let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
     tokio::select! {
         served = serving => served.doing("serve"),
@@ -107,6 +108,7 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
             users::deletions(store.read()).await?,
         )?,
         catalog: config.catalog(),
+        queues: Arc::default(),
         fleet,
         store,
     })
@@ -165,6 +167,7 @@ async fn keep_house(control: Arc<Control>, data_dir: DataDir) {
             control.fleet.storage.empty_trash().await,
             control.fleet.placement.trim_history().await,
             forget_old_events(&control.store).await,
+            crate::jobs::forget_old(&control.store).await,
             renew_admin_token(&control, &data_dir).await,
         ];
         for error in chores.into_iter().filter_map(Result::err) {

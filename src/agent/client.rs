@@ -23,7 +23,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub struct Agent {
     channel: Channel,
     secret: String,
-    lease: i64,
+    /// Absent when it acts for a user.
+    lease: Option<i64>,
 }
 
 impl Agent {
@@ -35,11 +36,16 @@ impl Agent {
         let connector =
             tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
         let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
-        Self { channel, secret, lease: 0 }
+        Self { channel, secret, lease: None }
     }
 
     pub fn holding(&self, lease: i64) -> Self {
-        Self { lease, ..self.clone() }
+        Self { lease: Some(lease), ..self.clone() }
+    }
+
+    /// It can run commands whoever holds the lease, and can change nothing else.
+    pub fn for_users(self) -> Self {
+        Self { lease: None, ..self }
     }
 
     pub async fn status(&self) -> Result<pb::StatusResponse> {
@@ -76,8 +82,21 @@ impl Agent {
     }
 
     pub async fn run(&self, command: pb::Command, limit: Duration) -> Result<pb::Outcome> {
-        let request =
-            pb::RunRequest { command: Some(command), timeout_ms: limit.as_millis() as u64 };
+        self.run_with(command, Vec::new(), limit).await
+    }
+
+    pub async fn run_with(
+        &self,
+        command: pb::Command,
+        lent_files: Vec<pb::File>,
+        limit: Duration,
+    ) -> Result<pb::Outcome> {
+        let request = pb::RunRequest {
+            command: Some(command),
+            timeout_ms: limit.as_millis() as u64,
+            lent_files,
+            is_for_a_user: self.lease.is_none(),
+        };
         answer(limit, self.client().run(self.request(request))).await
     }
 
@@ -114,7 +133,7 @@ impl Agent {
         if let Ok(secret) = self.secret.parse() {
             request.metadata_mut().insert(SECRET_KEY, secret);
         }
-        request.metadata_mut().insert(LEASE_KEY, self.lease.into());
+        request.metadata_mut().insert(LEASE_KEY, self.lease.unwrap_or(0).into());
         request
     }
 }

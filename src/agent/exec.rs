@@ -20,7 +20,8 @@ use crate::pb::muster::exec_response::Output;
 use crate::words::quoted;
 
 const CHUNK_BYTES: usize = 64 << 10;
-const MAX_COLLECTED_BYTES: usize = 24 << 20;
+const MAX_STDOUT_BYTES: usize = 60 << 20;
+const MAX_STDERR_BYTES: usize = 2 << 20;
 
 pub struct Running {
     child: Child,
@@ -137,16 +138,19 @@ impl Running {
         let Self { child, stdin, stdout, stderr } = self;
         drop(stdin);
         let _hang_up = HangUp(child.clone());
-        let gather = |pipe| {
-            chunks(pipe, child.clone()).fold(Vec::new(), |mut all, chunk| async move {
-                if all.len() < MAX_COLLECTED_BYTES {
+        let gather = |pipe, most| {
+            chunks(pipe, child.clone()).fold(Vec::new(), move |mut all, chunk| async move {
+                if all.len() < most {
                     all.extend(chunk);
                 }
                 all
             })
         };
-        let (stdout, stderr, (exit_code, timed_out)) =
-            tokio::join!(gather(stdout), gather(stderr), child.finish_within(limit));
+        let (stdout, stderr, (exit_code, timed_out)) = tokio::join!(
+            gather(stdout, MAX_STDOUT_BYTES),
+            gather(stderr, MAX_STDERR_BYTES),
+            child.finish_within(limit)
+        );
         Outcome { exit_code, timed_out, stdout, stderr }
     }
 

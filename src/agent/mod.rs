@@ -8,6 +8,7 @@ mod client;
 mod daemons;
 mod exec;
 mod files;
+mod loans;
 mod logs;
 mod messages;
 mod process;

@@ -33,6 +33,12 @@ pub fn command(words: &[String], env: &BTreeMap<String, String>) -> Result<Comma
     Ok(command)
 }
 
+/// The system's own program of this name, whatever `PATH` it is then given.
+pub fn installed(program: &str) -> Option<String> {
+    let mut paths = PATH.split(':').map(|folder| std::path::Path::new(folder).join(program));
+    paths.find(|path| path.is_file())?.into_os_string().into_string().ok()
+}
+
 impl Children {
     pub fn start_reaping() -> Result<Self> {
         let mut deaths = signal(SignalKind::child()).doing("watch for children")?;

@@ -13,7 +13,8 @@ use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::daemons::Daemons;
-use super::process::Children;
+use super::loans::Loan;
+use super::process::{self, Children};
 use super::startup::Startup;
 use super::{LEASE_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs};
 use crate::error::{IoContext, Kind, Result};
@@ -57,6 +58,16 @@ impl Service {
             sessions,
             signs: *self.signs.borrow(),
         }
+    }
+
+    fn uid_of(&self, name: &str) -> Option<u32> {
+        self.accounts
+            .lock()
+            .unwrap()
+            .users
+            .iter()
+            .find(|user| user.name == name)
+            .map(|user| user.uid)
     }
 
     fn start(&self, command: pb::Command) -> Result<Result<exec::Running, pb::Outcome>> {
@@ -137,8 +148,19 @@ impl Agent for Service {
     }
 
     async fn run(&self, request: Request<pb::RunRequest>) -> Reply<pb::Outcome> {
-        let request = self.gate.admit_change(request)?;
-        Ok(Response::new(match self.start(request.command.unwrap_or_default())? {
+        // What users do needs no lease, and an operation that begins must not make it fail.
+        let request = match request.get_ref().is_for_a_user {
+            true => self.gate.admit(request)?,
+            false => self.gate.admit_change(request)?,
+        };
+        let mut command = request.command.unwrap_or_default();
+        if let Some(program) =
+            command.command.first_mut().filter(|_| command.env.contains_key("PATH"))
+        {
+            *program = process::installed(program).unwrap_or(program.clone());
+        }
+        let _loan = Loan::new(&request.lent_files, self.uid_of(&command.user))?;
+        Ok(Response::new(match self.start(command)? {
             Ok(running) => running.collect(Duration::from_millis(request.timeout_ms)).await,
             Err(refusal) => refusal,
         }))

@@ -5,6 +5,7 @@ mod care;
 mod changes;
 mod clusters;
 mod filter;
+mod jobs;
 mod listing;
 mod locations;
 mod metrics;
@@ -12,6 +13,7 @@ mod nodes;
 mod operations;
 mod placement;
 mod rest;
+mod slurm;
 mod storage;
 mod users;
 mod views;
@@ -33,6 +35,7 @@ use crate::pb::longrunning::operations_server::OperationsServer;
 use crate::pb::muster::admin_server::AdminServer;
 use crate::pb::muster::care_server::CareServer;
 use crate::pb::muster::changes_server::ChangesServer;
+use crate::pb::muster::jobs_server::JobsServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
 use crate::pb::muster::placement_server::PlacementServer;
@@ -88,12 +91,14 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         .add_service(UsersServer::new(api.clone()))
         .add_service(PlacementServer::new(api.clone()))
         .add_service(CareServer::new(api.clone()))
+        .add_service(JobsServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
         .into_axum_router()
         .layer(axum::middleware::from_fn(metrics::time_call));
 
     let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control.clone()));
+    let slurm = slurm::routes(control.clone());
     let dispatch = move |request: axum::extract::Request| async move {
         let content_type = request.headers().get(http::header::CONTENT_TYPE);
         if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
@@ -106,5 +111,6 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
     Ok(Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(scrape))
+        .merge(slurm)
         .fallback(dispatch))
 }

@@ -143,6 +143,10 @@ impl Client {
         muster::care_client::CareClient::new(self.transport.clone())
     }
 
+    pub fn jobs(&self) -> muster::jobs_client::JobsClient<Transport> {
+        muster::jobs_client::JobsClient::new(self.transport.clone())
+    }
+
     pub fn admin(&self) -> AdminClient<Transport> {
         AdminClient::new(self.transport.clone())
     }

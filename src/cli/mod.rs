@@ -7,6 +7,7 @@ mod demand;
 mod doctor;
 mod exec;
 mod host;
+mod job;
 mod node;
 mod operation;
 mod output;
@@ -77,6 +78,9 @@ enum Command {
     /// Create, change, show and delete clusters
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Submit, follow and cancel Slurm jobs
+    #[command(subcommand)]
+    Job(Box<job::Command>),
     /// Follow and cancel operations
     #[command(subcommand)]
     Operation(operation::Command),
@@ -144,6 +148,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
         Command::Exec(exec) => return exec.run(&client().await?).await,
         Command::Ssh(ssh) => return ssh.run(&client().await?).await,
+        Command::Job(command) => return command.run(&client().await?).await,
         Command::Doctor => return doctor::run(global),
         Command::Serve(serve) => serve.run(global).await?,
         Command::Up(up) => up.run(global).await?,

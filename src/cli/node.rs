@@ -32,7 +32,7 @@ pub enum Command {
     Logs {
         #[command(flatten)]
         node: Named,
-        /// Just one: slurmctld, slurmd, munged, sshd, startup, startup-errors, prolog or epilog
+        /// Just one: slurmctld, slurmd, slurmdbd, mariadbd, munged, sshd, startup, startup-errors, prolog or epilog
         #[arg(long)]
         log: Option<String>,
         /// How many lines of each

@@ -39,6 +39,7 @@ const OWNED_NODE_KEYS: &[&str] = &[
 ];
 const OWNED_FILES: &[&str] = &[
     "slurm.conf",
+    "slurmdbd.conf",
     "gres.conf",
     "cgroup.conf",
     "prolog",
@@ -64,6 +65,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// One of the whole cluster's.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.cluster.iter().find(|(it, _)| it.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
+    }
+
     pub fn for_partition(&self, id: &str) -> Settings {
         layered(&self.partitions, id)
     }

@@ -25,6 +25,8 @@ pub struct ClusterSpec {
     pub drain_timeout: Duration,
     /// How long a dynamic node may be idle.
     pub idle_timeout: Duration,
+    /// Whether it has a slurmdbd.
+    pub accounting: bool,
 }
 
 impl ClusterSpec {

@@ -120,7 +120,7 @@ impl Control {
         }
         let slurm = async { site.slurm(&site.nodes().await?)?.nodes().await };
         let states =
-            tokio::time::timeout(super::sessions::GLANCE, slurm).await.ok().and_then(Result::ok);
+            tokio::time::timeout(crate::nodes::GLANCE, slurm).await.ok().and_then(Result::ok);
         for (node, state) in states.iter().flatten() {
             let is_ours = state.reason.starts_with(crate::slurm::OWN_REASON);
             if state.is_refused() && !is_ours {

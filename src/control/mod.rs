@@ -4,6 +4,7 @@ mod access;
 mod care;
 mod changes;
 mod holds;
+mod jobs;
 mod orphans;
 mod preview;
 mod sessions;
@@ -32,6 +33,7 @@ pub struct Control {
     pub tokens: Tokens,
     pub catalog: Catalog,
     pub fleet: Arc<Fleet>,
+    pub queues: Arc<crate::jobs::Queues>,
 }
 
 impl Control {

@@ -1,7 +1,5 @@
 //! Looking at nodes, and ways into them.
 
-use std::time::Duration;
-
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::time::timeout;
@@ -10,16 +8,12 @@ use tonic::Streaming;
 use super::{Caller, Control, Role};
 use crate::cluster::{ClusterName, NodeTemplate};
 use crate::error::{Kind, Result};
-use crate::nodes::{Site, on};
+use crate::nodes::{Door, GLANCE, Site, is_open_to_users, on};
 use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
-use crate::store::nodes::{Model as Node, Phase, Role as NodeRole};
+use crate::store::nodes::{Model as Node, Role as NodeRole};
 use crate::store::{clusters, users};
-use crate::wait::Poll;
 use crate::words::{quoted, suggest};
-
-/// How long a listing waits for what it observes.
-pub(super) const GLANCE: Duration = Duration::from_secs(2);
 
 pub struct NodeReport {
     pub node: Node,
@@ -62,7 +56,7 @@ impl Control {
         let page: Vec<&Node> = all.iter().skip(skip).take(limit).collect();
 
         let states = async { timeout(GLANCE, site.slurm(&all).ok()?.nodes()).await.ok()?.ok() };
-        let answers = futures::future::join_all(page.iter().map(|node| is_reachable(&site, node)));
+        let answers = futures::future::join_all(page.iter().map(|node| site.is_reachable(node)));
         let (states, answers) = tokio::join!(states, answers);
         let states = states.unwrap_or_default();
         let report = |(node, reachable): (&Node, bool)| NodeReport {
@@ -103,9 +97,7 @@ impl Control {
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
         let site = self.site(caller, Role::User, &cluster).await?;
-        await_login(&site, &node).await?;
-        let _door = site.hold_door().await;
-        let node = entrance(&site, caller, &node).await?;
+        let (node, _door) = entrance(&site, caller, &node).await?;
         if command.user.is_empty() {
             command.user.clone_from(&caller.user);
         } else if command.user != caller.user {
@@ -131,8 +123,7 @@ impl Control {
         key: &str,
     ) -> Result<(String, String)> {
         let site = self.site(caller, Role::User, cluster).await?;
-        await_login(&site, node).await?;
-        let node = entrance(&site, caller, node).await?;
+        let (node, _door) = entrance(&site, caller, node).await?;
         if node.role != NodeRole::Login {
             return Err(
                 Kind::Precondition.because("only login nodes run sshd; use `muster exec --node`")
@@ -150,15 +141,9 @@ impl Control {
         input: BoxStream<'static, Chunk>,
     ) -> Result<Streaming<Chunk>> {
         let site = self.site(caller, Role::User, cluster).await?;
-        let _door = site.hold_door().await;
-        let node = entrance(&site, caller, node).await?;
+        let (node, _door) = entrance(&site, caller, node).await?;
         site.agent(&node)?.dial_ssh(input).await.map_err(on(&node))
     }
-}
-
-async fn is_reachable(site: &Site, node: &Node) -> bool {
-    let Ok(agent) = site.agent(node) else { return false };
-    matches!(timeout(GLANCE, agent.status()).await, Ok(Ok(_)))
 }
 
 pub(super) async fn named(site: &Site, name: &str) -> Result<Node> {
@@ -169,42 +154,15 @@ pub(super) async fn named(site: &Site, name: &str) -> Result<Node> {
     })
 }
 
-/// On a full fleet the only login node goes before the next one starts. Users then wait for that.
-async fn await_login(site: &Site, named: &str) -> Result<()> {
-    let poll = Poll::up_to(Duration::from_secs(600));
-    while named.is_empty()
-        && !site
-            .nodes()
-            .await?
-            .iter()
-            .any(|node| node.role == NodeRole::Login && node.phase.has_served())
-    {
-        let cluster = clusters::get(site.db(), site.uid()).await?;
-        if !cluster.unsettled || cluster.degraded.is_some() || !poll.again().await {
-            break;
-        }
+/// The named node, or else a login node. Only editors may go around Slurm and the health check.
+async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<(Node, Door)> {
+    site.greet(&caller.user, caller.has(Role::Editor, &site.name.project)).await;
+    if name.is_empty() {
+        return site.enter().await;
     }
-    Ok(())
-}
-
-/// The named node, or else the first login node that answers. Only editors may go around Slurm
-/// and the health check.
-async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<Node> {
-    let is_open = |node: &Node| node.role == NodeRole::Login && node.phase.has_served();
-    if !name.is_empty() {
-        let node = named(site, name).await?;
-        if !is_open(&node) {
-            caller.require(Role::Editor, &site.name.project)?;
-        }
-        return Ok(node);
+    let (door, node) = (site.hold_door().await, named(site, name).await?);
+    if !is_open_to_users(&node) {
+        caller.require(Role::Editor, &site.name.project)?;
     }
-    let mut logins: Vec<Node> = site.nodes().await?.into_iter().filter(is_open).collect();
-    logins.sort_by_key(|node| node.phase == Phase::Draining);
-    while logins.len() > 1 && !is_reachable(site, &logins[0]).await {
-        logins.remove(0);
-    }
-    logins.into_iter().next().ok_or_else(|| {
-        Kind::Precondition
-            .because("no login node is ready; `muster operation list` shows what is going on")
-    })
+    Ok((node, door))
 }

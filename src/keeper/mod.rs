@@ -15,6 +15,7 @@ use tracing::Instrument;
 
 use self::watch::Watches;
 use crate::error::{Kind, Result};
+use crate::jobs::Queues;
 use crate::nodes::{Fleet, Gang, Site};
 use crate::store::clusters;
 use crate::store::nodes::{Model as Node, Phase, Role};
@@ -25,7 +26,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
 
 /// Starts the keepers of the clusters that there are, and of each that is made later.
-pub async fn run(fleet: Arc<Fleet>) {
+pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
     let mut calls = fleet.keeper_calls();
     for uid in clusters::all_ids(fleet.store.read()).await.unwrap_or_default() {
         fleet.call_keeper(&uid);
@@ -44,7 +45,15 @@ pub async fn run(fleet: Arc<Fleet>) {
             let site = fleet.site(&cluster, cluster.lease());
             if cluster.kept {
                 let span = tracing::info_span!("keeper", cluster = cluster.name);
-                site.keeper().start(Keeper::new(site.clone()).run().instrument(span)).await;
+                let (keeper, archive) =
+                    (Keeper::new(site.clone()).run(), queues.archive(site.clone()));
+                let both = async {
+                    tokio::select! {
+                        () = keeper => {}
+                        () = archive => {}
+                    }
+                };
+                site.keeper().start(both.instrument(span)).await;
                 site.wake();
             } else if cluster.operation.is_none() {
                 let _ = site.finish_removals().await;

@@ -93,7 +93,7 @@ impl Site {
             agent.apply(rendering.users(node.role)).await?;
         }
         let daemon = match node.role {
-            Role::Controller => Daemons::slurmctld(),
+            Role::Controller => return start_slurmctld(&agent, rendering).await,
             Role::Login => ssh::daemon(),
             Role::Compute => Daemons::slurmd(node.dynamic),
         };
@@ -160,6 +160,14 @@ impl Site {
             secret: self.secrets()?.agent.clone(),
         })
     }
+}
+
+/// After what it keeps its accounts in.
+pub(super) async fn start_slurmctld(agent: &Agent, rendering: &Rendering) -> Result<()> {
+    for daemon in rendering.accounting.iter().cloned().chain([Daemons::slurmctld()]) {
+        agent.start_daemon(daemon).await?;
+    }
+    Ok(())
 }
 
 async fn run_startup(agent: &Agent, startup: &Startup) -> Result<()> {

@@ -33,8 +33,13 @@ impl Site {
             )));
         }
         // A server died while it was reviving it. The controller may only be restarting.
-        let is_half_up = status.daemons.len() < 2
-            && (node.role != Role::Controller || self.desired().await?.loaded.is_some());
+        let is_half_up = match node.role {
+            Role::Controller => {
+                !status.daemons.iter().any(|daemon| daemon.name == "slurmctld")
+                    && self.desired().await?.loaded.is_some()
+            }
+            _ => status.daemons.len() < 2,
+        };
         Ok(is_half_up.then(|| "it did not finish booting".into()))
     }
 

@@ -39,6 +39,9 @@ impl Site {
             return Ok(0);
         }
         let (desired, slurm) = (self.desired().await?, self.slurm(&all)?);
+        if group.is_none() {
+            self.enrol_users().await?;
+        }
         let computes: Vec<Node> =
             new.iter().filter(|node| node.role == Role::Compute).cloned().collect();
         if !computes.is_empty() {

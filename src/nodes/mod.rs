@@ -1,7 +1,9 @@
 //! A node's life: place, boot, join, admit and remove. And the one writer of nodes' files.
 
+mod accounting;
 mod boot;
 mod converge;
+mod door;
 mod events;
 mod evict;
 mod heal;
@@ -25,6 +27,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 pub use converge::Standing;
+pub use door::{Door, GLANCE, is_open_to_users};
 pub use events::Event;
 pub use load::{Load, Patience};
 pub use scale::Gang;
@@ -75,6 +78,8 @@ struct Memory {
     launches: tokio::sync::RwLock<()>,
     /// Held while Slurm is told of slots that have no node.
     gate: tokio::sync::Mutex<()>,
+    /// Held while slurmdbd is told of users.
+    enrolment: tokio::sync::Mutex<()>,
     /// By node id, why it did not boot again.
     failed_revivals: Mutex<HashMap<String, String>>,
 }
@@ -114,6 +119,8 @@ pub struct Desired {
     pub troubles: BTreeMap<String, trouble::Trouble>,
     /// Static nodes that were evicted while Slurm could not be told.
     pub unreported: std::collections::BTreeSet<String>,
+    /// The users that slurmdbd has been told of, and whether as editors.
+    pub enrolled: BTreeMap<String, bool>,
 }
 
 impl Desired {
@@ -202,11 +209,6 @@ impl Site {
         let mut desired = self.desired_in(&**tx).await?;
         change(&mut desired);
         clusters::set_desired(tx, self.uid(), to_json(&desired)).await
-    }
-
-    /// While this is held, no login node is taken for idle.
-    pub async fn hold_door(&self) -> impl Send + use<> {
-        self.memory.door.clone().read_owned().await
     }
 
     pub fn awaited_jobs(&self) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Site, ssh};
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::error::Result;
-use crate::pb::agent::{Account, Accounts, ApplyRequest, File, Group};
+use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
 use crate::provider::{Addresses, Enforcement};
 use crate::slurm::{self, Members, PartitionConf, Roster};
 use crate::store::nodes::{Model as Node, Phase, Role};
@@ -16,7 +16,10 @@ pub struct Rendering {
     pub partitions: BTreeMap<String, PartitionConf>,
     pub accounts: Accounts,
     pub slurm_conf: String,
+    /// What must run before slurmctld does.
+    pub accounting: Vec<Daemon>,
     everywhere: Vec<File>,
+    on_controller: Vec<File>,
     on_logins: Vec<File>,
 }
 
@@ -55,7 +58,10 @@ impl Site {
         let mut everywhere = vec![hosts_file(&addresses)];
         everywhere.extend(slurm::files(&roster, &secrets.munge));
         let is_trusted = |user: &User| desired.os_login && user.belongs_to(&self.name.project);
+        let (on_controller, accounting) = slurm::accounting::files_and_daemons(&roster);
         Ok(Rendering {
+            on_controller,
+            accounting,
             on_logins: ssh::files(secrets, &users, is_trusted),
             partitions: roster.partitions(),
             slurm_conf: roster.slurm_conf(),
@@ -68,7 +74,11 @@ impl Site {
 
 impl Rendering {
     fn files(&self, role: Role) -> impl Iterator<Item = &File> {
-        self.everywhere.iter().chain(self.on_logins.iter().filter(move |_| role == Role::Login))
+        self.everywhere.iter().chain(match role {
+            Role::Controller => &self.on_controller[..],
+            Role::Login => &self.on_logins,
+            Role::Compute => &[],
+        })
     }
 
     /// The part of that which concerns users, whole.

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::boot::start_slurmctld;
 use super::{Site, on};
 use crate::error::Result;
-use crate::slurm::{Daemons, Slurm};
+use crate::slurm::{Slurm, accounting};
 use crate::store::nodes::{Model as Node, Role};
 use crate::wait::Poll;
 
@@ -22,7 +23,8 @@ impl Site {
         slurm.0.status().await?;
         self.desire(|desired| desired.loaded = None).await?;
         pause(&slurm).await?;
-        slurm.0.stop_daemon("slurmctld").await
+        slurm.0.stop_daemon("slurmctld").await?;
+        stop_accounting(&slurm).await
     }
 
     /// Returns with scheduling still paused. The caller holds the writer's turn.
@@ -44,15 +46,25 @@ impl Site {
             return Err(error);
         }
         agent.stop_daemon("slurmctld").await?;
+        if paused.accounting.is_empty() {
+            stop_accounting(&slurm).await?;
+        }
         // The controller first, so that the other nodes never see a file that it has refused.
         for controller in nodes.iter().filter(|node| node.role == Role::Controller) {
             self.write(controller, &paused).await?;
-            agent.start_daemon(Daemons::slurmctld()).await.map_err(on(controller))?;
+            start_slurmctld(agent, &paused).await.map_err(on(controller))?;
         }
         self.write_all(nodes, &paused).await?;
         // slurmd forwards messages by its own table of nodes, which this makes it read again.
         slurm.reconfigure().await
     }
+}
+
+async fn stop_accounting(slurm: &Slurm) -> Result<()> {
+    for daemon in accounting::DAEMONS.into_iter().rev() {
+        slurm.0.stop_daemon(daemon).await?;
+    }
+    Ok(())
 }
 
 async fn pause(slurm: &Slurm) -> Result<()> {

@@ -60,9 +60,16 @@ impl Site {
         self.fleet.provider.release_addresses(self.uid()).await
     }
 
-    /// Brings the nodes' accounts and keys up to date. It leaves Slurm alone, so it may be called
+    /// Brings the nodes' accounts and keys up to date. It leaves slurmctld alone, so it may be called
     /// at any time, and works with the controller down.
     pub async fn sync_users(&self) -> Result<()> {
+        self.write_accounts().await?;
+        // Whoever is missed now is enrolled when they first come in.
+        let _ = tokio::time::timeout(super::accounting::PATIENCE, self.enrol_users()).await;
+        Ok(())
+    }
+
+    async fn write_accounts(&self) -> Result<()> {
         let _turn = self.memory.written.partitions.lock().await;
         let nodes = self.nodes().await?;
         let up: Vec<&Node> = nodes.iter().filter(|node| node.phase.is_up()).collect();

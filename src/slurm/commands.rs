@@ -15,11 +15,11 @@ use crate::words::last_lines;
 
 /// Begins the reason for each drain of Muster's. Any other is left as it is.
 pub const OWN_REASON: &str = "Muster";
-const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+pub(super) const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 
-/// How commands say that slurmctld is away, which may pass.
-const UNREACHABLE: [&str; 3] =
-    ["Unable to contact slurm controller", "Socket timed out", "Zero Bytes"];
+/// How commands say that slurmctld or slurmdbd is away, which may pass.
+const UNREACHABLE: [&str; 4] =
+    ["Unable to contact slurm controller", "Connection refused", "Socket timed out", "Zero Bytes"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeState {
@@ -220,7 +220,7 @@ impl Slurm {
         }
     }
 
-    async fn run(
+    pub(super) async fn run(
         &self,
         words: impl IntoIterator<Item = impl Into<String>>,
         limit: Duration,
@@ -232,18 +232,37 @@ impl Slurm {
         &self,
         words: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<String> {
-        let words: Vec<String> = words.into_iter().map(Into::into).collect();
-        let shown = crate::words::clip(&words.join(" "), 120);
-        let outcome = self.run(words, COMMAND_LIMIT).await?;
+        self.output_with(words, &[]).await
+    }
+
+    pub(super) async fn output_with(
+        &self,
+        words: impl IntoIterator<Item = impl Into<String>>,
+        variables: &[(&str, &str)],
+    ) -> Result<String> {
+        let mut env = environment();
+        env.extend(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        self.checked(Command { env, ..Command::new(words) }).await
+    }
+
+    pub(super) async fn checked(&self, command: Command) -> Result<String> {
+        let shown = crate::words::clip(&command.command.join(" "), 120);
+        let outcome = self.0.run(command, COMMAND_LIMIT).await?;
         if outcome.succeeded() {
-            return Ok(outcome.stdout_text().into());
+            let lossy = |error: std::string::FromUtf8Error| {
+                String::from_utf8_lossy(error.as_bytes()).into()
+            };
+            return Ok(String::from_utf8(outcome.stdout).unwrap_or_else(lossy));
         }
-        let said = outcome.stderr_text() + outcome.stdout_text();
-        let may_pass = outcome.timed_out || UNREACHABLE.iter().any(|sign| said.contains(sign));
-        let kind = if may_pass { Kind::Unavailable } else { Kind::Precondition };
-        let said = last_lines("it said", &said);
+        let kind = if may_pass(&outcome) { Kind::Unavailable } else { Kind::Precondition };
+        let said = last_lines("it said", &(outcome.stderr_text() + outcome.stdout_text()));
         Err(kind.because(format!("`{shown}` exited with code {}{said}", outcome.exit_code)))
     }
+}
+
+pub(super) fn may_pass(outcome: &Outcome) -> bool {
+    let said = outcome.stderr_text() + outcome.stdout_text();
+    outcome.timed_out || UNREACHABLE.iter().any(|sign| said.contains(sign))
 }
 
 fn parse_node(line: &str) -> Option<(String, NodeState)> {

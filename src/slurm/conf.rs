@@ -124,6 +124,9 @@ impl Roster<'_> {
         if self.layout.has_dynamic_slots() {
             self.add_power_saving(&mut settings);
         }
+        if self.layout.accounting {
+            self.add_accounting(&mut settings);
+        }
         if self.confines_jobs {
             settings.retain(|key, _| !key.eq_ignore_ascii_case("TaskProlog"));
             settings.insert("TaskProlog".into(), format!("{CONF_FOLDER}/task-prolog"));
@@ -132,6 +135,16 @@ impl Roster<'_> {
             settings.insert("TopologyPlugin".into(), "topology/tree".into());
         }
         settings
+    }
+
+    fn add_accounting(&self, settings: &mut Settings) {
+        let theirs = ["AccountingStorageType", "AccountingStorageHost", "AccountingStoragePort"];
+        settings.retain(|key, _| !theirs.iter().any(|it| it.eq_ignore_ascii_case(key)));
+        settings.insert("AccountingStorageType".into(), "accounting_storage/slurmdbd".into());
+        settings.insert("AccountingStorageHost".into(), self.cluster.controller());
+        add_flag(settings, "AccountingStorageTRES", "gres/gpu");
+        default_to(settings, "AccountingStoreFlags", "job_comment".into());
+        default_to(settings, "JobAcctGatherType", "jobacct_gather/linux".into());
     }
 
     fn add_power_saving(&self, settings: &mut Settings) {

@@ -6,7 +6,7 @@ use super::Roster;
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
 use crate::cluster::names::digest;
-use crate::pb::agent::{Daemon, File, daemon::Ready};
+use crate::pb::agent::{Daemon, File, daemon::Ready, file::Kind};
 
 pub const CONF_FOLDER: &str = "/etc/slurm";
 pub const STATE_FOLDER: &str = "/var/spool/slurmctld";
@@ -40,10 +40,10 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
         }));
     }
     if roster.confines_jobs {
-        let theirs =
-            layout.profile.cluster.iter().find(|(key, _)| key.eq_ignore_ascii_case("TaskProlog"));
-        let theirs = theirs
-            .map(|(_, path)| format!("exec {}\n", shlex::try_quote(path).unwrap_or_default()));
+        let theirs = layout
+            .profile
+            .setting("TaskProlog")
+            .map(|path| format!("exec {}\n", shlex::try_quote(path).unwrap_or_default()));
         let task_prolog =
             format!("#!/bin/sh\n{CONF_FOLDER}/confine || exit\n{}", theirs.unwrap_or_default());
         files.push(File::text(format!("{CONF_FOLDER}/task-prolog"), 0o755, &task_prolog));
@@ -53,10 +53,12 @@ pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
 }
 
 /// A prolog or epilog that has begun needs all of its scripts, so each has a name of its own and
-/// is never taken from a node.
+/// is never taken from a node. Nor is a folder, which may hold data.
 pub fn stays_for_good(file: &File) -> bool {
     let path = file.path.strip_prefix(CONF_FOLDER).unwrap_or_default();
-    path.starts_with("/prolog.d/") || path.starts_with("/epilog.d/")
+    matches!(file.kind, Some(Kind::Folder(_)))
+        || path.starts_with("/prolog.d/")
+        || path.starts_with("/epilog.d/")
 }
 
 /// The scripts, and the program that runs them in order until one fails.

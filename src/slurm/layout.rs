@@ -20,6 +20,7 @@ pub struct Layout {
     pub closing: BTreeSet<String>,
     /// How long a dynamic node may be idle, in seconds. Zero until there is one.
     pub idle_seconds: u64,
+    pub accounting: bool,
     /// By nodeset and slot.
     pub switches: BTreeMap<String, BTreeMap<u32, super::Switch>>,
 }
@@ -45,6 +46,7 @@ impl Layout {
     /// Slots are only ever added.
     pub fn declare(&mut self, spec: &ClusterSpec, occupancy: &Occupancy) {
         self.profile.clone_from(&spec.profile);
+        self.accounting = spec.accounting;
         self.prologs.clone_from(&spec.prologs);
         self.epilogs.clone_from(&spec.epilogs);
         for (id, nodeset) in &spec.nodesets {
@@ -96,6 +98,7 @@ impl Layout {
             &self.nodesets,
             &self.switches,
             self.idle_seconds,
+            self.accounting,
         );
         crate::cluster::names::digest(serde_json::to_vec(&read).expect("a layout is plain data"))
     }

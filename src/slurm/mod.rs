@@ -2,18 +2,25 @@
 //!
 //! One rendering serves Slurm 22.05 and 24.11, so nothing here asks which is running.
 
+pub mod accounting;
+mod batch;
+mod codes;
 mod commands;
 mod conf;
 mod files;
 mod hostlist;
 mod layout;
+mod listing;
 mod queue;
 mod topology;
 
+pub use batch::{Batch, SCRIPT_FOLDER, Verdict, first_release_with};
+pub use codes::Code;
 pub use commands::{NodeState, OWN_REASON, Slurm};
 pub use conf::{Members, PartitionConf, Roster};
 pub use files::{Daemons, STATE_FOLDER, files, stays_for_good};
 pub use hostlist::unfold;
 pub use layout::{Layout, Occupancy, Slots};
+pub use listing::{Details, Scope};
 pub use queue::Job;
 pub use topology::Switch;

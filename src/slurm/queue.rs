@@ -1,7 +1,7 @@
 //! The jobs that Slurm has, as far as changes to a cluster care.
 
-use super::Slurm;
 use super::hostlist::unfold;
+use super::{Scope, Slurm};
 use crate::error::Result;
 
 const FIELDS: [&str; 12] = [
@@ -51,14 +51,10 @@ impl Job {
 }
 
 impl Slurm {
-    /// Those that have not finished. A fresh mark ends each field, so a job cannot forge a record.
+    /// Those that have not finished.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
-        let mark = format!("|{:.16}|", crate::keys::random_hex());
-        let format =
-            format!("--Format={}", FIELDS.map(|field| format!("{field}:{mark}")).join(","));
-        let listed = self.output(["squeue", "--noheader", "--all", &format]).await?;
-        let fields: Vec<&str> = listed.split(&mark).map(str::trim).collect();
-        Ok(fields.as_chunks().0.iter().map(parse).collect())
+        let listing = self.listing(&FIELDS, Scope::Unfinished).await?;
+        Ok(listing.rows()?.iter().filter_map(|row| row.first_chunk().map(parse)).collect())
     }
 
     pub async fn cancel(&self, ids: &[String]) -> Result<()> {

@@ -93,7 +93,8 @@ impl Steps for ClusterSteps {
             Action::CreateNetwork(name) => Action::DeleteNetwork(name),
             Action::CreatePrivateServiceAccess => Action::DeletePrivateServiceAccess,
             Action::CreateStorage(name) => {
-                return storage::undo_create(site, &name, cx.start_time).await;
+                return storage::undo_create(site, &cluster.wanted_spec()?, &name, cx.start_time)
+                    .await;
             }
             _ if cluster.pending_model.is_some() => {
                 return undo_update(site, &cluster.cluster_spec()?, action, cx).await;

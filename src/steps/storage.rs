@@ -42,11 +42,18 @@ pub async fn create(site: &Site, spec: &ClusterSpec, name: &ResourceName) -> Res
     })
 }
 
-/// What was there before the step began at `start_time` is left as it was, and not trashed.
-pub async fn undo_create(site: &Site, name: &ResourceName, start_time: i64) -> Result<()> {
+/// An import of what was there before the step began at `start_time` is left as it was. Anything
+/// else that old is what an earlier update dropped, and its last nodes had kept from the trash.
+pub async fn undo_create(
+    site: &Site,
+    spec: &ClusterSpec,
+    name: &ResourceName,
+    start_time: i64,
+) -> Result<()> {
     match resource::held(site, name).await? {
         Some(record)
             if record.create_time < start_time
+                && spec.resource(name).is_some_and(|wanted| wanted.existing)
                 && goes_to_trash(&record)
                 && nodes_mounting(site, name).await?.is_empty() =>
         {

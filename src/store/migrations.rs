@@ -61,6 +61,10 @@ impl MigrationTrait for Initial {
                 text("cluster"), text("id"), big_integer("time"), text("actor"), text("kind"),
                 text("subject"), text("reason"),
             ]),
+            table("jobs", &["cluster", "id"], [
+                text("cluster"), big_integer("id"), big_integer("leader"), text_null("submission"),
+                big_integer("end_time"), blob("job"),
+            ]),
             table("resources", &["id"], [
                 text("id"), text("kind"), text("name"), text_null("live_name"), text("project"),
                 big_integer("capacity_gb"), blob("backing"), boolean("mounted"),
@@ -83,6 +87,9 @@ impl MigrationTrait for Initial {
             index("operations", &["create_time", "name"]),
             index("operations", &["end_time"]),
             index("requests", &["operation"]),
+            index("jobs", &["cluster", "leader"]),
+            index("jobs", &["cluster", "submission"]),
+            index("jobs", &["end_time"]),
             index("decisions", &["request_key"]).unique().take(),
             index("nodes", &["cluster", "name"]).unique().take(),
             index("resources", &["kind", "live_name"]).unique().take(),

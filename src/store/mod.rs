@@ -9,6 +9,7 @@ pub mod events;
 pub mod groups;
 pub mod holds;
 pub mod hosts;
+pub mod jobs;
 mod migrations;
 pub mod nodes;
 pub mod operations;

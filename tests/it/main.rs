@@ -1,5 +1,6 @@
 //! Tests of the whole program, on real Slurm. They are one binary so that they link once.
 
+mod accounting;
 mod api;
 mod bad_scripts;
 mod campaign;
@@ -13,10 +14,12 @@ mod failures;
 mod harness;
 mod healing;
 mod isolation;
+mod jobs;
 mod machines;
 mod orphans;
 mod placement;
 mod scaling;
+mod slurm_rest;
 mod storage;
 mod strict_host;
 mod updates;

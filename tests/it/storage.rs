@@ -198,3 +198,23 @@ fn wrong_s3_keys_and_a_missing_bucket_are_named() {
     refused.fails_with(&["403 Forbidden", "check the keys"]);
     assert_eq!(world.sql("select count(*) from clusters"), "0");
 }
+
+#[test]
+fn a_dropped_bucket_that_a_failed_update_took_back_still_goes_to_the_trash() {
+    let (world, without) = (World::start(), specs::basic("c", 1));
+    let with = specs::with_bucket(without.clone(), "b");
+    world.create("c", &with).ok();
+    let job = world.occupy("c", "", "true");
+    world.update("c", &without).ok();
+
+    // The last node that mounts it goes while the update is undone.
+    let fired = world.arm("update-nodeset/n", "before", "hang");
+    let operation = world.begin_update("c", &with);
+    crate::harness::eventually("the step to hang", || fired.exists().then_some(()));
+    world.release("c", &job);
+    world.muster(&["operation", "cancel", &operation]).ok();
+    world.finish(&operation);
+    world.await_settled();
+    assert_eq!(world.on_disk("trash").len(), 1);
+    world.update("c", &with).ok();
+}

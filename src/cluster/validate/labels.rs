@@ -15,6 +15,7 @@ pub const MOUNT_LABEL: &str = "muster-mount-";
 pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
 const DRAIN_TIMEOUT_LABEL: &str = "muster-drain-timeout";
 const IDLE_TIMEOUT_LABEL: &str = "muster-idle-timeout";
+const ACCOUNTING_LABEL: &str = "muster-accounting";
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const DEFAULT_PROFILE: &str = "default";
 
@@ -23,6 +24,7 @@ pub struct Options {
     pub host_folders: Vec<HostFolder>,
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
+    pub accounting: bool,
 }
 
 impl Check<'_> {
@@ -32,6 +34,7 @@ impl Check<'_> {
             host_folders: Vec::new(),
             drain_timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(300),
+            accounting: false,
         };
         for (key, value) in self.at_most("cluster.labels", labels) {
             let outcome = check_key(key).and_then(|()| match key.starts_with("muster-") {
@@ -58,6 +61,9 @@ impl Check<'_> {
                 let nearest = suggest(value, profiles.keys());
                 format!("the configuration has no profile {}{nearest}", quoted(value))
             })?;
+        } else if key == ACCOUNTING_LABEL {
+            let complain = |_| format!("{} is neither `true` nor `false`", quoted(value));
+            options.accounting = value.parse().map_err(complain)?;
         } else if key == DRAIN_TIMEOUT_LABEL {
             options.drain_timeout = timeout(value)?;
         } else if key == IDLE_TIMEOUT_LABEL {
@@ -70,7 +76,13 @@ impl Check<'_> {
             }
             options.host_folders.push(HostFolder { path, writable: key.starts_with(MOUNT_LABEL) });
         } else {
-            let known = [PROFILE_LABEL, DRAIN_TIMEOUT_LABEL, IDLE_TIMEOUT_LABEL, "muster-mount-1"];
+            let known = [
+                PROFILE_LABEL,
+                ACCOUNTING_LABEL,
+                DRAIN_TIMEOUT_LABEL,
+                IDLE_TIMEOUT_LABEL,
+                "muster-mount-1",
+            ];
             return Err(format!("is not one of Muster's options{}", suggest(key, known)));
         }
         Ok(())

@@ -115,6 +115,7 @@ impl Check<'_> {
             profile: options.profile,
             drain_timeout: options.drain_timeout,
             idle_timeout: options.idle_timeout,
+            accounting: options.accounting,
         })
     }
 

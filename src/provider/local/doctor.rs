@@ -57,20 +57,33 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
         ("cgroups", cgroups()),
         ("outbound", optional("connect out", UPLINK_PROGRAM, TUN)),
         ("buckets", optional("mount S3 buckets", MOUNTER, FUSE)),
+        ("accounting", accounting()),
     ];
     findings.into_iter().map(|(subject, verdict)| Finding { subject, verdict }).collect()
 }
 
 fn programs() -> Verdict {
-    let missing = PROGRAMS.into_iter().filter(|(program, _)| find_program(program).is_none());
-    let (programs, packages): (Vec<_>, Vec<_>) = missing.unzip();
-    if programs.is_empty() {
-        return Verdict::Fine("Slurm, MUNGE and OpenSSH are installed".into());
+    match missing(&PROGRAMS) {
+        Some((problem, fix)) => Verdict::Broken { problem, fix },
+        None => Verdict::Fine("Slurm, MUNGE and OpenSSH are installed".into()),
     }
-    Verdict::Broken {
-        problem: format!("missing: {}", programs.join(", ")),
-        fix: install(&packages.join(" ")),
+}
+
+fn accounting() -> Verdict {
+    match missing(&[("slurmdbd", "slurmdbd"), ("mariadbd", "mariadb-server-core")]) {
+        Some((problem, fix)) => {
+            Verdict::Limited { problem: format!("clusters cannot have `sacct`; {problem}"), fix }
+        }
+        None => Verdict::Fine("slurmdbd and MariaDB are installed".into()),
     }
+}
+
+/// The problem and its fix, if any of the programs is not there.
+fn missing(wanted: &[(&str, &str)]) -> Option<(String, String)> {
+    let absent = wanted.iter().copied().filter(|(program, _)| find_program(program).is_none());
+    let (programs, packages): (Vec<_>, Vec<_>) = absent.unzip();
+    (!programs.is_empty())
+        .then(|| (format!("missing: {}", programs.join(", ")), install(&packages.join(" "))))
 }
 
 fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {

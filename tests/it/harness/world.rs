@@ -109,6 +109,10 @@ impl World {
     }
 
     pub fn restart(&mut self) {
+        self.restart_on("127.0.0.1:0");
+    }
+
+    pub fn restart_on(&mut self, address: &str) {
         self.kill();
         let _ = fs::remove_file(self.data().join("server.url"));
         let mut command = match self.runner {
@@ -132,9 +136,7 @@ impl World {
                 command
             }
         };
-        command
-            .args(["serve", "--listen", "127.0.0.1:0"])
-            .env("MUSTER_FAULTS", self.root.join("faults"));
+        command.args(["serve", "--listen", address]).env("MUSTER_FAULTS", self.root.join("faults"));
         if self.root.join("config.yaml").exists() {
             command.args(["--config", "config.yaml"]);
         }
@@ -147,6 +149,14 @@ impl World {
             self.data().join("server.url").exists().then_some(())
         });
         self.server = Some(server);
+    }
+
+    pub fn server_memory_kib(&self) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.server.as_ref().unwrap().id()))
+                .unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
     }
 
     pub fn log(&self) -> String {
@@ -301,7 +311,7 @@ impl Drop for World {
         if std::thread::panicking() {
             eprintln!("The server's log:\n{}", self.log());
             let mut find = self.command("find");
-            find.args(self.on_disk("nodes")).args(["-name", "slurmctld.log"]);
+            find.arg("/dev/null").args(self.on_disk("nodes")).args(["-name", "slurmctld.log"]);
             eprintln!("{}", run(find.args(["-exec", "tail", "-vn150", "{}", "+"])).stdout);
         }
         self.kill();

@@ -1,0 +1,31 @@
+//! Files that exist for one command, which only its user can read.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::files;
+use crate::error::{IoContext, Result};
+use crate::pb::agent::File;
+
+/// Removes the files when dropped, and their folders if that empties them.
+pub struct Loan(Vec<PathBuf>);
+
+impl Loan {
+    pub fn new(lent: &[File], uid: Option<u32>) -> Result<Self> {
+        let loan = Self(lent.iter().map(|file| file.path.clone().into()).collect());
+        for file in lent {
+            files::apply(file)?;
+            std::os::unix::fs::chown(&file.path, uid, None).doing("hand over a file")?;
+        }
+        Ok(loan)
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        for path in &self.0 {
+            let _ = fs::remove_file(path);
+            let _ = path.parent().map(fs::remove_dir);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Slurm's REST API, under each cluster's URL.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, Request};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode, header};
+use serde_json::Value;
+
+use crate::cluster::ClusterName;
+use crate::control::{Caller, Control, Role};
+use crate::document::{self, MAX_BYTES};
+use crate::error::{Error, Kind, Result};
+use crate::jobs::rest::{self, Envelope, Meta, Version};
+use crate::jobs::{Answer, Jobs, Refusal, Selector, Signal};
+use crate::metrics::{self, Timed};
+use crate::slurm::Code;
+use crate::words::quoted;
+
+const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
+
+/// What slurmrestd answers in plain text: all that is wrong before a route is reached.
+type Rebuff = (StatusCode, String);
+
+enum Call {
+    Ping,
+    List,
+    Submit,
+    Get(String),
+    Signal(String),
+}
+
+pub fn routes(control: Arc<Control>) -> Router {
+    let handler = any(move |request| serve(control.clone(), request));
+    let paths = ["slurm/{*route}", "openapi", "openapi.json", "openapi/v3"];
+    paths.into_iter().fold(Router::new(), |router, path| {
+        router.route(&format!("{CLUSTER}/{path}"), handler.clone())
+    })
+}
+
+async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Rebuff> {
+    let (started, (head, body)) = (Instant::now(), request.into_parts());
+    let segments: Vec<&str> = head.uri.path().trim_end_matches('/').split('/').collect();
+    let (base, route) = segments.split_at(8);
+    let caller = authenticate(&control, &head.headers)?;
+    check_accept(&head.headers)?;
+    let cluster =
+        ClusterName::parse(&base[2..].join("/")).map_err(|why| (StatusCode::NOT_FOUND, why))?;
+    if route[0] != "slurm" {
+        caller.map_err(|error| (StatusCode::UNAUTHORIZED, error.message))?;
+        return Ok(json(StatusCode::OK, crate::store::to_json(&rest::document(&base.join("/")))));
+    }
+    let (version, call) = find_route(&head.method, &route[1..])?;
+
+    let mut envelope = Envelope::new(version);
+    let source = head
+        .extensions
+        .get::<ConnectInfo<SocketAddr>>()
+        .map(|it| format!("[{}]:{}", it.ip(), it.port()));
+    let mut meta = Meta {
+        source: source.unwrap_or_default(),
+        cluster: cluster.slurm_name(),
+        ..Meta::default()
+    };
+    let role = if head.method == Method::GET { Role::Viewer } else { Role::User };
+    let outcome =
+        match async { control.jobs(caller.as_ref().map_err(Error::clone)?, role, &cluster).await }
+            .await
+        {
+            Ok(jobs) => {
+                let body = read_body(axum::body::to_bytes(body, MAX_BYTES).await)?;
+                (meta.user, meta.release) =
+                    (caller.map(|it| it.user).unwrap_or_default(), jobs.release().await);
+                answer(&jobs, version, &call, &head, &body, &mut envelope).await
+            }
+            Err(error) => Err(error.into()),
+        };
+    if let Err(refusal) = outcome {
+        envelope.refuse(refusal);
+    }
+    let status = StatusCode::from_u16(envelope.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let method = format!("slurm/{}/{}", version.name(), call.name());
+    metrics::time(Timed::Rpc, [("method", &method), ("code", status.as_str())], started.elapsed());
+    Ok(json(status, envelope.finish(meta)))
+}
+
+async fn answer(
+    jobs: &Jobs,
+    version: Version,
+    call: &Call,
+    head: &Parts,
+    body: &Value,
+    envelope: &mut Envelope,
+) -> Answer<()> {
+    let query = |name: &str| {
+        let mut pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+    };
+    match call {
+        Call::Ping => {
+            let (started, (hostname, is_up)) = (Instant::now(), jobs.ping().await);
+            envelope.pinged(&hostname, is_up, started.elapsed().as_micros() as u64);
+        }
+        Call::List => {
+            let since = parse_time(&query("update_time"))?;
+            let mut current = jobs.current().await?;
+            if current.change_time < since {
+                envelope.warn("update_time", format!("No job changes since update_time={since}"));
+                current.jobs.clear();
+            }
+            envelope.list(current.jobs, current.change_time);
+        }
+        Call::Submit => {
+            let description = rest::read(body, version, &mut envelope.warnings)?;
+            envelope.submitted(jobs.submit(description, "").await?);
+        }
+        Call::Get(id) => {
+            let (id, step) = id.split_once('.').unwrap_or((id, ""));
+            if !step.is_empty() {
+                envelope.warn("job_id", "steps are not shown, so this is the whole job");
+            }
+            envelope.list(jobs.find(Selector::parse(id)?).await?, chrono::Utc::now().timestamp());
+        }
+        Call::Signal(id) => {
+            let signal = Signal::parse(&query("signal"))
+                .map_err(|why| Refusal::invalid(Code::BAD_REQUEST, "signal", why))?;
+            envelope.signalled(jobs.signal(Selector::parse(id)?, signal).await?);
+        }
+    }
+    Ok(())
+}
+
+impl Call {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Ping => "Ping",
+            Self::List => "ListJobs",
+            Self::Submit => "SubmitJob",
+            Self::Get(_) => "GetJob",
+            Self::Signal(_) => "CancelJob",
+        }
+    }
+}
+
+/// A token that is there and is bad gets its error in the envelope, where clients look for it.
+fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
+    let header =
+        |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let caller = match (header("x-slurm-user-token"), headers.get(header::AUTHORIZATION)) {
+        (Some(token), None) => control.tokens.verify(token.trim()).map(|(caller, _)| caller),
+        (None, Some(bearer)) => control.tokens.authenticate(Some(bearer.as_bytes())),
+        _ => {
+            let why = "Authentication failure: send a token as either X-SLURM-USER-TOKEN or `Authorization: Bearer`";
+            return Err((StatusCode::UNAUTHORIZED, why.into()));
+        }
+    };
+    Ok(caller.and_then(|caller| {
+        match header("x-slurm-user-name").filter(|name| !name.is_empty() && *name != caller.user) {
+            Some(name) => Err(Kind::Unauthenticated.because(format!(
+                "X-SLURM-USER-NAME is {}, and the token is `{}`'s",
+                quoted(&name),
+                caller.user
+            ))),
+            None => Ok(caller),
+        }
+    }))
+}
+
+fn check_accept(headers: &HeaderMap) -> Result<(), Rebuff> {
+    let accepted =
+        headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or("*/*");
+    match ["json", "*/*", "application/*"].iter().any(|kind| accepted.contains(kind)) {
+        true => Ok(()),
+        false => Err((
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Replies are JSON, which Accept does not allow".into(),
+        )),
+    }
+}
+
+fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff> {
+    let rebuff = |status, what: &str| {
+        (status, format!("There is no such {what}; `openapi`, beside `slurm`, lists what there is"))
+    };
+    let version = Version::ALL.into_iter().find(|version| route.first() == Some(&version.name()));
+    let version = version.ok_or_else(|| rebuff(StatusCode::NOT_FOUND, "version"))?;
+    let id =
+        |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let call = match (method.as_str(), &route[1..]) {
+        ("GET", ["ping"]) => Call::Ping,
+        ("GET", ["jobs"]) => Call::List,
+        ("POST", ["job", "submit"]) => Call::Submit,
+        ("GET", ["job", job]) if *job != "submit" => Call::Get(id(job)),
+        ("DELETE", ["job", job]) if *job != "submit" => Call::Signal(id(job)),
+        (_, ["ping" | "jobs"] | ["job", _]) => {
+            return Err(rebuff(StatusCode::METHOD_NOT_ALLOWED, "method here"));
+        }
+        _ => return Err(rebuff(StatusCode::NOT_FOUND, "route")),
+    };
+    Ok((version, call))
+}
+
+/// It is JSON whatever its declared type, since `curl -d` declares a form.
+fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
+    let too_large = |_| {
+        (StatusCode::PAYLOAD_TOO_LARGE, format!("The body is larger than {} MiB", MAX_BYTES >> 20))
+    };
+    let bytes = bytes.map_err(too_large)?;
+    if bytes.is_empty() {
+        return Ok(Value::Null);
+    }
+    let parsed = document::decode(&bytes).and_then(|text| document::parse_json(&text));
+    parsed.map_err(|why| (StatusCode::BAD_REQUEST, format!("Unable to parse query: {why}")))
+}
+
+/// Seconds since 1970, perhaps with a fraction, or a date and time in RFC 3339.
+fn parse_time(text: &str) -> Answer<i64> {
+    let seconds = text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it as i64);
+    // A `+` that was not escaped has become a space.
+    let dated = || {
+        chrono::DateTime::parse_from_rfc3339(&text.replace(' ', "+")).ok().map(|it| it.timestamp())
+    };
+    seconds.or_else(dated).or(text.is_empty().then_some(0)).ok_or_else(|| {
+        let why = format!(
+            "`update_time` must be seconds since 1970 or like 2026-01-02T15:04:05Z, not {}",
+            quoted(text)
+        );
+        Refusal::invalid(Code::BAD_REQUEST, "update_time", why)
+    })
+}
+
+fn json(status: StatusCode, body: Vec<u8>) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
+}

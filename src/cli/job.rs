@@ -1,0 +1,317 @@
+//! `muster job`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tonic::Status;
+
+use super::client::Client;
+use super::output::{self, Format, id, local_time, note, spoken, table, yaml};
+use super::{key_value, read_file};
+use crate::error::Error;
+use crate::pb::muster::{self as pb, job::State};
+use crate::wait::Poll;
+
+/// How long a server may be away, as it is for an upgrade, before following a job is given up.
+const OUTAGE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Submit a batch script, and print the job's id
+    Submit(Box<Submit>),
+    /// List a cluster's jobs, with those that ended in the last 7 days
+    List {
+        cluster: String,
+        /// Such as 'user = ann AND state = RUNNING'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+        /// How many of the newest to show
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show a job
+    Get(Named),
+    /// Cancel a job, or send it a signal
+    Cancel {
+        #[command(flatten)]
+        job: Named,
+        /// Such as TERM or USR1 [default: KILL, which cancels]
+        #[arg(long)]
+        signal: Option<String>,
+    },
+    /// Print a job's output
+    Logs {
+        #[command(flatten)]
+        job: Named,
+        /// Go on until the job has ended
+        #[arg(short, long)]
+        follow: bool,
+        /// Print its errors, if they have a file of their own
+        #[arg(long)]
+        stderr: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    cluster: String,
+    /// Such as 12, 12_3 for a task of an array, or 12+1 for a component
+    job: String,
+}
+
+#[derive(clap::Args)]
+pub struct Submit {
+    cluster: String,
+    /// A file on this machine, or - for standard input
+    #[arg(required_unless_present = "wrap")]
+    script: Option<PathBuf>,
+    /// For the script; put -- before any that begins with a dash
+    arguments: Vec<String>,
+    /// A shell command to run in place of a script
+    #[arg(long, value_name = "COMMAND", conflicts_with = "script")]
+    wrap: Option<String>,
+    /// Follow the output, and exit with the job's code
+    #[arg(long)]
+    wait: bool,
+    /// The job's name [default: the script's]
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long)]
+    partition: Option<String>,
+    /// A count, or a range such as 2-4
+    #[arg(long)]
+    nodes: Option<String>,
+    /// The time limit: MINUTES, or [DAYS-]HOURS:MINUTES:SECONDS
+    #[arg(long)]
+    time: Option<String>,
+    /// The folder to run in; a relative one is taken from here [default: the user's home]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Set a variable; repeatable
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    env: Vec<(String, String)>,
+    /// Any long option of sbatch, such as --gres=gpu:1; repeatable
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// Makes it safe to repeat: the same id gives the same job
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl Named {
+    async fn name(&self, client: &Client) -> Result<String> {
+        Ok(format!("{}/jobs/{}", client.existing_cluster(&self.cluster).await?, self.job))
+    }
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<ExitCode> {
+        match self {
+            Self::Submit(submit) => return submit.run(client).await,
+            Self::List { cluster, filter, limit } => {
+                list(client, &cluster, filter, limit as usize).await?
+            }
+            Self::Get(job) => {
+                let request = pb::GetJobRequest { name: job.name(client).await? };
+                client
+                    .global
+                    .output
+                    .print(client.jobs().get_job(request).await?.get_ref(), yaml)?;
+            }
+            Self::Cancel { job, signal } => {
+                let request = pb::CancelJobRequest {
+                    name: job.name(client).await?,
+                    signal: signal.unwrap_or_default(),
+                };
+                client.jobs().cancel_job(request).await?;
+            }
+            Self::Logs { job, follow, stderr } => {
+                let request = pb::StreamJobOutputRequest {
+                    name: job.name(client).await?,
+                    stderr,
+                    follow,
+                    offset: 0,
+                };
+                copy_output(client, request, output::write).await?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Submit {
+    async fn run(self, client: &Client) -> Result<ExitCode> {
+        let (script, script_name) = match (self.wrap, &self.script) {
+            (None, Some(file)) => {
+                let bytes =
+                    read_file(file).with_context(|| format!("cannot read {}", file.display()))?;
+                let most = crate::document::MAX_BYTES;
+                ensure!(bytes.len() <= most, "the script is larger than {} MiB", most >> 20);
+                let name = file.file_name().filter(|name| *name != "-").unwrap_or_default();
+                (
+                    String::from_utf8(bytes).context("the script is not UTF-8")?,
+                    name.to_string_lossy().into(),
+                )
+            }
+            (command, _) => {
+                (format!("#!/bin/sh\n{}\n", command.unwrap_or_default()), "wrap".into())
+            }
+        };
+        let workdir = self
+            .workdir
+            .map(std::path::absolute)
+            .transpose()?
+            .map(|it| it.to_string_lossy().into());
+        let named = [
+            ("job-name", self.name),
+            ("partition", self.partition),
+            ("nodes", self.nodes),
+            ("time", self.time),
+            ("chdir", workdir),
+        ];
+        let named =
+            named.into_iter().filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
+        let request = pb::SubmitJobRequest {
+            parent: client.existing_cluster(&self.cluster).await?,
+            script,
+            script_name,
+            arguments: self.arguments,
+            env: self.env.into_iter().collect(),
+            options: self.sbatch.into_iter().chain(named).collect(),
+            request_id: self.request_id.unwrap_or_default(),
+        };
+        let submitted = client.jobs().submit_job(request).await?.into_inner();
+        submitted.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+        if !self.wait {
+            client.global.output.print(&submitted, |it| Ok(it.job_id.to_string()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        note(format!("Submitted job {}. It goes on if this is interrupted.", submitted.job_id));
+        follow(client, submitted.name).await
+    }
+}
+
+/// With `-o json`, standard output has the job as it ended, and the job's own output goes beside its errors.
+async fn follow(client: &Client, name: String) -> Result<ExitCode> {
+    let job =
+        patiently(async || client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await)
+            .await?
+            .into_inner();
+    let request =
+        |stderr| pb::StreamJobOutputRequest { name: name.clone(), stderr, follow: true, offset: 0 };
+    let to_stderr: fn(&[u8]) = |bytes| drop(std::io::stderr().write_all(bytes));
+    let to_stdout = if client.global.output == Format::Json { to_stderr } else { output::write };
+    let mut copies = vec![copy_output(client, request(false), to_stdout)];
+    copies.extend(
+        (job.stderr_path != job.stdout_path).then(|| copy_output(client, request(true), to_stderr)),
+    );
+    if job.array_job_id != 0 {
+        note(format!(
+            "Each task has its own output; `muster job logs CLUSTER {}_TASK` prints it.",
+            job.array_job_id
+        ));
+        copies.clear();
+    }
+    // How the job ended matters more than its output.
+    if let Err(error) = futures::future::try_join_all(copies).await {
+        note(format!("warning: {}", output::explain(&error)));
+    }
+
+    let request = pb::WaitJobRequest { name, timeout: None };
+    let job = patiently(async || client.jobs().wait_job(request.clone()).await).await?.into_inner();
+    client.global.output.print(&job, |_| Ok(String::new()))?;
+    if job.state() == State::Completed {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let code = if job.signal != 0 { 128 + job.signal } else { job.exit_code.max(1) };
+    let reason = if job.reason.is_empty() { String::new() } else { format!(" ({})", job.reason) };
+    note(format!(
+        "Job {} ended: {}{reason}, with code {code}.",
+        id(&job.name),
+        spoken(job.state().as_str_name())
+    ));
+    Ok(ExitCode::from(code as u8))
+}
+
+async fn copy_output(
+    client: &Client,
+    mut request: pb::StreamJobOutputRequest,
+    write: fn(&[u8]),
+) -> Result<()> {
+    let follows = request.follow;
+    let mut copy = async || {
+        let mut chunks = client.jobs().stream_job_output(request.clone()).await?.into_inner();
+        while let Some(chunk) = chunks.message().await? {
+            write(&chunk.data);
+            request.offset = chunk.next_offset;
+        }
+        Ok(())
+    };
+    Ok(if follows { patiently(copy).await? } else { copy().await? })
+}
+
+/// Calls again for as long as the server is only away.
+async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Status> {
+    let mut poll = Poll::up_to(OUTAGE);
+    loop {
+        let began = poll.elapsed();
+        let status = match call().await {
+            Err(status) if Error::from(status.clone()).is_passing() => status,
+            other => return other,
+        };
+        // A call that lasted was answered, so this is a new outage.
+        if poll.elapsed() - began > Duration::from_secs(30) {
+            poll = Poll::up_to(OUTAGE);
+        }
+        if !poll.again().await {
+            return Err(status);
+        }
+    }
+}
+
+async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> Result<()> {
+    let mut request = pb::ListJobsRequest {
+        parent: client.existing_cluster(cluster).await?,
+        filter,
+        ..Default::default()
+    };
+    let mut all = pb::ListJobsResponse::default();
+    loop {
+        request.page_size = (limit - all.jobs.len()).min(1000) as i32;
+        let page = client.jobs().list_jobs(request.clone()).await?.into_inner();
+        all.jobs.extend(page.jobs);
+        (all.next_page_token, request.page_token) =
+            (page.next_page_token.clone(), page.next_page_token);
+        if all.next_page_token.is_empty() || all.jobs.len() >= limit {
+            break;
+        }
+    }
+    let row = |job: &pb::Job| {
+        let is_shared =
+            job.array_job_id != 0 && !job.name.contains(&format!("{}_", job.array_job_id));
+        [
+            if is_shared {
+                format!("{}_[{}]", job.array_job_id, job.array_tasks)
+            } else {
+                id(&job.name).into()
+            },
+            // Another user's text must not drive the terminal.
+            crate::words::clip(&job.display_name, 40).replace(char::is_control, "?"),
+            job.user.clone(),
+            spoken(job.state().as_str_name()),
+            job.partition.clone(),
+            job.nodes.clone(),
+            local_time(job.create_time),
+            job.reason.clone(),
+        ]
+    };
+    let heading = ["JOB", "NAME", "USER", "STATE", "PARTITION", "NODES", "SUBMITTED", "REASON"];
+    client.global.output.print(&all, |all| Ok(table(heading, all.jobs.iter().rev().map(row))))?;
+    if !all.next_page_token.is_empty() {
+        note("There are older jobs; raise --limit to see them.");
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Making a request win over the script's `#SBATCH` lines.
+//!
+//! `sbatch` lets its command line replace a value. It has no way to turn a switch off, and refuses
+//! rival options together, so those are taken out of the script.
+
+use std::ops::Range;
+
+use super::description::{Choice, Setting};
+
+const MARK: &str = "#SBATCH";
+/// At most one of each may be given.
+const RIVALS: [&[&str]; 3] = [
+    &["mem", "mem-per-cpu", "mem-per-gpu"],
+    &["exclusive", "oversubscribe"],
+    &["cpus-per-task", "cpus-per-gpu"],
+];
+const SHORT: [(&str, &str); 7] = [
+    ("-H", "hold"),
+    ("-O", "overcommit"),
+    ("-Q", "quiet"),
+    ("-W", "wait"),
+    ("-c", "cpus-per-task"),
+    ("-k", "no-kill"),
+    ("-s", "oversubscribe"),
+];
+
+/// The script without what the settings of each component overrule.
+pub fn overrule(script: &str, components: &[Vec<Setting>]) -> String {
+    let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
+    for line in script.split_inclusive('\n') {
+        in_heading &= line.trim().is_empty() || line.trim_start().starts_with('#');
+        let Some(options) = line.strip_prefix(MARK).filter(|_| in_heading) else {
+            kept += line;
+            continue;
+        };
+        let words = words(options);
+        if words
+            .first()
+            .is_some_and(|it| ["hetjob", "packjob"].contains(&&*options[it.clone()].to_lowercase()))
+        {
+            component += 1;
+        }
+        let settings = components.get(component).map_or(&[][..], Vec::as_slice);
+        kept += MARK;
+        kept += &without(options, words, |option| is_overruled(option, settings));
+    }
+    kept
+}
+
+fn is_overruled(option: &str, settings: &[Setting]) -> bool {
+    let overrules = |setting: &Setting| match setting.choice {
+        Choice::Off => setting.option == option,
+        _ => {
+            setting.option != option
+                && RIVALS.iter().any(|it| it.contains(&option) && it.contains(&&*setting.option))
+        }
+    };
+    // The caller is owed the job's id at once.
+    ["wait", "quiet"].contains(&option) || settings.iter().any(overrules)
+}
+
+fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool) -> String {
+    let (mut kept, mut from, mut words) = (String::new(), 0, words.into_iter());
+    while let Some(range) = words.next() {
+        let word = &options[range.clone()];
+        let (option, has_value) = match word.strip_prefix("--") {
+            Some(long) => long.split_once('=').map_or((long, false), |(name, _)| (name, true)),
+            None if word.starts_with("-c") => ("cpus-per-task", word.len() > 2),
+            None => (SHORT.iter().find(|(short, _)| *short == word).map_or("", |it| it.1), false),
+        };
+        if goes(option) {
+            let takes_next =
+                !has_value && (option.starts_with("mem") || option.starts_with("cpus"));
+            kept += &options[from..range.start];
+            from = takes_next.then(|| words.next()).flatten().unwrap_or(range).end;
+        }
+    }
+    kept + &options[from..]
+}
+
+/// As `sbatch` splits a line: at blanks outside quotes, and up to a comment.
+fn words(line: &str) -> Vec<Range<usize>> {
+    let (mut words, mut start, mut quote, mut escaped) = (Vec::new(), None, None, false);
+    for (at, letter) in line.char_indices().chain([(line.len(), '\n')]) {
+        let is_comment = letter == '#' && quote.is_none() && !escaped;
+        if is_comment || letter == '\n' || (letter.is_ascii_whitespace() && quote.is_none()) {
+            words.extend(start.take().map(|start| start..at));
+            if is_comment {
+                break;
+            }
+        } else {
+            start.get_or_insert(at);
+        }
+        if !escaped && "\"'".contains(letter) && quote.is_none_or(|open| open == letter) {
+            quote = quote.xor(Some(letter));
+        }
+        escaped = !escaped && letter == '\\';
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn settings() -> Vec<Vec<Setting>> {
+        let setting =
+            |option: &str, choice| Setting { option: option.into(), choice, source: String::new() };
+        vec![vec![setting("hold", Choice::Off), setting("mem-per-cpu", Choice::Is("1".into()))]]
+    }
+
+    #[test]
+    fn only_what_is_overruled_goes() {
+        let script = "#!/bin/sh\n#SBATCH -H --mem 2G -J 'a --hold' --mem=1G -W # --hold\n\n\
+                      #SBATCH hetjob\n#SBATCH --hold\ntrue\n#SBATCH --wait";
+        assert_eq!(
+            overrule(script, &settings()),
+            "#!/bin/sh\n#SBATCH   -J 'a --hold'   # --hold\n\n#SBATCH hetjob\n#SBATCH --hold\ntrue\n#SBATCH --wait"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn lines_and_the_body_stay_whatever_the_heading(
+            heading in "(#SBATCH( |--hold|--mem|=|-J|é|'|\"|\\\\|#){0,8}\n){0,3}",
+            body in "x(#SBATCH --hold|\n|é){0,5}",
+        ) {
+            let script = format!("#!/bin/sh\n{heading}{body}");
+            let kept = overrule(&script, &settings());
+            prop_assert!(kept.ends_with(&body) && kept.lines().count() == script.lines().count());
+            prop_assert_eq!(overrule(&script, &[]), script);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One model of a cluster's jobs. Each REST version, and gRPC, is a view of it.
+
+mod archive;
+mod description;
+mod directives;
+mod job;
+mod output;
+mod paths;
+mod queue;
+mod refusal;
+pub mod rest;
+mod selector;
+mod signal;
+mod submit;
+mod values;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+pub use archive::forget_old;
+pub use description::{Description, Setting};
+pub use job::Job;
+pub use output::Reading;
+pub use refusal::{Answer, Refusal};
+pub use selector::Selector;
+pub use signal::Signal;
+pub use submit::Receipt;
+
+use self::queue::{Queue, Snapshot};
+use crate::error::{Kind, Result};
+use crate::nodes::Site;
+use crate::slurm::{Code, Slurm};
+use crate::wait::Poll;
+
+/// What the server remembers of each cluster's queue, for as long as anything uses it.
+#[derive(Default)]
+pub struct Queues(Mutex<HashMap<String, Weak<Queue>>>);
+
+impl Queues {
+    fn of(&self, site: &Site) -> Arc<Queue> {
+        let mut queues = self.0.lock().unwrap();
+        queues.get(site.uid()).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::default();
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            queues.insert(site.uid().into(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+
+    pub fn open(&self, site: Site, visitor: Visitor) -> Jobs {
+        Jobs { queue: self.of(&site), site, visitor }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Visitor {
+    pub user: String,
+    /// May signal anyone's job, and read its output.
+    pub is_editor: bool,
+    /// False where Slurm's `PrivateData` hides others' jobs.
+    pub sees_all: bool,
+}
+
+/// One cluster's jobs, as one caller may see and act on them.
+#[derive(Clone)]
+pub struct Jobs {
+    site: Site,
+    queue: Arc<Queue>,
+    visitor: Visitor,
+}
+
+impl Jobs {
+    async fn slurm(&self) -> Result<Slurm> {
+        controller(&self.site).await
+    }
+
+    fn sees(&self, job: &Job) -> bool {
+        self.visitor.sees_all || job.user == self.visitor.user
+    }
+
+    fn require_owner(&self, job: &Job) -> Answer<()> {
+        if self.visitor.is_editor || job.user == self.visitor.user {
+            return Ok(());
+        }
+        let why =
+            format!("job {} is `{}`'s, and `{}` is no editor", job.id, job.user, self.visitor.user);
+        Err(Refusal::new(Kind::Denied, Code::DENIED, why))
+    }
+
+    /// Those that Slurm has now.
+    pub async fn current(&self) -> Result<Snapshot> {
+        let mut snapshot = self.queue.all(&self.slurm().await?).await?;
+        snapshot.jobs.retain(|job| self.sees(job));
+        Ok(snapshot)
+    }
+
+    /// Up to `limit` of the `current` and the archived, the highest id first, from under `id`.
+    pub async fn below(
+        &self,
+        current: &[Arc<Job>],
+        id: u32,
+        limit: usize,
+    ) -> Result<Vec<(u32, Option<Arc<Job>>)>> {
+        let mut all: BTreeMap<_, _> =
+            archive::below(&self.site, id, limit).await?.into_iter().collect();
+        let live = current.iter().rev().filter(|job| job.id < id).take(limit);
+        all.extend(live.map(|job| (job.id, Some(job.clone()))));
+        let show = |(id, job): (u32, Option<Arc<Job>>)| (id, job.filter(|job| self.sees(job)));
+        Ok(all.into_iter().rev().take(limit).map(show).collect())
+    }
+
+    /// The parts that are meant: at least one, and the job of that very id first.
+    pub async fn find(&self, selector: Selector) -> Answer<Vec<Arc<Job>>> {
+        let live = async { self.queue.family(&self.slurm().await?, selector.id).await };
+        // In this order, so that a job which Slurm forgets in between is still found.
+        let (live, archived) = (live.await, archive::family(&self.site, selector.id).await?);
+        // Only a job that stands alone is known to be whole without Slurm.
+        let is_whole = matches!(&archived[..], [job] if job.leader() == job.id && !job.has_parts());
+        let live = if is_whole { live.unwrap_or_default() } else { live? };
+        let by_id: BTreeMap<_, _> =
+            archived.into_iter().chain(live).map(|job| (job.id, job)).collect();
+        let mut parts: Vec<_> = by_id
+            .into_values()
+            .filter(|job| self.sees(job))
+            .filter_map(|job| selector.pick(job))
+            .collect();
+        parts.sort_by_key(|job| job.id != selector.id);
+        if parts.is_empty() {
+            let why = format!("there is no job {selector}");
+            return Err(Refusal::new(Kind::NotFound, Code::UNKNOWN_JOB, why));
+        }
+        Ok(parts)
+    }
+
+    /// The part that says most of how the whole is doing, once all have ended or `limit` has passed.
+    pub async fn wait(&self, selector: Selector, limit: Duration) -> Answer<Arc<Job>> {
+        let poll = Poll::up_to(limit);
+        loop {
+            let rank = |job: &Arc<Job>| (job.has_ended(), job.state == "COMPLETED");
+            match self.find(selector).await.map(|parts| parts.into_iter().min_by_key(rank)) {
+                Ok(Some(job)) if job.has_ended() || poll.elapsed() >= limit => return Ok(job),
+                Err(refusal) if !refusal.error.is_passing() || poll.elapsed() >= limit => {
+                    return Err(refusal);
+                }
+                _ => pause(&poll).await,
+            }
+        }
+    }
+
+    /// The controller's name, and whether slurmctld answers there.
+    pub async fn ping(&self) -> (String, bool) {
+        let ping = async { self.slurm().await?.ping().await };
+        (self.site.name.controller(), ping.await.unwrap_or(false))
+    }
+
+    /// Slurm's, such as `22.05.8`. Empty if it cannot be had.
+    pub async fn release(&self) -> String {
+        let ask = async || self.slurm().await?.release().await;
+        self.queue.release.get_or_try_init(ask).await.cloned().unwrap_or_default()
+    }
+}
+
+/// It is away for a moment while it is healed or moved.
+async fn controller(site: &Site) -> Result<Slurm> {
+    let slurm = site.slurm(&site.nodes().await?);
+    Ok(Slurm(slurm.map_err(|error| Kind::Unavailable.because(error.message))?.0.for_users()))
+}
+
+/// Each look at a job runs a command on the controller, so even the first pauses are not short.
+async fn pause(poll: &Poll) {
+    tokio::join!(poll.again(), tokio::time::sleep(Duration::from_millis(40)));
+}

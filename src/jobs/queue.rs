@@ -1,0 +1,103 @@
+//! Reading a cluster's queue. Every read asks Slurm, and only the work of understanding is saved.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::job::{COLUMNS, Job};
+use super::values::{id, number};
+use crate::cluster::validate::HEALTH_PARTITION;
+use crate::error::Result;
+use crate::slurm::{Scope, Slurm};
+
+/// A job's details are read again when its row changes, and after this long in case only they have.
+const DETAILS_LAST: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Queue {
+    known: Mutex<HashMap<u32, Known>>,
+    hasher: RandomState,
+    /// The last whole read, and when it began. Its lock is the turn to read.
+    last: tokio::sync::Mutex<Option<(Instant, Snapshot)>>,
+    /// Held from looking for a request id until its job is submitted.
+    pub submissions: tokio::sync::Mutex<()>,
+    pub release: tokio::sync::OnceCell<String>,
+}
+
+struct Known {
+    row: u64,
+    read: Instant,
+    job: Arc<Job>,
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    /// In the order of their ids.
+    pub jobs: Vec<Arc<Job>>,
+    /// When a change was last noticed, in seconds since 1970. It is never earlier than the change.
+    pub change_time: i64,
+}
+
+impl Queue {
+    /// Callers that wait for their turn together share one read.
+    pub async fn all(&self, slurm: &Slurm) -> Result<Snapshot> {
+        let asked = Instant::now();
+        let mut last = self.last.lock().await;
+        if let Some((_, snapshot)) = last.as_ref().filter(|(began, _)| *began >= asked) {
+            return Ok(snapshot.clone());
+        }
+        let began = Instant::now();
+        let jobs = self.read(slurm, Scope::All).await?;
+        let is_listed = |id: &u32| jobs.binary_search_by_key(id, |job| job.id).is_ok();
+        self.known.lock().unwrap().retain(|id, _| is_listed(id));
+        let change_time = match last.as_ref() {
+            Some((_, earlier)) if earlier.jobs == jobs => earlier.change_time,
+            _ => chrono::Utc::now().timestamp(),
+        };
+        Ok(last.insert((began, Snapshot { jobs, change_time })).1.clone())
+    }
+
+    /// The job of this id, and those that it leads.
+    pub async fn family(&self, slurm: &Slurm, id: u32) -> Result<Vec<Arc<Job>>> {
+        self.read(slurm, Scope::Id(id)).await
+    }
+
+    async fn read(&self, slurm: &Slurm, scope: Scope<'_>) -> Result<Vec<Arc<Job>>> {
+        let listing = slurm.listing(&COLUMNS, scope).await?;
+        let (mut jobs, mut changed) = (Vec::new(), Vec::new());
+        for row in listing.rows()? {
+            let [job, considered, partition, ..] = row[..] else { continue };
+            if partition == HEALTH_PARTITION {
+                continue;
+            }
+            // The scheduler looks at waiting jobs all the time, which changes nothing else.
+            let hash = self.hasher.hash_one(&row[2..]);
+            match self.recall(id(job), hash, number(considered)) {
+                Some(job) => jobs.push(job),
+                None => changed.push((id(job), hash, row)),
+            }
+        }
+        let details = slurm.details(&Vec::from_iter(changed.iter().map(|(id, ..)| *id))).await?;
+        let mut known = self.known.lock().unwrap();
+        for (id, hash, row) in changed {
+            let job = Arc::new(Job::read(&row, details.get(&id).unwrap_or(&Default::default())));
+            known.insert(id, Known { row: hash, read: Instant::now(), job: job.clone() });
+            jobs.push(job);
+        }
+        jobs.sort_by_key(|job| job.id);
+        Ok(jobs)
+    }
+
+    fn recall(&self, id: u32, row: u64, last_considered: i64) -> Option<Arc<Job>> {
+        let mut known = self.known.lock().unwrap();
+        let is_current = |known: &&mut Known| {
+            known.row == row && (known.job.has_ended() || known.read.elapsed() < DETAILS_LAST)
+        };
+        let job = &mut known.get_mut(&id).filter(is_current)?.job;
+        if job.last_considered != last_considered {
+            Arc::make_mut(job).last_considered = last_considered;
+        }
+        Some(job.clone())
+    }
+}

@@ -1,0 +1,40 @@
+//! An error, with the number that Slurm would give it.
+
+use crate::error::{Error, Kind};
+use crate::slurm::Code;
+
+pub type Answer<T> = Result<T, Refusal>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub error: Error,
+    /// Absent if the cause lies outside Slurm.
+    pub code: Option<Code>,
+    /// The part of the request that is to blame, if that is known.
+    pub source: String,
+}
+
+impl Refusal {
+    pub fn new(kind: Kind, code: Code, why: impl Into<String>) -> Self {
+        Self { error: kind.because(why), code: Some(code), source: String::new() }
+    }
+
+    pub fn invalid(code: Code, source: impl Into<String>, why: impl Into<String>) -> Self {
+        Self { source: source.into(), ..Self::new(Kind::Invalid, code, why) }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error, code: None, source: String::new() }
+    }
+}
+
+impl From<Refusal> for tonic::Status {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.source.as_str() {
+            "" => refusal.error.into(),
+            field => Error::invalid(field, refusal.error.message).into(),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Every field of `JobDescMsg`, and what becomes of it.
+
+use super::Version::{self, V39, V45};
+use super::input::Type::{self, Flag, Integer, Megabytes, Number, Object, Text, Words};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Its value is given to this option of `sbatch`.
+    Option(&'static str),
+    /// It turns this option on or off.
+    Switch(&'static str),
+    /// `joint.rs` makes this of it, often together with other fields.
+    Joint(&'static str),
+    /// It is given to the option, with a warning that Slurm acts on it only with the second thing.
+    Needs(&'static str, &'static str),
+    /// It gets a warning, for this reason.
+    Ignored(&'static str),
+    /// It gets an error, since the job would do something else than was meant.
+    Refused(&'static str),
+}
+use Effect::{Ignored, Joint, Needs, Option, Refused, Switch};
+
+const INTERACTIVE: Effect = Ignored("it is for interactive jobs");
+const OF_SLURM: Effect = Ignored("Slurm sets it");
+const FOR_STEPS: Effect = Ignored("it is for job steps, so give it to `srun`");
+const BOARDS: Effect = Ignored("nodes have one board");
+const NO_OPTION: Effect = Ignored("`sbatch` has no way to ask for it");
+
+#[rustfmt::skip]
+const COMMON: [(&str, Type, Effect); 111] = [
+    ("account", Text, Option("account")),
+    ("account_gather_frequency", Text, Option("acctg-freq")),
+    ("admin_comment", Text, Ignored("only `scontrol update` sets it")),
+    ("allocation_node_list", Text, INTERACTIVE),
+    ("allocation_node_port", Integer, INTERACTIVE),
+    ("argv", Words, Joint("the script's name, and its arguments")),
+    ("array", Text, Option("array")),
+    ("batch_features", Text, Option("batch")),
+    ("begin_time", Integer, Joint("`--begin`")),
+    ("burst_buffer", Text, Needs("bb", "`BurstBufferType` in its profile")),
+    ("cluster_constraint", Text, Refused("a cluster is in no federation")),
+    ("clusters", Text, Refused("the URL chooses the cluster")),
+    ("comment", Text, Option("comment")),
+    ("constraints", Text, Option("constraint")),
+    ("container", Text, Needs("container", "an `oci.conf` in its profile")),
+    ("container_id", Text, Needs("container-id", "an `oci.conf` in its profile")),
+    ("contiguous", Flag, Switch("contiguous")),
+    ("core_specification", Integer, Needs("core-spec", "`AllowSpecResourcesUsage` in its profile")),
+    ("cpu_binding", Text, FOR_STEPS),
+    ("cpu_binding_flags", Words, FOR_STEPS),
+    ("cpu_frequency", Text, Needs("cpu-freq", "nodes that may set their CPUs' speed")),
+    ("cpus_per_task", Integer, Option("cpus-per-task")),
+    ("cpus_per_tres", Text, Joint("`--cpus-per-gpu`")),
+    ("crontab", Object, Refused("only `scrontab` repeats a job")),
+    ("current_working_directory", Text, Option("chdir")),
+    ("deadline", Integer, Joint("`--deadline`")),
+    ("delay_boot", Integer, Joint("`--delay-boot`")),
+    ("dependency", Text, Option("dependency")),
+    ("distribution", Text, Joint("`--distribution`")),
+    ("distribution_plane_size", Integer, Joint("`--distribution`")),
+    ("end_time", Integer, OF_SLURM),
+    ("environment", Words, Joint("the job's environment")),
+    ("excluded_nodes", Words, Option("exclude")),
+    ("extra", Text, Option("extra")),
+    ("flags", Words, Joint("the options for dependencies, GPU binding, spreading and fewest nodes; any other gets a warning")),
+    ("group_id", Text, Joint("a check that it is the caller's")),
+    ("hetjob_group", Integer, Ignored("the order in `jobs` decides it")),
+    ("hold", Flag, Switch("hold")),
+    ("immediate", Flag, INTERACTIVE),
+    ("job_id", Integer, OF_SLURM),
+    ("kill_on_node_fail", Flag, Joint("`--no-kill`")),
+    ("kill_warning_delay", Number, Joint("`--signal`")),
+    ("kill_warning_flags", Words, Joint("`--signal`")),
+    ("kill_warning_signal", Text, Joint("`--signal`")),
+    ("licenses", Text, Option("licenses")),
+    ("mail_type", Words, Joint("`--mail-type`")),
+    ("mail_user", Text, Option("mail-user")),
+    ("maximum_cpus", Integer, NO_OPTION),
+    ("maximum_nodes", Integer, Joint("`--nodes`")),
+    ("mcs_label", Text, Needs("mcs-label", "`MCSPlugin` in its profile")),
+    ("memory_binding", Text, FOR_STEPS),
+    ("memory_binding_type", Words, FOR_STEPS),
+    ("memory_per_cpu", Megabytes, Option("mem-per-cpu")),
+    ("memory_per_node", Megabytes, Option("mem")),
+    ("memory_per_tres", Text, Joint("`--mem-per-gpu`")),
+    ("minimum_boards_per_node", Integer, BOARDS),
+    ("minimum_cpus", Integer, Joint("enough `--ntasks`, or a warning if `tasks` asks for fewer")),
+    ("minimum_cpus_per_node", Integer, Option("mincpus")),
+    ("minimum_nodes", Integer, Joint("`--nodes`")),
+    ("minimum_sockets_per_board", Integer, BOARDS),
+    ("name", Text, Option("job-name")),
+    ("network", Text, Option("network")),
+    ("nice", Integer, Option("nice")),
+    ("nodes", Words, Joint("`--nodes`")),
+    ("ntasks_per_tres", Integer, Option("ntasks-per-gpu")),
+    ("open_mode", Words, Joint("`--open-mode`")),
+    ("overcommit", Flag, Switch("overcommit")),
+    ("partition", Text, Option("partition")),
+    ("prefer", Text, Option("prefer")),
+    ("priority", Number, Needs("priority", "a caller who is one of its operators")),
+    ("profile", Words, Joint("`--profile`")),
+    ("qos", Text, Option("qos")),
+    ("reboot", Flag, Refused("nodes are replaced, and not rebooted")),
+    ("requeue", Flag, Joint("`--requeue` or `--no-requeue`")),
+    ("required_nodes", Words, Option("nodelist")),
+    ("required_switches", Number, Joint("`--switches`")),
+    ("reservation", Text, Option("reservation")),
+    ("reserve_ports", Integer, FOR_STEPS),
+    ("script", Text, Joint("the script")),
+    ("selinux_context", Text, Needs("context", "a plugin that allows it")),
+    ("shared", Words, Joint("`--exclusive` or `--oversubscribe`")),
+    ("site_factor", Integer, Ignored("only `scontrol update` sets it")),
+    ("sockets_per_node", Integer, Option("sockets-per-node")),
+    ("spank_environment", Words, Ignored("give a plugin's options in `#SBATCH` lines")),
+    ("standard_error", Text, Option("error")),
+    ("standard_input", Text, Option("input")),
+    ("standard_output", Text, Option("output")),
+    ("tasks", Integer, Option("ntasks")),
+    ("tasks_per_board", Integer, BOARDS),
+    ("tasks_per_core", Integer, Option("ntasks-per-core")),
+    ("tasks_per_node", Integer, Option("ntasks-per-node")),
+    ("tasks_per_socket", Integer, Option("ntasks-per-socket")),
+    ("temporary_disk_per_node", Integer, Option("tmp")),
+    ("thread_specification", Integer, Needs("thread-spec", "`AllowSpecResourcesUsage` in its profile")),
+    ("threads_per_core", Integer, Option("threads-per-core")),
+    ("time_limit", Number, Option("time")),
+    ("time_minimum", Number, Option("time-min")),
+    ("tres_bind", Text, Joint("`--gpu-bind`")),
+    ("tres_freq", Text, Joint("`--gpu-freq`")),
+    ("tres_per_job", Text, Joint("`--gpus`")),
+    ("tres_per_node", Text, Joint("`--gres`")),
+    ("tres_per_socket", Text, Joint("`--gpus-per-socket`")),
+    ("tres_per_task", Text, Joint("`--gpus-per-task` and `--cpus-per-task`")),
+    ("user_id", Text, Joint("a check that it is the caller's")),
+    ("wait_all_nodes", Flag, Option("wait-all-nodes")),
+    ("wait_for_switch", Integer, Joint("`--switches`")),
+    ("wckey", Text, Option("wckey")),
+    ("x11", Words, INTERACTIVE),
+    ("x11_magic_cookie", Text, INTERACTIVE),
+    ("x11_target_host", Text, INTERACTIVE),
+    ("x11_target_port", Integer, INTERACTIVE),
+];
+
+#[rustfmt::skip]
+const ONLY_IN_39: [(&str, Type, Effect); 3] = [
+    ("exclusive", Words, Joint("`--exclusive` or `--oversubscribe`")),
+    ("oversubscribe", Flag, Switch("oversubscribe")),
+    ("power_flags", Words, Ignored("Slurm no longer caps power")),
+];
+
+#[rustfmt::skip]
+const ONLY_IN_45: [(&str, Type, Effect); 8] = [
+    ("container_type", Text, NO_OPTION),
+    ("cores_per_socket", Integer, Option("cores-per-socket")),
+    ("memory_update_delay", Integer, NO_OPTION),
+    ("memory_update_margin", Integer, NO_OPTION),
+    ("oom_kill_step", Integer, Option("oom-kill-step")),
+    ("rlimits", Object, Ignored("use `ulimit` in the script")),
+    ("segment_size", Number, Option("segment")),
+    ("step_id", Object, OF_SLURM),
+];
+
+pub fn of(version: Version) -> impl Iterator<Item = (&'static str, Type, Effect)> {
+    let own: &[_] = match version {
+        V39 => &ONLY_IN_39,
+        V45 => &ONLY_IN_45,
+    };
+    COMMON.iter().chain(own).copied()
+}
+
+impl Effect {
+    pub fn describe(self) -> String {
+        match self {
+            Option(option) | Switch(option) => format!("Becomes `--{option}`."),
+            Joint(what) => format!("Becomes {what}."),
+            Needs(option, what) => {
+                format!("Becomes `--{option}`, with a warning: Slurm needs {what}.")
+            }
+            Ignored(why) => format!("Ignored, with a warning: {why}."),
+            Refused(why) => format!("Refused: {why}."),
+        }
+    }
+}
+
+/// As the API names them, and as Slurm's commands do.
+pub const MAIL_EVENTS: [(&str, &str); 11] = [
+    ("BEGIN", "BEGIN"),
+    ("END", "END"),
+    ("FAIL", "FAIL"),
+    ("REQUEUE", "REQUEUE"),
+    ("TIME=100%", "TIME_LIMIT"),
+    ("TIME=90%", "TIME_LIMIT_90"),
+    ("TIME=80%", "TIME_LIMIT_80"),
+    ("TIME=50%", "TIME_LIMIT_50"),
+    ("STAGE_OUT", "STAGE_OUT"),
+    ("ARRAY_TASKS", "ARRAY_TASKS"),
+    ("INVALID_DEPENDENCY", "INVALID_DEPEND"),
+];
+
+/// Flags that Slurm keeps for itself, or that `sbatch` cannot ask for.
+#[rustfmt::skip]
+pub const IDLE_FLAGS: &[&str] = &[
+    "ACCRUE_COUNT_CLEARED", "BACKFILL_ATTEMPTED", "CONSOLIDATE_SEGMENTS", "CRON_JOB", "DEPENDENT",
+    "EXACT_CPU_COUNT_REQUESTED", "EXACT_MEMORY_REQUESTED", "EXACT_TASK_COUNT_REQUESTED",
+    "EXPEDITED_REQUEUE", "EXTERNAL_JOB", "HAS_STATE_DIRECTORY", "HETEROGENEOUS_JOB",
+    "JOB_ACCRUE_TIME_RESET", "JOB_IMPLICIT_MAX_NODES", "JOB_KILL_HURRY", "JOB_RESIZED",
+    "JOB_WAS_RUNNING", "MAGNETIC", "PARTITION_ASSIGNED", "SAVE_BATCH_SCRIPT",
+    "SCHEDULING_ATTEMPTED", "SEND_JOB_ENVIRONMENT", "SIBLING_CLUSTER_UPDATE_ONLY",
+    "SKIP_TRES_STRING_ACCOUNTING", "SPREAD_SEGMENTS", "STEPMGR_ENABLED", "TESTING_BACKFILL",
+    "TESTING_WHOLE_NODE_BACKFILL", "TEST_NOW_ONLY", "TOP_PRIORITY_JOB", "USING_DEFAULT_ACCOUNT",
+    "USING_DEFAULT_PARTITION", "USING_DEFAULT_QOS", "USING_DEFAULT_WCKEY",
+];

@@ -1,0 +1,18 @@
+#!/bin/sh
+# Runs MariaDB on the folder $1, with the other arguments as its options.
+set -e
+data=$1
+shift
+command -v mariadbd >/dev/null || { echo "mariadbd is missing; install mariadb-server-core" && exit 127; }
+
+# slurmdbd keeps limits with stored procedures, which fail silently without the system's tables.
+# It would make its own database, but then goes on with a handle that MariaDB 11.8's client has spoilt.
+if [ ! -d "$data" ]; then
+    rm -rf "$data.new"
+    mkdir -m 700 "$data.new"
+    tables=$(cat /usr/share/m*/m*_system_tables.sql)
+    printf '%s\n' 'create database slurm_acct_db;' 'create database mysql;' 'use mysql;' "$tables" |
+        mariadbd --no-defaults --datadir="$data.new" --bootstrap "$@"
+    mv "$data.new" "$data"
+fi
+exec mariadbd --no-defaults --datadir="$data" --skip-networking --skip-grant-tables "$@"

@@ -1,0 +1,67 @@
+//! Jobs that have ended, which Slurm forgets within minutes.
+
+use sea_orm::entity::prelude::*;
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{Condition, QueryOrder, QuerySelect, QueryTrait};
+
+use super::{Db, Tx, clusters};
+use crate::error::Result;
+
+#[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+#[sea_orm(table_name = "jobs")]
+pub struct Model {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub cluster: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub id: i64,
+    /// The id of its array or heterogeneous job, or else its own.
+    pub leader: i64,
+    /// Its owner, and the key that Muster submitted it with.
+    pub submission: Option<String>,
+    pub end_time: i64,
+    pub job: Vec<u8>,
+}
+
+super::bare_entity!();
+
+fn of_cluster(cluster: &str) -> Select<Entity> {
+    Entity::find().filter(Column::Cluster.eq(cluster))
+}
+
+pub async fn put(tx: &Tx, rows: &[Model]) -> Result<()> {
+    for rows in rows.chunks(super::ROWS_AT_ONCE) {
+        let replace = OnConflict::columns([Column::Cluster, Column::Id])
+            .update_columns([Column::Leader, Column::Submission, Column::EndTime, Column::Job])
+            .to_owned();
+        let rows = rows.iter().cloned().map(|row| ActiveModel::from(row).reset_all());
+        Entity::insert_many(rows).on_conflict(replace).exec_without_returning(&**tx).await?;
+    }
+    Ok(())
+}
+
+/// The job of this id, and those that it leads.
+pub async fn family(db: &impl Db, cluster: &str, id: i64) -> Result<Vec<Model>> {
+    // Each side names the cluster, so that each can use its index.
+    let with =
+        |column: Column| Condition::all().add(Column::Cluster.eq(cluster)).add(column.eq(id));
+    let either = Condition::any().add(with(Column::Id)).add(with(Column::Leader));
+    Ok(Entity::find().filter(either).all(db).await?)
+}
+
+pub async fn submitted_as(db: &impl Db, cluster: &str, submission: &str) -> Result<Option<Model>> {
+    Ok(of_cluster(cluster).filter(Column::Submission.eq(submission)).one(db).await?)
+}
+
+/// The highest id first.
+pub async fn below(db: &impl Db, cluster: &str, id: i64, limit: u64) -> Result<Vec<Model>> {
+    let query = of_cluster(cluster).filter(Column::Id.lt(id)).order_by_desc(Column::Id);
+    Ok(query.limit(limit).all(db).await?)
+}
+
+/// Those that ended before `time`, and those of clusters that are gone.
+pub async fn remove_old(tx: &Tx, time: i64) -> Result<()> {
+    Entity::delete_many().filter(Column::EndTime.lt(time)).exec(&**tx).await?;
+    let live = clusters::Entity::find().select_only().column(clusters::Column::Uid).into_query();
+    Entity::delete_many().filter(Column::Cluster.not_in_subquery(live)).exec(&**tx).await?;
+    Ok(())
+}
