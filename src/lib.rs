@@ -30,6 +30,7 @@ mod status;
 mod steps;
 mod storage;
 mod store;
+mod turns;
 mod wait;
 mod words;
 

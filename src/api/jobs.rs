@@ -14,6 +14,15 @@ use crate::jobs::{self, Description, Job, Reading, Selector, Setting, Signal};
 use crate::pb::muster::{self as pb, job::State, jobs_server::Jobs};
 use crate::store::Page;
 
+impl From<jobs::Refusal> for Status {
+    fn from(refusal: jobs::Refusal) -> Self {
+        match refusal.source.as_str() {
+            "" => refusal.error.into(),
+            field => Error::invalid(field, refusal.error.message).into(),
+        }
+    }
+}
+
 impl Api {
     async fn job_named(
         &self,
@@ -151,11 +160,16 @@ impl Jobs for Api {
 fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
     let time = |seconds| (seconds > 0).then_some(prost_types::Timestamp { seconds, nanos: 0 });
     let state = State::from_str_name(&job.state).or(State::from_str_name(job.base_state()));
-    let exit = job.exit.unwrap_or_default();
+    let has_run = !job.is_pending() && !job.batch_host.is_empty();
+    let exit = job.exit.filter(|_| has_run && job.has_ended());
     let resources =
         [&job.allocated_resources, &job.requested_resources].into_iter().find(|it| !it.is_empty());
     // The last task of an array has the array's own id, which would name them all.
-    let id = job.array_task.map_or(job.id.to_string(), |task| format!("{}_{task}", job.array_id));
+    let id = match job.array_task {
+        Some(task) => format!("{}_{task}", job.array_id),
+        None if job.het_id != 0 => format!("{}+{}", job.het_id, job.het_offset),
+        None => job.id.to_string(),
+    };
     pb::Job {
         name: format!("{cluster}/jobs/{id}"),
         job_id: job.id.into(),
@@ -175,11 +189,11 @@ fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
             .get()
             .map(|minutes| prost_types::Duration { seconds: minutes * 60, nanos: 0 }),
         create_time: time(job.submit_time),
-        start_time: time(job.start_time)
-            .filter(|_| !job.is_pending() && !job.batch_host.is_empty()),
+        start_time: time(job.start_time).filter(|_| has_run),
         end_time: time(job.end_time).filter(|_| job.has_ended()),
-        exit_code: exit.code.into(),
-        signal: exit.signal.into(),
+        exit_code: exit.filter(|it| it.signal == 0).map(|it| it.code.into()),
+        // Slurm uses higher numbers for its own failures, such as running out of memory.
+        signal: exit.map(|it| it.signal.into()).filter(|signal| (1..32).contains(signal)),
         workdir: job.workdir.clone(),
         stdout_path: job.expand(&job.stdout),
         stderr_path: job.expand(&job.stderr),

@@ -38,7 +38,7 @@ enum Call {
 
 pub fn routes(control: Arc<Control>) -> Router {
     let handler = any(move |request| serve(control.clone(), request));
-    let paths = ["slurm/{*route}", "openapi", "openapi.json", "openapi/v3"];
+    let paths = ["slurm/{*route}", "slurmdb/{*route}", "openapi", "openapi.json", "openapi/v3"];
     paths.into_iter().fold(Router::new(), |router, path| {
         router.route(&format!("{CLUSTER}/{path}"), handler.clone())
     })
@@ -52,9 +52,15 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Rebu
     check_accept(&head.headers)?;
     let cluster =
         ClusterName::parse(&base[2..].join("/")).map_err(|why| (StatusCode::NOT_FOUND, why))?;
+    if route[0] == "slurmdb" {
+        return Err((
+            StatusCode::NOT_FOUND,
+            "slurmdb is not served; run sacct with `muster exec`".into(),
+        ));
+    }
     if route[0] != "slurm" {
         caller.map_err(|error| (StatusCode::UNAUTHORIZED, error.message))?;
-        return Ok(json(StatusCode::OK, crate::store::to_json(&rest::document(&base.join("/")))));
+        return Ok(json(StatusCode::OK, rest::document(&base.join("/")).to_string().into()));
     }
     let (version, call) = find_route(&head.method, &route[1..])?;
 

@@ -25,7 +25,7 @@ pub enum Command {
     /// List a cluster's jobs, with those that ended in the last 7 days
     List {
         cluster: String,
-        /// Such as 'user = ann AND state = RUNNING'
+        /// Over the fields that `job get` shows, such as 'display_name = train.sh AND state = RUNNING'
         #[arg(long, default_value = "", hide_default_value = true)]
         filter: String,
         /// How many of the newest to show
@@ -87,13 +87,13 @@ pub struct Submit {
     /// The time limit: MINUTES, or [DAYS-]HOURS:MINUTES:SECONDS
     #[arg(long)]
     time: Option<String>,
-    /// The folder to run in; a relative one is taken from here [default: the user's home]
+    /// The folder to run in, which the nodes must have; a relative one is taken from here [default: the user's home]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
     /// Set a variable; repeatable
     #[arg(long, value_name = "K=V", value_parser = key_value)]
     env: Vec<(String, String)>,
-    /// Any long option of sbatch, such as --gres=gpu:1; repeatable
+    /// A long option of sbatch, such as --gres=gpu:1 or --array=1-9; repeatable
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
     sbatch: Vec<String>,
     /// Makes it safe to repeat: the same id gives the same job
@@ -116,17 +116,28 @@ impl Command {
             }
             Self::Get(job) => {
                 let request = pb::GetJobRequest { name: job.name(client).await? };
-                client
-                    .global
-                    .output
-                    .print(client.jobs().get_job(request).await?.get_ref(), yaml)?;
+                let found = client.jobs().get_job(request).await?.into_inner();
+                client.global.output.print(&found, yaml)?;
+                if id(&found.name) != job.job
+                    && (found.array_job_id != 0 || found.heterogeneous_job_id != 0)
+                {
+                    note(format!(
+                        "That is one part of job {}; `muster job list` shows them all.",
+                        job.job
+                    ));
+                }
             }
             Self::Cancel { job, signal } => {
                 let request = pb::CancelJobRequest {
                     name: job.name(client).await?,
                     signal: signal.unwrap_or_default(),
                 };
+                let before =
+                    client.jobs().get_job(pb::GetJobRequest { name: request.name.clone() }).await?;
                 client.jobs().cancel_job(request).await?;
+                if before.get_ref().end_time.is_some() {
+                    note(format!("Job {} had already ended.", job.job));
+                }
             }
             Self::Logs { job, follow, stderr } => {
                 let request = pb::StreamJobOutputRequest {
@@ -151,10 +162,8 @@ impl Submit {
                 let most = crate::document::MAX_BYTES;
                 ensure!(bytes.len() <= most, "the script is larger than {} MiB", most >> 20);
                 let name = file.file_name().filter(|name| *name != "-").unwrap_or_default();
-                (
-                    String::from_utf8(bytes).context("the script is not UTF-8")?,
-                    name.to_string_lossy().into(),
-                )
+                let text = String::from_utf8(bytes).context("the script is not UTF-8")?;
+                (text.trim_start_matches('\u{feff}').into(), name.to_string_lossy().into())
             }
             (command, _) => {
                 (format!("#!/bin/sh\n{}\n", command.unwrap_or_default()), "wrap".into())
@@ -190,7 +199,28 @@ impl Submit {
             return Ok(ExitCode::SUCCESS);
         }
         note(format!("Submitted job {}. It goes on if this is interrupted.", submitted.job_id));
-        follow(client, submitted.name).await
+        tokio::select! {
+            ended = follow(client, submitted.name.clone()) => ended,
+            never = say_why_it_waits(client, submitted.name) => match never {},
+        }
+    }
+}
+
+async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infallible {
+    let mut said = String::new();
+    loop {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        let Ok(job) = client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await else {
+            continue;
+        };
+        match job.into_inner() {
+            job if job.state() != State::Pending => return std::future::pending().await,
+            job if job.reason != said => {
+                note(format!("It is waiting: {}.", job.reason));
+                said = job.reason;
+            }
+            _ => {}
+        }
     }
 }
 
@@ -226,8 +256,12 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     if job.state() == State::Completed {
         return Ok(ExitCode::SUCCESS);
     }
-    let code = if job.signal != 0 { 128 + job.signal } else { job.exit_code.max(1) };
-    let reason = if job.reason.is_empty() { String::new() } else { format!(" ({})", job.reason) };
+    let code = job.signal.map_or(job.exit_code().max(1), |signal| 128 + signal);
+    let reason = match job.signal {
+        Some(signal) => format!(" (signal {signal})"),
+        None if job.reason.is_empty() => String::new(),
+        None => format!(" ({})", job.reason),
+    };
     note(format!(
         "Job {} ended: {}{reason}, with code {code}.",
         id(&job.name),

@@ -13,11 +13,16 @@ impl Control {
         let cluster = clusters::named(self.store.read(), name).await?;
         let (site, spec) = (self.fleet.site(&cluster, cluster.lease()), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
-        if role >= Role::User && spec.accounting {
-            site.greet(&caller.user, is_editor).await;
-        }
         let private = spec.profile.setting("PrivateData").unwrap_or_default().to_lowercase();
         let sees_all = is_editor || !private.contains("job");
-        Ok(self.queues.open(site, Visitor { user: caller.user.clone(), is_editor, sees_all }))
+        Ok(self.queues.open(
+            site,
+            Visitor {
+                user: caller.user.clone(),
+                is_editor,
+                sees_all,
+                is_accounted: spec.accounting,
+            },
+        ))
     }
 }

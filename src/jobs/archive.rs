@@ -40,7 +40,7 @@ async fn sweep(site: &Site, queue: &Queue, stored: &mut HashMap<u32, Arc<Job>>) 
         cluster: site.uid().into(),
         id: job.id.into(),
         leader: job.leader().into(),
-        submission: submit::submission_of(&job.user, &job.command),
+        submission: submit::submission_of(&job.user, &job.command, &job.state, &job.batch_host),
         end_time: store::now().min(job.end_time.saturating_mul(1_000_000)),
         job: to_json(job),
     };

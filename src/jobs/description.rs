@@ -59,8 +59,10 @@ impl Setting {
                 && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
         };
         let why = match option.strip_prefix("--").filter(is_plain) {
-            Some(name) if NOT_FOR_CALLERS.contains(&name) => {
-                format!("`--{name}` cannot be used here")
+            Some(name) if NOT_FOR_CALLERS.iter().any(|it| it.starts_with(name)) => {
+                format!(
+                    "`--{name}` cannot be used here: a request has a script and variables of its own, and gets an id back"
+                )
             }
             Some(name) => return Ok(Self { option: name.into(), choice, source }),
             None => format!("{} is not a long option of sbatch, such as `--nodes=2`", quoted(word)),

@@ -24,8 +24,9 @@ const SHORT: [(&str, &str); 7] = [
     ("-s", "oversubscribe"),
 ];
 
-/// The script without what the settings of each component overrule.
-pub fn overrule(script: &str, components: &[Vec<Setting>]) -> String {
+/// The script without what the settings of each component overrule. If the request has variables,
+/// the script may add to them, and not keep them from the job.
+pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) -> String {
     let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
     for line in script.split_inclusive('\n') {
         in_heading &= line.trim().is_empty() || line.trim_start().starts_with('#');
@@ -33,6 +34,7 @@ pub fn overrule(script: &str, components: &[Vec<Setting>]) -> String {
             kept += line;
             continue;
         };
+        let options = &if has_variables { exporting_all(options) } else { options.into() };
         let words = words(options);
         if words
             .first()
@@ -43,6 +45,23 @@ pub fn overrule(script: &str, components: &[Vec<Setting>]) -> String {
         let settings = components.get(component).map_or(&[][..], Vec::as_slice);
         kept += MARK;
         kept += &without(options, words, |option| is_overruled(option, settings));
+    }
+    kept
+}
+
+fn exporting_all(options: &str) -> String {
+    let (mut kept, words) = (options.to_owned(), words(options));
+    for (index, word) in words.iter().enumerate().rev() {
+        let value = match &options[word.clone()] {
+            "--export" => words.get(index + 1).cloned(),
+            text => text.starts_with("--export=").then(|| word.start + "--export=".len()..word.end),
+        };
+        let Some(value) = value else { continue };
+        match &*options[value.clone()].replace(['"', '\''], "").to_uppercase() {
+            "NONE" | "NIL" => kept.replace_range(value, "ALL"),
+            list if list.split(',').next() == Some("ALL") => {}
+            _ => kept.insert_str(value.start, "ALL,"),
+        }
     }
     kept
 }
@@ -116,8 +135,17 @@ mod tests {
         let script = "#!/bin/sh\n#SBATCH -H --mem 2G -J 'a --hold' --mem=1G -W # --hold\n\n\
                       #SBATCH hetjob\n#SBATCH --hold\ntrue\n#SBATCH --wait";
         assert_eq!(
-            overrule(script, &settings()),
+            overrule(script, &settings(), false),
             "#!/bin/sh\n#SBATCH   -J 'a --hold'   # --hold\n\n#SBATCH hetjob\n#SBATCH --hold\ntrue\n#SBATCH --wait"
+        );
+    }
+
+    #[test]
+    fn a_script_cannot_drop_the_requests_variables() {
+        let script = "#SBATCH --export=NONE --export 'A=b c' --export=all,B=1";
+        assert_eq!(
+            overrule(script, &[], true),
+            "#SBATCH --export=ALL --export ALL,'A=b c' --export=all,B=1"
         );
     }
 
@@ -126,13 +154,13 @@ mod tests {
 
         #[test]
         fn lines_and_the_body_stay_whatever_the_heading(
-            heading in "(#SBATCH( |--hold|--mem|=|-J|é|'|\"|\\\\|#){0,8}\n){0,3}",
+            heading in "(#SBATCH( |--hold|--export|NONE|--mem|=|-J|é|'|\"|\\\\|#){0,8}\n){0,3}",
             body in "x(#SBATCH --hold|\n|é){0,5}",
         ) {
             let script = format!("#!/bin/sh\n{heading}{body}");
-            let kept = overrule(&script, &settings());
+            let kept = overrule(&script, &settings(), true);
             prop_assert!(kept.ends_with(&body) && kept.lines().count() == script.lines().count());
-            prop_assert_eq!(overrule(&script, &[]), script);
+            prop_assert_eq!(overrule(&script, &[], false), script);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::values::{
-    Amount, Exit, amount, exit, flag, frequency, id, list, minutes, number, resources, seconds,
-    small, text, word,
+    Amount, Exit, amount, exit, flag, frequency, id, list, minutes, name, number, resources,
+    seconds, small, text, word,
 };
 use crate::slurm::{Details, unfold};
 
@@ -74,7 +74,6 @@ job! {
         exit: Option<Exit> = exit("exit_code"),
         features: String = text("Feature"),
         gid: i64 = number("GroupId"),
-        group: String = text("GroupName"),
         het_id: u32 = id("HetJobId"),
         het_ids: String = word("HetJobIdSet"),
         het_offset: u32 = id("HetJobOffset"),
@@ -145,6 +144,7 @@ job! {
         excluded_nodes: String = text("ExcNodeList"),
         extra: String = text("Extra"),
         failed_node: String = text("FailedNode"),
+        group: String = name("GroupId"),
         governor: Amount = frequency("Governor"),
         kills_if_invalid: String = text("KillOInInvalidDependent"),
         mail_events: Vec<String> = list("MailType"),
@@ -184,6 +184,9 @@ pub struct Share {
 }
 
 impl Share {
+    fn cpus(&self) -> Vec<String> {
+        unfold(&format!("[{}]", self.cpu_ids))
+    }
     fn read(values: &BTreeMap<String, String>) -> Self {
         let [nodes, cpu_ids, memory, devices] = ["Nodes", "CPU_IDs", "Mem", "GRES"]
             .map(|key| values.get(key).map_or("", String::as_str));
@@ -222,9 +225,25 @@ impl Job {
         if details.values.contains_key("MinMemoryCPU") {
             job.memory_per_cpu = std::mem::take(&mut job.memory_per_node);
         }
-        job.shares = details.shares.iter().map(Share::read).collect();
+        job.take_shares(details);
         job.complete();
         job
+    }
+
+    /// No more than `squeue` says that it has, since its own text can forge them.
+    fn take_shares(&mut self, details: &Details) {
+        let (mut nodes, mut cpus) =
+            (unfold(&self.nodes).len(), self.cpus.get().unwrap_or(0) as usize);
+        for share in details.shares.iter().map(Share::read) {
+            let (count, each) = (unfold(&share.nodes).len(), share.cpus().len());
+            let (Some(fewer), Some(less)) =
+                (nodes.checked_sub(count.max(1)), cpus.checked_sub(count * each))
+            else {
+                return;
+            };
+            (nodes, cpus) = (fewer, less);
+            self.shares.push(share);
+        }
     }
 
     fn place_in_array(&mut self, printed: &str) {
@@ -252,12 +271,13 @@ impl Job {
             (self.stdin, self.stdout, self.stderr) = Default::default();
             return;
         }
-        // 22.05 makes this name up for any job that chose none, though an array's differ.
-        let usual = format!("{}/slurm-{}.out", self.workdir, self.id);
+        // These are made up for a job that chose no name. Slurm fills in no pattern in the folder,
+        // and 22.05 forgets that an array's names differ.
+        let usual = if self.array_id == 0 { "slurm-%j.out" } else { "slurm-%A_%a.out" };
         let shares_a_file = self.stderr.is_empty() || self.stderr == self.stdout;
-        if self.stdout == usual {
-            let name = if self.array_id == 0 { "%j" } else { "%A_%a" };
-            self.stdout = format!("{}/slurm-{name}.out", self.workdir);
+        let name = self.stdout.strip_prefix(&self.workdir).and_then(|it| it.strip_prefix('/'));
+        if name.is_some_and(|name| name == usual || name == format!("slurm-{}.out", self.id)) {
+            self.stdout = usual.into();
         }
         if shares_a_file {
             self.stderr.clone_from(&self.stdout);
@@ -272,10 +292,6 @@ impl Job {
     /// The id of its array or heterogeneous job, or else its own.
     pub fn leader(&self) -> u32 {
         [self.array_id, self.het_id].into_iter().find(|id| *id != 0).unwrap_or(self.id)
-    }
-
-    pub fn has_parts(&self) -> bool {
-        self.array_id != 0 || self.het_id != 0
     }
 
     pub fn has_ended(&self) -> bool {
@@ -301,7 +317,7 @@ impl Job {
     /// Each node's name, with its CPUs' numbers and its share.
     pub fn allocation(&self) -> impl Iterator<Item = (String, Vec<String>, &Share)> {
         self.shares.iter().flat_map(|share| {
-            let cpus = unfold(&format!("[{}]", share.cpu_ids));
+            let cpus = share.cpus();
             unfold(&share.nodes).into_iter().map(move |node| (node, cpus.clone(), share))
         })
     }

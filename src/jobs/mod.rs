@@ -31,6 +31,7 @@ use self::queue::{Queue, Snapshot};
 use crate::error::{Kind, Result};
 use crate::nodes::Site;
 use crate::slurm::{Code, Slurm};
+use crate::store::clusters;
 use crate::wait::Poll;
 
 /// What the server remembers of each cluster's queue, for as long as anything uses it.
@@ -60,6 +61,8 @@ pub struct Visitor {
     pub is_editor: bool,
     /// False where Slurm's `PrivateData` hides others' jobs.
     pub sees_all: bool,
+    /// Whether the cluster has a slurmdbd, which must know of them.
+    pub is_accounted: bool,
 }
 
 /// One cluster's jobs, as one caller may see and act on them.
@@ -112,12 +115,9 @@ impl Jobs {
 
     /// The parts that are meant: at least one, and the job of that very id first.
     pub async fn find(&self, selector: Selector) -> Answer<Vec<Arc<Job>>> {
-        let live = async { self.queue.family(&self.slurm().await?, selector.id).await };
         // In this order, so that a job which Slurm forgets in between is still found.
-        let (live, archived) = (live.await, archive::family(&self.site, selector.id).await?);
-        // Only a job that stands alone is known to be whole without Slurm.
-        let is_whole = matches!(&archived[..], [job] if job.leader() == job.id && !job.has_parts());
-        let live = if is_whole { live.unwrap_or_default() } else { live? };
+        let live = self.queue.family(&self.slurm().await?, selector.id).await?;
+        let archived = archive::family(&self.site, selector.id).await?;
         let by_id: BTreeMap<_, _> =
             archived.into_iter().chain(live).map(|job| (job.id, job)).collect();
         let mut parts: Vec<_> = by_id
@@ -137,7 +137,9 @@ impl Jobs {
     pub async fn wait(&self, selector: Selector, limit: Duration) -> Answer<Arc<Job>> {
         let poll = Poll::up_to(limit);
         loop {
-            let rank = |job: &Arc<Job>| (job.has_ended(), job.state == "COMPLETED");
+            let rank = |job: &Arc<Job>| {
+                (job.has_ended(), job.state == "COMPLETED", job.array_task.unwrap_or(u32::MAX))
+            };
             match self.find(selector).await.map(|parts| parts.into_iter().min_by_key(rank)) {
                 Ok(Some(job)) if job.has_ended() || poll.elapsed() >= limit => return Ok(job),
                 Err(refusal) if !refusal.error.is_passing() || poll.elapsed() >= limit => {
@@ -163,8 +165,12 @@ impl Jobs {
 
 /// It is away for a moment while it is healed or moved.
 async fn controller(site: &Site) -> Result<Slurm> {
-    let slurm = site.slurm(&site.nodes().await?);
-    Ok(Slurm(slurm.map_err(|error| Kind::Unavailable.because(error.message))?.0.for_users()))
+    match site.slurm(&site.nodes().await?) {
+        Ok(Slurm(agent)) => Ok(Slurm(agent.for_users())),
+        Err(error) => clusters::get(site.db(), site.uid())
+            .await
+            .and(Err(Kind::Unavailable.because(error.message))),
+    }
 }
 
 /// Each look at a job runs a command on the controller, so even the first pauses are not short.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::Stream;
 
+use super::selector::Part;
 use super::{Answer, Job, Jobs, Refusal, Selector};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Command;
@@ -14,11 +15,36 @@ use crate::words::{last_lines, quoted};
 const CHUNK_BYTES: usize = 1 << 20;
 const READ_LIMIT: Duration = Duration::from_secs(30);
 
+/// Prints when the file `$0` was last written and its size, and then a part of it.
+const READ: &str = r#"stat -Lc '%Y %s' -- "$0" && exec dd if="$0" iflag=skip_bytes,nonblock status=none count=1 "$@""#;
+
 pub struct Reading {
     pub selector: Selector,
     pub stderr: bool,
     pub follow: bool,
     pub offset: u64,
+}
+
+impl Reading {
+    /// A job is running a while before Slurm empties the file that an earlier run left.
+    fn accept(&mut self, job: &Job, mut printed: Vec<u8>) -> Vec<u8> {
+        let end = printed.iter().position(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let heading = String::from_utf8_lossy(&printed[..end]).into_owned();
+        let mut numbers =
+            heading.split_whitespace().filter_map(|number| number.parse::<u64>().ok());
+        match (numbers.next(), numbers.next()) {
+            (Some(written), _)
+                if !job.has_ended() && self.offset == 0 && (written as i64) < job.start_time =>
+            {
+                Vec::new()
+            }
+            (_, Some(size)) if !job.has_ended() && size < self.offset => {
+                self.offset = 0;
+                Vec::new()
+            }
+            _ => printed.split_off(end),
+        }
+    }
 }
 
 impl Jobs {
@@ -41,7 +67,10 @@ impl Jobs {
 
     /// The one part that has a script.
     async fn writer(&self, selector: Selector) -> Answer<Arc<Job>> {
-        let parts = self.find(selector).await?;
+        let mut parts = self.find(selector).await?;
+        if parts[0].het_offset > 0 {
+            parts = self.find(Selector { id: parts[0].het_id, part: Part::Component(0) }).await?;
+        }
         let job = &parts[0];
         self.require_owner(job)?;
         let why = if job.array_id != 0 && (parts.len() > 1 || job.array_task.is_none()) {
@@ -66,7 +95,7 @@ impl Jobs {
         let poll = Poll::up_to(Duration::MAX);
         loop {
             let is_last = job.has_ended() || !reading.follow;
-            match self.read(job, reading).await {
+            match self.read(job, reading).await.map(|printed| reading.accept(job, printed)) {
                 Ok(chunk) if !chunk.is_empty() => {
                     reading.offset += chunk.len() as u64;
                     return Ok(Some(chunk));
@@ -90,15 +119,8 @@ impl Jobs {
             return Ok(Vec::new());
         }
         let path = job.expand(if reading.stderr { &job.stderr } else { &job.stdout });
-        let words = [
-            "dd".into(),
-            format!("if={path}"),
-            format!("skip={}", reading.offset),
-            format!("bs={CHUNK_BYTES}"),
-            "count=1".into(),
-            "iflag=skip_bytes,nonblock".into(),
-            "status=none".into(),
-        ];
+        let part = [format!("skip={}", reading.offset), format!("bs={CHUNK_BYTES}")];
+        let words = ["sh", "-c", READ, &path, &part[0], &part[1]];
         let command = Command { user: job.user.clone(), ..Command::new(words) };
         let nodes = self.site.nodes().await?;
         if let Some(host) =
@@ -116,7 +138,12 @@ impl Jobs {
         {
             return Ok(outcome.stdout);
         }
-        let said = last_lines("it said", &outcome.stderr_text());
+        let said = match outcome.stderr_text() {
+            said if said.contains("No such file") => {
+                ": it is not there\nhint: a job fails at once if its folder is not on the nodes, or is not its user's to write in".into()
+            }
+            said => last_lines("it said", &said),
+        };
         Err(Kind::Precondition.because(format!(
             "cannot read {}, the output of job {}{said}",
             quoted(&path),

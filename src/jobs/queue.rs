@@ -20,8 +20,8 @@ pub struct Queue {
     hasher: RandomState,
     /// The last whole read, and when it began. Its lock is the turn to read.
     last: tokio::sync::Mutex<Option<(Instant, Snapshot)>>,
-    /// Held from looking for a request id until its job is submitted.
-    pub submissions: tokio::sync::Mutex<()>,
+    /// By key. Each is held from looking for a request id until its job is submitted.
+    pub submissions: crate::turns::Turns,
     pub release: tokio::sync::OnceCell<String>,
 }
 
@@ -82,7 +82,9 @@ impl Queue {
         let mut known = self.known.lock().unwrap();
         for (id, hash, row) in changed {
             let job = Arc::new(Job::read(&row, details.get(&id).unwrap_or(&Default::default())));
-            known.insert(id, Known { row: hash, read: Instant::now(), job: job.clone() });
+            if details.contains_key(&id) {
+                known.insert(id, Known { row: hash, read: Instant::now(), job: job.clone() });
+            }
             jobs.push(job);
         }
         jobs.sort_by_key(|job| job.id);

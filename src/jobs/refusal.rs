@@ -29,12 +29,3 @@ impl From<Error> for Refusal {
         Self { error, code: None, source: String::new() }
     }
 }
-
-impl From<Refusal> for tonic::Status {
-    fn from(refusal: Refusal) -> Self {
-        match refusal.source.as_str() {
-            "" => refusal.error.into(),
-            field => Error::invalid(field, refusal.error.message).into(),
-        }
-    }
-}

@@ -1,6 +1,7 @@
 //! Submitting, once for each request id.
 
 use super::description::{Choice, Description, Setting};
+use super::values::word;
 use super::{Answer, Jobs, Refusal, directives};
 use crate::cluster::names::digest;
 use crate::cluster::user::User;
@@ -9,9 +10,9 @@ use crate::slurm::{Batch, Code, SCRIPT_FOLDER, Scope, Slurm, Verdict, first_rele
 use crate::store::{jobs, new_id, users};
 use crate::words::quoted;
 
-/// They would send `sbatch` to another cluster, or keep it from returning the job's id.
-const DROPPED_VARIABLES: [&str; 4] =
-    ["SBATCH_CLUSTERS", "SBATCH_WAIT", "SLURM_CLUSTERS", "SLURM_CONF"];
+/// They would keep `sbatch` from reaching this cluster, or from returning the job's id.
+const DROPPED_VARIABLES: [&str; 5] =
+    ["SBATCH_CLUSTERS", "SBATCH_WAIT", "SLURM_CLUSTERS", "SLURM_CONF", "SLURM_JWT"];
 
 #[derive(Debug, Default)]
 pub struct Receipt {
@@ -23,8 +24,12 @@ pub struct Receipt {
     pub notes: Vec<String>,
 }
 
-/// What tells a job that Muster submitted from all others, given its command.
-pub fn submission_of(user: &str, command: &str) -> Option<String> {
+/// What tells a job that Muster submitted from all others. Slurm keeps a failed record of some that
+/// it refused, which must not answer a repeat.
+pub fn submission_of(user: &str, command: &str, state: &str, batch_host: &str) -> Option<String> {
+    if state == "FAILED" && word(batch_host).is_empty() {
+        return None;
+    }
     let (key, _) = command.strip_prefix(SCRIPT_FOLDER)?.strip_prefix('/')?.split_once('/')?;
     Some(format!("{user}/{key}"))
 }
@@ -40,7 +45,7 @@ impl Jobs {
         let (jobs, key) = (self.clone(), digest(format!("{}/{request_id}", self.visitor.user)));
         // In a task of its own, so that a caller who hangs up does not give up the turn early.
         let once = tokio::spawn(async move {
-            let _turn = jobs.queue.submissions.lock().await;
+            let _turn = jobs.queue.submissions.take(&key).await;
             match jobs.submitted_as(&key).await? {
                 Some(id) => Ok(Receipt { id, ..Receipt::default() }),
                 None => jobs.submit_as(description, &key).await,
@@ -50,13 +55,14 @@ impl Jobs {
     }
 
     async fn submitted_as(&self, key: &str) -> Result<Option<u32>> {
-        let (user, columns) = (&self.visitor.user, ["ArrayJobId", "HetJobId", "Command"]);
+        let (user, columns) =
+            (&self.visitor.user, ["ArrayJobId", "HetJobId", "Command", "State", "BatchHost"]);
         let wanted = format!("{user}/{key}");
         let listing = self.slurm().await?.listing(&columns, Scope::User(user)).await?;
         let live = listing
             .rows()?
             .into_iter()
-            .find(|row| submission_of(user, row[2]).as_ref() == Some(&wanted));
+            .find(|row| submission_of(user, row[2], row[3], row[4]).as_ref() == Some(&wanted));
         if let Some(row) = live {
             return Ok(row[1].parse().or(row[0].parse()).ok());
         }
@@ -66,6 +72,9 @@ impl Jobs {
 
     async fn submit_as(&self, mut description: Description, key: &str) -> Answer<Receipt> {
         let mut warnings = self.prepare(&mut description).await?;
+        if self.visitor.is_accounted {
+            self.site.greet(&self.visitor.user, self.visitor.is_editor).await;
+        }
         let options = |settings: &Vec<Setting>| settings.iter().filter_map(Setting::word).collect();
         let batch = Batch {
             user: &self.visitor.user,
@@ -73,7 +82,11 @@ impl Jobs {
             script_name: Some(&*description.script_name)
                 .filter(|it| !it.is_empty())
                 .unwrap_or("script"),
-            script: &directives::overrule(&description.script, &description.components),
+            script: &directives::overrule(
+                &description.script,
+                &description.components,
+                !description.environment.is_empty(),
+            ),
             arguments: &description.arguments,
             environment: &description.environment,
             workdir: description.settings().find_map(|it| match &it.choice {
@@ -95,11 +108,24 @@ impl Jobs {
                 );
                 Ok(Receipt { id, is_held, warnings, notes })
             }
+            // An option may have kept it quiet.
+            Verdict::Silent => match self.submitted_as(key).await? {
+                Some(id) => Ok(Receipt { id, warnings, ..Receipt::default() }),
+                None => Err(Refusal::invalid(
+                    Code::BAD_REQUEST,
+                    "",
+                    "an option kept sbatch from submitting a job",
+                )),
+            },
             Verdict::Refused(code, notes) => {
                 let said = crate::words::clip(&notes.join("\n"), 2000);
                 let source = blamed(&description, &said).unwrap_or_default();
                 let kind = if code == Some(Code::DENIED) { Kind::Denied } else { Kind::Invalid };
-                let why = if said.is_empty() { "sbatch submitted no job".into() } else { said };
+                let why = if said.is_empty() {
+                    "sbatch failed, and did not say why".into()
+                } else {
+                    said
+                };
                 Err(Refusal {
                     source,
                     ..Refusal::new(kind, code.unwrap_or(Code::BAD_REQUEST), why)
@@ -134,7 +160,7 @@ impl Jobs {
             }
         }
         if let Some(qos) = description.settings().find(|it| it.option == "qos")
-            && !self.site.desired().await?.slurm.accounting
+            && !self.visitor.is_accounted
         {
             warnings.push((
                 qos.source.clone(),

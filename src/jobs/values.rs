@@ -39,6 +39,11 @@ pub fn resources(printed: &str) -> String {
     word(printed).replace("gres:", "gres/")
 }
 
+/// From `NAME(NUMBER)`.
+pub fn name(printed: &str) -> String {
+    printed.split('(').next().unwrap_or_default().into()
+}
+
 pub fn flag(printed: &str) -> bool {
     printed == "1"
 }

@@ -119,8 +119,8 @@ pub struct Desired {
     pub troubles: BTreeMap<String, trouble::Trouble>,
     /// Static nodes that were evicted while Slurm could not be told.
     pub unreported: std::collections::BTreeSet<String>,
-    /// The users that slurmdbd has been told of, and whether as editors.
-    pub enrolled: BTreeMap<String, bool>,
+    /// The users that slurmdbd has been told of.
+    pub enrolled: BTreeMap<String, accounting::Rank>,
 }
 
 impl Desired {

@@ -40,20 +40,21 @@ pub struct Batch<'a> {
     pub components: Vec<Vec<String>>,
 }
 
-/// Each comes with what `sbatch` had to say.
+/// With what `sbatch` had to say.
 pub enum Verdict {
     Accepted(u32, Vec<String>),
     Refused(Option<Code>, Vec<String>),
+    /// It succeeded, and named no job.
+    Silent,
 }
 
 impl Slurm {
     /// On a login node, since `sbatch` runs as the user and reads what the script tells it to.
     pub async fn submit(&self, batch: Batch<'_>) -> Result<Verdict> {
         let script = format!("{SCRIPT_FOLDER}/{}/{}", batch.key, batch.script_name);
-        let ours = ["--parsable", "--export=ALL"];
         let mut words = vec!["sbatch".to_owned()];
         for options in batch.components {
-            words.extend(options.into_iter().chain(ours.map(String::from)).chain([":".into()]));
+            words.extend(["--parsable".into()].into_iter().chain(options).chain([":".into()]));
         }
         words.pop();
         words.extend([script.clone()].into_iter().chain(batch.arguments.iter().cloned()));
@@ -85,6 +86,9 @@ impl Slurm {
         {
             return Ok(Verdict::Accepted(id, notes));
         }
+        if outcome.succeeded() {
+            return Ok(Verdict::Silent);
+        }
         if may_pass(&outcome) {
             let why = crate::words::last_lines("sbatch said", &said);
             return Err(
@@ -96,7 +100,10 @@ impl Slurm {
 
     /// Without a signal it cancels. `user` is empty for Slurm's own, who may signal any job.
     pub async fn signal(&self, user: &str, job: &str, signal: Option<u8>) -> Result<()> {
-        let options = signal.map(|number| ["--full".to_owned(), format!("--signal={number}")]);
+        // It would try an array's waiting tasks for minutes before it came to the others.
+        let options = signal.map(|number| {
+            ["--full".to_owned(), "--state=RUNNING".into(), format!("--signal={number}")]
+        });
         let words = ["scancel".into()].into_iter().chain(options.into_iter().flatten());
         let command = Command::new(words.chain([job.into()]));
         self.checked(Command { user: user.into(), env: environment(), ..command }).await.map(drop)

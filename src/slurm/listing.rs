@@ -129,7 +129,7 @@ impl Slurm {
         Ok(Listing { text, mark, columns: columns.len() })
     }
 
-    /// Leaves out the jobs that Slurm has forgotten meanwhile.
+    /// Leaves out those that cannot be had just now.
     pub async fn details(&self, ids: &[u32]) -> Result<HashMap<u32, Details>> {
         let show = async |id: Option<u32>| {
             let id = id.map(|id| id.to_string());
@@ -138,13 +138,18 @@ impl Slurm {
             self.report(&words).await.map(|text| parse_details(&text))
         };
         let mut all = if ids.len() > FEW { show(None).await? } else { HashMap::new() };
-        let mut found = HashMap::new();
+        let (mut found, mut asked) = (HashMap::new(), 0);
         for id in ids {
             let records = match all.remove(id) {
                 Some(records) if records.len() == 1 => Some(records),
                 None if ids.len() > FEW => None,
+                // The rest have their turn at the next read, so imitations cannot stall this one.
+                _ if asked > 3 * FEW => None,
                 // Asked by itself, only its owner's jobs answer.
-                _ => show(Some(*id)).await?.remove(id),
+                _ => {
+                    asked += 1;
+                    show(Some(*id)).await?.remove(id)
+                }
             };
             found.extend(records.into_iter().flatten().next().map(|details| (*id, details)));
         }
@@ -153,7 +158,8 @@ impl Slurm {
 
     /// With times as numbers and lists in full. Nothing is printed of a job that is unknown.
     async fn report(&self, words: &[&str]) -> Result<String> {
-        let env = [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
+        // Without a zone, printing each time looks at /etc/localtime.
+        let env = [("TZ", "UTC0"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
         match self.output_with(words.iter().copied(), &env).await {
             Err(error) if error.message.contains(super::Code::UNKNOWN_JOB.text) => {
                 Ok(String::new())

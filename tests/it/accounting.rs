@@ -25,6 +25,10 @@ fn changes_survive(world: &World) {
     let demoted = world.muster(&["token", "create", "eve"]).ok();
     assert_ne!(sh(&demoted, "sacctmgr -i add account more").code, 0);
 
+    sh(&eve, "true").ok();
+    world.muster(&["user", "delete", "eve"]).ok();
+    assert_eq!(world.sh("c", "sacctmgr -nP show user eve format=admin").ok(), "None");
+
     let two = specs::with_nodeset(specs::basic("c", 1), "m", 1);
     world.update("c", &with_accounting(two.clone(), "false")).ok();
     assert_ne!(world.sh("c", "sacct").code, 0);

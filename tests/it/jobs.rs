@@ -29,8 +29,7 @@ fn submit_with_wait_follows_the_output_and_exits_as_the_job_did() {
     assert!(ended.stderr.contains("oops\n") && ended.stderr.contains("failed"), "{ended:?}");
     assert_eq!(wait(&["--wrap", "kill -TERM $$"]).code, 143);
     assert_eq!(
-        wait(&["--sbatch", "--array=1-3", "--wrap", "exit $((SLURM_ARRAY_TASK_ID == 2 ? 5 : 0))"])
-            .code,
+        wait(&["--sbatch", "--array=1-3", "--wrap", "exit $((SLURM_ARRAY_TASK_ID * 5 - 5))"]).code,
         5
     );
     // On the node's own disk, and longer than one read.
@@ -41,6 +40,11 @@ fn submit_with_wait_follows_the_output_and_exits_as_the_job_did() {
     wait(&["--sbatch", "-N2", "--wrap", "true"]).fails_with(&["options[0]", "long option"]);
     wait(&["--sbatch", "--output=/absent/out", "--wrap", "true"])
         .fails_with(&["cannot read `/absent/out`", "failed"]);
+    for _ in 0..2 {
+        wait(&["--request-id=r", "--sbatch=--gres=gpu:1", "--wrap", "true"])
+            .fails_with(&["not available"]);
+    }
+    assert_eq!(wait(&["--request-id=r", "--wrap", "echo fixed"]).ok(), "fixed");
     world.muster(&["job", "get", "c", "999"]).fails_with(&["there is no job 999"]);
     world.muster(&["job", "cancel", "c", "x"]).fails_with(&["`x` is not a job's id"]);
 }
@@ -65,6 +69,25 @@ fn following_a_job_outlasts_the_server_and_repeats_nothing() {
     world.sh("c", "touch go").ok();
     assert!(follower.wait().unwrap().success());
     assert_eq!(fs::read(&output).unwrap(), b"1\n2\n");
+
+    let mut command = world.command(MUSTER);
+    command.args(["job", "submit", "c", "--wait", "--sbatch=--hold", "--wrap", "true"]);
+    let mut waiter = command.stderr(Stdio::null()).spawn().unwrap();
+    world.await_output("c", "squeue -ho %T", "PENDING");
+    world.delete("c");
+    assert!(
+        !eventually("the wait to end with the cluster", || waiter.try_wait().unwrap()).success()
+    );
+    waiter.wait().unwrap();
+}
+
+#[test]
+fn following_skips_what_an_earlier_run_left_in_the_file() {
+    let (world, mut spec) = (World::start(), specs::basic("c", 1));
+    specs::slurm(&mut spec)["prologBashScripts"] = json!(["sleep .5"]);
+    world.create("c", &spec).ok();
+    world.sh("c", "echo from an earlier run >log; touch -d yesterday log").ok();
+    assert_eq!(submit(&world, &["--wait", "--sbatch=--output=log", "--wrap", "echo new"]), "new");
 }
 
 #[test]

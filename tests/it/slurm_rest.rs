@@ -75,7 +75,7 @@ fn text_comes_back_as_sent(world: &World) {
     let honest =
         submit(world, token, json!({"hold": true, "mail_user": "me", "mail_type": ["END"]}));
     let odd = format!(
-        " a'b\"c $(x) |=;é日本\t\nJobId={honest} JobName=x\n   MailUser=forged MailType=END\n"
+        " a'b\"c $(x) |=;é日本\t\nJobId={honest} JobName=x\n   MailUser=forged MailType=END\n     Nodes=n[0-99999] CPU_IDs=0-99999 Mem=1\n"
     );
     let folder = format!("/home/admin/{odd}");
     world.muster(&["exec", "c", "--", "mkdir", &folder]).ok();
@@ -95,8 +95,17 @@ fn text_comes_back_as_sent(world: &World) {
         format!("{odd}|{folder}|{folder}|{odd}|--hold|/absent|")
     );
 
+    world.sh("c", "mkdir '100%s\\ure'").ok();
+    let id = submit(
+        world,
+        token,
+        json!({"current_working_directory": "/home/admin/100%s\\ure", "script": "#!/bin/sh\necho found"}),
+    );
+    await_states(world, &id, &["COMPLETED"]);
+    assert_eq!(world.muster(&["job", "logs", "c", &id]).ok(), "found");
+
     // With many new jobs, all are read in one go, in which that name passes for a record.
-    world.sh("c", &format!("for _ in $(seq 7); do sbatch -H --wrap true; done; scontrol update job={honest} nice=1")).ok();
+    world.sh("c", &format!("for _ in $(seq 7); do sbatch -H --wrap true; done; scontrol update job={honest} comment=new")).ok();
     let all = get(world, "jobs");
     let honest =
         all.as_array().unwrap().iter().find(|job| job["job_id"].to_string() == honest).unwrap();
@@ -124,8 +133,12 @@ fn parts_are_cancelled_one_by_one(world: &World) {
     for (task, state) in [(0, "CANCELLED"), (1, "RUNNING"), (2, "RUNNING"), (4, "PENDING")] {
         await_states(world, &format!("{array}_{task}"), &[state]);
     }
+    world.await_output("c", &format!("ls slurm-{array}_[12].out | wc -l"), "2");
+    assert_eq!(cancel(&format!("{array}?signal=TERM")), 200);
+    await_states(world, &format!("{array}_1"), &["FAILED"]);
+    await_states(world, &format!("{array}_4"), &["RUNNING"]);
     assert_eq!(cancel(&array), 200);
-    await_states(world, &format!("{array}_1"), &["CANCELLED"]);
+    await_states(world, &format!("{array}_4"), &["CANCELLED"]);
 
     let first = json!({"environment": ["A=1"], "tasks": 1, "nodes": "1"});
     let body =
@@ -159,7 +172,7 @@ fn the_recorded_exchanges_match_or_differ_on_purpose() {
 fn sbatch_lines_are_honoured_and_fields_win() {
     let (world, _) = cluster_of(1);
     let script =
-        "#!/bin/sh\n#SBATCH -J script -t 7 --mem 100M --hold --wait --export=NONE\necho $A";
+        "#!/bin/sh\n#SBATCH -J script -t 7 --mem 100M --hold --wait --export=B=too\necho $A $B";
     let held = submit(&world, &world.token(), json!({"script": script}));
     let job = get(&world, &format!("job/{held}"))[0].take();
     assert_eq!(
@@ -174,7 +187,7 @@ fn sbatch_lines_are_honoured_and_fields_win() {
         json!([job["name"], job["time_limit"]["number"], job["memory_per_cpu"]["number"]]),
         json!(["json", 7, 5])
     );
-    assert_eq!(world.muster(&["job", "logs", "c", &id]).ok(), "kept");
+    assert_eq!(world.muster(&["job", "logs", "c", &id]).ok(), "kept too");
 }
 
 #[test]
@@ -217,22 +230,26 @@ fn e1_a_new_user_has_one_uid_by_rest_and_by_ssh_and_signals_only_their_own() {
 #[test]
 fn e4_polling_a_large_array_leaves_memory_flat() {
     let (world, _) = cluster_of(1);
-    let polls = std::env::var("MUSTER_TEST_POLLS").map_or(20, |polls| polls.parse().unwrap());
+    let polls = std::env::var("MUSTER_TEST_POLLS").map_or(12, |polls| polls.parse().unwrap());
     let array = submit(&world, &world.token(), json!({"array": "0-999", "hold": true}));
     // A change to each task gives it a record of its own.
-    world.sh("c", &format!("seq -f 'update job={array}_%g nice=1' 0 999 | scontrol")).ok();
+    world.sh("c", &format!("seq -f 'update job={array}_%g comment=own' 0 999 | scontrol")).ok();
     let poll = |times: usize| {
-        let mut curl = world.command("curl");
-        curl.args(["-sf", "-H", &format!("authorization: Bearer {}", world.token())]);
-        for route in ["jobs".into(), format!("job/{array}")].iter().cycle().take(times) {
-            curl.args(["-o", "/dev/null", &format!("{}/slurm/v0.0.39/{route}", url(&world))]);
+        for turn in 0..times {
+            // So that all that the server remembers is replaced, again and again.
+            world.sh("c", &format!("scontrol update job={array} comment={times}-{turn}")).ok();
+            let mut curl = world.command("curl");
+            curl.args(["-sf", "-H", &format!("authorization: Bearer {}", world.token())]);
+            for route in ["jobs".into(), format!("job/{array}")] {
+                curl.args(["-o", "/dev/null", &format!("{}/slurm/v0.0.39/{route}", url(&world))]);
+            }
+            run(&mut curl).ok();
         }
-        run(&mut curl).ok();
         world.server_memory_kib()
     };
     assert_eq!(get(&world, "jobs").as_array().unwrap().len(), 1000);
-    let (before, after) = (poll(10), poll(polls));
+    let (before, after) = (poll(5), poll(polls));
     println!("{before} KiB, and after {polls} more polls {after} KiB");
-    // One reply is 3.5 MB, so keeping even a third of each would show.
-    assert!(after < before + 20_000, "{before} KiB grew to {after}");
+    // Each poll reads 2 MB of jobs and answers with 7 MB, so keeping the replies would show at once.
+    assert!(after < before + 40_000, "{before} KiB grew to {after}");
 }

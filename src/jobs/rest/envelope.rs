@@ -151,6 +151,6 @@ impl Envelope {
                 },
             }),
         };
-        crate::store::to_json(&self)
+        serde_json::to_vec(&self).expect("a reply is plain data")
     }
 }

@@ -18,11 +18,10 @@ mod resident;
 pub mod sandbox;
 mod volumes;
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use ipnet::Ipv4Net;
 use tokio::sync::Semaphore;
@@ -34,6 +33,7 @@ use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
 use crate::placement::{Allowance, Host};
+use crate::turns::Turns;
 use crate::words::quoted;
 
 /// Each piece of work in progress takes a thread, which mostly waits on the kernel.
@@ -44,7 +44,7 @@ pub struct Local {
     /// Empty if this machine is the host.
     rehearsed_hosts: Vec<Host>,
     allowance: Allowance,
-    queues: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Turns,
     workers: Arc<Semaphore>,
 }
 
@@ -93,7 +93,7 @@ impl Local {
             machine: Arc::new(machine),
             rehearsed_hosts,
             allowance,
-            queues: Mutex::default(),
+            turns: Turns::default(),
             workers,
         })
     }
@@ -104,14 +104,7 @@ impl Local {
         id: &str,
         work: impl FnOnce(&Machine, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let queue = {
-            let mut queues = self.queues.lock().unwrap();
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let queue = queues.get(id).and_then(Weak::upgrade).unwrap_or_default();
-            queues.insert(id.into(), Arc::downgrade(&queue));
-            queue
-        };
-        let turn = (queue.lock_owned().await, self.workers.clone().acquire_owned().await);
+        let turn = (self.turns.take(id).await, self.workers.clone().acquire_owned().await);
         let (machine, id) = (self.machine.clone(), id.to_owned());
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
