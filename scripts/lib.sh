@@ -26,7 +26,7 @@ install_packages() {
     local units unit
     for package in "${missing[@]}"; do
         case $package in
-        munge | slurmctld | slurmd | slurmdbd | slurmrestd) units=("$package") ;;
+        munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql) units=("$package") ;;
         etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;

@@ -15,7 +15,23 @@ pub struct DataDir(PathBuf);
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct LastStart {
     pub config: Option<PathBuf>,
-    pub database: PathBuf,
+    /// Absent for PostgreSQL, whose URL may hold a password.
+    pub database: Option<PathBuf>,
+    pub has_tls: bool,
+}
+
+impl LastStart {
+    pub fn new(config: Option<&Path>, database: Option<&Path>, has_tls: bool) -> Self {
+        let full = |path| std::path::absolute(path).unwrap_or_default();
+        Self { config: config.map(full), database: database.map(full), has_tls }
+    }
+}
+
+/// The right to use the folder, until it is dropped.
+pub struct Claim {
+    _locks: Vec<File>,
+    /// Whether this is the server that clients find through the folder.
+    pub is_first: bool,
 }
 
 impl DataDir {
@@ -60,22 +76,41 @@ impl DataDir {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).doing(what)
     }
 
-    /// Claims the folder for as long as the returned file is open.
-    pub async fn lock(&self) -> Result<File> {
+    /// Replicas share the folder with each other, and with nothing else.
+    pub async fn claim(&self, as_replica: bool) -> Result<Claim> {
         self.create()?;
-        let file =
-            File::create(self.lock_file()).doing(format!("write in {}", self.0.display()))?;
-        // A client that is looking for the server holds the lock for an instant.
+        let open =
+            |file: PathBuf| File::create(file).doing(format!("write in {}", self.0.display()));
+        let (first, all) = (open(self.lock_file())?, open(self.0.join("replicas.lock"))?);
+        let is_taken = |error: TryLockError| matches!(error, TryLockError::WouldBlock);
+        // A client that is looking for the server holds the first lock for an instant, and a server
+        // that was killed holds both until its last child has started.
         let poll = Poll::up_to(Duration::from_secs(1));
-        while file.try_lock().is_err() {
+        while if as_replica { all.try_lock_shared() } else { all.try_lock() }.is_err_and(is_taken) {
             if !poll.again().await {
-                let message = format!("another server is using {}", self.0.display());
-                return Err(Kind::Precondition.because(message));
+                return Err(Kind::Precondition
+                    .because(format!("another server is using {}", self.0.display())));
+            }
+        }
+        let poll = Poll::up_to(Duration::from_millis(if as_replica { 50 } else { 1000 }));
+        while first.try_lock().is_err() {
+            if !poll.again().await {
+                return Ok(Claim { _locks: vec![all], is_first: false });
             }
         }
         let _ = fs::remove_file(self.url_file());
-        remove_drafts(&self.0);
-        Ok(file)
+        if !as_replica {
+            remove_drafts(&self.0);
+        }
+        Ok(Claim { _locks: vec![first, all], is_first: true })
+    }
+
+    /// Tells this folder from any other, wherever it is moved.
+    pub fn id(&self) -> Result<String> {
+        // A link, since it is made whole or not at all.
+        let link = self.0.join("id");
+        let _ = std::os::unix::fs::symlink(uuid::Uuid::new_v4().to_string(), &link);
+        Ok(fs::read_link(link).doing("read the data folder's id")?.to_string_lossy().into())
     }
 
     pub fn is_locked(&self) -> bool {
@@ -83,10 +118,8 @@ impl DataDir {
     }
 
     /// Notes what the server was started with, so that `up` and `down` start the same one again.
-    pub fn remember(&self, config: Option<&Path>, database: &Path) -> Result<()> {
-        let full = |path| std::path::absolute(path).unwrap_or_default();
-        let last = LastStart { config: config.map(full), database: full(database) };
-        let json = serde_json::to_vec(&last).doing("record the server's options")?;
+    pub fn remember(&self, last: &LastStart) -> Result<()> {
+        let json = serde_json::to_vec(last).doing("record the server's options")?;
         write_atomically(&self.0.join("server.json"), &json, 0o600)
     }
 
@@ -103,6 +136,12 @@ self.0.display()
 )));
         }
         Ok(())
+    }
+
+    /// Lets a database in whose clusters were in a folder that is lost.
+    pub fn make_home_of(&self, owner: &str) -> Result<()> {
+        let home = self.0.join("local").join(Path::new(owner).file_name().unwrap_or_default());
+        DirBuilder::new().recursive(true).mode(0o700).create(home).doing("prepare the data folder")
     }
 
     pub fn announce(&self, url: &str) -> Result<()> {

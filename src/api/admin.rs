@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
-use super::{Api, Reply};
+use super::listing::{Item, ListRequest, Listing};
+use super::{Api, Reply, views};
 use crate::cluster::{names, user};
 use crate::control::{Caller, Role};
-use crate::error::Violations;
+use crate::error::{Error, Violations};
 use crate::pb::muster::{self as pb, admin_server::Admin};
-use crate::pb::timestamp;
+use crate::store::{from_json, tokens};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const LONGEST_TTL: Duration = Duration::from_secs(3653 * 24 * 3600);
@@ -27,18 +28,18 @@ impl Admin for Api {
             default_location: names::location_of(&default_zone).into(),
             default_zone,
             caller_is_admin: caller.admin,
+            leads: self.control.store.leads(),
         }))
     }
 
     async fn stop_server(&self, request: Request<pb::StopServerRequest>) -> Reply<()> {
-        self.open(request)?.0.require_admin("stop the server")?;
+        self.open(request)?;
         self.stop.cancel();
         Ok(Response::new(()))
     }
 
     async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Reply<pb::Token> {
-        let (caller, request) = self.open(request)?;
-        caller.require_admin("issue tokens")?;
+        let (_, request) = self.open(request)?;
 
         let mut violations = Violations::default();
         violations.check("user", user::check_name(&request.user));
@@ -67,8 +68,66 @@ impl Admin for Api {
 
         let roles =
             request.projects.into_iter().filter_map(|project| Some((project, role?))).collect();
-        let (token, expiry) =
+        let (token, record) =
             self.control.issue_token(Caller { user: request.user, admin, roles }, ttl).await?;
-        Ok(Response::new(pb::Token { token, expire_time: Some(timestamp(expiry)) }))
+        Ok(Response::new(pb::Token { token, ..self.token(&record).unwrap_or_default() }))
+    }
+
+    async fn list_tokens(
+        &self,
+        request: Request<pb::ListTokensRequest>,
+    ) -> Reply<pb::ListTokensResponse> {
+        let (_, pb::ListTokensRequest { page_size, page_token, filter }) = self.open(request)?;
+        let order_by = "create_time".into();
+        let listing = Listing::new(ListRequest {
+            page_size,
+            page_token,
+            filter,
+            order_by,
+            ..Default::default()
+        })?;
+        let item = |row: tokens::Model| Item {
+            message: self.token(&row),
+            create_time: row.create_time,
+            name: row.id,
+        };
+        let fetch = |page| async move {
+            Ok(tokens::list(self.control.store.read(), &page)
+                .await?
+                .into_iter()
+                .map(item)
+                .collect())
+        };
+        let (tokens, next_page_token) = listing.collect(fetch).await?;
+        Ok(Response::new(pb::ListTokensResponse { tokens, next_page_token }))
+    }
+
+    async fn revoke_token(&self, request: Request<pb::RevokeTokenRequest>) -> Reply<()> {
+        let (_, request) = self.open(request)?;
+        let id = request.name.strip_prefix("tokens/");
+        let id = id.ok_or_else(|| Error::invalid("name", "is not of the form tokens/{token}"))?;
+        Ok(Response::new(self.control.revoke_token(id).await?))
+    }
+}
+
+impl Api {
+    fn token(&self, record: &tokens::Model) -> Option<pb::Token> {
+        let Caller { user, admin, roles } = from_json(&record.holder, "token").ok()?;
+        let role = match roles.values().next() {
+            _ if admin => pb::Role::Admin,
+            Some(Role::Editor) => pb::Role::Editor,
+            Some(Role::User) => pb::Role::User,
+            _ => pb::Role::Viewer,
+        };
+        Some(pb::Token {
+            token: String::new(),
+            name: format!("tokens/{}", record.id),
+            revoked: record.revoked || self.control.tokens.was_deleted(&user, record.create_time),
+            user,
+            role: role.into(),
+            projects: roles.into_keys().collect(),
+            create_time: Some(views::time(record.create_time)),
+            expire_time: Some(views::time(record.expire_time)),
+        })
     }
 }

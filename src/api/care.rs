@@ -5,7 +5,6 @@ use tonic::{Request, Response};
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Reply, field, views};
 use crate::cluster::ClusterName;
-use crate::control::Role;
 use crate::error::Error;
 use crate::pb::muster::{self as pb, care_server::Care, orphan};
 use crate::provider::{Thing, ThingKind};
@@ -19,13 +18,13 @@ impl Care for Api {
         &self,
         request: Request<pb::GetClusterHealthRequest>,
     ) -> Reply<pb::ClusterHealth> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let name = request
             .name
             .strip_suffix("/health")
             .ok_or_else(|| Error::invalid("name", "must be a cluster's name and `/health`"))?;
         Ok(Response::new(
-            self.control.health(&caller, &ClusterName::parse(name).map_err(field("name"))?).await?,
+            self.control.health(&ClusterName::parse(name).map_err(field("name"))?).await?,
         ))
     }
 
@@ -33,10 +32,9 @@ impl Care for Api {
         &self,
         request: Request<pb::ListEventsRequest>,
     ) -> Reply<pb::ListEventsResponse> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let pb::ListEventsRequest { parent, page_size, page_token, filter } = request;
         let name = ClusterName::parse(&parent).map_err(field("parent"))?;
-        caller.require(Role::Viewer, &name.project)?;
         let listing = Listing::new(ListRequest {
             parent,
             page_size,
@@ -67,7 +65,6 @@ impl Care for Api {
     async fn drain_node(&self, request: Request<pb::DrainNodeRequest>) -> Reply<()> {
         let (caller, request) = self.open(request)?;
         let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
-        caller.require(Role::Editor, &cluster.project)?;
         let reason = request.reason.trim();
         if reason.is_empty()
             || reason.len() > MAX_REASON_BYTES
@@ -96,7 +93,7 @@ impl Care for Api {
 
     async fn drain_host(&self, request: Request<pb::DrainHostRequest>) -> Reply<()> {
         let (caller, request) = self.open(request)?;
-        let host = super::placement::managed_host(&caller, &request.name)?;
+        let host = super::placement::managed_host(&request.name)?;
         Ok(Response::new(self.control.drain_host(&caller, host).await?))
     }
 
@@ -104,15 +101,14 @@ impl Care for Api {
         &self,
         request: Request<pb::ListOrphansRequest>,
     ) -> Reply<pb::ListOrphansResponse> {
-        self.open(request)?.0.require_admin("manage orphans")?;
+        self.open(request)?;
         Ok(Response::new(pb::ListOrphansResponse {
             orphans: self.control.orphans().await?.into_iter().map(orphan).collect(),
         }))
     }
 
     async fn remove_orphans(&self, request: Request<pb::RemoveOrphansRequest>) -> Reply<()> {
-        let (caller, request) = self.open(request)?;
-        caller.require_admin("manage orphans")?;
+        let (_, request) = self.open(request)?;
         Ok(Response::new(self.control.remove_orphans(&request.ids).await?))
     }
 }

@@ -3,9 +3,9 @@
 use tonic::{Request, Response};
 
 use super::clusters::extras;
-use super::operations::authorize;
+use super::operations::check_name;
 use super::{Api, Reply, views};
-use crate::control::Role;
+use crate::control::Errand;
 use crate::pb::muster::{self as pb, changes_server::Changes};
 
 #[tonic::async_trait]
@@ -21,10 +21,13 @@ impl Changes for Api {
         &self,
         request: Request<pb::EndAwaitedJobsRequest>,
     ) -> Reply<pb::EndAwaitedJobsResponse> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Editor, &request.operation)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.operation)?;
         Ok(Response::new(pb::EndAwaitedJobsResponse {
-            job_ids: self.control.end_awaited_jobs(&request.operation).await?,
+            job_ids: self
+                .control
+                .run_errand(Errand::EndAwaitedJobs { operation: request.operation })
+                .await?,
         }))
     }
 }

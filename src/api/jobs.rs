@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Replies, Reply, field};
 use crate::cluster::{ClusterName, names};
-use crate::control::{Caller, Role};
+use crate::control::Caller;
 use crate::error::Error;
 use crate::jobs::{self, Description, Job, Reading, Selector, Setting, Signal};
 use crate::pb::muster::{self as pb, job::State, jobs_server::Jobs};
@@ -27,7 +27,7 @@ impl Api {
     async fn job_named(
         &self,
         caller: &Caller,
-        role: Role,
+
         name: &str,
     ) -> Result<(ClusterName, jobs::Jobs, Selector), Status> {
         let split = name.rsplit_once("/jobs/");
@@ -35,7 +35,7 @@ impl Api {
             Error::invalid("name", "must be a cluster's name, `/jobs/` and an id")
         })?;
         let cluster = ClusterName::parse(cluster).map_err(field("name"))?;
-        let jobs = self.control.jobs(caller, role, &cluster).await?;
+        let jobs = self.control.jobs(caller, &cluster).await?;
         Ok((cluster, jobs, Selector::parse(id)?))
     }
 }
@@ -57,7 +57,7 @@ impl Jobs for Api {
             request_id,
         } = request;
         let cluster = ClusterName::parse(&parent).map_err(field("parent"))?;
-        let jobs = self.control.jobs(&caller, Role::User, &cluster).await?;
+        let jobs = self.control.jobs(&caller, &cluster).await?;
         names::check_request_id(&request_id).map_err(field("request_id"))?;
         let setting =
             |(index, word): (usize, &String)| Setting::parse(word, format!("options[{index}]"));
@@ -84,8 +84,7 @@ impl Jobs for Api {
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {
         let (caller, request) = self.open(request)?;
-        let (cluster, jobs, selector) =
-            self.job_named(&caller, Role::Viewer, &request.name).await?;
+        let (cluster, jobs, selector) = self.job_named(&caller, &request.name).await?;
         Ok(Response::new(show(&cluster, &*jobs.wait(selector, Duration::ZERO).await?)))
     }
 
@@ -96,7 +95,7 @@ impl Jobs for Api {
         let (caller, request) = self.open(request)?;
         let pb::ListJobsRequest { parent, page_size, page_token, filter } = request;
         let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
-        let jobs = &self.control.jobs(&caller, Role::Viewer, cluster).await?;
+        let jobs = &self.control.jobs(&caller, cluster).await?;
         let listing = Listing::new(ListRequest {
             parent,
             page_size,
@@ -122,15 +121,14 @@ impl Jobs for Api {
 
     async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Reply<()> {
         let (caller, request) = self.open(request)?;
-        let (_, jobs, selector) = self.job_named(&caller, Role::User, &request.name).await?;
+        let (_, jobs, selector) = self.job_named(&caller, &request.name).await?;
         jobs.signal(selector, Signal::parse(&request.signal).map_err(field("signal"))?).await?;
         Ok(Response::new(()))
     }
 
     async fn wait_job(&self, request: Request<pb::WaitJobRequest>) -> Reply<pb::Job> {
         let (caller, request) = self.open(request)?;
-        let (cluster, jobs, selector) =
-            self.job_named(&caller, Role::Viewer, &request.name).await?;
+        let (cluster, jobs, selector) = self.job_named(&caller, &request.name).await?;
         let limit = request.timeout.map_or(Ok(Duration::MAX), Duration::try_from);
         let limit = limit.map_err(|_| Error::invalid("timeout", "cannot be negative"))?;
         Ok(Response::new(show(&cluster, &*jobs.wait(selector, limit).await?)))
@@ -143,7 +141,7 @@ impl Jobs for Api {
         request: Request<pb::StreamJobOutputRequest>,
     ) -> Reply<Self::StreamJobOutputStream> {
         let (caller, request) = self.open(request)?;
-        let (_, jobs, selector) = self.job_named(&caller, Role::User, &request.name).await?;
+        let (_, jobs, selector) = self.job_named(&caller, &request.name).await?;
         let offset = request
             .offset
             .try_into()

@@ -7,7 +7,6 @@ use tonic::{Request, Response};
 use super::listing::{ListRequest, Listing};
 use super::{Api, Reply, field};
 use crate::cluster::names;
-use crate::control::Role;
 use crate::error::Kind;
 use crate::pb::location::{self as pb, locations_server::Locations};
 use crate::store::clusters;
@@ -23,10 +22,9 @@ impl Locations for Api {
         &self,
         request: Request<pb::ListLocationsRequest>,
     ) -> Reply<pb::ListLocationsResponse> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let pb::ListLocationsRequest { name, filter, page_size, page_token } = request;
         let [project] = names::parse(&name, "projects/{project}").map_err(field("name"))?;
-        caller.require(Role::Viewer, project)?;
         let listing = Listing::new(ListRequest {
             parent: name.clone(),
             page_size,
@@ -47,9 +45,8 @@ impl Locations for Api {
     }
 
     async fn get_location(&self, request: Request<pb::GetLocationRequest>) -> Reply<pb::Location> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let [project, id] = names::parse(&request.name, names::PARENT).map_err(field("name"))?;
-        caller.require(Role::Viewer, project)?;
         let has_hosts = self.control.zones().await?.iter().any(|zone| names::zone_is_in(zone, id));
         if !has_hosts && !self.control.catalog.rehearsal {
             return Err(Kind::NotFound.because(format!("no host is in location `{id}`")).into());

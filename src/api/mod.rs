@@ -5,6 +5,7 @@ mod care;
 mod changes;
 mod clusters;
 mod filter;
+mod guard;
 mod jobs;
 mod listing;
 mod locations;
@@ -13,6 +14,7 @@ mod nodes;
 mod operations;
 mod placement;
 mod rest;
+mod roles;
 mod slurm;
 mod storage;
 mod users;
@@ -23,10 +25,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::get;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
+use crate::config::Limits;
 use crate::control::{Caller, Control};
 use crate::error::{Error, Kind, Result};
 use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
@@ -54,10 +58,27 @@ struct Api {
 }
 
 impl Api {
-    /// The only way that handlers get at a request, so none can skip authentication.
-    fn open<T>(&self, request: Request<T>) -> Result<(Caller, T)> {
-        let header = request.metadata().get("authorization").map(|value| value.as_bytes());
-        Ok((self.control.tokens.authenticate(header)?, request.into_inner()))
+    /// The only way that handlers get at a request, so none can skip authentication or its role.
+    fn open<T: prost::Name>(&self, request: Request<T>) -> Result<(Caller, T)> {
+        let caller = self.caller(&request)?;
+        roles::admit(&caller, request.get_ref()).map(|()| (caller, request.into_inner()))
+    }
+
+    /// The same for a stream, whose first message it gives apart.
+    async fn open_stream<T: prost::Name + Default>(
+        &self,
+        request: Request<Streaming<T>>,
+    ) -> Result<(Caller, T, Streaming<T>), Status> {
+        let (caller, mut rest) = (self.caller(&request)?, request.into_inner());
+        let first = rest.message().await?.unwrap_or_default();
+        roles::admit(&caller, &first)?;
+        Ok((caller, first, rest))
+    }
+
+    fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
+        self.control
+            .tokens
+            .authenticate(request.metadata().get("authorization").map(|value| value.as_bytes()))
     }
 }
 
@@ -66,7 +87,20 @@ fn field(name: &str) -> impl Fn(String) -> Error {
     move |why| Error::invalid(name, why)
 }
 
-pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Router> {
+fn is_grpc(request: &axum::extract::Request) -> bool {
+    let content_type = request.headers().get(http::header::CONTENT_TYPE);
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// `calls` tracks those that have yet to be answered.
+pub async fn router(
+    control: Arc<Control>,
+    limits: Limits,
+    stop: CancellationToken,
+    calls: TaskTracker,
+) -> Result<Router> {
+    let guard =
+        guard::Guard { control: control.clone(), limits, calls, by_user: Default::default() };
     let api = Api { control: control.clone(), stop };
     let (health, health_service) = tonic_health::server::health_reporter();
     for service in POOL.services() {
@@ -100,8 +134,7 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
     let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control.clone()));
     let slurm = slurm::routes(control.clone());
     let dispatch = move |request: axum::extract::Request| async move {
-        let content_type = request.headers().get(http::header::CONTENT_TYPE);
-        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        if is_grpc(&request) {
             let Ok(response) = grpc.oneshot(request).await;
             return response;
         }
@@ -112,5 +145,6 @@ pub async fn router(control: Arc<Control>, stop: CancellationToken) -> Result<Ro
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(scrape))
         .merge(slurm)
-        .fallback(dispatch))
+        .fallback(dispatch)
+        .layer(axum::middleware::from_fn_with_state(Arc::new(guard), guard::guard)))
 }

@@ -21,7 +21,7 @@ impl Nodes for Api {
         &self,
         request: Request<pb::ListNodesRequest>,
     ) -> Reply<pb::ListNodesResponse> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let cluster = ClusterName::parse(&request.parent).map_err(field("parent"))?;
         let skip = match request.page_token.as_str() {
             "" => 0,
@@ -30,7 +30,7 @@ impl Nodes for Api {
             }
         };
         let (reports, more) =
-            self.control.list_nodes(&caller, &cluster, skip, page_size(request.page_size)?).await?;
+            self.control.list_nodes(&cluster, skip, page_size(request.page_size)?).await?;
         let next_page_token = if more { (skip + reports.len()).to_string() } else { String::new() };
         let nodes = reports.into_iter().map(|report| node(&cluster, report)).collect();
         Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
@@ -40,13 +40,13 @@ impl Nodes for Api {
         &self,
         request: Request<pb::ReadNodeLogsRequest>,
     ) -> Reply<pb::ReadNodeLogsResponse> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let (cluster, node) = ClusterName::parse_node(&request.name).map_err(field("name"))?;
         let lines = match request.lines {
             0 => DEFAULT_LOG_LINES,
             lines => lines.try_into().map_err(|_| Error::invalid("lines", "cannot be negative"))?,
         };
-        let logs = self.control.read_logs(&caller, &cluster, node, &request.log, lines).await?;
+        let logs = self.control.read_logs(&cluster, node, &request.log, lines).await?;
         Ok(Response::new(pb::ReadNodeLogsResponse { logs }))
     }
 
@@ -54,9 +54,8 @@ impl Nodes for Api {
 
     async fn exec(&self, request: Request<Streaming<pb::ExecRequest>>) -> Reply<Self::ExecStream> {
         use exec_request::Input;
-        let (caller, mut frames) = self.open(request)?;
-        let Some(Input::Start(start)) = frames.message().await?.and_then(|frame| frame.input)
-        else {
+        let (caller, first, frames) = self.open_stream(request).await?;
+        let Some(Input::Start(start)) = first.input else {
             return Err(Error::invalid("start", "must be in the first message").into());
         };
         let input = tokio_stream::StreamExt::map_while(frames, |frame| match frame.ok()?.input? {
@@ -92,8 +91,8 @@ impl Nodes for Api {
         request: Request<Streaming<pb::TunnelSshRequest>>,
     ) -> Reply<Self::TunnelSshStream> {
         use tunnel_ssh_request::Input;
-        let (caller, mut frames) = self.open(request)?;
-        let Some(Input::Node(name)) = frames.message().await?.and_then(|frame| frame.input) else {
+        let (caller, first, frames) = self.open_stream(request).await?;
+        let Some(Input::Node(name)) = first.input else {
             return Err(Error::invalid("node", "must be in the first message").into());
         };
         let (cluster, node) = ClusterName::parse_node(&name).map_err(field("node"))?;

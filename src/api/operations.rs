@@ -8,7 +8,7 @@ use tonic::{Request, Response};
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Replies, Reply, field, views};
 use crate::cluster::names::{self, Scope};
-use crate::control::{Caller, Role};
+use crate::control::{Errand, Role};
 use crate::error::{Error, Kind, Result};
 use crate::pb::longrunning::{self as pb, operations_server::Operations};
 use crate::pb::muster::{self, OperationDetail, operation_details_server::OperationDetails};
@@ -16,9 +16,8 @@ use crate::store::operations;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-pub fn authorize(caller: &Caller, role: Role, name: &str) -> Result<()> {
-    let [project, _, _] = names::parse(name, names::OPERATION).map_err(field("name"))?;
-    caller.require(role, project)
+pub fn check_name(name: &str) -> Result<()> {
+    names::parse::<3>(name, names::OPERATION).map(drop).map_err(field("name"))
 }
 
 #[tonic::async_trait]
@@ -31,7 +30,6 @@ impl Operations for Api {
         let pb::ListOperationsRequest { name, filter, page_size, page_token, .. } = request;
         let scope = Scope::parse(name.strip_suffix("/operations").unwrap_or(&name))
             .map_err(field("name"))?;
-        scope.project.iter().try_for_each(|project| caller.require(Role::Viewer, project))?;
         let order_by = "create_time desc".into();
         let listing =
             Listing::new(ListRequest { parent: name, page_size, page_token, filter, order_by })?;
@@ -57,14 +55,14 @@ impl Operations for Api {
         &self,
         request: Request<pb::GetOperationRequest>,
     ) -> Reply<pb::Operation> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Viewer, &request.name)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
         Ok(Response::new(views::operation(&*self.control.engine.get(&request.name).await?)))
     }
 
     async fn delete_operation(&self, request: Request<pb::DeleteOperationRequest>) -> Reply<()> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Editor, &request.name)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
         let tx = self.control.store.begin().await?;
         if operations::get(&*tx, &request.name).await?.end_time.is_none() {
             return Err(Kind::Precondition
@@ -76,17 +74,18 @@ impl Operations for Api {
     }
 
     async fn cancel_operation(&self, request: Request<pb::CancelOperationRequest>) -> Reply<()> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Editor, &request.name)?;
-        Ok(Response::new(self.control.engine.cancel(&request.name).await?))
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
+        self.control.run_errand(Errand::Cancel { operation: request.name }).await?;
+        Ok(Response::new(()))
     }
 
     async fn wait_operation(
         &self,
         request: Request<pb::WaitOperationRequest>,
     ) -> Reply<pb::Operation> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Viewer, &request.name)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
         let limit = request.timeout.map_or(Ok(LONGEST_WAIT), Duration::try_from);
         let limit = limit.map_err(|_| Error::invalid("timeout", "cannot be negative"))?;
         let to_the_end = self.control.engine.watch(request.name.clone()).count();
@@ -101,8 +100,8 @@ impl OperationDetails for Api {
         &self,
         request: Request<muster::DescribeOperationRequest>,
     ) -> Reply<OperationDetail> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Viewer, &request.name)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
         Ok(Response::new(views::detail(&*self.control.engine.get(&request.name).await?)))
     }
 
@@ -112,8 +111,8 @@ impl OperationDetails for Api {
         &self,
         request: Request<muster::WatchOperationRequest>,
     ) -> Reply<Self::WatchOperationStream> {
-        let (caller, request) = self.open(request)?;
-        authorize(&caller, Role::Viewer, &request.name)?;
+        let (_, request) = self.open(request)?;
+        check_name(&request.name)?;
         let changes = self.control.engine.watch(request.name);
         Ok(Response::new(changes.map_ok(|operation| views::detail(&operation)).err_into().boxed()))
     }

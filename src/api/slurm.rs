@@ -14,7 +14,7 @@ use http::{HeaderMap, Method, StatusCode, header};
 use serde_json::Value;
 
 use crate::cluster::ClusterName;
-use crate::control::{Caller, Control, Role};
+use crate::control::{Caller, Control};
 use crate::document::{self, MAX_BYTES};
 use crate::error::{Error, Kind, Result};
 use crate::jobs::rest::{self, Envelope, Meta, Version};
@@ -23,6 +23,7 @@ use crate::metrics::{self, Timed};
 use crate::slurm::Code;
 use crate::words::quoted;
 
+pub const TOKEN_HEADER: &str = "x-slurm-user-token";
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
 
 /// What slurmrestd answers in plain text: all that is wrong before a route is reached.
@@ -74,19 +75,20 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Rebu
         cluster: cluster.slurm_name(),
         ..Meta::default()
     };
-    let role = if head.method == Method::GET { Role::Viewer } else { Role::User };
-    let outcome =
-        match async { control.jobs(caller.as_ref().map_err(Error::clone)?, role, &cluster).await }
-            .await
-        {
-            Ok(jobs) => {
-                let body = read_body(axum::body::to_bytes(body, MAX_BYTES).await)?;
-                (meta.user, meta.release) =
-                    (caller.map(|it| it.user).unwrap_or_default(), jobs.release().await);
-                answer(&jobs, version, &call, &head, &body, &mut envelope).await
-            }
-            Err(error) => Err(error.into()),
-        };
+    let jobs = async {
+        let caller = caller.as_ref().map_err(Error::clone)?;
+        super::roles::admit_to_slurm(caller, call.name(), &cluster.project)?;
+        control.jobs(caller, &cluster).await
+    };
+    let outcome = match jobs.await {
+        Ok(jobs) => {
+            let body = read_body(axum::body::to_bytes(body, MAX_BYTES).await)?;
+            (meta.user, meta.release) =
+                (caller.map(|it| it.user).unwrap_or_default(), jobs.release().await);
+            answer(&jobs, version, &call, &head, &body, &mut envelope).await
+        }
+        Err(error) => Err(error.into()),
+    };
     if let Err(refusal) = outcome {
         envelope.refuse(refusal);
     }
@@ -158,7 +160,7 @@ impl Call {
 fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let caller = match (header("x-slurm-user-token"), headers.get(header::AUTHORIZATION)) {
+    let caller = match (header(TOKEN_HEADER), headers.get(header::AUTHORIZATION)) {
         (Some(token), None) => control.tokens.verify(token.trim()).map(|(caller, _)| caller),
         (None, Some(bearer)) => control.tokens.authenticate(Some(bearer.as_bytes())),
         _ => {

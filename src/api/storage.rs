@@ -6,7 +6,7 @@ use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Reply, field};
 use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, names};
-use crate::control::{Caller, Role};
+use crate::control::Role;
 use crate::error::{Error, Kind, Result};
 use crate::pb::muster::{self as pb, storage_server::Storage, volume::State};
 use crate::storage::{Backing, Usage};
@@ -23,7 +23,7 @@ impl Storage for Api {
     ) -> Reply<pb::ListVolumesResponse> {
         let (caller, request) = self.open(request)?;
         let pb::ListVolumesRequest { parent, page_size, page_token, filter } = request;
-        let project = caller.viewed_project(&parent)?;
+        let project = names::parse_project(&parent).map_err(field("parent"))?;
         let order_by = "create_time".into();
         let listing =
             Listing::new(ListRequest { parent, page_size, page_token, filter, order_by })?;
@@ -46,8 +46,8 @@ impl Storage for Api {
         &self,
         request: Request<pb::RestoreVolumeRequest>,
     ) -> Reply<pb::Volume> {
-        let (caller, request) = self.open(request)?;
-        let record = self.editable(&caller, &request.name).await?;
+        let (_, request) = self.open(request)?;
+        let record = self.editable(&request.name).await?;
         let mut name = record.resource_name();
         match (request.resource.as_str(), record.name.rsplit_once('/')) {
             ("", _) => {}
@@ -67,8 +67,8 @@ impl Storage for Api {
     }
 
     async fn purge_volume(&self, request: Request<pb::PurgeVolumeRequest>) -> Reply<()> {
-        let (caller, request) = self.open(request)?;
-        let record = self.editable(&caller, &request.name).await?;
+        let (_, request) = self.open(request)?;
+        let record = self.editable(&request.name).await?;
         Ok(Response::new(self.control.fleet.storage.purge(&record.id).await?))
     }
 
@@ -95,9 +95,8 @@ impl Storage for Api {
 }
 
 impl Api {
-    async fn editable(&self, caller: &Caller, name: &str) -> Result<Record> {
+    async fn editable(&self, name: &str) -> Result<Record> {
         let [project, id] = names::parse(name, VOLUME).map_err(field("name"))?;
-        caller.require(Role::Editor, project)?;
         let record = resources::get(self.control.store.read(), id).await?;
         if record.project != project || !record.resource_name().kind.is_storage() {
             return Err(Kind::NotFound.because(format!("there is no volume `{id}`")));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
 use super::Global;
@@ -39,10 +39,25 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+fn trust() -> Result<ClientTlsConfig> {
+    let Some(file) = variable("MUSTER_CA_FILE") else {
+        return Ok(ClientTlsConfig::new().with_native_roots());
+    };
+    let pem =
+        std::fs::read(&file).with_context(|| format!("cannot read MUSTER_CA_FILE, {file}"))?;
+    Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
+}
+
 /// `MUSTER_SERVER`, with a scheme and without a final slash.
 pub fn named_server() -> Option<String> {
     let given = variable("MUSTER_SERVER")?;
-    let given = given.trim_end_matches('/').replace("localhost:", "127.0.0.1:");
+    let given = given.trim_end_matches('/');
+    // A certificate may have the name and not the address.
+    let given = if given.starts_with("https:") {
+        given.into()
+    } else {
+        given.replace("localhost:", "127.0.0.1:")
+    };
     Some(if given.contains("://") { given } else { format!("http://{given}") })
 }
 
@@ -78,12 +93,28 @@ impl Client {
         let data_dir = global.data_dir();
         let local_url = data_dir.as_ref().ok().and_then(|dir| dir.server_url());
         let Some(url) = named_server().or(local_url.clone()) else { return Ok(None) };
-        if !url.starts_with("http://") {
-            bail!("MUSTER_SERVER must be an http:// URL");
+        let is_secure = url.starts_with("https://");
+        if !is_secure && !url.starts_with("http://") {
+            bail!("MUSTER_SERVER must be an http:// or https:// URL");
         }
-        let endpoint = Endpoint::from_shared(url.clone()).context("MUSTER_SERVER is not a URL")?;
-        let Ok(channel) = endpoint.connect_timeout(Duration::from_secs(10)).connect().await else {
-            return Ok(None);
+        let mut endpoint =
+            Endpoint::from_shared(url.clone()).context("MUSTER_SERVER is not a URL")?;
+        if is_secure {
+            endpoint = endpoint
+                .tls_config(trust()?)
+                .context("cannot set up TLS; is MUSTER_CA_FILE a certificate in PEM?")?;
+        }
+        let channel = match endpoint.connect_timeout(Duration::from_secs(10)).connect().await {
+            Ok(channel) => channel,
+            Err(error) if is_secure => {
+                let cause = anyhow::Error::from(error).root_cause().to_string();
+                let hint = "\nhint: MUSTER_CA_FILE names the authority to trust, and MUSTER_SERVER must have a name that the certificate has";
+                bail!(
+                    "cannot connect to {url}: {cause}{}",
+                    if cause.contains("certificate") { hint } else { "" }
+                )
+            }
+            Err(_) => return Ok(None),
         };
         let token = match variable("MUSTER_TOKEN") {
             Some(token) => token,

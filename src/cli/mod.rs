@@ -1,5 +1,6 @@
 //! The command line: a client of the public API, and the entry points of the server and the agent.
 
+mod backup;
 mod care;
 mod client;
 mod cluster;
@@ -102,7 +103,7 @@ enum Command {
     /// Manage the Unix users of all clusters
     #[command(subcommand)]
     User(user::Command),
-    /// Issue tokens
+    /// Issue, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
     /// Print settings that point gcloud, Terraform and grpcurl at the server
@@ -111,6 +112,10 @@ enum Command {
     Doctor,
     /// Run the server
     Serve(serve::Serve),
+    /// Copy the embedded database, with the server's keys, to a new file
+    Backup { file: PathBuf },
+    /// Put a backup in place of the embedded database, while no server runs
+    Restore { file: PathBuf },
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
     /// The ProxyCommand of `muster ssh`
@@ -151,6 +156,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Job(command) => return command.run(&client().await?).await,
         Command::Doctor => return doctor::run(global),
         Command::Serve(serve) => serve.run(global).await?,
+        Command::Backup { file } => backup::save(global, &file).await?,
+        Command::Restore { file } => backup::restore(global, &file).await?,
         Command::Up(up) => up.run(global).await?,
         Command::Down => serve::down(global).await?,
         Command::Cluster(command) => command.run(&client().await?).await?,

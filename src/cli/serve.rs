@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::pb::director::ListClustersRequest;
 use crate::pb::muster::StopServerRequest;
 use crate::server;
+use crate::store::Database;
 use crate::wait::Poll;
 use crate::words::{count, last_lines};
 
@@ -31,9 +32,18 @@ pub struct Serve {
     /// Hosts, machine types and profiles [default: none, and everything is rehearsed]
     #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// sqlite://PATH [default: a file in the data folder]
-    #[arg(long, value_name = "URL")]
+    /// sqlite://PATH, or postgres://USER@HOST/NAME with any password in PGPASSWORD [default: a file in the data folder]
+    #[arg(long, env = "MUSTER_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
+    /// The certificate and its chain, in PEM; read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Listen beyond loopback without TLS, as behind a proxy that has it
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -53,9 +63,19 @@ impl Serve {
             Ok("text" | "") | Err(_) => logs.init(),
             Ok(_) => bail!("MUSTER_LOG_FORMAT must be `text` or `json`"),
         }
-        let Self { listen, config: config_file, database } = self;
+        let Self { listen, config: config_file, database, tls_cert, tls_key, allow_plaintext } =
+            self;
+        let tls =
+            tls_cert.zip(tls_key).map(|(certificate, key)| server::TlsFiles { certificate, key });
+        if tls.is_none() && !listen.ip().is_loopback() && !allow_plaintext {
+            bail!(
+                "at {listen}, tokens would cross the network unencrypted\nhint: give --tls-cert and --tls-key, or --allow-plaintext"
+            );
+        }
         let (config, data_dir) = (Config::load(config_file.as_deref())?, global.data_dir()?);
-        Ok(server::serve(server::Options { listen, data_dir, config_file, config, database })
+        let database = database
+            .map_or(Ok(Database::Sqlite(data_dir.database())), |url| Database::parse(&url))?;
+        Ok(server::serve(server::Options { listen, tls, data_dir, config_file, config, database })
             .await?)
     }
 }
@@ -89,8 +109,13 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve", "--listen", &listen, "--data-dir"]).arg(data_dir.path());
     if let Some(last) = data_dir.last_start() {
-        if last.database != data_dir.database() && last.database.exists() {
-            command.arg("--database").arg(format!("sqlite://{}", last.database.display()));
+        let Some(database) = last.database.filter(|_| !last.has_tls) else {
+            bail!(
+                "no server answers, and this data folder's last one had PostgreSQL or TLS\nhint: start it with `muster serve`, as before"
+            );
+        };
+        if database != data_dir.database() && database.exists() {
+            command.arg("--database").arg(format!("sqlite://{}", database.display()));
         }
         if let Some(config) = last.config.filter(|_| std::env::var_os("MUSTER_CONFIG").is_none()) {
             note(format!("Using {}, as this data folder's last server did.", config.display()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::client::Client;
+use super::client::{Client, all_pages};
 use super::output::{self, Format};
 use crate::pb::muster as pb;
 
@@ -19,6 +19,17 @@ pub enum Command {
         /// How long it lasts, such as 12h or 90d
         #[arg(long, default_value = "30d", value_parser = humantime::parse_duration)]
         ttl: Duration,
+    },
+    /// List the tokens that have not expired
+    List {
+        /// Such as 'user = ann'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+    },
+    /// Refuse a token from now on
+    Revoke {
+        /// As `token list` shows it
+        id: String,
     },
 }
 
@@ -36,7 +47,18 @@ pub enum Role {
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let Self::Create { user, role, ttl } = self;
+        let (user, role, ttl) = match self {
+            Self::Create { user, role, ttl } => (user, role, ttl),
+            Self::List { filter } => return list(client, filter).await,
+            Self::Revoke { id } => {
+                let name = format!("tokens/{}", output::id(&id));
+                return Ok(client
+                    .admin()
+                    .revoke_token(pb::RevokeTokenRequest { name })
+                    .await
+                    .map(drop)?);
+            }
+        };
         let projects =
             if role == Role::Admin { Vec::new() } else { vec![client.global.project().into()] };
         let role = match role {
@@ -56,6 +78,27 @@ impl Command {
     }
 }
 
+async fn list(client: &Client, filter: String) -> Result<()> {
+    let tokens = all_pages(async |page_token| {
+        let request = pb::ListTokensRequest { page_size: 1000, page_token, filter: filter.clone() };
+        let page = client.admin().list_tokens(request).await?.into_inner();
+        Ok((page.tokens, page.next_page_token))
+    });
+    let row = |token: &pb::Token| {
+        [
+            output::id(&token.name).into(),
+            token.user.clone(),
+            output::spoken(token.role().as_str_name()),
+            token.projects.join(", "),
+            output::local_time(token.create_time),
+            if token.revoked { "revoked".into() } else { output::local_time(token.expire_time) },
+        ]
+    };
+    let all = pb::ListTokensResponse { tokens: tokens.await?, ..Default::default() };
+    let heading = ["ID", "USER", "ROLE", "PROJECTS", "CREATED", "EXPIRES"];
+    client.global.output.print(&all, |all| Ok(output::table(heading, all.tokens.iter().map(row))))
+}
+
 pub async fn print_environment(client: &Client) -> Result<()> {
     // Settings with a bad token would only move the error to another tool.
     client.server().await?;
@@ -64,7 +107,7 @@ pub async fn print_environment(client: &Client) -> Result<()> {
     let settings = [
         ("MUSTER_SERVER", url),
         ("MUSTER_TOKEN", token),
-        ("MUSTER_ADDRESS", url.trim_start_matches("http://")),
+        ("MUSTER_ADDRESS", url.split_once("://").map_or(url, |(_, address)| address)),
         ("CLOUDSDK_API_ENDPOINT_OVERRIDES_HYPERCOMPUTECLUSTER", &format!("{url}/")),
         ("CLOUDSDK_AUTH_ACCESS_TOKEN", token),
         ("CLOUDSDK_CORE_PROJECT", project),
@@ -81,7 +124,8 @@ pub async fn print_environment(client: &Client) -> Result<()> {
             text += &format!("export {name}={}\n", shlex::try_quote(value)?);
         }
         text += "# Use with: eval \"$(muster env)\"\n";
-        text += "# grpcurl -plaintext -expand-headers -H 'authorization: Bearer ${MUSTER_TOKEN}' \"$MUSTER_ADDRESS\" list\n";
+        text += if url.starts_with("https:") { "# grpcurl" } else { "# grpcurl -plaintext" };
+        text += " -expand-headers -H 'authorization: Bearer ${MUSTER_TOKEN}' \"$MUSTER_ADDRESS\" list\n";
     }
     output::write(text.as_bytes());
     Ok(())

@@ -7,6 +7,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,6 +46,30 @@ pub struct Config {
     s3: Option<storage::S3Section>,
     existing_resources: Vec<storage::ExistingSection>,
     trash_retention: Period,
+    pub limits: Limits,
+    /// How long the replica that leads may be silent before another takes over.
+    replica_timeout: Period,
+}
+
+/// For each user who is no administrator, on each replica.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(alias = "callsPerSecond")]
+    pub calls_per_second: NonZeroU32,
+    #[serde(alias = "openCalls")]
+    pub open_calls: NonZeroU32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const {
+            Self {
+                calls_per_second: NonZeroU32::new(500).unwrap(),
+                open_calls: NonZeroU32::new(256).unwrap(),
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -82,6 +107,8 @@ impl Default for Config {
             storage_pools: BTreeMap::new(),
             s3: None,
             existing_resources: Vec::new(),
+            limits: Limits::default(),
+            replica_timeout: Period(Duration::from_secs(10)),
             trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
         }
     }
@@ -130,6 +157,9 @@ impl Config {
             }
         }
         self.check_storage(violations);
+        if !(1..=3600).contains(&self.replica_timeout.0.as_secs()) {
+            violations.add("replica_timeout", "must be from 1s to 1h");
+        }
         if !(8..=24).contains(&self.node_addresses.prefix_len()) {
             violations.add("node_addresses", "needs a prefix length from 8 to 24");
         }
@@ -155,6 +185,10 @@ impl Config {
         }
     }
 
+    pub fn replica_timeout(&self) -> Duration {
+        self.replica_timeout.0
+    }
+
     pub fn trash_retention(&self) -> Duration {
         self.trash_retention.0
     }
@@ -166,6 +200,7 @@ fn in_plain_words(complaint: String) -> String {
         Some((start, "u16" | "u32" | "usize")) => {
             format!("{start}, expected a whole number in range")
         }
+        Some((start, "a nonzero u32")) => format!("{start}, expected a whole number above zero"),
         Some((start, "f64")) => format!("{start}, expected a number"),
         Some((start, kind)) if kind.starts_with("struct ") => {
             format!("{start}, expected a map of keys")

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::names;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 
 /// Each includes the ones before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,12 +37,6 @@ impl Caller {
         let role = format!("{role:?}").to_lowercase();
         Err(Kind::Denied
             .because(format!("`{}` needs the role {role} in project `{project}`", self.user)))
-    }
-
-    /// The project that a list ranges over, or `None` for all that the caller may see.
-    pub fn viewed_project(&self, parent: &str) -> Result<Option<String>> {
-        let project = names::parse_project(parent).map_err(|why| Error::invalid("parent", why))?;
-        project.iter().try_for_each(|project| self.require(Role::Viewer, project)).map(|()| project)
     }
 
     pub fn require_admin(&self, to_do: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::sessions::named;
-use super::{Caller, Control, Role};
+use super::{Caller, Control, Errand};
 use crate::cluster::ClusterName;
 use crate::error::{Kind, Result};
 use crate::nodes::{Group, Site, Target};
@@ -23,7 +23,7 @@ impl Control {
         node: &str,
         reason: &str,
     ) -> Result<()> {
-        let site = self.site(caller, Role::Editor, cluster).await?;
+        let site = self.site(cluster).await?;
         site.drain_for(&caller.user, node, named(&site, node).await.ok().as_ref(), reason).await
     }
 
@@ -33,8 +33,9 @@ impl Control {
         cluster: &ClusterName,
         name: &str,
     ) -> Result<()> {
-        let site = self.site(caller, Role::Editor, cluster).await?;
-        site.resume_for(&caller.user, name, named(&site, name).await.ok().as_ref()).await
+        let site = self.site(cluster).await?;
+        site.resume_for(&caller.user, name, named(&site, name).await.ok().as_ref()).await?;
+        self.wake(site.uid()).await
     }
 
     /// With `now`, it is declared dead: it is stopped with whatever runs on it.
@@ -45,7 +46,7 @@ impl Control {
         node: &str,
         now: bool,
     ) -> Result<()> {
-        let site = self.site(caller, Role::Editor, cluster).await?;
+        let site = self.site(cluster).await?;
         let record = clusters::get(site.db(), site.uid()).await?;
         let node = named(&site, node).await?;
         if !record.kept || !node.phase.has_served() {
@@ -65,9 +66,12 @@ impl Control {
         .await?;
         if now {
             self.fleet.provider.stop_node(&node.id).await?;
-            site.wake();
         }
-        Ok(())
+        self.wake(site.uid()).await
+    }
+
+    async fn wake(&self, cluster: &str) -> Result<()> {
+        self.run_errand(Errand::Wake { cluster: cluster.into() }).await.map(drop)
     }
 
     /// Disables the host, and has each of its nodes replaced. The caller checks who is asking.
@@ -87,15 +91,16 @@ impl Control {
                 .site(&cluster, cluster.lease())
                 .retire_for(&caller.user, &nodes, &format!("host {host} is being drained"))
                 .await?;
+            self.wake(&uid).await?;
         }
         Ok(())
     }
 
     /// Observed now.
-    pub async fn health(&self, caller: &Caller, name: &ClusterName) -> Result<ClusterHealth> {
-        let site = self.site(caller, Role::Viewer, name).await?;
+    pub async fn health(&self, name: &ClusterName) -> Result<ClusterHealth> {
+        let site = self.site(name).await?;
         let cluster = clusters::get(site.db(), site.uid()).await?;
-        let (reports, _) = self.list_nodes(caller, name, 0, usize::MAX).await?;
+        let (reports, _) = self.list_nodes(name, 0, usize::MAX).await?;
         let mut problems: BTreeMap<String, Vec<String>> = BTreeMap::new();
         let mut add = |subject: &str, problem: String| {
             problems.entry(problem).or_default().push(subject.into())

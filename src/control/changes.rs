@@ -63,7 +63,6 @@ impl Control {
         let CreateRequest { request, extras } = create;
         let [project, location] = names::parse(&request.parent, names::PARENT)
             .map_err(|why| Error::invalid("parent", why))?;
-        caller.require(Role::Editor, project)?;
         let target = ClusterName::new(project, location, &request.cluster_id);
         let intent = Intent {
             verb: Verb::Create,
@@ -122,7 +121,6 @@ impl Control {
     ) -> Result<Operation> {
         let target =
             ClusterName::parse(&request.name).map_err(|why| Error::invalid("name", why))?;
-        caller.require(Role::Editor, &target.project)?;
         let intent = Intent {
             verb: Verb::Delete,
             target,
@@ -143,7 +141,9 @@ impl Control {
             && let Ok(record) = operations::get(&*tx, name).await
         {
             let mut running = Operation::from(record);
-            if running.is(Verb::Delete) && self.engine.is_running(name) {
+            if running.is(Verb::Delete)
+                && (self.engine.is_running(name) || self.store.replica().is_some())
+            {
                 intent.remember(&tx, &running).await?;
                 return tx.commit().await.map(|()| running);
             }
@@ -167,7 +167,7 @@ impl Control {
         intent.remember(&tx, &operation).await?;
         let site = self.fleet.site(&clusters::get(&*tx, &lease.cluster).await?, lease.clone());
         tx.commit().await?;
-        self.engine.launch(operation.clone(), lease);
+        self.engine.start(operation.clone(), lease).await;
         site.note(Event::by(&intent.user, intent.verb.as_str(), operation.id(), "")).await;
         Ok(operation)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Control;
+use super::{Control, Errand};
 use crate::error::{Kind, Result};
 use crate::placement::{Decision, Hold, HoldState, Request, Scheduler};
 use crate::provider::ThingKind;
@@ -41,8 +41,9 @@ impl Control {
         let holds = decision.granted()?;
         if decision.follows_evictions
             && let Err(error) = self
-                .fleet
-                .finish_evictions_on(&Vec::from_iter(holds.iter().map(|hold| &hold.host)))
+                .run_errand(Errand::FinishEvictions {
+                    hosts: Some(holds.iter().map(|hold| hold.host.clone()).collect()),
+                })
                 .await
         {
             // Without a request id, the caller could never learn of them.
@@ -137,6 +138,6 @@ impl Control {
             .for_each(|it| ledger.evict(&it.id, "it was dead"));
         ledger.save(&tx).await?;
         tx.commit().await?;
-        self.fleet.finish_evictions().await.map(|()| findings)
+        self.run_errand(Errand::FinishEvictions { hosts: None }).await.map(|_| findings)
     }
 }

@@ -1,4 +1,4 @@
-//! Who may come near a cluster's jobs.
+//! Whose jobs a caller may see and signal.
 
 use super::{Caller, Control, Role};
 use crate::cluster::ClusterName;
@@ -7,9 +7,7 @@ use crate::jobs::{Jobs, Visitor};
 use crate::store::clusters;
 
 impl Control {
-    /// Viewers read jobs. Users also submit and signal them, and read their output.
-    pub async fn jobs(&self, caller: &Caller, role: Role, name: &ClusterName) -> Result<Jobs> {
-        caller.require(role, &name.project)?;
+    pub async fn jobs(&self, caller: &Caller, name: &ClusterName) -> Result<Jobs> {
         let cluster = clusters::named(self.store.read(), name).await?;
         let (site, spec) = (self.fleet.site(&cluster, cluster.lease()), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);

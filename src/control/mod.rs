@@ -1,8 +1,9 @@
-//! What a caller can ask for, with the checks of who may. The API translates, and this decides.
+//! What a caller can ask for. The API translates and checks the call's role, and this decides.
 
 mod access;
 mod care;
 mod changes;
+mod errands;
 mod holds;
 mod jobs;
 mod orphans;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use access::{Caller, Role};
 pub use changes::CreateRequest;
+pub use errands::{Errand, Inbox};
 pub use holds::Finding;
 pub use sessions::{ExecStart, NodeReport};
 pub use tokens::Tokens;

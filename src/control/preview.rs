@@ -1,6 +1,6 @@
 //! What a create or an update would do if it were asked for now.
 
-use super::{Caller, Control, Role};
+use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
 use crate::error::{Error, Kind, Result, Violations};
@@ -23,7 +23,6 @@ impl Control {
         let given = request.cluster.unwrap_or_default();
         let name =
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
-        caller.require(Role::Editor, &name.project)?;
         let (db, given) = (self.store.read(), present::without_outputs(given));
         let Some(cluster) = clusters::find(db, &name).await? else {
             let mut violations = Violations::default();
@@ -149,7 +148,7 @@ impl Control {
     }
 
     /// Cancels the jobs that an operation is waiting for, and gives their ids.
-    pub async fn end_awaited_jobs(&self, operation: &str) -> Result<Vec<String>> {
+    pub(super) async fn end_awaited_jobs(&self, operation: &str) -> Result<Vec<String>> {
         let record = operations::get(self.store.read(), operation).await?;
         let not_waiting = || Kind::Precondition.because("the operation is not waiting for any job");
         if record.end_time.is_some() {

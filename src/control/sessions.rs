@@ -31,13 +31,7 @@ pub struct ExecStart {
 }
 
 impl Control {
-    pub(super) async fn site(
-        &self,
-        caller: &Caller,
-        role: Role,
-        name: &ClusterName,
-    ) -> Result<Site> {
-        caller.require(role, &name.project)?;
+    pub(super) async fn site(&self, name: &ClusterName) -> Result<Site> {
         let cluster = clusters::named(self.store.read(), name).await?;
         Ok(self.fleet.site(&cluster, cluster.lease()))
     }
@@ -45,12 +39,11 @@ impl Control {
     /// Reports on up to `limit` nodes after the first `skip`, and says whether more follow.
     pub async fn list_nodes(
         &self,
-        caller: &Caller,
         cluster: &ClusterName,
         skip: usize,
         limit: usize,
     ) -> Result<(Vec<NodeReport>, bool)> {
-        let site = self.site(caller, Role::Viewer, cluster).await?;
+        let site = self.site(cluster).await?;
         let (all, desired) = (site.nodes().await?, site.desired().await.unwrap_or_default());
         let addresses = self.fleet.provider.reserve_addresses(site.uid(), Vec::new()).await?;
         let page: Vec<&Node> = all.iter().skip(skip).take(limit).collect();
@@ -75,16 +68,14 @@ impl Control {
         ))
     }
 
-    /// For editors, since scripts print what they like.
     pub async fn read_logs(
         &self,
-        caller: &Caller,
         cluster: &ClusterName,
         node: &str,
         log: &str,
         lines: u32,
     ) -> Result<Vec<NodeLog>> {
-        let site = self.site(caller, Role::Editor, cluster).await?;
+        let site = self.site(cluster).await?;
         let node = named(&site, node).await?;
         site.agent(&node)?.read_logs(log, lines).await.map_err(on(&node))
     }
@@ -96,7 +87,7 @@ impl Control {
         input: BoxStream<'static, Input>,
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
-        let site = self.site(caller, Role::User, &cluster).await?;
+        let site = self.site(&cluster).await?;
         let (node, _door) = entrance(&site, caller, &node).await?;
         if command.user.is_empty() {
             command.user.clone_from(&caller.user);
@@ -122,7 +113,7 @@ impl Control {
         node: &str,
         key: &str,
     ) -> Result<(String, String)> {
-        let site = self.site(caller, Role::User, cluster).await?;
+        let site = self.site(cluster).await?;
         let (node, _door) = entrance(&site, caller, node).await?;
         if node.role != NodeRole::Login {
             return Err(
@@ -140,7 +131,7 @@ impl Control {
         node: &str,
         input: BoxStream<'static, Chunk>,
     ) -> Result<Streaming<Chunk>> {
-        let site = self.site(caller, Role::User, cluster).await?;
+        let site = self.site(cluster).await?;
         let (node, _door) = entrance(&site, caller, node).await?;
         site.agent(&node)?.dial_ssh(input).await.map_err(on(&node))
     }

@@ -1,6 +1,6 @@
 //! Tokens: JWTs that this server signs, each for a stored user.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::RwLock;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Control, Role};
 use crate::cluster::user::User;
 use crate::error::{Kind, Result};
-use crate::store::{new_id, now};
+use crate::store::{Db, new_id, now, to_json, tokens, users};
 
 pub struct Tokens {
     signing: EncodingKey,
@@ -20,6 +20,8 @@ pub struct Tokens {
     rules: Validation,
     /// When each name was last deleted, which ended the tokens that it had.
     deletions: RwLock<BTreeMap<String, i64>>,
+    /// By id.
+    revoked: RwLock<HashSet<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +35,7 @@ struct Claims {
 }
 
 impl Tokens {
-    pub fn new(secret: &str, deletions: BTreeMap<String, i64>) -> Result<Self> {
+    pub fn new(secret: &str) -> Result<Self> {
         let mut rules = Validation::new(Algorithm::HS256);
         rules.leeway = 0;
         let signing = EncodingKey::from_secret(secret.as_bytes()).map_err(internal)?;
@@ -41,31 +43,47 @@ impl Tokens {
             signing,
             checking: DecodingKey::from_secret(secret.as_bytes()).map_err(internal)?,
             rules,
-            deletions: deletions.into(),
+            deletions: RwLock::default(),
+            revoked: RwLock::default(),
         })
     }
 
+    /// Only ever adds, since what it reads may be older than what this server has just done.
+    pub async fn learn_of_ended(&self, db: &impl Db) -> Result<()> {
+        let revoked = tokens::revoked(db).await?;
+        self.revoked.write().unwrap().extend(revoked);
+        users::deletions(db).await?.iter().for_each(|(user, time)| self.end_those_of(user, *time));
+        Ok(())
+    }
+
     pub fn end_those_of(&self, user: &str, time: i64) {
-        self.deletions.write().unwrap().insert(user.into(), time);
+        let mut deletions = self.deletions.write().unwrap();
+        let last = deletions.entry(user.into()).or_default();
+        *last = time.max(*last);
     }
 
-    fn has_ended(&self, claims: &Claims) -> bool {
-        self.deletions
-            .read()
-            .unwrap()
-            .get(&claims.caller.user)
-            .is_some_and(|time| claims.iat <= seconds(*time))
+    /// Whether the user has been deleted since a token was made for them at this time.
+    pub fn was_deleted(&self, user: &str, since: i64) -> bool {
+        self.has_ended(user, seconds(since))
     }
 
-    fn sign(&self, caller: Caller, expiry: DateTime<Utc>) -> Result<String> {
-        let claims = Claims { exp: expiry.timestamp(), iat: seconds(now()), jti: new_id(), caller };
+    fn has_ended(&self, user: &str, issued: f64) -> bool {
+        self.deletions.read().unwrap().get(user).is_some_and(|time| issued <= seconds(*time))
+    }
+
+    fn sign(&self, id: &str, caller: Caller, expiry: DateTime<Utc>) -> Result<String> {
+        let claims =
+            Claims { exp: expiry.timestamp(), iat: seconds(now()), jti: id.into(), caller };
         jsonwebtoken::encode(&Header::default(), &claims, &self.signing).map_err(internal)
     }
 
     /// Gives the token's holder, and when it expires.
     pub fn verify(&self, token: &str) -> Result<(Caller, DateTime<Utc>)> {
         match jsonwebtoken::decode::<Claims>(token, &self.checking, &self.rules) {
-            Ok(token) if self.has_ended(&token.claims) => {
+            Ok(token) if self.revoked.read().unwrap().contains(&token.claims.jti) => {
+                Err(Kind::Unauthenticated.because("the token was revoked"))
+            }
+            Ok(token) if self.has_ended(&token.claims.caller.user, token.claims.iat) => {
                 Err(Kind::Unauthenticated.because("the token's user was deleted"))
             }
             Ok(token) => Ok((
@@ -104,7 +122,7 @@ impl Control {
         &self,
         holder: Caller,
         ttl: Duration,
-    ) -> Result<(String, DateTime<Utc>)> {
+    ) -> Result<(String, tokens::Model)> {
         let logs_in = holder.roles.keys().filter(|project| holder.has(Role::User, project));
         let logs_in: Vec<String> = logs_in.cloned().collect();
         let welcome = |known: Option<User>| {
@@ -114,7 +132,31 @@ impl Control {
         };
         self.edit_user(&holder.user, welcome).await?;
         let expiry = Utc::now() + ttl;
-        Ok((self.tokens.sign(holder, expiry)?, expiry))
+        let (tx, expire_time) = (self.store.begin().await?, expiry.timestamp() * 1_000_000);
+        let record = tokens::Model {
+            id: new_id(),
+            holder: to_json(&holder),
+            create_time: now(),
+            expire_time,
+            revoked: false,
+        };
+        tokens::insert(&tx, record.clone()).await?;
+        tx.commit().await?;
+        Ok((self.tokens.sign(&record.id, holder, expiry)?, record))
+    }
+
+    /// Calls that are open go on.
+    pub async fn revoke_token(&self, id: &str) -> Result<()> {
+        let tx = self.store.begin().await?;
+        if uuid::Uuid::try_parse(id).is_err() || !tokens::revoke(&tx, id).await? {
+            // The text is not repeated, since it may be a whole token.
+            return Err(
+                Kind::NotFound.because("no token has this id; `muster token list` shows the ids")
+            );
+        }
+        tx.commit().await?;
+        self.tokens.revoked.write().unwrap().insert(id.into());
+        Ok(())
     }
 }
 
@@ -124,17 +166,19 @@ mod tests {
 
     #[test]
     fn only_our_own_unexpired_tokens_pass() {
-        let [ours, theirs] =
-            ["a", "b"].map(|key| Tokens::new(&key.repeat(64), BTreeMap::new()).unwrap());
+        let [ours, theirs] = ["a", "b"].map(|key| Tokens::new(&key.repeat(64)).unwrap());
         let ann =
             Caller { user: "ann".into(), admin: false, roles: [("p".into(), Role::User)].into() };
         let minute = Duration::from_secs(60);
         let check = |token: String| ours.authenticate(Some(format!("bearer {token}").as_bytes()));
 
-        assert_eq!(check(ours.sign(ann.clone(), Utc::now() + minute).unwrap()), Ok(ann.clone()));
-        let expired = check(ours.sign(ann.clone(), Utc::now() - minute / 30).unwrap());
+        assert_eq!(
+            check(ours.sign("id", ann.clone(), Utc::now() + minute).unwrap()),
+            Ok(ann.clone())
+        );
+        let expired = check(ours.sign("id", ann.clone(), Utc::now() - minute / 30).unwrap());
         assert_eq!(expired.unwrap_err().message, "the token has expired");
-        let foreign = check(theirs.sign(ann, Utc::now() + minute).unwrap());
+        let foreign = check(theirs.sign("id", ann, Utc::now() + minute).unwrap());
         assert_eq!(foreign.unwrap_err().kind, Kind::Unauthenticated);
     }
 }

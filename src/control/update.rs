@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::changes::{Intent, holdings};
-use super::{Caller, Control, Role};
+use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change};
 use crate::error::{Error, Kind, Result, Violations};
@@ -35,7 +35,6 @@ impl Control {
         let given = request.cluster.unwrap_or_default();
         let target =
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
-        caller.require(Role::Editor, &target.project)?;
         let intent = Intent {
             verb: Verb::Update,
             target,

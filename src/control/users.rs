@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 
-use super::Control;
+use super::{Control, Errand};
 use crate::cluster::directory::Directory;
 use crate::cluster::getent;
 use crate::cluster::user::{ADMIN, User};
@@ -73,7 +73,7 @@ impl Control {
         }
         tx.commit().await?;
         self.tokens.end_those_of(name, time);
-        self.spread_users().await;
+        let _ = self.run_errand(Errand::SpreadUsers).await;
         Ok(())
     }
 
@@ -120,7 +120,8 @@ impl Control {
         .await?;
         tx.commit().await?;
         if !changed.is_empty() {
-            self.spread_users().await;
+            // It is stored, and whoever leads next begins by spreading all users.
+            let _ = self.run_errand(Errand::SpreadUsers).await;
         }
         Ok(admitted)
     }
@@ -134,7 +135,9 @@ impl Control {
             let fleet = &fleet;
             let tell = |uid: String| async move {
                 let Ok(cluster) = clusters::get(fleet.store.read(), &uid).await else { return };
-                if let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await {
+                if fleet.store.require_lead(fleet.store.read()).await.is_ok()
+                    && let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await
+                {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");
                     // The keeper's next round tries again.
                     let retry = async {

@@ -28,8 +28,11 @@ const TICK: Duration = Duration::from_millis(500);
 /// Starts the keepers of the clusters that there are, and of each that is made later.
 pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
     let mut calls = fleet.keeper_calls();
-    for uid in clusters::all_ids(fleet.store.read()).await.unwrap_or_default() {
-        fleet.call_keeper(&uid);
+    loop {
+        match clusters::all_ids(fleet.store.read()).await {
+            Ok(all) => break all.iter().for_each(|uid| fleet.call_keeper(uid)),
+            Err(_) => tokio::time::sleep(TICK).await,
+        }
     }
     let evictions = async {
         loop {
@@ -41,12 +44,21 @@ pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
     };
     let starts = async {
         while let Some(uid) = calls.recv().await {
-            let Ok(cluster) = clusters::get(fleet.store.read(), &uid).await else { continue };
+            let cluster = match own_record(&fleet, &uid).await {
+                Ok(cluster) => cluster,
+                Err(error) if error.is_passing() => {
+                    tokio::time::sleep(TICK).await;
+                    fleet.call_keeper(&uid);
+                    continue;
+                }
+                Err(_) => continue,
+            };
             let site = fleet.site(&cluster, cluster.lease());
             if cluster.kept {
                 let span = tracing::info_span!("keeper", cluster = cluster.name);
                 let (keeper, archive) =
                     (Keeper::new(site.clone()).run(), queues.archive(site.clone()));
+                let (keeper, archive) = (Box::pin(keeper), Box::pin(archive));
                 let both = async {
                     tokio::select! {
                         () = keeper => {}
@@ -61,6 +73,12 @@ pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
         }
     };
     tokio::join!(evictions, starts);
+}
+
+/// With a lease that is this server's to use.
+async fn own_record(fleet: &Fleet, uid: &str) -> Result<clusters::Model> {
+    let cluster = clusters::get(fleet.store.read(), uid).await?;
+    fleet.store.require_lead(fleet.store.read()).await.map(|()| cluster)
 }
 
 struct Keeper {
@@ -120,7 +138,7 @@ impl Keeper {
 
     /// Gives the time until the next round, or none if the cluster is no longer to be kept.
     async fn round(&mut self) -> Result<Option<Duration>> {
-        let cluster = match clusters::get(self.site.db(), self.site.uid()).await {
+        let cluster = match own_record(&self.site.fleet, self.site.uid()).await {
             Ok(cluster) if cluster.kept => cluster,
             Err(error) if error.kind != Kind::NotFound => return Err(error),
             _ => return Ok(None),

@@ -56,6 +56,7 @@ impl Fleet {
     async fn evict_from(self: &Arc<Self>, cluster: &str, holds: Vec<Hold>) -> Result<()> {
         let name = ClusterName::parse(cluster).unwrap_or_default();
         if let Some(cluster) = clusters::find(self.store.read(), &name).await? {
+            self.store.require_lead(self.store.read()).await?;
             self.site(&cluster, cluster.lease()).evict(&holds).await?;
         }
         self.placement.release(holds.into_iter().map(|hold| hold.id).collect()).await

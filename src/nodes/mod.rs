@@ -59,7 +59,7 @@ pub struct Fleet {
     memories: Mutex<HashMap<String, Arc<Memory>>>,
     evicting: tokio::sync::Mutex<()>,
     /// Takes the ids of clusters whose keepers have something to look at.
-    keeper_calls: std::sync::OnceLock<mpsc::UnboundedSender<String>>,
+    keeper_calls: Mutex<Option<mpsc::UnboundedSender<String>>>,
 }
 
 /// What this server remembers of one cluster. Losing it costs only some repeated work.
@@ -160,12 +160,21 @@ impl Fleet {
     /// For the one task that starts keepers.
     pub fn keeper_calls(&self) -> mpsc::UnboundedReceiver<String> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let _ = self.keeper_calls.set(sender);
+        *self.keeper_calls.lock().unwrap() = Some(sender);
         receiver
     }
 
     pub fn call_keeper(&self, cluster: &str) {
-        self.keeper_calls.get().map(|calls| calls.send(cluster.into()));
+        self.keeper_calls.lock().unwrap().as_ref().map(|calls| calls.send(cluster.into()));
+    }
+
+    /// Stops every keeper, and forgets what was written to nodes, which another replica may now change.
+    pub async fn stand_down(&self) {
+        let memories = std::mem::take(&mut *self.memories.lock().unwrap());
+        for memory in memories.into_values() {
+            memory.keeper.stop().await;
+            memory.settler.stop().await;
+        }
     }
 
     pub fn forget(&self, cluster: &str) {

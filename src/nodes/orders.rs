@@ -49,7 +49,7 @@ impl Site {
         Ok(nodeset)
     }
 
-    /// Also has the keeper try again, if it had given up.
+    /// Also has the keeper try again at its next round, if it had given up.
     pub async fn resume_for(&self, user: &str, name: &str, node: Option<&Node>) -> Result<()> {
         if node.is_some_and(|node| node.retired) {
             return Err(Kind::Precondition
@@ -73,7 +73,6 @@ impl Site {
             }
         }
         self.note(Event::by(user, "resume_node", name, "")).await;
-        self.wake();
         Ok(())
     }
 
@@ -90,7 +89,6 @@ impl Site {
         for node in retiring {
             self.note(Event::by(user, "retire_node", &node.name, why)).await;
         }
-        self.wake();
         Ok(())
     }
 

@@ -36,42 +36,52 @@ impl Engine {
         Self { store, steps, running: Arc::default() }
     }
 
-    /// Takes up the operations that an earlier server left unfinished.
-    pub async fn resume(&self) -> Result<()> {
-        for name in operations::unfinished(self.store.read()).await? {
-            let poll = crate::wait::Poll::up_to(std::time::Duration::from_secs(10));
-            while let Err(error) = self.resume_one(&name).await {
-                if !error.is_passing() || !poll.again().await {
-                    tracing::error!(operation = name, %error, "cannot resume");
-                    break;
-                }
-            }
+    /// Runs an operation that has just been stored, or leaves it for the replica that leads.
+    pub async fn start(&self, operation: Operation, lease: Lease) {
+        match self.store.replica() {
+            None => self.launch(operation, lease),
+            // The lead looks for it anyway, and may have found it already.
+            Some(_) if self.store.leads() => drop(self.adopt(&operation.record.name).await),
+            Some(_) => {}
         }
-        Ok(())
     }
 
-    async fn resume_one(&self, name: &str) -> Result<()> {
+    /// Runs a stored operation, unless it is running here or has ended.
+    pub async fn adopt(&self, name: &str) -> Result<()> {
+        // It cannot end, nor be adopted a second time, while this is open.
         let tx = self.store.begin().await?;
+        self.store.require_lead(&*tx).await?;
         let mut operation = Operation::from(operations::get(&*tx, name).await?);
-        match clusters::take_lease(&tx, &operation.record.cluster).await {
-            Ok(lease) => {
-                tx.commit().await?;
+        if operation.is_done() || self.is_running(name) {
+            return Ok(());
+        }
+        let cluster = operation.record.cluster.clone();
+        match clusters::lease_number(&*tx, &cluster).await? {
+            Some(number) => {
                 operation.progress.on(Event::Resumed, now());
-                self.launch(operation, lease);
+                self.launch(operation, Lease { cluster, number });
                 Ok(())
             }
-            Err(error) if error.kind == Kind::NotFound => {
+            None => {
                 operation.progress.error = Some(Kind::Damaged.because("its cluster has no record"));
                 operation.record.end_time = Some(now());
                 operations::update(&tx, operation.to_record()).await?;
                 tx.commit().await
             }
-            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns once no step runs here. The operations stay as they were last stored.
+    pub async fn stop_all(&self) {
+        let handles = Vec::from_iter(self.running.lock().unwrap().values().cloned());
+        handles.iter().for_each(|handle| handle.stop.cancel());
+        for mut handle in handles {
+            while handle.published.changed().await.is_ok() {}
         }
     }
 
     /// Runs a stored operation, once those that held the cluster's lease before it have stopped.
-    pub fn launch(&self, operation: Operation, lease: Lease) {
+    fn launch(&self, operation: Operation, lease: Lease) {
         let name = operation.record.name.clone();
         let span = tracing::info_span!("operation", id = name.rsplit('/').next());
         let (published, watcher) = watch::channel(Arc::new(operation.clone()));
@@ -104,7 +114,7 @@ impl Engine {
                     tracing::info!(succeeded = runner.operation.progress.error.is_none(), "ended")
                 }
                 Some(Err(error)) => tracing::info!(%error, "stopped"),
-                None => tracing::info!("preempted"),
+                None => tracing::info!("handed over"),
             }
             runner.tasks.shutdown().await;
             running.lock().unwrap().remove(&name);
@@ -131,10 +141,11 @@ impl Engine {
     pub fn watch(&self, name: String) -> impl Stream<Item = Result<Arc<Operation>>> + use<> {
         let engine = self.clone();
         let published = self.handle(&name).map(|handle| handle.published);
-        futures::stream::try_unfold(Some((published, true)), move |state| {
+        futures::stream::try_unfold(Some((published, None::<Arc<Operation>>)), move |state| {
             let (engine, name) = (engine.clone(), name.clone());
             async move {
-                let Some((mut published, first)) = state else { return Ok(None) };
+                let Some((mut published, last)) = state else { return Ok(None) };
+                let first = last.is_none();
                 let operation = loop {
                     if let Some(live) = &mut published
                         && (first || live.changed().await.is_ok())
@@ -142,14 +153,15 @@ impl Engine {
                         break live.borrow_and_update().clone();
                     }
                     let stored = engine.get(&name).await?;
-                    if first || stored.is_done() {
+                    let has_moved = |last: &Arc<Operation>| last.to_record() != stored.to_record();
+                    if last.as_ref().is_none_or(has_moved) {
                         break stored;
                     }
-                    // It is stored, and about to be launched.
+                    // It is about to be launched, or another replica runs it.
                     tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                     published = engine.handle(&name).map(|handle| handle.published);
                 };
-                let rest = (!operation.is_done()).then_some((published, false));
+                let rest = (!operation.is_done()).then_some((published, Some(operation.clone())));
                 Ok(Some((operation, rest)))
             }
         })
@@ -157,6 +169,9 @@ impl Engine {
 
     /// Returns once the request is stored. Cancelling again is no error, even after the end.
     pub async fn cancel(&self, name: &str) -> Result<()> {
+        if self.store.replica().is_some() {
+            self.adopt(name).await?;
+        }
         if let Some(handle) = self.handle(name) {
             let (reply, answer) = oneshot::channel();
             let _ = handle.cancels.send(reply).await;

@@ -101,7 +101,10 @@ impl Runner {
                         events: sender.clone(),
                     };
                     let span = tracing::info_span!("step", id = step.id);
-                    self.tasks.spawn(work(self.steps.clone(), step.clone(), cx).instrument(span));
+                    self.tasks.spawn(
+                        work(self.steps.clone(), self.store.clone(), step.clone(), cx)
+                            .instrument(span),
+                    );
                 }
             }
 
@@ -126,9 +129,16 @@ impl Runner {
         }
     }
 
-    /// Says whether the event must be stored. A mere message waits for the next one that must.
+    /// Says whether the event must be stored. A mere message waits for the next one that must, unless
+    /// other replicas have no other way to learn of it.
     fn apply(&mut self, event: Event) -> bool {
-        let must_store = !matches!(event, Event::Said(..));
+        let must_store = match &event {
+            Event::Said(index, message) => {
+                self.store.replica().is_some()
+                    && self.operation.progress.steps[*index].message != *message
+            }
+            _ => true,
+        };
         self.operation.progress.on(event, now());
         must_store
     }
@@ -196,7 +206,7 @@ impl Runner {
 }
 
 /// Does or undoes one step, trying again after passing faults, and reports how it ended.
-async fn work(steps: Arc<dyn Steps>, step: Step, cx: StepContext) {
+async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) {
     let undoing = step.state == StepState::Undoing;
     let once = || async {
         if undoing {
@@ -211,6 +221,8 @@ async fn work(steps: Arc<dyn Steps>, step: Step, cx: StepContext) {
     let outcome = loop {
         let outcome = AssertUnwindSafe(once()).catch_unwind().await;
         match outcome.unwrap_or_else(|_| Err(Kind::Internal.because("the step panicked"))) {
+            // An outage is waited out, however long it lasts.
+            Err(_) if !store.is_sound().await => pause = back_off(pause).await,
             Err(error) if error.is_passing() && attempts < MAX_ATTEMPTS => {
                 tracing::warn!(%error, "trying again");
                 let _ = cx.events.send(Event::Retried(cx.index, format!("trying again: {error}")));

@@ -73,6 +73,15 @@ impl Placement {
         Ok(seen)
     }
 
+    /// Learns of what other replicas have held or released, for those who wait for room.
+    pub async fn catch_up(&self) -> Result<()> {
+        let stored = settings::get(self.books.store.read(), STAMP).await?;
+        if self.books.memory.lock().await.stamp != stored {
+            self.read(|_| ()).await?;
+        }
+        Ok(())
+    }
+
     /// A copy on which to try requests.
     pub async fn sketch(&self) -> Result<Scheduler> {
         self.read(|scheduler| scheduler.clone()).await
@@ -146,6 +155,9 @@ impl Books {
         let stamp = settings::get(&**tx, STAMP).await?.unwrap_or_default();
         if memory.stamp.take().as_ref() != Some(&stamp) {
             memory.scheduler = load(&**tx, &memory.scheduler).await?;
+            if self.store.replica().is_some() {
+                self.changes.send_replace(());
+            }
         }
         Ok(Ledger {
             memory,

@@ -154,7 +154,7 @@ async fn drop_pending(tx: &Tx, uid: &str) -> Result<()> {
 pub async fn end_operation(tx: &Tx, uid: &str, degraded: Option<Option<String>>) -> Result<()> {
     set_operation(tx, uid, None).await?;
     if let Some(degraded) = degraded {
-        set(tx, uid, Column::Degraded, degraded).await?;
+        set(tx, uid, Column::Degraded, degraded.as_deref().map(super::storable)).await?;
     }
     drop_pending(tx, uid).await
 }
@@ -168,7 +168,7 @@ pub async fn mark_unsettled(tx: &Tx, uid: &str) -> Result<()> {
 }
 
 pub async fn mark_degraded(tx: &Tx, uid: &str, reason: String) -> Result<()> {
-    set(tx, uid, Column::Degraded, reason).await
+    set(tx, uid, Column::Degraded, super::storable(&reason)).await
 }
 
 pub async fn mark_settled(tx: &Tx, uid: &str) -> Result<()> {
@@ -185,6 +185,12 @@ pub async fn take_lease(tx: &Tx, uid: &str) -> Result<Lease> {
     let number = lease_number(&**tx, uid).await?.ok_or_else(gone)? + 1;
     set(tx, uid, Column::Lease, number).await?;
     Ok(Lease { cluster: uid.into(), number })
+}
+
+pub async fn raise_leases(tx: &Tx, by: i64) -> Result<()> {
+    let raised = sea_orm::sea_query::ExprTrait::add(Expr::col(Column::Lease), by);
+    Entity::update_many().col_expr(Column::Lease, raised).exec(&**tx).await?;
+    Ok(())
 }
 
 pub async fn remove(tx: &Tx, uid: &str) -> Result<()> {

@@ -30,7 +30,7 @@ fn of_cluster(cluster: &str) -> Select<Entity> {
 /// Drops all but the cluster's `kept` newest.
 pub async fn add(tx: &Tx, row: Model, kept: u64) -> Result<()> {
     let cluster = row.cluster.clone();
-    insert(tx, row).await?;
+    insert(tx, Model { reason: super::storable(&row.reason), ..row }).await?;
     let newest_first =
         of_cluster(&cluster).select_only().column(Column::Id).order_by_desc(Column::Id);
     if let Some(cutoff) =

@@ -1,9 +1,7 @@
 //! The schema. A released migration never changes; later ones are added after it.
 
 use sea_orm_migration::prelude::*;
-use sea_orm_migration::schema::{
-    big_integer, big_integer_null, blob, blob_null, boolean, integer, text, text_null,
-};
+use sea_orm_migration::schema::{big_integer, big_integer_null, blob, blob_null, boolean, integer};
 
 pub struct Migrator;
 
@@ -29,7 +27,18 @@ impl MigrationTrait for Initial {
 
     #[rustfmt::skip]
     async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
+        // Names sort by their bytes, as Rust sorts them, whatever the database's locale.
+        let is_postgres = schema.get_database_backend() == sea_orm::DbBackend::Postgres;
+        let text_null = |name: &'static str| {
+            ColumnDef::new(name).custom(if is_postgres { r#"text collate "C""# } else { "text" }).take()
+        };
+        let text = |name| text_null(name).not_null().take();
         let tables = [
+            table("tokens", &["id"], [
+                text("id"), blob("holder"), big_integer("create_time"), big_integer("expire_time"),
+                boolean("revoked"),
+            ]),
+            table("errands", &["id"], [text("id"), big_integer("create_time"), blob("errand"), blob_null("answer")]),
             table("settings", &["key"], [text("key"), text("value")]),
             table("users", &["uid"], [
                 big_integer("uid"), text("name"), boolean("live"), big_integer_null("delete_time"),
@@ -82,6 +91,7 @@ impl MigrationTrait for Initial {
         }
         let indexes = [
             index("users", &["name"]),
+            index("tokens", &["revoked"]),
             index("clusters", &["name"]).unique().take(),
             index("clusters", &["create_time", "name"]),
             index("operations", &["create_time", "name"]),

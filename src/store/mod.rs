@@ -1,15 +1,20 @@
-//! Durable records, in embedded SQLite through sea-orm.
+//! Durable records, in embedded SQLite or in PostgreSQL, through sea-orm.
 //!
-//! Reads go to a pool, and writes through [`Tx`] to a single connection. Columns that hold JSON
-//! belong to the modules above, so a damaged one spoils only its own record.
+//! Reads go to a pool. Writes go through [`Tx`], one at a time even across replicas, so a
+//! transaction never has to be retried. Columns that hold JSON belong to the modules above, so a
+//! damaged one spoils only its own record.
 
+pub mod backup;
 pub mod clusters;
+mod database;
 pub mod decisions;
+pub mod errands;
 pub mod events;
 pub mod groups;
 pub mod holds;
 pub mod hosts;
 pub mod jobs;
+mod lead;
 mod migrations;
 pub mod nodes;
 pub mod operations;
@@ -17,21 +22,27 @@ pub mod references;
 pub mod requests;
 pub mod resources;
 pub mod settings;
+pub mod tokens;
 pub mod users;
 
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use sea_orm::sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
+pub use database::Database;
+pub use lead::Replica;
 use sea_orm::{
-    ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbErr,
-    SqliteTransactionMode, TransactionOptions, TransactionTrait,
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, SqliteTransactionMode,
+    TransactionOptions, TransactionTrait,
 };
 use sea_orm_migration::MigratorTrait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::error::{Error, IoContext, Kind, Result};
+use crate::error::{Error, Kind, Result};
+
+/// Makes PostgreSQL's writers take turns, as SQLite's do. The number is `muster` in ASCII.
+const TAKE_TURN: &str = "select pg_advisory_xact_lock(120351215281522)";
 
 /// Keeps a statement within the databases' limits on parameters.
 const ROWS_AT_ONCE: usize = 500;
@@ -44,7 +55,11 @@ impl<T: ConnectionTrait> Db for T {}
 pub struct Store {
     writer: DatabaseConnection,
     readers: DatabaseConnection,
-    ballast: std::path::PathBuf,
+    /// Writers wait here and not in the pool, whose time limit is for a database that is away.
+    turn: Arc<Mutex<()>>,
+    ballast: Option<std::path::PathBuf>,
+    /// Present if other servers may share the database.
+    replica: Option<Arc<Replica>>,
 }
 
 /// The right to change one cluster. Taking it over raises the number, which shuts out the old holder.
@@ -55,31 +70,45 @@ pub struct Lease {
 }
 
 impl Store {
-    pub async fn open(file: &Path) -> Result<Self> {
-        // It holds keys, and SQLite gives its side files the same mode.
-        let mut create = std::fs::File::options();
-        create.append(true).create(true).mode(0o600);
-        create.open(file).doing(format!("open {}", file.display()))?;
+    /// A replica that has stalled for `timeout` loses the lead, and before that its transaction.
+    pub async fn open(database: &Database, timeout: Duration) -> Result<Self> {
+        let connect = |connections| database.connect(connections, timeout / 2);
+        let (writer, readers, replica) = match database {
+            Database::Sqlite(_) => (connect(1).await?, connect(4).await?, None),
+            Database::Postgres(_) => (
+                connect(1).await?,
+                connect(8).await?,
+                Some(Replica::new(connect(1).await?, timeout).into()),
+            ),
+        };
+        let ballast = database.file().map(|file| file.with_extension("ballast"));
+        let store = Self { writer, readers, turn: Arc::default(), ballast, replica };
+        let migrate = async {
+            let tx = store.begin().await?;
+            migrations::Migrator::up(&*tx, None).await?;
+            tx.commit().await
+        };
+        migrate.await.map_err(|error| error.within(database.name()))?;
+        Ok(store)
+    }
 
-        let named = |error: DbErr| Error::from(error).within(file.display());
-        let writer = connect(file, 1).await.map_err(named)?;
-        migrations::Migrator::up(&writer, None).await.map_err(named)?;
-        let readers = connect(file, 4).await.map_err(named)?;
-        Ok(Self { writer, readers, ballast: file.with_extension("ballast") })
+    pub fn replica(&self) -> Option<&Replica> {
+        self.replica.as_deref()
     }
 
     /// Keeps some of the disk in reserve, and gives it up when the rest is full. Jobs can fill the
     /// disk, and the delete that would free it must be stored first.
     pub fn mind_ballast(&self) {
         const BYTES: u64 = 8 << 20;
-        let Some(Ok(disk)) = self.ballast.parent().map(rustix::fs::statvfs) else { return };
+        let Some(ballast) = &self.ballast else { return };
+        let Some(Ok(disk)) = ballast.parent().map(rustix::fs::statvfs) else { return };
         let free = disk.f_bavail * disk.f_frsize;
         if free < BYTES {
-            let _ = std::fs::remove_file(&self.ballast);
-        } else if free > 4 * BYTES && !self.ballast.exists() {
+            let _ = std::fs::remove_file(ballast);
+        } else if free > 4 * BYTES && !ballast.exists() {
             let reserve =
                 |file| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, BYTES);
-            let _ = std::fs::File::create(&self.ballast).map(reserve);
+            let _ = std::fs::File::create(ballast).map(reserve);
         }
     }
 
@@ -88,13 +117,24 @@ impl Store {
     }
 
     pub async fn begin(&self) -> Result<Tx> {
-        let writer = self.writer.clone();
+        let (writer, turn) = (self.writer.clone(), self.turn.clone().lock_owned().await);
+        if !self.is_reachable() {
+            return Err(Kind::Unavailable.because("the database is unreachable"));
+        }
+        let is_shared = self.replica.is_some();
         let options = TransactionOptions {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..TransactionOptions::default()
         };
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
-        Ok(Tx(tokio::spawn(async move { writer.begin_with_options(options).await }).await??))
+        let begin = tokio::spawn(async move {
+            let tx = Tx(writer.begin_with_options(options).await?, turn);
+            if is_shared {
+                tx.execute_unprepared(TAKE_TURN).await?;
+            }
+            Ok(tx)
+        });
+        begin.await?
     }
 
     /// Begins a transaction, unless the cluster has passed to another holder or is gone.
@@ -107,25 +147,13 @@ impl Store {
     }
 }
 
-async fn connect(file: &Path, connections: u32) -> Result<DatabaseConnection, DbErr> {
-    let file = file.to_owned();
-    // The path is set apart from the URL, where `?` and `%` would have meanings.
-    let mut options = ConnectOptions::new("sqlite://placeholder");
-    options.max_connections(connections).sqlx_logging(false).test_before_acquire(false);
-    options.map_sqlx_sqlite_opts(move |sqlite| {
-        let durable =
-            sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
-        durable.filename(&file)
-    });
-    Database::connect(options).await
-}
-
 /// A write transaction. Dropping it rolls it back.
-pub struct Tx(DatabaseTransaction);
+pub struct Tx(DatabaseTransaction, OwnedMutexGuard<()>);
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        Ok(tokio::spawn(self.0.commit()).await??)
+        let Self(tx, turn) = self;
+        Ok(tokio::spawn(async move { tx.commit().await.map(|()| drop(turn)) }).await??)
     }
 }
 
@@ -143,6 +171,10 @@ impl From<DbErr> for Error {
             DbErr::Type(_) | DbErr::TryIntoErr { .. } => {
                 Kind::Damaged.because(format!("a stored record is damaged: {error}"))
             }
+            // PostgreSQL's text cannot hold a NUL, and no retry would change that.
+            _ if error.to_string().contains("invalid byte sequence") => {
+                Kind::Invalid.because("a name or text holds a NUL")
+            }
             _ => Kind::Unavailable.because(format!("the database failed: {error}")),
         }
     }
@@ -158,6 +190,11 @@ pub fn from_json<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| {
         Kind::Damaged.because(format!("the stored {what} is damaged at byte {}", error.column()))
     })
+}
+
+/// For text that may quote a script's output. PostgreSQL takes no NUL.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }
 
 pub fn new_id() -> String {
@@ -245,7 +282,9 @@ mod tests {
     #[tokio::test]
     async fn a_lease_that_was_taken_over_cannot_write() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("a?b%20.db")).await.unwrap();
+        let store = Store::open(&Database::Sqlite(folder.path().join("a?b%20.db")), Duration::ZERO)
+            .await
+            .unwrap();
         let cluster = clusters::Model { uid: new_id(), lease: 1, ..Default::default() };
         let old = cluster.lease();
         let tx = store.begin().await.unwrap();

@@ -40,3 +40,18 @@ pub async fn put(tx: &Tx, values: Vec<(&str, String)>) -> Result<()> {
     Entity::insert_many(rows).on_conflict(replace).exec_without_returning(&**tx).await?;
     Ok(())
 }
+
+/// Sets it if it is `old`, and says whether it was.
+pub async fn swap(db: &impl Db, key: &str, old: &str, new: &str) -> Result<bool> {
+    set_if(db, key, Column::Value.eq(old), new).await
+}
+
+/// Sets it if it begins with `start`, and says whether it did.
+pub async fn replace(db: &impl Db, key: &str, start: &str, new: &str) -> Result<bool> {
+    set_if(db, key, Column::Value.starts_with(start), new).await
+}
+
+async fn set_if(db: &impl Db, key: &str, condition: Expr, new: &str) -> Result<bool> {
+    let update = Entity::update_many().col_expr(Column::Value, Expr::value(new));
+    Ok(update.filter(Column::Key.eq(key)).filter(condition).exec(db).await?.rows_affected > 0)
+}

@@ -257,6 +257,8 @@ fn each_call_needs_its_role_in_its_project() {
         (4, "PATCH", "users/admin".into(), ""),
         (4, "DELETE", "users/absent".into(), ""),
         (4, "POST", "tokens".into(), ""),
+        (4, "GET", "tokens".into(), ""),
+        (4, "POST", "tokens/absent:revoke".into(), ""),
     ] {
         assert_eq!(world.rest_as("", method, &path, body).0, 401, "{path}");
         for (rank, token) in callers.iter().enumerate() {

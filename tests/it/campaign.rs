@@ -10,11 +10,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
 
 use crate::harness::specs::{self, slurm};
-use crate::harness::{World, eventually};
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
+use crate::harness::{World, eventually, setting};
 
 struct Campaign {
     world: World,

@@ -65,7 +65,7 @@ fn following_a_job_outlasts_the_server_and_repeats_nothing() {
     let mut follower =
         command.stdout(fs::File::create(&output).unwrap()).stderr(Stdio::null()).spawn().unwrap();
     eventually("the first line", || (fs::read(&output).unwrap() == b"1\n").then_some(()));
-    world.restart_on(&world.address());
+    world.restart_with(&["--listen", &world.address()]);
     world.sh("c", "touch go").ok();
     assert!(follower.wait().unwrap().success());
     assert_eq!(fs::read(&output).unwrap(), b"1\n2\n");

@@ -7,15 +7,14 @@ fn what_a_restored_backup_does_not_know_is_reported_and_removed_only_on_request(
     let (mut world, neighbour) = (World::start(), World::start());
     neighbour.create("other", &specs::basic("other", 1)).ok();
     world.create("old", &specs::basic("old", 1)).ok();
-    let backup = world.root.join("backup.db");
-    world.sql(&format!("vacuum into '{}'", backup.display()));
+    world.muster(&["backup", "saved"]).ok();
     world.create("new", &specs::basic("new", 1)).ok();
     let orphans =
         |world: &World| world.muster(&["orphan", "list", "-o", "json"]).json()["orphans"].take();
     assert_eq!(each(&orphans(&world), "id").len(), 0);
 
     world.kill();
-    world.sql(&format!(".restore '{}'", backup.display()));
+    world.muster(&["restore", "saved", "--yes"]).ok();
     let before = world.processes().len();
     world.restart();
     world.await_health("old", "healthy");

@@ -230,11 +230,11 @@ fn e1_a_new_user_has_one_uid_by_rest_and_by_ssh_and_signals_only_their_own() {
 #[test]
 fn e4_polling_a_large_array_leaves_memory_flat() {
     let (world, _) = cluster_of(1);
-    let polls = std::env::var("MUSTER_TEST_POLLS").map_or(12, |polls| polls.parse().unwrap());
+    let polls = crate::harness::setting("MUSTER_TEST_POLLS", 12);
     let array = submit(&world, &world.token(), json!({"array": "0-999", "hold": true}));
     // A change to each task gives it a record of its own.
     world.sh("c", &format!("seq -f 'update job={array}_%g comment=own' 0 999 | scontrol")).ok();
-    let poll = |times: usize| {
+    let poll = |times: u64| {
         for turn in 0..times {
             // So that all that the server remembers is replaced, again and again.
             world.sh("c", &format!("scontrol update job={array} comment={times}-{turn}")).ok();

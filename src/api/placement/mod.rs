@@ -10,21 +10,20 @@ use tonic::{Request, Response};
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Reply, field};
 use crate::cluster::names;
-use crate::control::{Caller, Role};
+use crate::control::Role;
 use crate::error::{Error, Kind, Result, Violations};
 use crate::pb::muster::{self as pb, placement_server::Placement};
 use crate::placement::Decision;
 use crate::store::{Page, decisions, from_json, holds};
 
 const PROJECT: &str = "projects/{project}";
-const MANAGE: &str = "manage hosts";
 const LONGEST_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[tonic::async_trait]
 impl Placement for Api {
     async fn schedule(&self, request: Request<pb::ScheduleRequest>) -> Reply<pb::ScheduleResponse> {
         let (caller, request) = self.open(request)?;
-        let project = edited_project(&caller, &request.parent)?;
+        let project = project_of(&request.parent)?;
         let mut violations = Violations::default();
         violations.check("request_id", names::check_request_id(&request.request_id));
         let ttl = request.ttl.map(|ttl| Duration::try_from(ttl).unwrap_or_default());
@@ -43,7 +42,7 @@ impl Placement for Api {
 
     async fn forecast(&self, request: Request<pb::ForecastRequest>) -> Reply<pb::ForecastResponse> {
         let (caller, request) = self.open(request)?;
-        let project = edited_project(&caller, &request.parent)?;
+        let project = project_of(&request.parent)?;
         let limit = match request.limit {
             0 => 20,
             limit => usize::try_from(limit)
@@ -62,8 +61,8 @@ impl Placement for Api {
         &self,
         request: Request<pb::CommitHoldsRequest>,
     ) -> Reply<pb::CommitHoldsResponse> {
-        let (caller, request) = self.open(request)?;
-        let project = edited_project(&caller, &request.parent)?;
+        let (_, request) = self.open(request)?;
+        let project = project_of(&request.parent)?;
         let holds =
             self.control.commit_holds(project.into(), hold_ids(project, &request.names)?).await?;
         Ok(Response::new(pb::CommitHoldsResponse {
@@ -72,8 +71,8 @@ impl Placement for Api {
     }
 
     async fn release_holds(&self, request: Request<pb::ReleaseHoldsRequest>) -> Reply<()> {
-        let (caller, request) = self.open(request)?;
-        let project = edited_project(&caller, &request.parent)?;
+        let (_, request) = self.open(request)?;
+        let project = project_of(&request.parent)?;
         Ok(Response::new(
             self.control.release_holds(project.into(), hold_ids(project, &request.names)?).await?,
         ))
@@ -85,7 +84,7 @@ impl Placement for Api {
     ) -> Reply<pb::ListHoldsResponse> {
         let (caller, request) = self.open(request)?;
         let pb::ListHoldsRequest { parent, page_size, page_token, filter } = request;
-        let project = caller.viewed_project(&parent)?;
+        let project = names::parse_project(&parent).map_err(field("parent"))?;
         let listing = Listing::new(ListRequest {
             parent,
             page_size,
@@ -111,8 +110,7 @@ impl Placement for Api {
         &self,
         request: Request<pb::ListHostsRequest>,
     ) -> Reply<pb::ListHostsResponse> {
-        let (caller, request) = self.open(request)?;
-        caller.require_admin(MANAGE)?;
+        let (_, request) = self.open(request)?;
         let pb::ListHostsRequest { page_size, page_token, filter } = request;
         let listing =
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
@@ -134,25 +132,25 @@ impl Placement for Api {
     }
 
     async fn get_host(&self, request: Request<pb::GetHostRequest>) -> Reply<pb::Host> {
-        let (caller, request) = self.open(request)?;
-        self.host(&caller, &request.name, None).await
+        let (_, request) = self.open(request)?;
+        self.host(&request.name, None).await
     }
 
     async fn enable_host(&self, request: Request<pb::EnableHostRequest>) -> Reply<pb::Host> {
-        let (caller, request) = self.open(request)?;
-        self.host(&caller, &request.name, Some(true)).await
+        let (_, request) = self.open(request)?;
+        self.host(&request.name, Some(true)).await
     }
 
     async fn disable_host(&self, request: Request<pb::DisableHostRequest>) -> Reply<pb::Host> {
-        let (caller, request) = self.open(request)?;
-        self.host(&caller, &request.name, Some(false)).await
+        let (_, request) = self.open(request)?;
+        self.host(&request.name, Some(false)).await
     }
 
     async fn refresh_hosts(
         &self,
         request: Request<pb::RefreshHostsRequest>,
     ) -> Reply<pb::RefreshHostsResponse> {
-        self.open(request)?.0.require_admin(MANAGE)?;
+        self.open(request)?;
         let hosts = self.control.fleet.provider.hosts().await?;
         let host_count = hosts.len() as i32;
         self.control.fleet.placement.set_hosts(hosts).await?;
@@ -163,8 +161,7 @@ impl Placement for Api {
         &self,
         request: Request<pb::CleanUpHoldsRequest>,
     ) -> Reply<pb::CleanUpHoldsResponse> {
-        let (caller, request) = self.open(request)?;
-        caller.require_admin(MANAGE)?;
+        let (_, request) = self.open(request)?;
         let findings = self.control.clean_up_holds(request.validate_only).await?;
         Ok(Response::new(pb::CleanUpHoldsResponse {
             findings: findings.into_iter().map(views::finding).collect(),
@@ -177,7 +174,7 @@ impl Placement for Api {
     ) -> Reply<pb::ListDecisionsResponse> {
         let (caller, request) = self.open(request)?;
         let pb::ListDecisionsRequest { parent, page_size, page_token, filter } = request;
-        let project = caller.viewed_project(&parent)?;
+        let project = names::parse_project(&parent).map_err(field("parent"))?;
         let listing = Listing::new(ListRequest {
             parent,
             page_size,
@@ -205,10 +202,9 @@ impl Placement for Api {
     }
 
     async fn get_decision(&self, request: Request<pb::GetDecisionRequest>) -> Reply<pb::Decision> {
-        let (caller, request) = self.open(request)?;
+        let (_, request) = self.open(request)?;
         let [project, id] = names::parse(&request.name, "projects/{project}/decisions/{decision}")
             .map_err(field("name"))?;
-        caller.require(Role::Viewer, project)?;
         let row = decisions::get(self.control.store.read(), id)
             .await?
             .filter(|row| row.project == project);
@@ -222,8 +218,8 @@ impl Placement for Api {
 
 impl Api {
     /// Gives the host, after enabling or disabling it if asked to.
-    async fn host(&self, caller: &Caller, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
-        let name = managed_host(caller, name)?;
+    async fn host(&self, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
+        let name = managed_host(name)?;
         let placement = &self.control.fleet.placement;
         if let Some(enabled) = enabled {
             placement.set_enabled(name, enabled).await?;
@@ -235,15 +231,14 @@ impl Api {
     }
 }
 
-pub fn managed_host<'a>(caller: &Caller, name: &'a str) -> Result<&'a str> {
-    caller.require_admin(MANAGE)?;
+pub fn managed_host<'a>(name: &'a str) -> Result<&'a str> {
     name.strip_prefix("hosts/")
         .ok_or_else(|| Error::invalid("name", "is not of the form hosts/{host}"))
 }
 
-fn edited_project<'a>(caller: &Caller, parent: &'a str) -> Result<&'a str> {
+fn project_of<'a>(parent: &'a str) -> Result<&'a str> {
     let [project] = names::parse(parent, PROJECT).map_err(field("parent"))?;
-    caller.require(Role::Editor, project).map(|()| project)
+    Ok(project)
 }
 
 fn hold_ids(project: &str, names: &[String]) -> Result<Vec<String>> {

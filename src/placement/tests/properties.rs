@@ -39,7 +39,10 @@ fn random_request(dice: [u8; 4]) -> Request {
 /// Two servers share one store. Each step is taken by either, and some are rolled back.
 async fn interleave(steps: Vec<(u8, bool, [u8; 4])>) {
     let (config, folder) = (config(MIXED), tempfile::tempdir_in("/dev/shm").unwrap());
-    let store = Store::open(&folder.path().join("db")).await.unwrap();
+    let store =
+        Store::open(&crate::store::Database::Sqlite(folder.path().join("db")), Default::default())
+            .await
+            .unwrap();
     let start = async || {
         Placement::start(store.clone(), config.rehearsed_hosts(), config.placement_settings())
             .await

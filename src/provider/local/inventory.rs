@@ -63,7 +63,7 @@ impl Machine {
                     .iter()
                     .try_for_each(|bucket| self.unmount_bucket(&id, bucket))?;
                 self.remove_tree(&self.layout.access(&id))?;
-                self.addresses.lock().unwrap().release(&id)
+                self.addresses.release(&id)
             }
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data_dir::{remove_drafts, write_atomically};
+use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::provider::{Place, Volume};
 
@@ -33,8 +33,6 @@ impl Layout {
         let data_dir = data_dir.canonicalize().doing("find the data folder")?;
         let root = data_dir.join("local").join(owner);
         FOLDERS.iter().try_for_each(|folder| make_private(&root.join(folder)))?;
-        remove_drafts(&root);
-        FOLDERS.iter().for_each(|folder| remove_drafts(&root.join(folder)));
         Ok(Self { data_dir, root, owner: owner.into() })
     }
 
@@ -68,6 +66,10 @@ impl Layout {
 
     pub fn addresses(&self) -> PathBuf {
         self.root.join("addresses")
+    }
+
+    pub fn locks(&self) -> PathBuf {
+        self.root.join("locks")
     }
 
     pub fn bases(&self) -> PathBuf {

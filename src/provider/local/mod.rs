@@ -12,6 +12,7 @@ mod host;
 mod identity;
 mod inventory;
 mod layout;
+mod locks;
 mod network;
 mod node;
 mod resident;
@@ -33,6 +34,7 @@ use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
 use crate::placement::{Allowance, Host};
+use crate::store::Store;
 use crate::turns::Turns;
 use crate::words::quoted;
 
@@ -45,6 +47,8 @@ pub struct Local {
     rehearsed_hosts: Vec<Host>,
     allowance: Allowance,
     turns: Turns,
+    /// Says whether this server may still act.
+    store: Store,
     workers: Arc<Semaphore>,
 }
 
@@ -57,7 +61,7 @@ struct Machine {
     /// Whether nodes really get what placement gave them.
     is_strict: bool,
     cgroups: Option<cgroups::Cgroups>,
-    addresses: Mutex<addresses::Book>,
+    addresses: addresses::Book,
 
     /// Held while a network's processes are started.
     networks: Mutex<()>,
@@ -67,7 +71,7 @@ struct Machine {
 
 impl Local {
     /// `owner` is the database's id, which keeps its things apart from any other's.
-    pub fn open(data_dir: &Path, owner: &str, config: &Config) -> Result<Self> {
+    pub fn open(data_dir: &Path, owner: &str, config: &Config, store: Store) -> Result<Self> {
         let layout = Layout::create(data_dir, owner)?;
         let subnet = layout.settle("subnet", config.node_addresses.trunc(), "node_addresses")?;
         let rehearsed_hosts = config.rehearsed_hosts();
@@ -78,7 +82,11 @@ impl Local {
         let machine = Machine {
             is_strict,
             cgroups: is_strict.then(|| cgroups::Cgroups::detect().inspect_err(warn).ok()).flatten(),
-            addresses: Mutex::new(addresses::Book::load(layout.addresses(), subnet)?),
+            addresses: addresses::Book {
+                folder: layout.addresses(),
+                locks: layout.locks(),
+                subnet,
+            },
             identity: layout.settle("identity", Identity::detect(), "the server's uid mapping")?,
             layout,
             subnet,
@@ -94,20 +102,25 @@ impl Local {
             rehearsed_hosts,
             allowance,
             turns: Turns::default(),
+            store,
             workers,
         })
     }
 
     /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
+    /// A replica that has lost the lead cannot slip its work in after its successor's.
     async fn in_turn<T: Send + 'static>(
         &self,
         id: &str,
         work: impl FnOnce(&Machine, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let (permit, is_shared) = (self.store.permit(), self.store.replica().is_some());
         let turn = (self.turns.take(id).await, self.workers.clone().acquire_owned().await);
         let (machine, id) = (self.machine.clone(), id.to_owned());
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
+            let _lock = is_shared.then(|| locks::take(&machine.layout.locks(), &id)).transpose()?;
+            permit.check()?;
             work(&machine, &id)
         });
         task.await?
@@ -161,12 +174,11 @@ impl Provider for Local {
     }
 
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
-        self.in_turn(cluster, |machine, id| machine.addresses.lock().unwrap().reserve(id, names))
-            .await
+        self.in_turn(cluster, |machine, id| machine.addresses.reserve(id, names)).await
     }
 
     async fn release_addresses(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, |machine, id| machine.addresses.lock().unwrap().release(id)).await
+        self.in_turn(cluster, |machine, id| machine.addresses.release(id)).await
     }
 
     async fn grant_share_access(&self, cluster: &str) -> Result<()> {

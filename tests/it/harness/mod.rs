@@ -4,6 +4,8 @@ mod care;
 mod changes;
 mod leaks;
 mod output;
+mod postgres;
+mod replica;
 mod s3;
 pub mod specs;
 mod world;
@@ -13,6 +15,8 @@ use std::time::{Duration, Instant};
 
 pub use changes::{each, step};
 pub use output::{Output, run, run_with_input};
+pub use postgres::Postgres;
+pub use replica::Replica;
 pub use s3::{S3, SECRET};
 pub use world::{Runner, World};
 
@@ -30,6 +34,10 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < Duration::from_secs(120), "timed out waiting for {what}");
         std::thread::sleep(Duration::from_millis(10).max(started.elapsed() / 20));
     }
+}
+
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 pub fn in_checkout(path: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use super::{MUSTER, Output, eventually, is_root, run, run_with_input};
+use super::{MUSTER, Output, Postgres, eventually, is_root, run, run_with_input};
 
 const ORDINARY_UID: u32 = 4242;
 
@@ -24,11 +24,33 @@ pub struct World {
     pub root: PathBuf,
     runner: Runner,
     server: Option<Child>,
+    postgres: Option<Postgres>,
 }
 
 impl World {
+    /// On PostgreSQL if `MUSTER_TEST_POSTGRES` is 1.
     pub fn start() -> Self {
-        Self::unstarted(Runner::Us).started()
+        match super::setting("MUSTER_TEST_POSTGRES", 0) {
+            0 => Self::unstarted(Runner::Us).started(),
+            _ => Self::start_on(Postgres::start().unwrap()),
+        }
+    }
+
+    pub fn start_on(postgres: Postgres) -> Self {
+        Self::on_postgres(postgres, serde_json::json!({"rehearsal": true, "replica_timeout": "2s"}))
+            .started()
+    }
+
+    /// With no server yet.
+    pub fn on_postgres(postgres: Postgres, config: Value) -> Self {
+        let mut world = Self::unstarted(Runner::Us);
+        fs::write(world.root.join("config.yaml"), config.to_string()).unwrap();
+        world.postgres = Some(postgres);
+        world
+    }
+
+    pub fn postgres(&mut self) -> &mut Postgres {
+        self.postgres.as_mut().unwrap()
     }
 
     pub fn with_config(yaml: &str) -> Self {
@@ -46,7 +68,7 @@ impl World {
             .keep();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(root.join("faults")).unwrap();
-        let world = Self { root, runner, server: None };
+        let world = Self { root, runner, server: None, postgres: None };
         if let Runner::Ordinary { subordinate_ids } = runner {
             let passwd = fs::read_to_string("/etc/passwd").unwrap();
             let account = format!("tester:x:{ORDINARY_UID}:{ORDINARY_UID}::/:/bin/sh\n");
@@ -109,10 +131,10 @@ impl World {
     }
 
     pub fn restart(&mut self) {
-        self.restart_on("127.0.0.1:0");
+        self.restart_with(&["--listen", "127.0.0.1:0"]);
     }
 
-    pub fn restart_on(&mut self, address: &str) {
+    pub fn restart_with(&mut self, options: &[&str]) {
         self.kill();
         let _ = fs::remove_file(self.data().join("server.url"));
         let mut command = match self.runner {
@@ -136,7 +158,7 @@ impl World {
                 command
             }
         };
-        command.args(["serve", "--listen", address]).env("MUSTER_FAULTS", self.root.join("faults"));
+        command.arg("serve").args(options).env("MUSTER_FAULTS", self.root.join("faults"));
         if self.root.join("config.yaml").exists() {
             command.args(["--config", "config.yaml"]);
         }
@@ -182,6 +204,7 @@ impl World {
             .env_clear()
             .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
             .env("HOME", &self.root);
+        command.envs(self.postgres.as_ref().map(|it| ("MUSTER_DATABASE", it.url())));
         command.env("MUSTER_DATA_DIR", self.data()).current_dir(&self.root);
         command
     }
@@ -283,6 +306,9 @@ impl World {
     }
 
     pub fn sql(&self, statement: &str) -> String {
+        if let Some(postgres) = &self.postgres {
+            return postgres.sql(statement).ok();
+        }
         run(self.command("sqlite3").args(["-cmd", ".timeout 10000", "data/muster.db", statement]))
             .ok()
     }
@@ -309,7 +335,7 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("The server's log:\n{}", self.log());
+            eprintln!("The server's log:\n{}{}", self.log(), self.replicas_logs());
             let mut find = self.command("find");
             find.arg("/dev/null").args(self.on_disk("nodes")).args(["-name", "slurmctld.log"]);
             eprintln!("{}", run(find.args(["-exec", "tail", "-vn150", "{}", "+"])).stdout);

@@ -1,0 +1,145 @@
+//! Refusing a call before it costs anything: one of too many, or any while the database is away.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::header;
+use http_body_util::BodyExt;
+use tokio_util::task::TaskTracker;
+
+use crate::config::Limits;
+use crate::control::Control;
+use crate::error::{Error, Kind, Result};
+
+pub struct Guard {
+    pub control: Arc<Control>,
+    pub limits: Limits,
+    /// Those that have yet to be answered.
+    pub calls: TaskTracker,
+    pub by_user: Mutex<HashMap<String, Allowance>>,
+}
+
+pub struct Allowance {
+    /// How many calls may begin now. It fills up in a second.
+    calls: f64,
+    filled: Instant,
+    /// Each open call has a clone.
+    open: Arc<()>,
+}
+
+impl Allowance {
+    fn new(limits: Limits, now: Instant) -> Self {
+        Self { calls: limits.calls_per_second.get().into(), filled: now, open: Arc::default() }
+    }
+
+    fn admit(&mut self, limits: Limits, now: Instant) -> Result<Arc<()>, String> {
+        let rate = f64::from(limits.calls_per_second.get());
+        self.calls = rate.min(self.calls + rate * (now - self.filled).as_secs_f64());
+        self.filled = now;
+        if Arc::strong_count(&self.open) > limits.open_calls.get() as usize {
+            return Err(format!(
+                "has {} calls open, the most that `limits.open_calls` allows",
+                limits.open_calls
+            ));
+        }
+        if self.calls < 1.0 {
+            return Err(format!(
+                "makes over {rate} calls a second, the most that `limits.calls_per_second` allows"
+            ));
+        }
+        self.calls -= 1.0;
+        Ok(self.open.clone())
+    }
+}
+
+impl Guard {
+    /// Administrators have no limits, so that they can always get in. A bad token is refused later, and as cheaply.
+    fn admit(&self, request: &Request) -> Result<Option<Arc<()>>> {
+        if !self.control.store.is_reachable() {
+            return Err(Kind::Unavailable
+                .because("the database is unreachable; clusters and their jobs go on"));
+        }
+        let Some(caller) = self.caller(request.headers()).filter(|caller| !caller.admin) else {
+            return Ok(None);
+        };
+        let (mut by_user, now) = (self.by_user.lock().unwrap(), Instant::now());
+        let allowance =
+            by_user.entry(caller.user.clone()).or_insert_with(|| Allowance::new(self.limits, now));
+        let refuse = |why| Kind::Exhausted.because(format!("`{}` {why}", caller.user));
+        allowance.admit(self.limits, now).map(Some).map_err(refuse)
+    }
+
+    fn caller(&self, headers: &http::HeaderMap) -> Option<crate::control::Caller> {
+        let tokens = &self.control.tokens;
+        match headers.get(header::AUTHORIZATION) {
+            Some(bearer) => tokens.authenticate(Some(bearer.as_bytes())).ok(),
+            None => Some(
+                tokens
+                    .verify(headers.get(super::slurm::TOKEN_HEADER)?.to_str().ok()?.trim())
+                    .ok()?
+                    .0,
+            ),
+        }
+    }
+}
+
+pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    if path == "/healthz" || path.starts_with("/grpc.") {
+        return next.run(request).await;
+    }
+    let open = match guard.admit(&request) {
+        Ok(open) => open,
+        Err(error) => return refusal(&request, error),
+    };
+    let response = guard.calls.track_future(next.run(request)).await;
+    // A stream stays open for as long as its body lasts.
+    let keep_open = move |error| {
+        let _open = &open;
+        error
+    };
+    response.map(|body| Body::new(body.map_err(keep_open)))
+}
+
+fn refusal(request: &Request, error: Error) -> Response {
+    if super::is_grpc(request) {
+        return tonic::Status::from(error).into_http();
+    }
+    let (message, mut response) = (error.message.clone(), super::rest::refusal(&error.into()));
+    // Slurm's clients take any JSON for its envelope.
+    if request.uri().path().split('/').nth(8) == Some("slurm") {
+        response = (response.status(), message).into_response();
+    }
+    response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn calls_are_limited_by_rate_and_while_they_are_open() {
+        let limits =
+            Limits { calls_per_second: 4.try_into().unwrap(), open_calls: 2.try_into().unwrap() };
+        let start = Instant::now();
+        let mut allowance = Allowance::new(limits, start);
+        let mut admit = |millis| allowance.admit(limits, start + Duration::from_millis(millis));
+        assert_eq!(
+            [0, 0, 0, 0, 0, 240, 260].map(|at| admit(at).is_ok()),
+            [true, true, true, true, false, false, true]
+        );
+
+        let open = [admit(9000).unwrap(), admit(9000).unwrap()];
+        assert!(admit(9000).unwrap_err().contains("2 calls open"));
+        drop(open);
+        assert_eq!([9000; 3].map(|at| admit(at).is_ok()), [true, true, false]);
+    }
+}

@@ -1,0 +1,195 @@
+//! The role that every call needs. Whatever a request asks beyond that, such as a host folder or
+//! another user's job, is checked where it is understood.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use prost_reflect::{DynamicMessage, ReflectMessage};
+
+use crate::control::Caller;
+use crate::control::Role::{self, Editor, User, Viewer};
+use crate::error::{Error, Kind, Result};
+use crate::pb::{self, POOL};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Token,
+    /// In the project whose resource this field of the request names.
+    In(Role, &'static str),
+    /// As a viewer's, but the project may be `-`, which lists what the caller may see.
+    List(&'static str),
+    Admin,
+}
+use Need::{Admin, In, List, Token};
+
+/// Slurm's REST API has no messages, so its project comes from the URL.
+#[rustfmt::skip]
+const TABLE: &[(&str, Need)] = &[
+    ("Admin.CreateToken", Admin),
+    ("Admin.GetServer", Token),
+    ("Admin.ListTokens", Admin),
+    ("Admin.RevokeToken", Admin),
+    ("Admin.StopServer", Admin),
+    ("Care.DrainHost", Admin),
+    ("Care.DrainNode", In(Editor, "name")),
+    ("Care.GetClusterHealth", In(Viewer, "name")),
+    ("Care.ListEvents", In(Viewer, "parent")),
+    ("Care.ListOrphans", Admin),
+    ("Care.RemoveOrphans", Admin),
+    ("Care.ReplaceNode", In(Editor, "name")),
+    ("Care.ResumeNode", In(Editor, "name")),
+    ("Changes.EndAwaitedJobs", In(Editor, "operation")),
+    ("Changes.PlanCluster", In(Editor, "cluster.name")),
+    ("HypercomputeCluster.CreateCluster", In(Editor, "parent")),
+    ("HypercomputeCluster.DeleteCluster", In(Editor, "name")),
+    ("HypercomputeCluster.GetCluster", In(Viewer, "name")),
+    ("HypercomputeCluster.ListClusters", List("parent")),
+    ("HypercomputeCluster.UpdateCluster", In(Editor, "cluster.name")),
+    ("Jobs.CancelJob", In(User, "name")),
+    ("Jobs.GetJob", In(Viewer, "name")),
+    ("Jobs.ListJobs", In(Viewer, "parent")),
+    ("Jobs.StreamJobOutput", In(User, "name")),
+    ("Jobs.SubmitJob", In(User, "parent")),
+    ("Jobs.WaitJob", In(Viewer, "name")),
+    ("Locations.GetLocation", In(Viewer, "name")),
+    ("Locations.ListLocations", In(Viewer, "name")),
+    ("Nodes.AuthorizeSsh", In(User, "cluster")),
+    ("Nodes.Exec", In(User, "start.cluster")),
+    ("Nodes.ListNodes", In(Viewer, "parent")),
+    // Scripts print what they like.
+    ("Nodes.ReadNodeLogs", In(Editor, "name")),
+    ("Nodes.TunnelSsh", In(User, "node")),
+    ("OperationDetails.DescribeOperation", In(Viewer, "name")),
+    ("OperationDetails.WatchOperation", In(Viewer, "name")),
+    ("Operations.CancelOperation", In(Editor, "name")),
+    ("Operations.DeleteOperation", In(Editor, "name")),
+    ("Operations.GetOperation", In(Viewer, "name")),
+    ("Operations.ListOperations", List("name")),
+    ("Operations.WaitOperation", In(Viewer, "name")),
+    ("Placement.CleanUpHolds", Admin),
+    ("Placement.CommitHolds", In(Editor, "parent")),
+    ("Placement.DisableHost", Admin),
+    ("Placement.EnableHost", Admin),
+    ("Placement.Forecast", In(Editor, "parent")),
+    ("Placement.GetDecision", In(Viewer, "name")),
+    ("Placement.GetHost", Admin),
+    ("Placement.ListDecisions", List("parent")),
+    ("Placement.ListHolds", List("parent")),
+    ("Placement.ListHosts", Admin),
+    ("Placement.RefreshHosts", Admin),
+    ("Placement.ReleaseHolds", In(Editor, "parent")),
+    ("Placement.Schedule", In(Editor, "parent")),
+    ("Storage.ListStoragePools", Token),
+    ("Storage.ListVolumes", List("parent")),
+    ("Storage.PurgeVolume", In(Editor, "name")),
+    ("Storage.RestoreVolume", In(Editor, "name")),
+    ("Users.CreateUser", Admin),
+    ("Users.DeleteUser", Admin),
+    // Others than administrators get only their own, and change only its SSH keys.
+    ("Users.GetUser", Token),
+    ("Users.UpdateUser", Token),
+    ("Users.ImportUsers", Admin),
+    ("Users.ListUsers", Admin),
+    ("slurm.CancelJob", In(User, "")),
+    ("slurm.GetJob", In(Viewer, "")),
+    ("slurm.ListJobs", In(Viewer, "")),
+    ("slurm.Ping", In(Viewer, "")),
+    ("slurm.SubmitJob", In(User, "")),
+];
+
+/// Each RPC has a request message of its own.
+static CALL_BY_REQUEST: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+    let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));
+    methods
+        .map(|it| {
+            (it.input().full_name().into(), format!("{}.{}", it.parent_service().name(), it.name()))
+        })
+        .collect()
+});
+
+/// `request` is the first message, if there are several.
+pub fn admit<M: prost::Name>(caller: &Caller, request: &M) -> Result<()> {
+    if caller.admin {
+        return Ok(());
+    }
+    admit_message(caller, &pb::reflect(request))
+}
+
+pub fn admit_to_slurm(caller: &Caller, call: &str, project: &str) -> Result<()> {
+    check(caller, &format!("slurm.{call}"), |_| Ok(project.into()))
+}
+
+fn admit_message(caller: &Caller, request: &DynamicMessage) -> Result<()> {
+    let call = CALL_BY_REQUEST.get(request.descriptor().full_name()).map_or("", String::as_str);
+    check(caller, call, |field| {
+        let name = text_at(request, field).unwrap_or_default();
+        let project = name.strip_prefix("projects/").and_then(|rest| rest.split('/').next());
+        project
+            .map(String::from)
+            .ok_or_else(|| Error::invalid(field, "must be a name that begins projects/"))
+    })
+}
+
+fn text_at(message: &DynamicMessage, path: &str) -> Option<String> {
+    match path.split_once('.') {
+        Some((outer, rest)) => text_at(message.get_field_by_name(outer)?.as_message()?, rest),
+        None => message.get_field_by_name(path)?.as_str().map(String::from),
+    }
+}
+
+/// A call that the table lacks is for administrators.
+fn check(caller: &Caller, call: &str, project_at: impl Fn(&str) -> Result<String>) -> Result<()> {
+    match TABLE.iter().find(|(name, _)| *name == call).map_or(Admin, |(_, need)| *need) {
+        Token => Ok(()),
+        In(role, field) => caller.require(role, &project_at(field)?),
+        List(field) => match &*project_at(field)? {
+            "-" => Ok(()),
+            project => caller.require(Viewer, project),
+        },
+        Admin if caller.admin => Ok(()),
+        Admin => Err(Kind::Denied.because(format!("only an administrator may call {call}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rpc_has_one_row_and_is_held_to_it() {
+        let methods: Vec<_> =
+            POOL.services().flat_map(|service| Vec::from_iter(service.methods())).collect();
+        let rows = TABLE.iter().filter(|(call, _)| !call.starts_with("slurm."));
+        assert_eq!([methods.len(); 2], [rows.count(), CALL_BY_REQUEST.len()]);
+        for method in methods {
+            let call = &CALL_BY_REQUEST[method.input().full_name()];
+            let need = TABLE.iter().find(|(name, _)| name == call).expect(call).1;
+            let (least, field) = match need {
+                In(role, field) => (Some(role), field),
+                List(field) => (Some(Viewer), field),
+                Token | Admin => (None, ""),
+            };
+            let name = serde_json::json!("projects/p/x");
+            let nested = field
+                .rsplit_terminator('.')
+                .fold(name, |inner, key| serde_json::json!({key: inner}));
+            let request = if field.is_empty() { serde_json::json!({}) } else { nested };
+            let request = DynamicMessage::deserialize(method.input(), request).expect(call);
+            for (project, role) in [("p", Viewer), ("p", User), ("p", Editor), ("other", Editor)] {
+                let caller = Caller {
+                    user: "ann".into(),
+                    admin: false,
+                    roles: [(project.into(), role)].into(),
+                };
+                let may =
+                    need == Token || least.is_some_and(|least| project == "p" && role >= least);
+                let expected = if may { Ok(()) } else { Err(Kind::Denied) };
+                assert_eq!(
+                    admit_message(&caller, &request).map_err(|it| it.kind),
+                    expected,
+                    "{call} {role:?}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `muster backup` and `muster restore`, which work on the data folder and need no server.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::Global;
+use super::output::{confirm, note};
+use crate::data_dir::DataDir;
+use crate::store::backup;
+
+fn database_of(data_dir: &DataDir) -> Result<PathBuf> {
+    match data_dir.last_start() {
+        None => Ok(data_dir.database()),
+        Some(last) => last.database.ok_or_else(|| {
+            anyhow!("this server's store is in PostgreSQL; use pg_dump and pg_restore")
+        }),
+    }
+}
+
+pub async fn save(global: &Global, file: &Path) -> Result<()> {
+    if super::client::named_server()
+        .is_some_and(|url| global.data_dir().ok().and_then(|it| it.server_url()) != Some(url))
+    {
+        bail!(
+            "a backup is made on the server's machine, from its --data-dir, and MUSTER_SERVER names another"
+        );
+    }
+    backup::save(&database_of(&global.data_dir()?)?, file).await?;
+    note(format!(
+        "Saved to {}. It holds the server's keys, and nothing of shares or buckets.",
+        file.display()
+    ));
+    Ok(())
+}
+
+pub async fn restore(global: &Global, file: &Path) -> Result<()> {
+    let data_dir = global.data_dir()?;
+    let database = database_of(&data_dir)?;
+    let _claim = data_dir
+        .claim(false)
+        .await
+        .map_err(|error| anyhow!("{error}\nhint: end its process first; clusters keep running"))?;
+    if database.exists() && !global.yes {
+        confirm(&format!(
+            "Replace {}? What was made since the backup becomes an orphan.",
+            database.display()
+        ))?;
+    }
+    let (owner, aside) = backup::restore(file, &database).await?;
+    data_dir.make_home_of(&owner)?;
+    note(
+        "Restored. Start the server; `muster orphan list` then shows what the backup does not know.",
+    );
+    aside.inspect(|old| note(format!("The database that it replaced is {}.", old.display())));
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Putting the server together.
+
+mod lead;
+mod port;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+pub use port::TlsFiles;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::port::Port;
+use crate::cluster::user::ADMIN;
+use crate::config::{Config, ProviderKind};
+use crate::control::{Caller, Control, Tokens};
+use crate::data_dir::{DataDir, LastStart, write_atomically};
+use crate::error::{IoContext, Kind, Result};
+use crate::keys::random_hex;
+use crate::nodes::Fleet;
+use crate::operation::Engine;
+use crate::placement::Placement;
+use crate::provider::Provider;
+use crate::provider::local::Local;
+use crate::steps::ClusterSteps;
+use crate::storage::Storage;
+use crate::store::{Database, Store, clusters, new_id, settings};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
+const OPEN_FILES: u64 = 8192;
+/// How long a server that is stopping waits for calls to be answered, and then for streams to end.
+const GRACE: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(500)];
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
+    pub data_dir: DataDir,
+    /// Where `config` came from.
+    pub config_file: Option<std::path::PathBuf>,
+    pub config: Config,
+    pub database: Database,
+}
+
+/// Serves until told to stop. Nodes keep running, and the next server to lead resumes what is unfinished.
+pub async fn serve(options: Options) -> Result<()> {
+    let Options { listen, tls, data_dir, config_file, config, database } = options;
+    let last_start = LastStart::new(config_file.as_deref(), database.file(), tls.is_some());
+    let claim = data_dir.claim(database.file().is_none()).await?;
+    let port = Port::open(listen, tls).await?;
+    let url = port.url()?;
+    raise_open_file_limit();
+
+    let store = Store::open(&database, config.replica_timeout()).await?;
+    let control = Arc::new(assemble(store, &data_dir, &config).await?);
+    let (stop, calls) = (CancellationToken::new(), TaskTracker::new());
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind).doing("watch for signals")?, stop.clone());
+        tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
+    }
+    tokio::spawn(follow_tokens(control.clone()));
+    let leading =
+        tokio::spawn(lead::run(control.clone(), lead::begin(&control).await?, stop.clone()));
+    renew_admin_token(&control, &data_dir).await?;
+    tokio::spawn(keep_admin_token(control.clone(), data_dir.clone()));
+
+    let app = crate::api::router(control, config.limits, stop.clone(), calls.clone()).await?;
+    if config.rehearsal {
+        tracing::info!(
+            "rehearsal: this machine stands in for any zone, machine type, reservation and \
+             existing resource, for up to {} nodes",
+            config.rehearsal_node_limit
+        );
+    }
+    if claim.is_first {
+        data_dir.remember(&last_start)?;
+        data_dir.announce(&url)?;
+    }
+    tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
+
+    // axum gives callers' addresses only for its own listeners, or for one wrapped so.
+    let serving =
+        axum::serve(port.tap_io(|_| {}), app.into_make_service_with_connect_info::<SocketAddr>());
+    let cut_off = async {
+        stop.cancelled().await;
+        calls.close();
+        let _ = tokio::time::timeout(GRACE[0], calls.wait()).await;
+        tokio::time::sleep(GRACE[1]).await;
+    };
+    tokio::select! {
+        served = serving.with_graceful_shutdown(stop.clone().cancelled_owned()) => served.doing("serve")?,
+        () = cut_off => {}
+    }
+    Ok(leading.await?)
+}
+
+async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
+    let owner = settings::get_or_set(&store, "owner", new_id()).await?;
+    let provider = match config.provider {
+        ProviderKind::Local => {
+            check_home(&store, data_dir, &owner).await?;
+            Arc::new(Local::open(data_dir.path(), &owner, config, store.clone())?)
+        }
+    };
+    let placement =
+        Placement::start(store.clone(), provider.hosts().await?, config.placement_settings())
+            .await?;
+    let storage = Storage {
+        store: store.clone(),
+        provider: provider.clone(),
+        stock: config.stock(&owner)?,
+        retention: config.trash_retention(),
+    };
+    let fleet = Fleet::new(store.clone(), provider, placement, storage);
+    let tokens = Tokens::new(&settings::get_or_set(&store, "token_key", random_hex()).await?)?;
+    tokens.learn_of_ended(store.read()).await?;
+    Ok(Control {
+        engine: Engine::new(store.clone(), Arc::new(ClusterSteps { fleet: fleet.clone() })),
+        tokens,
+        catalog: config.catalog(),
+        queues: Arc::default(),
+        fleet,
+        store,
+    })
+}
+
+/// The `local` provider's nodes are in one data folder, so all replicas must have that one.
+async fn check_home(store: &Store, data_dir: &DataDir, owner: &str) -> Result<()> {
+    let has_clusters = !clusters::all_ids(store.read()).await?.is_empty();
+    data_dir.check_home_of(owner, has_clusters)?;
+    let Some(replica) = store.replica() else { return Ok(()) };
+    let ours = data_dir.id()?;
+    if settings::get_or_set(store, "home", ours.clone()).await? == ours {
+        return Ok(());
+    }
+    if has_clusters || !replica.observe().await?.is_empty() {
+        let why = "the database belongs to another data folder; with the `local` provider, replicas run on one machine and share one --data-dir";
+        return Err(Kind::Precondition.because(why));
+    }
+    let tx = store.begin().await?;
+    settings::put(&tx, vec![("home", ours)]).await?;
+    tx.commit().await
+}
+
+/// The server keeps a connection to every node.
+fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = Some(limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Learns which tokens other replicas have ended.
+async fn follow_tokens(control: Arc<Control>) {
+    while let Some(replica) = control.store.replica() {
+        let _ = replica.listen(control.tokens.learn_of_ended(replica.pulse())).await;
+        tokio::time::sleep(lead::period(replica)).await;
+    }
+}
+
+async fn keep_admin_token(control: Arc<Control>, data_dir: DataDir) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        if let Err(error) = renew_admin_token(&control, &data_dir).await {
+            tracing::warn!(%error, "the administrator's token was not renewed");
+        }
+    }
+}
+
+/// Writes a new one if the file is missing, or its token is revoked, another database's, or within
+/// a month of expiry.
+async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> {
+    let present = std::fs::read_to_string(data_dir.admin_token()).unwrap_or_default();
+    if control
+        .tokens
+        .verify(present.trim())
+        .is_ok_and(|(_, expiry)| expiry > chrono::Utc::now() + DAY * 30)
+    {
+        return Ok(());
+    }
+    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
+    let (token, _) = control.issue_token(admin, DAY * 365).await?;
+    write_atomically(&data_dir.admin_token(), format!("{token}\n").as_bytes(), 0o600)
+}

@@ -1,0 +1,98 @@
+//! Copying the embedded database, and putting a copy back. It holds every key too.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sea_orm::{ConnectionTrait, DbBackend, Statement};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{Database, Store, clusters, now, settings};
+use crate::error::{IoContext, Kind, Result};
+
+/// Safe while a server runs. Never replaces a file.
+pub async fn save(database: &Path, backup: &Path) -> Result<()> {
+    if !database.is_file() {
+        return Err(
+            Kind::NotFound.because(format!("there is no database at {}", database.display()))
+        );
+    }
+    let (draft, what) = (draft_beside(backup)?, format!("write {}", backup.display()));
+    copy(database, &draft).await?;
+    draft.persist_noclobber(backup).map_err(|failure| failure.error).doing(what)
+}
+
+/// Gives the id of the backup's owner, and where the database that it replaced has been put.
+/// No server may be running.
+pub async fn restore(backup: &Path, database: &Path) -> Result<(String, Option<PathBuf>)> {
+    // Opening it would change it, so a copy is checked.
+    let folder = tempfile::tempdir_in(folder_of(database)).doing("make a copy of the backup")?;
+    let trial = folder.path().join("trial");
+    fs::write(&trial, fs::read(backup).doing(format!("read {}", backup.display()))?)
+        .doing("copy the backup")?;
+    let unfit = |why: &str| {
+        Kind::Invalid.because(format!(
+            "{} is not a backup that this Muster can use: {why}",
+            backup.display()
+        ))
+    };
+    let owner = prepare(&trial)
+        .await
+        .map_err(|error| unfit(error.message.rsplit(": ").next().unwrap_or_default()))?;
+    let draft = draft_beside(database)?;
+    copy(&trial, &draft).await?;
+
+    let with = |path: &Path, suffix: &str| PathBuf::from(format!("{}{suffix}", path.display()));
+    let aside = database.exists().then(|| with(database, &format!(".before-{}", now() / 1000)));
+    for suffix in ["", "-wal", "-shm"].into_iter().filter(|suffix| with(database, suffix).exists())
+    {
+        match &aside {
+            Some(aside) => fs::rename(with(database, suffix), with(aside, suffix)),
+            None => fs::remove_file(with(database, suffix)),
+        }
+        .doing("put the old database aside")?;
+    }
+    draft.persist(database).map_err(|failure| failure.error).doing("put the backup in place")?;
+    Ok((owner, aside))
+}
+
+async fn prepare(file: &Path) -> Result<String> {
+    let store = Store::open(&Database::Sqlite(file.into()), Duration::ZERO).await?;
+    let check = store
+        .read()
+        .query_one_raw(Statement::from_string(DbBackend::Sqlite, "pragma integrity_check"))
+        .await?;
+    if check.and_then(|row| row.try_get_by_index::<String>(0).ok()).as_deref() != Some("ok") {
+        return Err(Kind::Damaged.because("it is damaged"));
+    }
+    let owner = settings::get(store.read(), "owner").await?;
+    let owner = owner.ok_or_else(|| Kind::Invalid.because("no server has used it"))?;
+    // Running nodes refuse a lower number than they have seen, and they have seen later ones.
+    let tx = store.begin().await?;
+    clusters::raise_leases(&tx, now()).await?;
+    tx.commit().await.map(|()| owner)
+}
+
+async fn copy(from: &Path, to: &Path) -> Result<()> {
+    let source = Database::Sqlite(from.into()).connect(1, Duration::ZERO).await?;
+    let into = to.to_str().ok_or_else(|| Kind::Invalid.because("the path must be UTF-8"))?;
+    source
+        .execute_raw(Statement::from_sql_and_values(
+            DbBackend::Sqlite,
+            "vacuum into ?",
+            [into.into()],
+        ))
+        .await?;
+    source.close().await?;
+    fs::File::open(to).and_then(|file| file.sync_all()).doing("write the copy")
+}
+
+fn folder_of(file: &Path) -> PathBuf {
+    std::path::absolute(file).ok().and_then(|it| it.parent().map(Into::into)).unwrap_or_default()
+}
+
+/// Only its owner can read it.
+fn draft_beside(file: &Path) -> Result<TempPath> {
+    let draft = NamedTempFile::new_in(folder_of(file));
+    draft.map(NamedTempFile::into_temp_path).doing(format!("write beside {}", file.display()))
+}

@@ -1,0 +1,162 @@
+//! Which of the replicas that share a database leads: runs the operations, keepers and chores.
+//!
+//! The lead keeps changing one row. A replica that has seen it unchanged for the timeout takes it,
+//! and in that transaction raises every cluster's lease. No two clocks are ever compared.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use sea_orm::DatabaseConnection;
+
+use super::{Db, Store, clusters, new_id, settings};
+use crate::error::{Kind, Result};
+
+/// Holds `TERM/BEAT`, or nothing while no replica leads.
+const KEY: &str = "lead";
+
+pub struct Replica {
+    /// Its own, so that no queue of work delays a beat.
+    pulse: DatabaseConnection,
+    pub timeout: Duration,
+    term: Mutex<Option<Term>>,
+    /// When the database last answered, unless it has failed since.
+    heard: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone)]
+struct Term {
+    id: String,
+    /// Before any other replica can have taken over.
+    until: Instant,
+}
+
+/// Taken when work is asked for, and checked just before it is done, however much later that is.
+pub struct Permit(Option<(Arc<Replica>, String)>);
+
+impl Permit {
+    pub fn check(&self) -> Result<()> {
+        let holds = |(replica, id): &(Arc<Replica>, String)| {
+            replica.term().is_some_and(|term| term.id == *id && Instant::now() < term.until)
+        };
+        if self.0.as_ref().is_none_or(holds) { Ok(()) } else { Err(lost()) }
+    }
+}
+
+fn lost() -> crate::error::Error {
+    Kind::Unavailable.because("this replica no longer leads")
+}
+
+impl Replica {
+    pub(super) fn new(pulse: DatabaseConnection, timeout: Duration) -> Self {
+        Self { pulse, timeout, term: Mutex::default(), heard: Some(Instant::now()).into() }
+    }
+
+    fn term(&self) -> Option<Term> {
+        self.term.lock().unwrap().clone()
+    }
+
+    fn extend(&self, id: String, from: Instant) {
+        *self.term.lock().unwrap() = Some(Term { id, until: from + self.timeout.mul_f32(0.8) });
+    }
+
+    pub fn pulse(&self) -> &DatabaseConnection {
+        &self.pulse
+    }
+
+    /// Gives up on a database that hangs, and notes whether it answered.
+    pub async fn listen<T>(&self, query: impl Future<Output = Result<T>>) -> Result<T> {
+        let (asked, late) =
+            (Instant::now(), |_| Err(Kind::Unavailable.because("the database does not answer")));
+        let answer = tokio::time::timeout(self.timeout / 2, query).await.unwrap_or_else(late);
+        *self.heard.lock().unwrap() = answer.is_ok().then_some(asked);
+        answer
+    }
+
+    /// What the lead last wrote.
+    pub async fn observe(&self) -> Result<String> {
+        Ok(self.listen(settings::get(&self.pulse, KEY)).await?.unwrap_or_default())
+    }
+
+    /// Says whether it still leads. It may, for a while, without the database.
+    pub async fn beat(&self) -> bool {
+        let (Some(term), sent) = (self.term(), Instant::now()) else { return false };
+        let value = format!("{}/{}", term.id, new_id());
+        let beat = self.listen(settings::replace(&self.pulse, KEY, &term.id, &value));
+        match tokio::time::timeout_at(term.until.into(), beat).await {
+            // Once the term has run out, work has been refused, and only a new term puts that right.
+            _ if Instant::now() >= term.until => false,
+            Ok(Ok(true)) => {
+                self.extend(term.id, sent);
+                true
+            }
+            Ok(Ok(false)) | Err(_) => false,
+            Ok(Err(_)) => true,
+        }
+    }
+
+    /// From now on the work of this term is refused.
+    pub fn end_term(&self) {
+        self.term.lock().unwrap().iter_mut().for_each(|term| term.until = Instant::now());
+    }
+
+    /// For when that work has stopped. Another replica can then lead at once.
+    pub async fn resign(&self) {
+        let term = self.term.lock().unwrap().take();
+        if let Some(term) = term {
+            let _ = self.listen(settings::replace(&self.pulse, KEY, &term.id, "")).await;
+        }
+    }
+}
+
+impl Store {
+    /// A server with an embedded database always does.
+    pub fn leads(&self) -> bool {
+        self.replica.as_ref().is_none_or(|replica| replica.term().is_some())
+    }
+
+    /// One that is taken while another replica leads is for a caller's own work, and always holds.
+    pub fn permit(&self) -> Permit {
+        Permit(
+            self.replica.as_ref().and_then(|replica| Some((replica.clone(), replica.term()?.id))),
+        )
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        let is_fresh = |replica: &Arc<Replica>| {
+            replica.heard.lock().unwrap().is_some_and(|time| time.elapsed() < replica.timeout)
+        };
+        self.replica.as_ref().is_none_or(is_fresh)
+    }
+
+    /// Whether a failure of this server's work can be the work's own fault.
+    pub async fn is_sound(&self) -> bool {
+        let Some(replica) = &self.replica else { return true };
+        replica.observe().await.is_ok() && self.permit().check().is_ok()
+    }
+
+    /// A lease number that was read before this succeeds is of this term, and not a successor's.
+    pub async fn require_lead(&self, db: &impl Db) -> Result<()> {
+        let Some(replica) = &self.replica else { return Ok(()) };
+        let (stored, term) =
+            (settings::get(db, KEY).await?.unwrap_or_default(), replica.term().ok_or_else(lost)?);
+        if stored.starts_with(&term.id) { self.permit().check() } else { Err(lost()) }
+    }
+
+    /// Takes the lead, unless the row is no longer as it was `observed`.
+    pub async fn take_lead(&self, observed: &str) -> Result<bool> {
+        let (tx, id) = (self.begin().await?, new_id());
+        let sent = Instant::now();
+        if self.replica.is_some() {
+            if settings::get(&*tx, KEY).await?.is_none() {
+                settings::put(&tx, vec![(KEY, String::new())]).await?;
+            }
+            if !settings::swap(&*tx, KEY, observed, &id).await? {
+                return Ok(false);
+            }
+        }
+        clusters::raise_leases(&tx, 1).await?;
+        tx.commit().await?;
+        self.replica.iter().for_each(|replica| replica.extend(id.clone(), sent));
+        Ok(true)
+    }
+}
