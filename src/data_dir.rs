@@ -29,9 +29,21 @@ impl LastStart {
 
 /// The right to use the folder, until it is dropped.
 pub struct Claim {
-    _locks: Vec<File>,
-    /// Whether this is the server that clients find through the folder.
-    pub is_first: bool,
+    first: File,
+    _all: File,
+}
+
+impl Claim {
+    /// Whether this is the server that clients find through the folder. It becomes that if no other is.
+    pub fn is_first(&self) -> bool {
+        self.first.try_lock().is_ok()
+    }
+
+    pub async fn until_first(&self) {
+        while !self.is_first() {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
 }
 
 impl DataDir {
@@ -95,14 +107,14 @@ impl DataDir {
         let poll = Poll::up_to(Duration::from_millis(if as_replica { 50 } else { 1000 }));
         while first.try_lock().is_err() {
             if !poll.again().await {
-                return Ok(Claim { _locks: vec![all], is_first: false });
+                return Ok(Claim { first, _all: all });
             }
         }
         let _ = fs::remove_file(self.url_file());
         if !as_replica {
             remove_drafts(&self.0);
         }
-        Ok(Claim { _locks: vec![first, all], is_first: true })
+        Ok(Claim { first, _all: all })
     }
 
     /// Tells this folder from any other, wherever it is moved.

@@ -78,12 +78,7 @@ impl Guard {
         let tokens = &self.control.tokens;
         match headers.get(header::AUTHORIZATION) {
             Some(bearer) => tokens.authenticate(Some(bearer.as_bytes())).ok(),
-            None => Some(
-                tokens
-                    .verify(headers.get(super::slurm::TOKEN_HEADER)?.to_str().ok()?.trim())
-                    .ok()?
-                    .0,
-            ),
+            None => Some(tokens.verify(&super::slurm::token_in(headers)?).ok()?.0),
         }
     }
 }

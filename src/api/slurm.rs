@@ -23,7 +23,6 @@ use crate::metrics::{self, Timed};
 use crate::slurm::Code;
 use crate::words::quoted;
 
-pub const TOKEN_HEADER: &str = "x-slurm-user-token";
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
 
 /// What slurmrestd answers in plain text: all that is wrong before a route is reached.
@@ -156,12 +155,16 @@ impl Call {
     }
 }
 
+pub fn token_in(headers: &HeaderMap) -> Option<String> {
+    Some(String::from_utf8_lossy(headers.get("x-slurm-user-token")?.as_bytes()).trim().into())
+}
+
 /// A token that is there and is bad gets its error in the envelope, where clients look for it.
 fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let caller = match (header(TOKEN_HEADER), headers.get(header::AUTHORIZATION)) {
-        (Some(token), None) => control.tokens.verify(token.trim()).map(|(caller, _)| caller),
+    let caller = match (token_in(headers), headers.get(header::AUTHORIZATION)) {
+        (Some(token), None) => control.tokens.verify(&token).map(|(caller, _)| caller),
         (None, Some(bearer)) => control.tokens.authenticate(Some(bearer.as_bytes())),
         _ => {
             let why = "Authentication failure: send a token as either X-SLURM-USER-TOKEN or `Authorization: Bearer`";

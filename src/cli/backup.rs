@@ -19,11 +19,12 @@ fn database_of(data_dir: &DataDir) -> Result<PathBuf> {
 }
 
 pub async fn save(global: &Global, file: &Path) -> Result<()> {
-    if super::client::named_server()
-        .is_some_and(|url| global.data_dir().ok().and_then(|it| it.server_url()) != Some(url))
+    if global.data_dir.is_none()
+        && super::client::named_server()
+            .is_some_and(|url| global.data_dir().ok().and_then(|it| it.server_url()) != Some(url))
     {
         bail!(
-            "a backup is made on the server's machine, from its --data-dir, and MUSTER_SERVER names another"
+            "a backup is made from a data folder, and MUSTER_SERVER may be another's\nhint: on the server's machine, give its --data-dir"
         );
     }
     backup::save(&database_of(&global.data_dir()?)?, file).await?;
@@ -37,6 +38,7 @@ pub async fn save(global: &Global, file: &Path) -> Result<()> {
 pub async fn restore(global: &Global, file: &Path) -> Result<()> {
     let data_dir = global.data_dir()?;
     let database = database_of(&data_dir)?;
+    anyhow::ensure!(file.is_file(), "there is no file {}", file.display());
     let _claim = data_dir
         .claim(false)
         .await

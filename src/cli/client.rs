@@ -108,7 +108,11 @@ impl Client {
             Ok(channel) => channel,
             Err(error) if is_secure => {
                 let cause = anyhow::Error::from(error).root_cause().to_string();
-                let hint = "\nhint: MUSTER_CA_FILE names the authority to trust, and MUSTER_SERVER must have a name that the certificate has";
+                let hint = if cause.contains("CaUsedAsEndEntity") {
+                    "\nhint: the server's certificate is an authority's; make it with `-addext basicConstraints=CA:FALSE`"
+                } else {
+                    "\nhint: MUSTER_CA_FILE names the authority to trust, and MUSTER_SERVER must have a name that the certificate has"
+                };
                 bail!(
                     "cannot connect to {url}: {cause}{}",
                     if cause.contains("certificate") { hint } else { "" }

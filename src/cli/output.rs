@@ -105,10 +105,15 @@ pub fn explain(error: &anyhow::Error) -> String {
         return format!("{error:#}");
     };
     if std::error::Error::source(status).is_some() {
-        return format!(
-            "the connection to the server was lost: {}",
-            crate::error::Error::from(status.clone())
-        );
+        let cause = crate::error::Error::from(status.clone()).to_string();
+        // That is how the answer of a TLS port reads as HTTP/2.
+        let is_tls = cause.contains("frame with invalid size");
+        let hint = if is_tls {
+            "\nhint: if the server has TLS, begin MUSTER_SERVER with https://"
+        } else {
+            ""
+        };
+        return format!("the connection to the server was lost: {cause}{hint}");
     }
     // The details have room for more than the message does.
     match status.get_details_bad_request().map(|request| request.field_violations) {

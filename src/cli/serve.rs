@@ -53,8 +53,10 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl Serve {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let filter =
-            EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| "warn,muster=info".into());
+        // The driver would log a parameter of the URL that it does not know, such as `sslpassword`.
+        let filter = EnvFilter::try_from_env("MUSTER_LOG")
+            .unwrap_or_else(|_| "warn,muster=info".into())
+            .add_directive("sqlx_postgres::options=error".parse()?);
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         let logs = logs.with_ansi(colour).with_target(false).log_internal_errors(false);
@@ -73,6 +75,11 @@ impl Serve {
             );
         }
         let (config, data_dir) = (Config::load(config_file.as_deref())?, global.data_dir()?);
+        if database.is_none() && data_dir.last_start().is_some_and(|last| last.database.is_none()) {
+            bail!(
+                "this data folder's last server had its store in PostgreSQL\nhint: give --database, with sqlite://PATH to begin afresh"
+            );
+        }
         let database = database
             .map_or(Ok(Database::Sqlite(data_dir.database())), |url| Database::parse(&url))?;
         Ok(server::serve(server::Options { listen, tls, data_dir, config_file, config, database })
@@ -187,11 +194,11 @@ pub async fn down(global: &Global) -> Result<()> {
         cluster::delete(&client, name, Default::default()).await?;
     }
 
-    let ours = data_dir.filter(|dir| dir.server_url().as_ref() == Some(&client.url));
+    let url = client.url.clone();
     client.admin().stop_server(StopServerRequest {}).await?;
     drop(client);
     let poll = Poll::up_to(PATIENCE);
-    while ours.as_ref().is_some_and(|dir| dir.is_locked()) {
+    while data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() == Some(&url) {
         anyhow::ensure!(poll.again().await, "the server did not stop");
     }
     note("The server is stopped.");

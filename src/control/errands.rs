@@ -60,9 +60,13 @@ impl Control {
         match errand {
             Errand::EndAwaitedJobs { operation } => return self.end_awaited_jobs(&operation).await,
             Errand::Cancel { operation } => self.engine.cancel(&operation).await?,
-            Errand::FinishEvictions { hosts: None } => self.fleet.finish_evictions().await?,
-            Errand::FinishEvictions { hosts: Some(hosts) } => {
-                self.fleet.finish_evictions_on(&Vec::from_iter(&hosts)).await?
+            Errand::FinishEvictions { hosts } => {
+                // Another replica may have only just decided them.
+                self.fleet.placement.catch_up().await?;
+                match hosts {
+                    None => self.fleet.finish_evictions().await?,
+                    Some(hosts) => self.fleet.finish_evictions_on(&Vec::from_iter(&hosts)).await?,
+                }
             }
             Errand::SpreadUsers => self.spread_users().await,
             Errand::Wake { cluster } => self.fleet.call_keeper(&cluster),

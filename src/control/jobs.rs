@@ -4,11 +4,10 @@ use super::{Caller, Control, Role};
 use crate::cluster::ClusterName;
 use crate::error::Result;
 use crate::jobs::{Jobs, Visitor};
-use crate::store::clusters;
 
 impl Control {
     pub async fn jobs(&self, caller: &Caller, name: &ClusterName) -> Result<Jobs> {
-        let cluster = clusters::named(self.store.read(), name).await?;
+        let cluster = self.store.cluster_named(name).await?;
         let (site, spec) = (self.fleet.site(&cluster, cluster.lease()), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
         let private = spec.profile.setting("PrivateData").unwrap_or_default().to_lowercase();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Control, Role};
 use crate::cluster::user::User;
 use crate::error::{Kind, Result};
-use crate::store::{Db, new_id, now, to_json, tokens, users};
+use crate::store::{Db, backup, new_id, now, to_json, tokens, users};
 
 pub struct Tokens {
     signing: EncodingKey,
@@ -22,6 +22,9 @@ pub struct Tokens {
     deletions: RwLock<BTreeMap<String, i64>>,
     /// By id.
     revoked: RwLock<HashSet<String>>,
+    /// Of the tokens from before a restore, only those in the backup hold: no other could be revoked.
+    restore_time: i64,
+    restored: HashSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +38,14 @@ struct Claims {
 }
 
 impl Tokens {
-    pub fn new(secret: &str) -> Result<Self> {
+    pub async fn load(secret: &str, db: &impl Db) -> Result<Self> {
+        let restore_time = backup::restore_time(db).await?;
+        let restored = tokens::issued_before(db, restore_time).await?.into_iter().collect();
+        let loaded = Self { restore_time, restored, ..Self::new(secret)? };
+        loaded.learn_of_ended(db).await.map(|()| loaded)
+    }
+
+    fn new(secret: &str) -> Result<Self> {
         let mut rules = Validation::new(Algorithm::HS256);
         rules.leeway = 0;
         let signing = EncodingKey::from_secret(secret.as_bytes()).map_err(internal)?;
@@ -45,6 +55,8 @@ impl Tokens {
             rules,
             deletions: RwLock::default(),
             revoked: RwLock::default(),
+            restore_time: 0,
+            restored: HashSet::new(),
         })
     }
 
@@ -85,6 +97,13 @@ impl Tokens {
             }
             Ok(token) if self.has_ended(&token.claims.caller.user, token.claims.iat) => {
                 Err(Kind::Unauthenticated.because("the token's user was deleted"))
+            }
+            Ok(token)
+                if token.claims.iat < seconds(self.restore_time)
+                    && !self.restored.contains(&token.claims.jti) =>
+            {
+                Err(Kind::Unauthenticated
+                    .because("the token is newer than the backup that was restored"))
             }
             Ok(token) => Ok((
                 token.claims.caller,

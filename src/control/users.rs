@@ -131,21 +131,25 @@ impl Control {
     pub async fn spread_users(&self) {
         let fleet = self.fleet.clone();
         let spread = async move {
-            let ids = clusters::all_ids(fleet.store.read()).await.unwrap_or_default();
-            let fleet = &fleet;
+            let (fleet, store) = (&fleet, &fleet.store);
+            // An outage that outlasts these tries ends the term, and the next begins with this.
+            let ids = store.persist(|| clusters::all_ids(store.read())).await.unwrap_or_default();
             let tell = |uid: String| async move {
-                let Ok(cluster) = clusters::get(fleet.store.read(), &uid).await else { return };
-                if fleet.store.require_lead(fleet.store.read()).await.is_ok()
+                let read = || async {
+                    let cluster = clusters::get(store.read(), &uid).await?;
+                    store.require_lead(store.read()).await.map(|()| cluster)
+                };
+                if let Ok(cluster) = store.persist(read).await
                     && let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await
                 {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");
                     // The keeper's next round tries again.
-                    let retry = async {
-                        let tx = fleet.store.begin().await?;
+                    let mark = || async {
+                        let tx = store.begin().await?;
                         clusters::mark_unsettled(&tx, &uid).await?;
                         tx.commit().await
                     };
-                    let _ = retry.await;
+                    let _ = store.persist(mark).await;
                     fleet.call_keeper(&uid);
                 }
             };

@@ -165,7 +165,7 @@ impl Jobs {
 
 /// It is away for a moment while it is healed or moved.
 async fn controller(site: &Site) -> Result<Slurm> {
-    match site.slurm(&site.nodes().await?) {
+    match site.slurm(&site.nodes_for_users().await?) {
         Ok(Slurm(agent)) => Ok(Slurm(agent.for_users())),
         Err(error) => clusters::get(site.db(), site.uid())
             .await

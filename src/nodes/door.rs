@@ -32,7 +32,7 @@ impl Site {
         loop {
             let door = self.hold_door().await;
             let mut logins: Vec<Node> =
-                self.nodes().await?.into_iter().filter(is_open_to_users).collect();
+                self.nodes_for_users().await?.into_iter().filter(is_open_to_users).collect();
             logins.sort_by_key(|node| node.phase == Phase::Draining);
             while logins.len() > 1 && !self.is_reachable(&logins[0]).await {
                 logins.remove(0);

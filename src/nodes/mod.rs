@@ -199,6 +199,11 @@ impl Site {
         nodes::of_cluster(self.db(), self.uid()).await
     }
 
+    /// The same, and quicker if nothing has been stored since the last time.
+    pub async fn nodes_for_users(&self) -> Result<Vec<Node>> {
+        self.fleet.store.nodes_of(self.uid()).await
+    }
+
     pub async fn desired(&self) -> Result<Desired> {
         self.desired_in(self.db()).await
     }

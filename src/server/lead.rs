@@ -21,7 +21,7 @@ pub fn period(replica: &Replica) -> Duration {
 
 /// Takes the lead if nobody has it, so that a server that is alone has resumed its work before it listens.
 pub async fn begin(control: &Control) -> Result<bool> {
-    let leads = control.store.take_lead("").await?;
+    let leads = control.store.take_lead("").await? || control.store.leads();
     if leads {
         adopt_operations(control, &mut HashSet::new()).await?;
     }

@@ -56,16 +56,16 @@ pub async fn serve(options: Options) -> Result<()> {
     raise_open_file_limit();
 
     let store = Store::open(&database, config.replica_timeout()).await?;
-    let control = Arc::new(assemble(store, &data_dir, &config).await?);
+    let control = Arc::new(store.persist(|| assemble(store.clone(), &data_dir, &config)).await?);
     let (stop, calls) = (CancellationToken::new(), TaskTracker::new());
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind).doing("watch for signals")?, stop.clone());
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
     tokio::spawn(follow_tokens(control.clone()));
-    let leading =
-        tokio::spawn(lead::run(control.clone(), lead::begin(&control).await?, stop.clone()));
-    renew_admin_token(&control, &data_dir).await?;
+    let leads = store.persist(|| lead::begin(&control)).await?;
+    let leading = tokio::spawn(lead::run(control.clone(), leads, stop.clone()));
+    store.persist(|| renew_admin_token(&control, &data_dir)).await?;
     tokio::spawn(keep_admin_token(control.clone(), data_dir.clone()));
 
     let app = crate::api::router(control, config.limits, stop.clone(), calls.clone()).await?;
@@ -76,10 +76,18 @@ pub async fn serve(options: Options) -> Result<()> {
             config.rehearsal_node_limit
         );
     }
-    if claim.is_first {
-        data_dir.remember(&last_start)?;
-        data_dir.announce(&url)?;
+    let announce = || data_dir.remember(&last_start).and_then(|()| data_dir.announce(&url));
+    let is_announced = claim.is_first();
+    if is_announced {
+        announce()?;
     }
+    let announce_in_turn = async {
+        if !is_announced {
+            claim.until_first().await;
+            let _ = announce().inspect_err(|error| tracing::warn!(%error, "address not announced"));
+        }
+        std::future::pending().await
+    };
     tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
 
     // axum gives callers' addresses only for its own listeners, or for one wrapped so.
@@ -94,6 +102,7 @@ pub async fn serve(options: Options) -> Result<()> {
     tokio::select! {
         served = serving.with_graceful_shutdown(stop.clone().cancelled_owned()) => served.doing("serve")?,
         () = cut_off => {}
+        () = announce_in_turn => {}
     }
     Ok(leading.await?)
 }
@@ -116,8 +125,8 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
         retention: config.trash_retention(),
     };
     let fleet = Fleet::new(store.clone(), provider, placement, storage);
-    let tokens = Tokens::new(&settings::get_or_set(&store, "token_key", random_hex()).await?)?;
-    tokens.learn_of_ended(store.read()).await?;
+    let key = settings::get_or_set(&store, "token_key", random_hex()).await?;
+    let tokens = Tokens::load(&key, store.read()).await?;
     Ok(Control {
         engine: Engine::new(store.clone(), Arc::new(ClusterSteps { fleet: fleet.clone() })),
         tokens,

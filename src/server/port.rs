@@ -78,8 +78,7 @@ impl TlsFiles {
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
         let mut config = config.map_err(|error| {
-            Kind::Invalid
-                .because(format!("--tls-cert and --tls-key cannot be used together: {error}"))
+            Kind::Invalid.because(format!("--tls-key is not a usable key of --tls-cert: {error}"))
         })?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config).into())

@@ -7,8 +7,17 @@ use std::time::Duration;
 use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Database, Store, clusters, now, settings};
+use super::{Database, Db, Store, clusters, now, resources, settings};
 use crate::error::{IoContext, Kind, Result};
+
+const RESTORE_TIME: &str = "restore_time";
+/// In microseconds.
+const CENTURY: i64 = 100 * 365 * 24 * 3_600_000_000;
+
+/// When the database was last restored, or 0.
+pub async fn restore_time(db: &impl Db) -> Result<i64> {
+    Ok(settings::get(db, RESTORE_TIME).await?.and_then(|time| time.parse().ok()).unwrap_or(0))
+}
 
 /// Safe while a server runs. Never replaces a file.
 pub async fn save(database: &Path, backup: &Path) -> Result<()> {
@@ -30,19 +39,26 @@ pub async fn restore(backup: &Path, database: &Path) -> Result<(String, Option<P
     let trial = folder.path().join("trial");
     fs::write(&trial, fs::read(backup).doing(format!("read {}", backup.display()))?)
         .doing("copy the backup")?;
+    // A plain copy of a database may have its last commits there.
+    if with(backup, "-wal").exists() {
+        fs::copy(with(backup, "-wal"), with(&trial, "-wal")).doing("copy the backup")?;
+    }
     let unfit = |why: &str| {
         Kind::Invalid.because(format!(
             "{} is not a backup that this Muster can use: {why}",
             backup.display()
         ))
     };
-    let owner = prepare(&trial)
-        .await
-        .map_err(|error| unfit(error.message.rsplit(": ").next().unwrap_or_default()))?;
+    let owner = prepare(&trial).await.map_err(|error| {
+        unfit(error.message.rsplit([':', ')']).next().map(str::trim).unwrap_or_default())
+    })?;
     let draft = draft_beside(database)?;
     copy(&trial, &draft).await?;
 
-    let with = |path: &Path, suffix: &str| PathBuf::from(format!("{}{suffix}", path.display()));
+    // So that what is put aside is one whole file, unless it is damaged.
+    if database.exists() {
+        let _ = checkpoint(database).await;
+    }
     let aside = database.exists().then(|| with(database, &format!(".before-{}", now() / 1000)));
     for suffix in ["", "-wal", "-shm"].into_iter().filter(|suffix| with(database, suffix).exists())
     {
@@ -67,10 +83,19 @@ async fn prepare(file: &Path) -> Result<String> {
     }
     let owner = settings::get(store.read(), "owner").await?;
     let owner = owner.ok_or_else(|| Kind::Invalid.because("no server has used it"))?;
-    // Running nodes refuse a lower number than they have seen, and they have seen later ones.
     let tx = store.begin().await?;
-    clusters::raise_leases(&tx, now()).await?;
+    // Running nodes refuse a lower number than they have seen, and they have seen later ones.
+    clusters::set_leases(&tx, now()).await?;
+    // What was in the trash then may have been taken out and used since.
+    resources::keep_trash_until(&tx, now() + CENTURY).await?;
+    settings::put(&tx, vec![(RESTORE_TIME, now().to_string())]).await?;
     tx.commit().await.map(|()| owner)
+}
+
+async fn checkpoint(file: &Path) -> Result<()> {
+    let database = Database::Sqlite(file.into()).connect(1, Duration::ZERO).await?;
+    database.execute_unprepared("pragma wal_checkpoint(truncate)").await?;
+    Ok(database.close().await?)
 }
 
 async fn copy(from: &Path, to: &Path) -> Result<()> {
@@ -85,6 +110,10 @@ async fn copy(from: &Path, to: &Path) -> Result<()> {
         .await?;
     source.close().await?;
     fs::File::open(to).and_then(|file| file.sync_all()).doing("write the copy")
+}
+
+fn with(path: &Path, suffix: &str) -> PathBuf {
+    PathBuf::from(format!("{}{suffix}", path.display()))
 }
 
 fn folder_of(file: &Path) -> PathBuf {

@@ -187,8 +187,13 @@ pub async fn take_lease(tx: &Tx, uid: &str) -> Result<Lease> {
     Ok(Lease { cluster: uid.into(), number })
 }
 
-pub async fn raise_leases(tx: &Tx, by: i64) -> Result<()> {
-    let raised = sea_orm::sea_query::ExprTrait::add(Expr::col(Column::Lease), by);
+pub async fn set_leases(tx: &Tx, number: i64) -> Result<()> {
+    Entity::update_many().col_expr(Column::Lease, Expr::value(number)).exec(&**tx).await?;
+    Ok(())
+}
+
+pub async fn raise_leases(tx: &Tx) -> Result<()> {
+    let raised = sea_orm::sea_query::ExprTrait::add(Expr::col(Column::Lease), 1);
     Entity::update_many().col_expr(Column::Lease, raised).exec(&**tx).await?;
     Ok(())
 }

@@ -54,7 +54,9 @@ impl Database {
             Self::Sqlite(file) => sqlite(file)?,
             Self::Postgres(url) => postgres(url, stall),
         };
-        options.max_connections(connections).sqlx_logging(false).test_before_acquire(false);
+        // After PostgreSQL restarts, each idle connection would fail one call.
+        let may_be_dead = self.file().is_none();
+        options.max_connections(connections).sqlx_logging(false).test_before_acquire(may_be_dead);
         let connected = sea_orm::Database::connect(options).await;
         connected.map_err(|error| Error::from(error).within(self.name()))
     }

@@ -128,6 +128,25 @@ impl Store {
         self.replica.as_ref().is_none_or(is_fresh)
     }
 
+    /// Tries a few times, for work that has no caller to try again. A shared database drops
+    /// connections and slow transactions.
+    pub async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn() -> F,
+    ) -> Result<T> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            match (work().await, &self.replica) {
+                (Err(error), Some(replica)) if error.is_passing() && tries < 10 => {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    let _ = replica.listen(async { Ok(replica.pulse.ping().await?) }).await;
+                }
+                (outcome, _) => return outcome,
+            }
+        }
+    }
+
     /// Whether a failure of this server's work can be the work's own fault.
     pub async fn is_sound(&self) -> bool {
         let Some(replica) = &self.replica else { return true };
@@ -154,7 +173,7 @@ impl Store {
                 return Ok(false);
             }
         }
-        clusters::raise_leases(&tx, 1).await?;
+        clusters::raise_leases(&tx).await?;
         tx.commit().await?;
         self.replica.iter().for_each(|replica| replica.extend(id.clone(), sent));
         Ok(true)

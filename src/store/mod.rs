@@ -15,6 +15,7 @@ pub mod holds;
 pub mod hosts;
 pub mod jobs;
 mod lead;
+mod memo;
 mod migrations;
 pub mod nodes;
 pub mod operations;
@@ -57,6 +58,7 @@ pub struct Store {
     readers: DatabaseConnection,
     /// Writers wait here and not in the pool, whose time limit is for a database that is away.
     turn: Arc<Mutex<()>>,
+    memo: Arc<memo::Memo>,
     ballast: Option<std::path::PathBuf>,
     /// Present if other servers may share the database.
     replica: Option<Arc<Replica>>,
@@ -82,13 +84,14 @@ impl Store {
             ),
         };
         let ballast = database.file().map(|file| file.with_extension("ballast"));
-        let store = Self { writer, readers, turn: Arc::default(), ballast, replica };
-        let migrate = async {
+        let store =
+            Self { writer, readers, turn: Arc::default(), memo: Arc::default(), ballast, replica };
+        let migrate = || async {
             let tx = store.begin().await?;
             migrations::Migrator::up(&*tx, None).await?;
             tx.commit().await
         };
-        migrate.await.map_err(|error| error.within(database.name()))?;
+        store.persist(migrate).await.map_err(|error| error.within(database.name()))?;
         Ok(store)
     }
 
@@ -121,14 +124,14 @@ impl Store {
         if !self.is_reachable() {
             return Err(Kind::Unavailable.because("the database is unreachable"));
         }
-        let is_shared = self.replica.is_some();
+        let (is_shared, memo) = (self.replica.is_some(), self.memo.clone());
         let options = TransactionOptions {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..TransactionOptions::default()
         };
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
         let begin = tokio::spawn(async move {
-            let tx = Tx(writer.begin_with_options(options).await?, turn);
+            let tx = Tx(writer.begin_with_options(options).await?, turn, memo);
             if is_shared {
                 tx.execute_unprepared(TAKE_TURN).await?;
             }
@@ -148,12 +151,13 @@ impl Store {
 }
 
 /// A write transaction. Dropping it rolls it back.
-pub struct Tx(DatabaseTransaction, OwnedMutexGuard<()>);
+pub struct Tx(DatabaseTransaction, OwnedMutexGuard<()>, Arc<memo::Memo>);
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        let Self(tx, turn) = self;
-        Ok(tokio::spawn(async move { tx.commit().await.map(|()| drop(turn)) }).await??)
+        let Self(tx, turn, memo) = self;
+        let commit = async move { memo.forget_around(tx.commit()).await.map(|()| drop(turn)) };
+        Ok(tokio::spawn(commit).await??)
     }
 }
 
@@ -175,7 +179,15 @@ impl From<DbErr> for Error {
             _ if error.to_string().contains("invalid byte sequence") => {
                 Kind::Invalid.because("a name or text holds a NUL")
             }
-            _ => Kind::Unavailable.because(format!("the database failed: {error}")),
+            _ if error.to_string().contains("pool timed out") => {
+                Kind::Unavailable.because("the database takes no connections")
+            }
+            _ => {
+                // The line is one of PostgreSQL's own source.
+                let said = error.to_string();
+                let said = said.rsplit_once(" at line ").map_or(&*said, |(words, _)| words);
+                Kind::Unavailable.because(format!("the database failed: {said}"))
+            }
         }
     }
 }

@@ -95,6 +95,12 @@ pub async fn of_cluster(db: &impl Db, cluster: &str) -> Result<Vec<Model>> {
     Ok(rows)
 }
 
+pub async fn keep_trash_until(tx: &Tx, time: i64) -> Result<()> {
+    let update = Entity::update_many().col_expr(Column::PurgeTime, Expr::value(time));
+    update.filter(Column::PurgeTime.is_not_null()).exec(&**tx).await?;
+    Ok(())
+}
+
 pub async fn expired(db: &impl Db, now: i64) -> Result<Vec<Model>> {
     Ok(Entity::find().filter(Column::PurgeTime.lte(now)).all(db).await?)
 }

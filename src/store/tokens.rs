@@ -30,6 +30,12 @@ pub async fn revoked(db: &impl Db) -> Result<Vec<String>> {
     Ok(query.into_tuple().all(db).await?)
 }
 
+pub async fn issued_before(db: &impl Db, time: i64) -> Result<Vec<String>> {
+    let query =
+        Entity::find().filter(Column::CreateTime.lte(time)).select_only().column(Column::Id);
+    Ok(query.into_tuple().all(db).await?)
+}
+
 /// Says whether there was such a token.
 pub async fn revoke(tx: &Tx, id: &str) -> Result<bool> {
     let update = Entity::update_many().col_expr(Column::Revoked, Expr::value(true));

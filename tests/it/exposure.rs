@@ -23,7 +23,7 @@ fn tls_serves_grpc_and_rest_and_takes_up_a_renewed_certificate() {
     let serve =
         |options: &[&str]| world.muster(&[&["serve", "--listen", "127.0.0.1:0"], options].concat());
     serve(&["--tls-cert", "cert.pem", "--tls-key", "first.key"])
-        .fails_with(&["cannot be used together"]);
+        .fails_with(&["is not a usable key of"]);
     serve(&["--tls-cert", "key.pem", "--tls-key", "key.pem"])
         .fails_with(&["key.pem holds no certificate"]);
     world.restart_with(&[
@@ -157,4 +157,42 @@ fn a_restored_backup_can_change_nodes_that_have_seen_later_servers() {
     assert_eq!((world.token(), world.sql("select count(*) from operations")), (token, "1".into()));
     world.update("c", &specs::basic("c", 2)).ok();
     assert_eq!(world.sh("c", "srun -N2 hostname | wc -l").ok(), "2");
+
+    world.muster(&["backup", "later"]).ok();
+    for (backup, nodes) in [("later", 1), ("saved", 3)] {
+        world.kill();
+        world.muster(&["restore", backup, "--yes"]).ok();
+        world.restart();
+        let mut spec = specs::basic("c", 1);
+        specs::slurm(&mut spec)["epilogBashScripts"] = json!([format!("false {nodes} || true")]);
+        world.update("c", &spec).ok();
+    }
+}
+
+#[test]
+fn a_restore_ends_later_tokens_keeps_the_trash_and_can_be_undone() {
+    let mut world = World::start();
+    world.create("c", &specs::basic("c", 1)).ok();
+    world.muster(&["cluster", "delete", "c"]).ok();
+    let earlier = world.muster(&["token", "create", "ann"]).ok();
+    world.muster(&["backup", "saved"]).ok();
+    let later = world.muster(&["token", "create", "ann"]).ok();
+    let list_as = |world: &World, token: &str| {
+        run(world.command(MUSTER).args(["cluster", "list"]).env("MUSTER_TOKEN", token))
+    };
+
+    world.kill();
+    let said = world.muster(&["restore", "saved", "--yes"]).stderr;
+    world.restart();
+    list_as(&world, &earlier).ok();
+    list_as(&world, &later).fails_with(&["newer than the backup"]);
+    let years = "select distinct (purge_time / 1000000 - strftime('%s')) / 31000000 > 50 from resources where purge_time is not null";
+    assert_eq!(world.sql(years), "1");
+
+    world.kill();
+    let aside = said.split_once("replaced is ").unwrap().1.trim().trim_end_matches('.');
+    fs::copy(aside, world.root.join("alone")).unwrap();
+    world.muster(&["restore", "alone", "--yes"]).ok();
+    world.restart();
+    list_as(&world, &later).ok();
 }

@@ -120,6 +120,11 @@ fn sigterm_hands_the_work_over_without_waiting_for_the_timeout() {
         (world.muster_at(&other, &["cluster", "health", "c"]).code == 0).then_some(())
     });
     assert_eq!(world.muster_at(&other, &healed).ok(), "c-n-0");
+    eventually("the data folder to name the other", || {
+        (world.muster(&["cluster", "list"]).code == 0).then_some(())
+    });
+    run(world.command(MUSTER).arg("serve").env_remove("MUSTER_DATABASE"))
+        .fails_with(&["had its store in PostgreSQL"]);
 }
 
 #[test]
@@ -135,9 +140,13 @@ fn a_stalled_replica_cannot_bring_back_what_its_successor_deleted() {
     });
     lead.signal(Signal::STOP);
     eventually("the other to lead", || world.leads(&other).then_some(()));
-    let deletion = world.muster_at(&other, &["cluster", "delete", "c", "--no-wait"]).ok();
+    let deletion = eventually("the delete to be taken", || {
+        let id = "6b1f0c52-9d0e-4c57-8a53-0f6e7a1d2c34";
+        let ran =
+            world.muster_at(&other, &["cluster", "delete", "c", "--no-wait", "--request-id", id]);
+        (ran.code == 0).then(|| ran.ok())
+    });
     // It may have stopped with a lock on a node, and then the delete ends only after it resumes.
-    world.muster_at(&other, &["operation", "describe", &deletion]).ok();
     let _ = run(world
         .command("timeout")
         .args(["5", MUSTER, "operation", "watch", &deletion])
@@ -280,13 +289,14 @@ fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks()
         .map(|name| json!({"name": name, "zone": "lab-a", "cpus": HOST_CPUS, "memory": "1TiB"}));
     let config = json!({"rehearsed_hosts": hosts, "replica_timeout": "2s"});
     let world = World::on_postgres(need!(Postgres::start(), POSTGRES), config);
-    let mut replicas = std::thread::scope(|scope| {
+    let replicas = std::thread::scope(|scope| {
         [(); 3].map(|()| scope.spawn(|| world.replica())).map(|it| it.join().unwrap())
     });
     let urls = Mutex::new(replicas.iter().map(|it| it.url.clone()).collect());
     let storm = &Storm { world, urls, begun: 0.into(), ends: Default::default() };
 
-    let mut harms = BTreeMap::new();
+    // Bound again, so that a failure ends them before the world clears up.
+    let (mut replicas, mut harms) = (replicas, BTreeMap::new());
     std::thread::scope(|scope| {
         let workers = [1, 2, 3].map(|n| {
             scope.spawn(move || {

@@ -2,12 +2,13 @@
 //! node of another network is never taken for a neighbour's, nor sent out through the uplink.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 
-use super::layout::{entries, write_json};
+use super::layout::write_json;
 use crate::data_dir::remove_drafts;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::Addresses;
@@ -30,8 +31,16 @@ pub struct Book {
     pub subnet: Ipv4Net,
 }
 
-fn read(file: PathBuf) -> Addresses {
-    serde_json::from_slice(&std::fs::read(file).unwrap_or_default()).unwrap_or_default()
+/// A file that cannot be read may still hold running nodes' addresses. One that a power cut has
+/// emptied cannot.
+fn read(file: &Path) -> Result<Addresses> {
+    match std::fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Addresses::default()),
+        read => {
+            Ok(serde_json::from_slice(&read.doing("read the nodes' addresses")?)
+                .unwrap_or_default())
+        }
+    }
 }
 
 impl Book {
@@ -42,14 +51,16 @@ impl Book {
 
     /// Gives all the cluster's addresses, which now include one for each of `names`.
     pub fn reserve(&self, cluster: &str, mut names: Vec<String>) -> Result<Addresses> {
-        let mut addresses = read(self.folder.join(cluster));
+        let mut addresses = read(&self.folder.join(cluster))?;
         names.retain(|name| !addresses.contains_key(name));
         if names.is_empty() {
             return Ok(addresses);
         }
         let _lock = self.lock()?;
-        let taken: HashSet<IpAddr> =
-            entries(&self.folder).map(read).flat_map(Addresses::into_values).collect();
+        let (mut taken, what) = (HashSet::new(), "list the nodes' addresses");
+        for entry in std::fs::read_dir(&self.folder).doing(what)? {
+            taken.extend(read(&entry.doing(what)?.path())?.into_values());
+        }
         let all = self.subnet.hosts().skip(RESERVED).map(IpAddr::V4);
         let mut free = all.filter(|address| !taken.contains(address));
         for name in names {
@@ -76,10 +87,10 @@ mod tests {
 
     #[test]
     fn addresses_are_distinct_and_survive_a_restart() {
-        let folder = tempfile::tempdir().unwrap();
+        let [folder, locks] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let load = || Book {
             folder: folder.path().into(),
-            locks: folder.path().join("locks"),
+            locks: locks.path().into(),
             subnet: "10.9.9.0/24".parse().unwrap(),
         };
         let names = |count: usize| (0..count).map(|n| format!("n{n}")).collect();
@@ -91,5 +102,8 @@ mod tests {
         assert_eq!(book.reserve("b", names(200)).unwrap_err().kind, Kind::Exhausted);
         book.release("a").unwrap();
         assert_eq!(book.reserve("b", names(200)).unwrap().len(), 200);
+
+        std::fs::create_dir(folder.path().join("unreadable")).unwrap();
+        assert!(book.reserve("c", names(1)).unwrap_err().message.contains("read the nodes'"));
     }
 }
