@@ -284,7 +284,8 @@ async fn copy_output(
         }
         Ok(())
     };
-    Ok(if follows { patiently(copy).await? } else { copy().await? })
+    let copied = if follows { patiently(copy).await } else { copy().await };
+    Ok(copied?)
 }
 
 /// Calls again for as long as the server is only away.

@@ -19,6 +19,7 @@ mod jobs;
 mod machines;
 mod orphans;
 mod placement;
+mod plans;
 mod replicas;
 mod scaling;
 mod slurm_rest;

@@ -107,8 +107,12 @@ fn text_comes_back_as_sent(world: &World) {
     // With many new jobs, all are read in one go, in which that name passes for a record.
     world.sh("c", &format!("for _ in $(seq 7); do sbatch -H --wrap true; done; scontrol update job={honest} comment=new")).ok();
     let all = get(world, "jobs");
-    let honest =
-        all.as_array().unwrap().iter().find(|job| job["job_id"].to_string() == honest).unwrap();
+    let honest = all
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|job| job["job_id"].as_u64() == honest.parse().ok())
+        .unwrap();
     assert_eq!(honest["mail_user"], "me");
     assert_eq!(world.sh_as_root("c", "ls -A /run/muster/scripts").ok(), "");
 }

@@ -231,12 +231,12 @@ impl Api {
     }
 }
 
-pub fn managed_host<'a>(name: &'a str) -> Result<&'a str> {
+pub fn managed_host(name: &str) -> Result<&str> {
     name.strip_prefix("hosts/")
         .ok_or_else(|| Error::invalid("name", "is not of the form hosts/{host}"))
 }
 
-fn project_of<'a>(parent: &'a str) -> Result<&'a str> {
+fn project_of(parent: &str) -> Result<&str> {
     let [project] = names::parse(parent, PROJECT).map_err(field("parent"))?;
     Ok(project)
 }

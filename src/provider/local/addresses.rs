@@ -90,7 +90,7 @@ mod tests {
         let [folder, locks] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let load = || Book {
             folder: folder.path().into(),
-            locks: locks.path().into(),
+            locks: locks.path().join("locks"),
             subnet: "10.9.9.0/24".parse().unwrap(),
         };
         let names = |count: usize| (0..count).map(|n| format!("n{n}")).collect();
