@@ -93,7 +93,7 @@ impl Care for Api {
 
     async fn drain_host(&self, request: Request<pb::DrainHostRequest>) -> Reply<()> {
         let (caller, request) = self.open(request)?;
-        let host = super::placement::managed_host(&request.name)?;
+        let host = super::placement::host_named(&request.name)?;
         Ok(Response::new(self.control.drain_host(&caller, host).await?))
     }
 

@@ -47,7 +47,7 @@ impl Storage for Api {
         request: Request<pb::RestoreVolumeRequest>,
     ) -> Reply<pb::Volume> {
         let (_, request) = self.open(request)?;
-        let record = self.editable(&request.name).await?;
+        let record = self.volume_named(&request.name).await?;
         let mut name = record.resource_name();
         match (request.resource.as_str(), record.name.rsplit_once('/')) {
             ("", _) => {}
@@ -68,7 +68,7 @@ impl Storage for Api {
 
     async fn purge_volume(&self, request: Request<pb::PurgeVolumeRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
-        let record = self.editable(&request.name).await?;
+        let record = self.volume_named(&request.name).await?;
         Ok(Response::new(self.control.fleet.storage.purge(&record.id).await?))
     }
 
@@ -95,7 +95,7 @@ impl Storage for Api {
 }
 
 impl Api {
-    async fn editable(&self, name: &str) -> Result<Record> {
+    async fn volume_named(&self, name: &str) -> Result<Record> {
         let [project, id] = names::parse(name, VOLUME).map_err(field("name"))?;
         let record = resources::get(self.control.store.read(), id).await?;
         if record.project != project || !record.resource_name().kind.is_storage() {

@@ -135,11 +135,7 @@ impl Control {
             // An outage that outlasts these tries ends the term, and the next begins with this.
             let ids = store.persist(|| clusters::all_ids(store.read())).await.unwrap_or_default();
             let tell = |uid: String| async move {
-                let read = || async {
-                    let cluster = clusters::get(store.read(), &uid).await?;
-                    store.require_lead(store.read()).await.map(|()| cluster)
-                };
-                if let Ok(cluster) = store.persist(read).await
+                if let Ok(cluster) = store.persist(|| store.own_cluster(&uid)).await
                     && let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await
                 {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");

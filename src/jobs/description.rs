@@ -6,7 +6,7 @@ use super::{Answer, Refusal};
 use crate::slurm::Code;
 use crate::words::quoted;
 
-const MAX_COMPONENTS: usize = 128;
+pub const MAX_COMPONENTS: usize = 128;
 /// The kernel's limit on one argument or variable, less some room.
 const MAX_WORD_BYTES: usize = 127 << 10;
 const MAX_COMMAND_BYTES: usize = 1 << 20;

@@ -44,7 +44,7 @@ pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
     };
     let starts = async {
         while let Some(uid) = calls.recv().await {
-            let cluster = match own_record(&fleet, &uid).await {
+            let cluster = match fleet.store.own_cluster(&uid).await {
                 Ok(cluster) => cluster,
                 Err(error) if error.is_passing() => {
                     tokio::time::sleep(TICK).await;
@@ -73,12 +73,6 @@ pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
         }
     };
     tokio::join!(evictions, starts);
-}
-
-/// With a lease that is this server's to use.
-async fn own_record(fleet: &Fleet, uid: &str) -> Result<clusters::Model> {
-    let cluster = clusters::get(fleet.store.read(), uid).await?;
-    fleet.store.require_lead(fleet.store.read()).await.map(|()| cluster)
 }
 
 struct Keeper {
@@ -138,7 +132,7 @@ impl Keeper {
 
     /// Gives the time until the next round, or none if the cluster is no longer to be kept.
     async fn round(&mut self) -> Result<Option<Duration>> {
-        let cluster = match own_record(&self.site.fleet, self.site.uid()).await {
+        let cluster = match self.site.fleet.store.own_cluster(self.site.uid()).await {
             Ok(cluster) if cluster.kept => cluster,
             Err(error) if error.kind != Kind::NotFound => return Err(error),
             _ => return Ok(None),

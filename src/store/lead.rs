@@ -161,6 +161,12 @@ impl Store {
         if stored.starts_with(&term.id) { self.permit().check() } else { Err(lost()) }
     }
 
+    /// With a lease that is this server's to use.
+    pub async fn own_cluster(&self, uid: &str) -> Result<clusters::Model> {
+        let cluster = clusters::get(self.read(), uid).await?;
+        self.require_lead(self.read()).await.map(|()| cluster)
+    }
+
     /// Takes the lead, unless the row is no longer as it was `observed`.
     pub async fn take_lead(&self, observed: &str) -> Result<bool> {
         let (tx, id) = (self.begin().await?, new_id());

@@ -219,7 +219,7 @@ impl Placement for Api {
 impl Api {
     /// Gives the host, after enabling or disabling it if asked to.
     async fn host(&self, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
-        let name = managed_host(name)?;
+        let name = host_named(name)?;
         let placement = &self.control.fleet.placement;
         if let Some(enabled) = enabled {
             placement.set_enabled(name, enabled).await?;
@@ -231,7 +231,7 @@ impl Api {
     }
 }
 
-pub fn managed_host(name: &str) -> Result<&str> {
+pub fn host_named(name: &str) -> Result<&str> {
     name.strip_prefix("hosts/")
         .ok_or_else(|| Error::invalid("name", "is not of the form hosts/{host}"))
 }

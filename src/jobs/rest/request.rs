@@ -30,7 +30,7 @@ pub fn read(body: &Value, version: Version, warnings: &mut Vec<Warning>) -> Answ
         (job @ Value::Object(_), Value::Null) => vec![("#/job/".into(), job)],
         (Value::Null, Value::Array(jobs)) if !jobs.is_empty() => jobs
             .iter()
-            .take(129)
+            .take(crate::jobs::description::MAX_COMPONENTS + 1)
             .enumerate()
             .map(|(index, job)| (format!("#/jobs[{index}]/"), job))
             .collect(),
