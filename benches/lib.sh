@@ -1,21 +1,17 @@
 # shellcheck shell=bash
-# A release build as $muster, a data folder that goes at the end, and timers.
-export LC_ALL=C
+# A release build as $muster, the gRPC benchmarks as $driver, and a data folder that goes at the end.
+source benches/timing.sh
 
 prepare_machine
 install_packages iproute2
-muster=$(build --release --bench placement)
+muster=$(build --release --bench grpc)
+# shellcheck disable=SC2034
+driver=$(cargo build --locked --release --bench grpc --message-format=json 2>/dev/null |
+    sed -n 's/.*"executable":"\([^"]*\/grpc-[^"]*\)".*/\1/p')
 
 unset "${!MUSTER_@}"
 work=$(mktemp -d /var/tmp/muster-bench.XXXXXX)
 export MUSTER_DATA_DIR=$work/data
 trap '"$muster" down --yes 2>/dev/null; as_root rm -rf --one-file-system "$work"' EXIT
 
-# Appends the seconds that a command takes to the file $1.
-timed() {
-    local file=$1 start=$EPOCHREALTIME
-    shift
-    "$@" &>"$work/log" || { cat "$work/log" >&2 && return 1; }
-    awk "BEGIN { print $EPOCHREALTIME - $start }" >>"$work/$file"
-}
-median() { sort -n "$work/$1" | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
+server_pid() { ss -Hltnp "src $(sed 's|.*//||' "$MUSTER_DATA_DIR/server.url")" | grep -oP 'pid=\K\d+'; }

@@ -4,6 +4,9 @@
 export PATH=$PATH:/usr/sbin:/sbin
 TOOLS=${MUSTER_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-tests}
 
+# shellcheck disable=SC2034
+KUBERNETES=(kubernetes-server=1.34.3 kubernetes-client=1.34.3 coredns=1.8.4)
+
 say() { echo "==> $*" >&2; }
 
 as_root() {
@@ -26,7 +29,7 @@ install_packages() {
     local units unit
     for package in "${missing[@]}"; do
         case $package in
-        munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql) units=("$package") ;;
+        containerd | munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql) units=("$package") ;;
         etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;

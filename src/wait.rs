@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+/// Tells whoever watches what is being waited for.
+pub type Say<'a> = &'a (dyn Fn(String) + Sync);
+
 /// Paces a polling loop: quick at first, since most waits are short, and then ever slower.
 pub struct Poll {
     started: Instant,
@@ -17,6 +20,10 @@ impl Poll {
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.elapsed() >= self.limit
     }
 
     /// Pauses before the next try, or returns false if time is up.

@@ -28,15 +28,19 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Dials when first used, and again after each break.
-    pub fn new<F>(secret: String, dial: impl Fn() -> F + Send + 'static) -> Self
+    /// Dials when first used, and again after each break. A remote one is pinged while a call is open.
+    pub fn new<F>(secret: String, is_remote: bool, dial: impl Fn() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<Box<dyn Stream>>> + Send + 'static,
     {
         let connector =
             tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
-        let channel = Endpoint::from_static("http://agent").connect_with_connector_lazy(connector);
-        Self { channel, secret, lease: None }
+        let mut endpoint = Endpoint::from_static("http://agent");
+        if is_remote {
+            endpoint =
+                endpoint.http2_keep_alive_interval(PATIENCE / 4).keep_alive_timeout(PATIENCE / 2);
+        }
+        Self { channel: endpoint.connect_with_connector_lazy(connector), secret, lease: None }
     }
 
     pub fn holding(&self, lease: i64) -> Self {

@@ -1,6 +1,6 @@
 //! Supervising daemons.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -24,6 +24,7 @@ struct Supervised {
     last_exit_code: Option<i32>,
     deaths: u32,
     given_up: bool,
+    first_started: Instant,
     supervisor: tokio::task::AbortHandle,
 }
 
@@ -66,6 +67,15 @@ impl Daemons {
         self.by_name.lock().unwrap().remove(name);
     }
 
+    /// The newest first, since it may need the others to the end.
+    pub async fn stop_all(&self) {
+        let started = |(name, daemon): (&String, &Supervised)| (daemon.first_started, name.clone());
+        let names: BTreeSet<_> = self.by_name.lock().unwrap().iter().map(started).collect();
+        for (_, name) in names.iter().rev() {
+            self.stop(name).await;
+        }
+    }
+
     pub fn status(&self) -> Vec<DaemonStatus> {
         let status = |(name, daemon): (&String, &Supervised)| DaemonStatus {
             name: name.clone(),
@@ -93,6 +103,7 @@ impl Daemons {
                 last_exit_code: None,
                 deaths: 0,
                 given_up: false,
+                first_started: Instant::now(),
                 supervisor,
             },
         );

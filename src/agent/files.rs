@@ -1,7 +1,7 @@
 //! Bringing files to the state that the server describes.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use crate::data_dir::write_atomically;
@@ -24,17 +24,22 @@ pub fn apply(file: &File) -> Result<()> {
             let present = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
             let (before, rest) = present.split_once(BLOCK_START).unwrap_or(("", &present));
             let after = rest.split_once(BLOCK_END).map_or(rest, |(_, after)| after);
-            write_atomically(
-                path,
-                format!("{before}{BLOCK_START}{lines}{BLOCK_END}{after}").as_bytes(),
-                file.mode,
-            )
+            let text = format!("{before}{BLOCK_START}{lines}{BLOCK_END}{after}");
+            // A file that is a mount cannot be replaced.
+            write_atomically(path, text.as_bytes(), file.mode)
+                .or_else(|_| overwrite(path, &text).doing(what))
         }
         Some(Kind::Folder(_)) => fs::create_dir_all(path)
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(file.mode)))
             .doing(what),
         None => remove(path).doing(what),
     }
+}
+
+/// It is never empty meanwhile.
+fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
+    let file = fs::File::options().write(true).open(path)?;
+    file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64))
 }
 
 pub fn remove_unlisted(earlier: &[String], manifest: &[String]) -> Result<()> {

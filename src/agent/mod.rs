@@ -16,12 +16,15 @@ mod service;
 mod startup;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::agent_server::AgentServer;
@@ -40,15 +43,31 @@ pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
 /// Above 1023, so that sshd can run without root.
 pub const SSH_PORT: u16 = 2222;
 
-/// What a provider hands over. The sockets were opened outside the node, beyond its users' reach.
+/// Where the server calls.
+pub enum Control {
+    /// Opened outside the node, beyond its users' reach.
+    Socket(std::os::unix::net::UnixListener),
+    /// Only a caller whom the authority has certified is heard.
+    Tls(std::net::TcpListener, Credentials),
+}
+
+/// In PEM. Has no `Debug`, so that it cannot end up in a log.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Credentials {
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+/// What a provider hands over.
 pub struct Inheritance {
-    pub control: std::os::unix::net::UnixListener,
+    pub control: Control,
     /// Connections to it are relayed to sshd.
     pub published_ssh: Option<std::net::TcpListener>,
     pub secret: String,
 }
 
-/// Serves until the node is killed.
+/// Serves until the node is killed, or told to end.
 pub fn run(inheritance: Inheritance) -> Result<()> {
     // One thread, so that no child is reaped before its waiter is registered.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -76,12 +95,40 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
         tokio::spawn(relay_ssh(listener.doing("listen for SSH")?));
     }
 
-    let control = control.set_nonblocking(true).and_then(|()| UnixListener::from_std(control));
-    let incoming = UnixListenerStream::new(control.doing("listen for the server")?);
-    let service = AgentServer::from_arc(Arc::new(service::Service::new(children, secret, signs)))
-        .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let served = tonic::transport::Server::builder().serve_with_incoming(service, incoming).await;
-    served.map_err(|error| Kind::Internal.because(error.to_string()))
+    let service = Arc::new(service::Service::new(children, secret, signs));
+    let server =
+        AgentServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let failure = |error: tonic::transport::Error| Kind::Internal.because(error.to_string());
+    match control {
+        Control::Socket(socket) => {
+            let socket = socket.set_nonblocking(true).and_then(|()| UnixListener::from_std(socket));
+            let incoming = UnixListenerStream::new(socket.doing("listen for the server")?);
+            Server::builder().serve_with_incoming(server, incoming).await.map_err(failure)
+        }
+        Control::Tls(port, Credentials { authority, certificate, key }) => {
+            let port = port.set_nonblocking(true).and_then(|()| TcpListener::from_std(port));
+            let incoming = TcpIncoming::from(port.doing("listen for the server")?)
+                .with_nodelay(Some(true))
+                .with_keepalive(Some(Duration::from_secs(60)));
+            let tls = ServerTlsConfig::new()
+                .identity(Identity::from_pem(certificate, key))
+                .client_ca_root(Certificate::from_pem(authority))
+                .timeout(Duration::from_secs(10));
+            let serving = Server::builder()
+                .tls_config(tls)
+                .map_err(failure)?
+                .serve_with_incoming(server, incoming);
+            let mut endings = signal(SignalKind::terminate()).doing("watch for signals")?;
+            tokio::select! {
+                served = serving => served.map_err(failure),
+                // Jobs get no signal and die with the node, so that Slurm requeues them.
+                _ = endings.recv() => {
+                    service.stop_daemons().await;
+                    std::process::exit(0)
+                }
+            }
+        }
+    }
 }
 
 async fn dial_ssh() -> std::io::Result<TcpStream> {
@@ -100,7 +147,7 @@ fn ssh_sessions() -> u32 {
 async fn relay_ssh(listener: TcpListener) {
     loop {
         let Ok((mut outside, _)) = listener.accept().await else {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         tokio::spawn(async move {

@@ -50,6 +50,10 @@ impl Service {
         }
     }
 
+    pub async fn stop_daemons(&self) {
+        self.daemons.stop_all().await;
+    }
+
     fn describe(&self) -> pb::StatusResponse {
         let sessions = Arc::strong_count(&self.sessions) as u32 - 1 + super::ssh_sessions();
         pb::StatusResponse {

@@ -48,8 +48,7 @@ impl HypercomputeCluster for Api {
     async fn get_cluster(&self, request: Request<pb::GetClusterRequest>) -> Reply<pb::Cluster> {
         let (_, request) = self.open(request)?;
         let name = ClusterName::parse(&request.name).map_err(field("name"))?;
-        let db = self.control.store.read();
-        Ok(Response::new(clusters::named(db, &name).await?.present(db).await?))
+        Ok(Response::new(self.control.store.present(&name).await?))
     }
 
     async fn create_cluster(&self, request: Request<pb::CreateClusterRequest>) -> Reply<Operation> {

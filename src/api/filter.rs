@@ -250,4 +250,25 @@ mod tests {
             assert!(!complaint(filter).is_empty());
         }
     }
+
+    #[test]
+    fn fuzzed_filters_are_refused_briefly_or_are_the_opposite_of_their_negation() {
+        let cluster = json::cluster(fixtures::json()).unwrap().0;
+        let samples = [
+            "labels.env = prod AND NOT reconciling = true",
+            "name:\"*c*\" OR (create_time > \"2026-01-01T00:00:00Z\" -labels:*)",
+            "orchestrator.slurm.login_nodes.count >= 1",
+        ];
+        crate::seeded::fuzz(&samples, |text| match Filter::<Cluster>::parse(text) {
+            Ok(filter) => {
+                let is_closed = text.matches('(').count() == text.matches(')').count();
+                if let (Ok(opposite), true) =
+                    (Filter::<Cluster>::parse(&format!("NOT ({text})")), is_closed)
+                {
+                    assert_ne!(filter.matches(&cluster), opposite.matches(&cluster));
+                }
+            }
+            Err(why) => assert!(!why.is_empty() && why.len() < 2000, "{why}"),
+        });
+    }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod care;
 mod changes;
 mod clusters;
+mod console;
 mod filter;
 mod guard;
 mod jobs;
@@ -76,6 +77,10 @@ impl Api {
     }
 
     fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
+        // The guard has just checked this call's token.
+        if let Some(caller) = request.extensions().get::<Caller>() {
+            return Ok(caller.clone());
+        }
         self.control
             .tokens
             .authenticate(request.metadata().get("authorization").map(|value| value.as_bytes()))
@@ -144,6 +149,7 @@ pub async fn router(
     Ok(Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(scrape))
+        .merge(console::routes())
         .merge(slurm)
         .fallback(dispatch)
         .layer(axum::middleware::from_fn_with_state(Arc::new(guard), guard::guard)))

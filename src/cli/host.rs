@@ -102,7 +102,10 @@ fn show(hosts: &[pb::Host]) -> String {
             id(&host.name).into(),
             place.cloned().collect::<Vec<_>>().join("/"),
             host.pool.clone(),
-            yes_or_no(host.enabled),
+            match host.closure() {
+                pb::host::Closure::Unspecified => yes_or_no(host.enabled),
+                closure => super::output::spoken(closure.as_str_name()),
+            },
             host.hold_count.to_string(),
             of(cpus, free.cpu_milli, total.cpu_milli),
             of(size, free.memory_mib, total.memory_mib),

@@ -4,6 +4,7 @@ mod backup;
 mod care;
 mod client;
 mod cluster;
+mod console;
 mod demand;
 mod doctor;
 mod exec;
@@ -31,6 +32,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use self::client::Client;
 use self::output::Format;
 use crate::data_dir::DataDir;
+use crate::provider::kubernetes::inside;
 use crate::provider::local::sandbox;
 
 /// Real Slurm clusters on your own machines, in seconds.
@@ -76,6 +78,8 @@ enum Command {
     Exec(exec::Exec),
     /// Open a shell on a login node
     Ssh(ssh::Ssh),
+    /// Open the web console, signed in
+    Console(console::Console),
     /// Create, change, show and delete clusters
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -127,8 +131,11 @@ enum Command {
 pub fn main() -> ExitCode {
     // Before any thread exists, since only a process with one may enter a user namespace.
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_some_and(|first| first == sandbox::COMMAND) {
-        return sandbox::main(&arguments.next().unwrap_or_default().to_string_lossy());
+    let [first, task] = [(); 2].map(|()| arguments.next().unwrap_or_default());
+    match first.to_str() {
+        Some(sandbox::COMMAND) => return sandbox::main(&task.to_string_lossy()),
+        Some(inside::COMMAND) => return inside::main(&task.to_string_lossy()),
+        _ => {}
     }
     run(Cli::parse()).unwrap_or_else(|error| {
         output::note(format!("error: {}", output::explain(&error)));
@@ -159,6 +166,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Backup { file } => backup::save(global, &file).await?,
         Command::Restore { file } => backup::restore(global, &file).await?,
         Command::Up(up) => up.run(global).await?,
+        Command::Console(console) => console.run(&client().await?).await?,
         Command::Down => serve::down(global).await?,
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,

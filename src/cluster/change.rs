@@ -301,4 +301,33 @@ mod tests {
             "{edit}"
         );
     }
+
+    #[test]
+    fn fuzzed_masks_are_refused_or_change_nothing_of_a_cluster_sent_as_it_is() {
+        let mut current = json::cluster(fixtures::json()).unwrap().0;
+        current.labels = [("a.b".into(), "c".into())].into();
+        let samples = [
+            "labels.`a.b`,description",
+            "orchestrator.slurm.loginNodes.count",
+            "storage_resources.home.config",
+            "*",
+        ];
+        crate::seeded::fuzz(&samples, |mask| {
+            let paths: Vec<String> = mask.split(',').map(String::from).collect();
+            match apply_mask(&current, &current, &paths) {
+                Ok(wanted) => assert_eq!(wanted, current),
+                Err(error) => assert_eq!(error.kind, crate::error::Kind::Invalid),
+            }
+        });
+    }
+
+    #[test]
+    fn fuzzed_specs_are_valid_or_called_invalid() {
+        let yaml = include_str!("../../examples/cluster.yaml");
+        crate::seeded::fuzz(&[&fixtures::json().to_string(), yaml], |text| {
+            if let Ok(Err(error)) = crate::document::parse(text.as_bytes()).map(fixtures::check) {
+                assert_eq!(error.kind, crate::error::Kind::Invalid);
+            }
+        });
+    }
 }

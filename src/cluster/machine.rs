@@ -17,6 +17,9 @@ pub struct Machine {
     pub extras: Shape,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Rules,
+    /// The template of its patch, whose needs are among the extras and the rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod: Option<serde_json::Value>,
 }
 
 /// Left out of digests, so that a new field replaces no node.
@@ -107,8 +110,8 @@ impl Machine {
     pub fn shape(&self) -> Shape {
         let gpus = self.gpus.iter().map(|gpus| DeviceNeed::gpus(&gpus.model, gpus.count));
         Shape {
-            cpu_milli: i64::from(self.cpus) * WHOLE,
-            memory_mib: self.memory_mib as i64,
+            cpu_milli: i64::from(self.cpus) * WHOLE + self.extras.cpu_milli,
+            memory_mib: self.memory_mib as i64 + self.extras.memory_mib,
             devices: gpus.chain(self.extras.devices.iter().cloned()).collect(),
             ..self.extras.clone()
         }

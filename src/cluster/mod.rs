@@ -6,6 +6,7 @@ pub mod getent;
 pub mod json;
 pub mod machine;
 pub mod names;
+mod pod;
 pub mod present;
 pub mod profile;
 pub mod script;
@@ -16,6 +17,7 @@ pub mod validate;
 
 pub use machine::{Gpus, Machine};
 pub use names::ClusterName;
+pub use pod::PodPatch;
 pub use profile::Profile;
 pub use script::Script;
 pub use spec::*;

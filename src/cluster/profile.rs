@@ -57,6 +57,8 @@ pub struct Profile {
     /// Empty for a cluster with no profile.
     pub name: String,
     pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<super::PodPatch>,
     pub cluster: Settings,
     pub partitions: BTreeMap<String, Settings>,
     pub nodesets: BTreeMap<String, Settings>,

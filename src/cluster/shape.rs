@@ -131,6 +131,16 @@ pub struct Rules {
     pub tags: BTreeMap<String, Strategy>,
     pub affinities: Vec<Affinity>,
     pub policy: Option<Policy>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+}
+
+/// The taints that a host may have. Empty text, or no value, stands for any.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Toleration {
+    pub key: String,
+    pub value: Option<String>,
+    pub effect: String,
 }
 
 impl DeviceNeed {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Machine, Profile, Script, names};
+use super::{Machine, PodPatch, Profile, Script, names};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClusterSpec {
@@ -147,8 +147,11 @@ pub struct NodeTemplate {
     pub zone: String,
     pub machine: Machine,
     pub capacity: Capacity,
-    /// A root file system; the provider's own if absent.
+    /// A root file system or a container image; the provider's own if absent.
     pub image: Option<String>,
+    /// The profile's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodPatch>,
     pub boot_disk: Option<BootDisk>,
     pub startup: Option<Startup>,
     /// By mount point.

@@ -99,6 +99,7 @@ pub struct MachineType {
     #[serde(default)]
     affinities: Vec<Affinity>,
     policy: Option<Policy>,
+    pub(super) pod: Option<super::kubernetes::PodSection>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -160,6 +161,7 @@ impl Config {
                 disks: section.disks(),
                 devices,
                 allowance: self.allowance(section.overcommit, section.reserve),
+                ..Traits::default()
             };
             let Topology { block, rack } = section.topology.clone();
             let like = Host {
@@ -260,6 +262,7 @@ impl MachineType {
             tags,
             affinities,
             policy,
+            pod,
         } = self.clone();
         let disk = |NeededDisk { size, backend, medium }| DiskNeed {
             size_mib: size.map_or(0, |size| size.0 as i64),
@@ -276,12 +279,11 @@ impl MachineType {
         };
         let (disks, devices) =
             (disks.into_iter().map(disk).collect(), devices.into_iter().map(device).collect());
-        Machine {
-            gpus,
-            extras: Shape { whole_host, disks, networks, devices, raid, ..Shape::default() },
-            rules: Rules { pool, tags, affinities, policy },
-            ..Machine::plain(name, cpus, memory.0)
-        }
+        let mut extras = Shape { whole_host, disks, networks, devices, raid, ..Shape::default() };
+        let mut rules = Rules { pool, tags, affinities, policy, ..Rules::default() };
+        pod.iter().for_each(|section| section.0.constrain(&mut extras, &mut rules));
+        let pod = pod.map(|section| section.0.template);
+        Machine { gpus, extras, rules, pod, ..Machine::plain(name, cpus, memory.0) }
     }
 }
 

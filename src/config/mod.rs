@@ -1,6 +1,7 @@
 //! The server's configuration file.
 
 mod fleet;
+mod kubernetes;
 mod placement;
 mod storage;
 mod values;
@@ -8,7 +9,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -30,6 +31,7 @@ pub fn parse_size(text: &str) -> Result<i64, String> {
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub provider: ProviderKind,
+    kubernetes: Option<kubernetes::KubernetesSection>,
     pub rehearsal: bool,
     /// The most nodes, of all kinds and clusters, that a rehearsal runs.
     pub rehearsal_node_limit: usize,
@@ -72,10 +74,11 @@ impl Default for Limits {
     }
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProviderKind {
     Local,
+    Kubernetes,
 }
 
 type Section = BTreeMap<String, SettingValue>;
@@ -83,7 +86,8 @@ type Section = BTreeMap<String, SettingValue>;
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ProfileSection {
-    image: Option<PathBuf>,
+    image: Option<String>,
+    pod: Option<kubernetes::PodSection>,
     slurm: Section,
     partitions: BTreeMap<String, Section>,
     nodesets: BTreeMap<String, Section>,
@@ -94,6 +98,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             provider: ProviderKind::Local,
+            kubernetes: None,
             rehearsal: false,
             // One Linux bridge has 1,023 ports.
             rehearsal_node_limit: 1000,
@@ -146,15 +151,17 @@ impl Config {
     }
 
     fn check(&self, violations: &mut Violations) {
+        self.check_provider(violations);
         self.check_fleet(violations);
         self.check_placement(violations);
         for (name, section) in &self.profiles {
             let path = format!("profiles.{name}");
             violations.check(&path, names::check_label(name));
             section.resolve(name).check(&path, violations);
-            if section.image.as_ref().is_some_and(|image| !image.is_absolute()) {
-                violations.add(format!("{path}.image"), "must be an absolute path");
-            }
+            violations.check(
+                format!("{path}.image"),
+                section.image.iter().try_for_each(|it| self.check_image(it)),
+            );
         }
         self.check_storage(violations);
         if !(1..=3600).contains(&self.replica_timeout.0.as_secs()) {
@@ -181,6 +188,7 @@ impl Config {
             profiles: profiles
                 .map(|(name, section)| (name.clone(), section.resolve(name)))
                 .collect(),
+            image: self.kubernetes.as_ref().and_then(|section| section.node_image.clone()),
             rehearsal: self.rehearsal,
         }
     }
@@ -218,7 +226,8 @@ impl ProfileSection {
         };
         Profile {
             name: name.into(),
-            image: self.image.as_ref().map(|image| image.display().to_string()),
+            image: self.image.clone(),
+            pod: self.pod.clone().map(|section| section.0),
             cluster: settings(&self.slurm),
             partitions: by_id(&self.partitions),
             nodesets: by_id(&self.nodesets),
@@ -271,5 +280,28 @@ profiles:
     files: {"../passwd": "", slurm.conf: ""}
 "#
         ));
+    }
+
+    #[test]
+    fn fuzzed_files_are_usable_or_called_invalid() {
+        let kubernetes = "provider: kubernetes\nkubernetes: {node_image: a, storage: {path: 'nfs:/a'}, host_timeout: 5s}\n\
+        profiles: {p: {pod: {spec: {containers: [{name: node, resources: {limits: {a.b/c: 2}}}]}}}}";
+        crate::seeded::fuzz(&[include_str!("../../examples/config.yaml"), kubernetes], |text| {
+            match Config::parse(text.as_bytes()) {
+                Ok(config) => drop((
+                    config.catalog(),
+                    config.placement_settings(),
+                    config.kubernetes_settings(),
+                )),
+                Err(error) => assert_eq!(error.kind, Kind::Invalid),
+            }
+        });
+    }
+
+    #[test]
+    fn keys_of_one_provider_are_refused_with_the_other() {
+        let local = "kubernetes: {}\nprofiles: {p: {image: slurm, pod: {}}}\nstorage_pools: {a: {storage_class: x, capacity: 1TiB}}";
+        let kubernetes = "provider: kubernetes\nkubernetes: {storage: {path: here}, host_timeout: 0s}\nprofiles: {p: {image: /srv/image}}";
+        insta::assert_snapshot!([complaint(local), complaint(kubernetes)].join("\n"));
     }
 }

@@ -7,16 +7,20 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::Config;
+use super::kubernetes::NEEDS_KUBERNETES;
 use super::values::Mebibytes;
 use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, ResourceName, names};
 use crate::error::{Error, IoContext, Result, Violations};
+use crate::provider::Location;
 use crate::storage::{Declared, Pool, S3, Stock};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PoolSection {
-    path: PathBuf,
+    path: Option<String>,
+    #[serde(alias = "storageClass")]
+    storage_class: Option<String>,
     capacity: Mebibytes,
     kinds: Option<BTreeSet<ResourceKind>>,
 }
@@ -37,7 +41,7 @@ pub struct S3Section {
 pub struct ExistingSection {
     kind: ResourceKind,
     name: String,
-    path: Option<PathBuf>,
+    path: Option<String>,
     project: Option<String>,
 }
 
@@ -46,7 +50,7 @@ impl Config {
         for (name, pool) in &self.storage_pools {
             let path = format!("storage_pools.{name}");
             violations.check(&path, names::check_label(name));
-            violations.check(format!("{path}.path"), check_absolute(&pool.path));
+            violations.check(format!("{path}.path"), pool.location(self.is_on_kubernetes()));
             if pool.kinds.iter().flatten().any(|kind| !kind.is_storage()) {
                 violations
                     .add(format!("{path}.kinds"), "may hold `filestore`, `lustre` and `bucket`");
@@ -62,7 +66,7 @@ impl Config {
         for (index, existing) in self.existing_resources.iter().enumerate() {
             let (path, name) = (format!("existing_resources[{index}]"), existing.resource_name());
             violations.check(format!("{path}.name"), check_resource_name(&name));
-            violations.check(format!("{path}.path"), existing.check_path(self.s3.is_some()));
+            violations.check(format!("{path}.path"), existing.check_path(self));
             match (name.project(), &existing.project) {
                 (None, None) if name.kind == ResourceKind::Bucket => {
                     violations.add(
@@ -90,19 +94,17 @@ impl Config {
                 .kinds
                 .clone()
                 .unwrap_or([ResourceKind::Filestore, ResourceKind::Lustre].into());
-            (
-                name.clone(),
-                Pool { path: pool.path.clone(), capacity_gb: pool.capacity.0 >> 10, kinds },
-            )
+            let path = pool.location(true).ok()?;
+            Some((name.clone(), Pool { path, capacity_gb: pool.capacity.0 >> 10, kinds }))
         };
         let declared = |existing: &ExistingSection| {
             let name = existing.resource_name();
             let project = name.project().or(existing.project.as_deref()).unwrap_or_default().into();
-            (name, Declared { project, path: existing.path.clone() })
+            (name, Declared { project, path: existing.path.as_deref().and_then(Location::parse) })
         };
         Ok(Stock {
             owner: owner.into(),
-            pools: self.storage_pools.iter().map(pool).collect(),
+            pools: self.storage_pools.iter().filter_map(pool).collect(),
             declared: self.existing_resources.iter().map(declared).collect(),
             s3: self.s3.as_ref().map(S3Section::connect).transpose()?,
             stand_ins: self.rehearsal,
@@ -152,17 +154,45 @@ impl ExistingSection {
         ResourceName::new(self.kind, &self.name)
     }
 
-    fn check_path(&self, has_s3: bool) -> Result<(), String> {
+    fn check_path(&self, config: &Config) -> Result<(), String> {
         match (self.kind, &self.path) {
             (ResourceKind::Network, Some(_)) => Err("a network has none".into()),
-            (_, Some(path)) => check_absolute(path),
+            (_, Some(path)) => locate(Some(path), None, config.is_on_kubernetes()).map(drop),
             (ResourceKind::Network, None) => Ok(()),
-            (ResourceKind::Bucket, None) if has_s3 => Ok(()),
+            (ResourceKind::Bucket, None) if config.s3.is_some() => Ok(()),
             (ResourceKind::Bucket, None) => {
                 Err("is required, as the configuration has no `s3`".into())
             }
             (_, None) => Err("is required".into()),
         }
+    }
+}
+
+impl PoolSection {
+    fn location(&self, is_on_kubernetes: bool) -> Result<Location, String> {
+        locate(self.path.as_deref(), self.storage_class.as_deref(), is_on_kubernetes)
+    }
+}
+
+pub fn locate(
+    path: Option<&str>,
+    class: Option<&str>,
+    is_on_kubernetes: bool,
+) -> Result<Location, String> {
+    match (path.map(Location::parse), class) {
+        (Some(_), Some(_)) => Err("takes a `path` or a `storage_class`, and not both".into()),
+        (Some(Some(folder @ Location::Folder(_))), None) => Ok(folder),
+        (Some(Some(export)), None) if is_on_kubernetes => Ok(export),
+        (Some(_), None) if is_on_kubernetes => {
+            Err("must be an absolute path, or SERVER:/PATH for NFS".into())
+        }
+        (Some(_), None) => Err("must be an absolute path".into()),
+        (None, Some(class)) if is_on_kubernetes => {
+            Ok(Location::Class { storage_class: Some(class.into()) })
+        }
+        (None, Some(_)) => Err(format!("is required, since a `storage_class` {NEEDS_KUBERNETES}")),
+        (None, None) if is_on_kubernetes => Err("needs a `path` or a `storage_class`".into()),
+        (None, None) => Err("is required".into()),
     }
 }
 

@@ -86,8 +86,10 @@ impl Control {
         self.check_host_folders(caller, &before, &sent, &mut violations)?;
 
         let refresh = extras.refresh;
-        let catalog =
+        let mut catalog =
             if refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
+        // A cluster's image cannot change, so a new default is for new clusters.
+        catalog.image = catalog.image.and(current.controller.image.clone());
         let covers = |field: &str| {
             let field = format!("orchestrator.slurm.{field}.");
             let mut masked = paths.iter().map(|path| crate::document::snake_case(path) + ".");

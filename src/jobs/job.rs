@@ -325,6 +325,16 @@ impl Job {
 
 #[cfg(test)]
 impl Job {
+    /// As if Slurm had printed `cell` for each thing that is read.
+    pub fn printed_as(cell: &str) -> Self {
+        let detail = |key: &&str| (key.to_string(), cell.to_owned());
+        let share = ["Nodes", "CPU_IDs", "GRES", "Mem"].iter().map(detail).collect();
+        Self::read(
+            &Vec::from_iter(COLUMNS.iter().map(|_| cell)),
+            &Details { values: DETAILS.iter().map(detail).collect(), shares: vec![share] },
+        )
+    }
+
     /// As if Slurm had printed something for each thing that is read.
     pub fn with_every_field() -> Self {
         let cell = |column: &&str| match *column {

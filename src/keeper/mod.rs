@@ -22,6 +22,7 @@ use crate::store::nodes::{Model as Node, Phase, Role};
 
 const SWEEP: Duration = Duration::from_secs(60);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const WHILE_CORDONED: Duration = Duration::from_secs(2);
 /// How often holds are looked at for expiry, which needs only memory.
 const TICK: Duration = Duration::from_millis(500);
 
@@ -173,6 +174,9 @@ impl Keeper {
             }
         }
 
+        if site.heed_cordons(&nodes, &desired.cordoned).await? {
+            rest = rest.min(WHILE_CORDONED);
+        }
         if desired.slurm.has_dynamic_slots() {
             rest = rest.min(self.scale(&nodes, &claimed).await?);
         }

@@ -20,51 +20,53 @@ use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::resources::Model as Resource;
 use crate::store::{from_json, holds};
 use crate::wait::Poll;
-use crate::words::last_lines;
+use crate::words::{count, last_lines};
 
 const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
 
 impl Site {
-    /// Boots the nodes at once. A passing fault of one is reported after the others have finished.
+    /// Boots the nodes at once. A passing fault of one is reported after the others have got as far.
     pub(super) async fn boot(
         &self,
         nodes: &[Node],
         template: &NodeTemplate,
         say: super::Say<'_>,
     ) -> Result<()> {
-        let rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
+        let mut rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
         let resources = crate::store::resources::of_cluster(self.db(), self.uid()).await?;
-        let (rendering, resources) = (&rendering, &resources);
-        let mut booting = FuturesUnordered::new();
+        say(format!("waiting for {} to start", count(nodes.len(), "node")));
+        let start = async |node| {
+            self.start_one(node, template, &resources, &rendering, say).await.map_err(on(node))
+        };
+        finish(nodes.iter().map(start).collect(), |_| {}).await?;
+        if self.fleet.provider.is_remote() {
+            self.announce(nodes).await?;
+            rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
+        }
+        let (rendering, booting) = (&rendering, FuturesUnordered::new());
         for node in nodes {
             booting.push(async move {
-                self.boot_one(node, template, resources, rendering).await.map_err(on(node))
+                self.boot_one(node, template, rendering).await.map_err(on(node))
             });
         }
         let doing =
             if template.startup.is_some() { "boot and run the startup script" } else { "boot" };
-        let mut outcome = Ok(());
-        while !booting.is_empty() {
-            if booting.len() == nodes.len() || template.startup.is_some() {
-                say(format!(
-                    "waiting for {} to {doing}",
-                    crate::words::count(booting.len(), "node")
-                ));
+        let tell = |left| {
+            if left == nodes.len() || template.startup.is_some() {
+                say(format!("waiting for {} to {doing}", count(left, "node")));
             }
-            match booting.next().await {
-                Some(Err(error)) if error.is_passing() => outcome = Err(error),
-                other => other.unwrap_or(Ok(()))?,
-            }
-        }
-        outcome
+        };
+        finish(booting, tell).await
     }
 
-    async fn boot_one(
+    /// Until its agent answers.
+    async fn start_one(
         &self,
         node: &Node,
         template: &NodeTemplate,
         resources: &[Resource],
-        rendering: &Arc<Rendering>,
+        rendering: &Rendering,
+        say: super::Say<'_>,
     ) -> Result<()> {
         faults::point(&node.name, "launch").await?;
         let hold = holds::get(self.db(), &node.id).await?;
@@ -81,6 +83,15 @@ impl Site {
             nodes::set_ssh_endpoint(&tx, &node.id, &endpoint).await?;
             tx.commit().await?;
         }
+        self.fleet.provider.await_node(&node.id, say).await
+    }
+
+    async fn boot_one(
+        &self,
+        node: &Node,
+        template: &NodeTemplate,
+        rendering: &Arc<Rendering>,
+    ) -> Result<()> {
         // The agent may be a new one, which has been told nothing.
         self.memory.written.forget(&node.id);
         self.write(node, rendering).await?;
@@ -141,11 +152,21 @@ impl Site {
                 .addresses
                 .get(&node.name)
                 .ok_or_else(|| lacks("this address".into()))?,
+            host: node.host.clone(),
+            machine: template.machine.clone(),
             image: template.image.clone(),
+            patches: template
+                .pod
+                .iter()
+                .map(|it| &it.template)
+                .chain(&template.machine.pod)
+                .cloned()
+                .collect(),
             volumes,
             host_folders: template.host_folders.clone(),
             publish_ssh: template.publish_ssh,
             share: Share {
+                disk_mib: hold.claim.amounts().disk_mib,
                 cpu_ids: hold.claim.cpu_ids,
                 memory_mib: hold.claim.memory_mib,
                 gpu_ids: hold
@@ -160,6 +181,22 @@ impl Site {
             secret: self.secrets()?.agent.clone(),
         })
     }
+}
+
+/// Stops at the first lasting fault. `tell` is given the number that are left.
+async fn finish(
+    mut work: FuturesUnordered<impl Future<Output = Result<()>>>,
+    tell: impl Fn(usize),
+) -> Result<()> {
+    let mut outcome = Ok(());
+    while !work.is_empty() {
+        tell(work.len());
+        match work.next().await {
+            Some(Err(error)) if error.is_passing() => outcome = Err(error),
+            other => other.unwrap_or(Ok(()))?,
+        }
+    }
+    outcome
 }
 
 /// After what it keeps its accounts in.

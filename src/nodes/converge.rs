@@ -5,10 +5,13 @@
 
 use super::{Group, Load, Patience, Say, Site, Target, ids};
 use crate::cluster::Capacity;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::store::nodes::{Model as Node, Phase, Role};
 
 pub(super) const DRAIN_REASON: &str = "Muster is removing this node";
+
+/// How many times a group's nodes are placed again after a host has refused one.
+const MOST_REFUSALS: usize = 8;
 
 /// How far a group is from its target when nothing more can be done now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +31,24 @@ impl Site {
         self.remove(&unproven).await?;
         self.reprieve(target).await?;
 
+        let mut refusals: Vec<Error> = Vec::new();
+        loop {
+            let grown = self.add_and_join(target, patience).await;
+            let Some(error) = grown.as_ref().err().filter(|error| error.kind == Kind::Exhausted)
+            else {
+                return grown;
+            };
+            if refusals.len() == MOST_REFUSALS || !self.leave_closed_hosts(target).await? {
+                return Err(refusals.pop().map_or(error.clone(), |refusal| {
+                    Kind::Exhausted.because(format!("{refusal}\nthen: {error}"))
+                }));
+            }
+            (patience.say)(format!("choosing another host: {error}"));
+            refusals.push(error.clone());
+        }
+    }
+
+    async fn add_and_join(&self, target: &Target<'_>, patience: Patience<'_>) -> Result<()> {
         while let missing @ 1.. = target.missing(&self.members(target.group).await?)
             && self.add(target, missing, patience).await?
         {}

@@ -1,6 +1,7 @@
 //! A node's life: place, boot, join, admit and remove. And the one writer of nodes' files.
 
 mod accounting;
+mod addresses;
 mod boot;
 mod converge;
 mod door;
@@ -9,6 +10,7 @@ mod evict;
 mod heal;
 mod health;
 mod hooks;
+mod hosts;
 mod life;
 mod load;
 mod orders;
@@ -42,13 +44,11 @@ use crate::cluster::{ClusterName, NodeTemplate, ResourceKind, ResourceName};
 use crate::error::{Kind, Result};
 use crate::placement::Placement;
 use crate::provider::Provider;
-use crate::slurm::{Job, Layout, Slurm};
+use crate::slurm::{AddressCache, Job, Layout, Slurm};
 use crate::storage::Storage;
 use crate::store::nodes::{self, Model as Node, Role};
 use crate::store::{Db, Lease, Store, Tx, clusters, from_json, to_json};
-
-/// Tells whoever watches what is being waited for.
-pub type Say<'a> = &'a (dyn Fn(String) + Sync);
+pub use crate::wait::Say;
 
 /// What all clusters share.
 pub struct Fleet {
@@ -58,6 +58,7 @@ pub struct Fleet {
     pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
     evicting: tokio::sync::Mutex<()>,
+    following: tokio::sync::Mutex<()>,
     /// Takes the ids of clusters whose keepers have something to look at.
     keeper_calls: Mutex<Option<mpsc::UnboundedSender<String>>>,
 }
@@ -121,6 +122,9 @@ pub struct Desired {
     pub unreported: std::collections::BTreeSet<String>,
     /// The users that slurmdbd has been told of.
     pub enrolled: BTreeMap<String, accounting::Rank>,
+    pub address_cache: AddressCache,
+    /// The ids of the nodes that may have been drained because their hosts are cordoned.
+    pub cordoned: std::collections::BTreeSet<String>,
 }
 
 impl Desired {
@@ -143,6 +147,7 @@ impl Fleet {
             storage,
             memories: Mutex::default(),
             evicting: Default::default(),
+            following: Default::default(),
             keeper_calls: Default::default(),
         })
     }
@@ -265,7 +270,7 @@ impl Site {
         let mut agents = self.memory.agents.lock().unwrap();
         let agent = agents.entry(node.id.clone()).or_insert_with(|| {
             let (provider, id) = (self.fleet.provider.clone(), node.id.clone());
-            Agent::new(secret.clone(), move || {
+            Agent::new(secret.clone(), provider.is_remote(), move || {
                 let (provider, id) = (provider.clone(), id.clone());
                 async move { provider.connect(&id).await }
             })

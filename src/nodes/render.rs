@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Site, ssh};
+use super::{Desired, Site, ssh};
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::error::Result;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
@@ -24,16 +24,20 @@ pub struct Rendering {
 }
 
 impl Site {
-    pub(super) async fn render(&self, nodes: &[Node], paused: bool) -> Result<Rendering> {
-        let (desired, secrets) = (self.desired().await?, self.secrets()?);
-        let users = users::all(self.db()).await?;
-        // Every name that Slurm may look up is listed, since one slow lookup stalls slurmctld.
+    /// Of every name that Slurm may look up, since one slow lookup stalls slurmctld.
+    pub(super) async fn addresses(&self, desired: &Desired, nodes: &[Node]) -> Result<Addresses> {
         let mut names = vec![self.name.controller()];
         names.extend(desired.slurm.node_names(&self.name));
         names.extend(
             nodes.iter().filter(|node| node.role == Role::Login).map(|node| node.name.clone()),
         );
-        let addresses = self.fleet.provider.reserve_addresses(self.uid(), names).await?;
+        self.fleet.provider.reserve_addresses(self.uid(), names).await
+    }
+
+    pub(super) async fn render(&self, nodes: &[Node], paused: bool) -> Result<Rendering> {
+        let (desired, secrets) = (self.desired().await?, self.secrets()?);
+        let users = users::all(self.db()).await?;
+        let addresses = self.addresses(&desired, nodes).await?;
 
         let named = |wanted: fn(Phase) -> bool| {
             let computes =
@@ -47,6 +51,7 @@ impl Site {
         let roster = Roster {
             paused,
             confines_jobs: self.fleet.provider.enforcement() == Enforcement::Cgroups,
+            address_cache: desired.address_cache,
             cluster: &self.name,
             layout: &desired.slurm,
             members: &Members {
@@ -110,9 +115,11 @@ impl Rendering {
     }
 }
 
-fn hosts_file(addresses: &Addresses) -> File {
+/// A new address moves no other line, so a file that is read as it is overwritten still has them.
+pub fn hosts_file(addresses: &Addresses) -> File {
+    let width = if addresses.values().any(|it| it.is_ipv6()) { 39 } else { 15 };
     let lines: String =
-        addresses.iter().map(|(name, address)| format!("{address} {name}\n")).collect();
+        addresses.iter().map(|(name, address)| format!("{address:width$} {name}\n")).collect();
     File::block("/etc/hosts", format!("127.0.0.1 localhost\n::1 ip6-localhost\n{lines}"))
 }
 

@@ -21,6 +21,9 @@ pub struct Written {
 }
 
 impl Written {
+    pub async fn take_turn(&self) -> impl Sized {
+        self.partitions.lock().await
+    }
     pub fn forget(&self, node: &str) {
         self.by_node.lock().unwrap().remove(node);
     }
@@ -56,7 +59,7 @@ impl Site {
 
     /// Waits for the writer's turn, so that no rendering in progress reserves them again.
     pub async fn release_addresses(&self) -> Result<()> {
-        let _turn = self.memory.written.partitions.lock().await;
+        let _turn = self.memory.written.take_turn().await;
         self.fleet.provider.release_addresses(self.uid()).await
     }
 
@@ -70,7 +73,7 @@ impl Site {
     }
 
     async fn write_accounts(&self) -> Result<()> {
-        let _turn = self.memory.written.partitions.lock().await;
+        let _turn = self.memory.written.take_turn().await;
         let nodes = self.nodes().await?;
         let up: Vec<&Node> = nodes.iter().filter(|node| node.phase.is_up()).collect();
         if up.is_empty() {

@@ -133,7 +133,7 @@ impl Engine {
     pub async fn get(&self, name: &str) -> Result<Arc<Operation>> {
         match self.handle(name) {
             Some(handle) => Ok(handle.published.borrow().clone()),
-            None => Ok(Arc::new(operations::get(self.store.read(), name).await?.into())),
+            None => Ok(Arc::new(self.store.operation(name).await?.into())),
         }
     }
 

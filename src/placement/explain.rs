@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Closure;
 use super::choose::Search;
 use super::filters::{Filters, Refusal};
 use super::hold::HoldState;
@@ -18,6 +19,10 @@ pub fn reason(filters: &Filters, refusal: Refusal) -> [String; 2] {
     );
     let (verb, rest) = match refusal {
         Refusal::Disabled => (is, "disabled".into()),
+        Refusal::Closed(Closure::Cordoned) => (is, "cordoned".into()),
+        Refusal::Closed(Closure::Lost) => (has, "stopped answering".into()),
+        Refusal::Closed(Closure::Refusing) => (has, "just refused a node".into()),
+        Refusal::Tainted => (has, "a taint that is not tolerated".into()),
         Refusal::OtherZone => (is, format!("outside zone {}", quoted(&request.zone))),
         Refusal::OtherPool if request.rules.pool.is_empty() => {
             (is, "in a pool, and the request names none".into())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::hold::Shared;
 use super::host::fits;
 use super::room::{Kind, Room, Take};
-use super::{Request, Settings, raid};
+use super::{Closure, Request, Settings, raid};
 use crate::cluster::shape::{DeviceNeed, DiskNeed, Shape, Strategy, WHOLE};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +67,8 @@ impl Ignored {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Disabled,
+    Closed(Closure),
+    Tainted,
     OtherZone,
     OtherPool,
     NotNamed,
@@ -120,6 +122,14 @@ impl<'a> Filters<'a> {
     /// The rules that do not depend on what is free. Gives the host's points for tags.
     pub fn check_kind(&self, kind: &Kind) -> Result<i64, Refusal> {
         let (Request { zone, rules, shape, .. }, traits) = (self.request, &kind.traits);
+        traits
+            .closed
+            .map_or(Ok(()), |why| self.require(Filter::Enabled, false, Refusal::Closed(why)))?;
+        self.require(
+            Filter::Enabled,
+            traits.taints.iter().all(|it| it.admits(shape, rules)),
+            Refusal::Tainted,
+        )?;
         self.require(Filter::Zone, zone.is_empty() || *zone == traits.zone, Refusal::OtherZone)?;
         self.require(
             Filter::Pool,
@@ -267,7 +277,8 @@ impl<'a> Filters<'a> {
             });
             self.require(
                 Filter::Device,
-                suitable.len() >= need.count as usize,
+                suitable.len()
+                    >= need.count as usize + kind.traits.lent.get(&need.kind).unwrap_or(&0),
                 Refusal::DevicesTaken(index),
             )?;
             suitable.sort_by_key(|at| room.devices[*at]);

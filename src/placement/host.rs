@@ -1,9 +1,9 @@
 //! A host, as its provider describes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cluster::shape::{DeviceNeed, GPU, WHOLE};
+use crate::cluster::shape::{DeviceNeed, GPU, Rules, Shape, Toleration, WHOLE};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
@@ -30,6 +30,42 @@ pub struct Traits {
     pub disks: Vec<Disk>,
     pub devices: Vec<Device>,
     pub allowance: Allowance,
+    /// By kind, how many of its devices other workloads have.
+    pub lent: BTreeMap<String, usize>,
+    pub taints: Vec<Taint>,
+    pub closed: Option<Closure>,
+}
+
+/// Keeps away whatever does not tolerate it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+    /// Needing a device of this kind is as good as tolerating it.
+    pub device: String,
+}
+
+/// Why its provider would start nothing on a host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Closure {
+    Cordoned,
+    Lost,
+    /// It has just refused a node for which there seemed to be room.
+    Refusing,
+}
+
+impl Taint {
+    pub fn admits(&self, shape: &Shape, rules: &Rules) -> bool {
+        let tolerates = |it: &Toleration| {
+            [(&it.key, &self.key), (&it.effect, &self.effect)]
+                .iter()
+                .all(|(wanted, has)| wanted.is_empty() || wanted == has)
+                && it.value.as_ref().is_none_or(|value| *value == self.value)
+        };
+        rules.tolerations.iter().any(tolerates)
+            || shape.devices.iter().any(|need| need.kind == self.device)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

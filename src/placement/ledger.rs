@@ -82,6 +82,11 @@ impl Placement {
         Ok(())
     }
 
+    /// The hosts as they were last set.
+    pub async fn map(&self) -> Arc<Map> {
+        self.books.memory.lock().await.scheduler.board.map.clone()
+    }
+
     /// A copy on which to try requests.
     pub async fn sketch(&self) -> Result<Scheduler> {
         self.read(|scheduler| scheduler.clone()).await

@@ -64,6 +64,10 @@ impl Request {
 
     pub fn of_nodes(template: &NodeTemplate, count: usize) -> Self {
         let mut request = Self::of_machine(&template.machine, &template.zone, count);
+        template
+            .pod
+            .iter()
+            .for_each(|patch| patch.constrain(&mut request.shape, &mut request.rules));
         let boot_gb =
             template.boot_disk.iter().map(|disk| disk.size_gb as i64).filter(|gb| *gb > 0);
         request

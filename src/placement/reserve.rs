@@ -51,6 +51,7 @@ impl Scheduler {
         for (tag, strategy) in &reservation.machine.rules.tags {
             sized.rules.tags.entry(tag.clone()).or_insert(*strategy);
         }
+        sized.rules.tolerations.extend(reservation.machine.rules.tolerations.iter().cloned());
         if sized.rules.pool.is_empty() {
             sized.rules.pool.clone_from(&reservation.machine.rules.pool);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::hold::{Claim, DeviceClaim, DiskClaim};
 use super::{Amounts, Host, Traits};
-use crate::cluster::shape::WHOLE;
+use crate::cluster::shape::{GPU, WHOLE};
 
 /// Some traits, with what follows from them.
 #[derive(Debug)]
@@ -62,6 +62,7 @@ impl Kind {
         }
         let empty = Room {
             kind: index,
+            disabled: traits.closed.is_some(),
             cpu_milli: (i64::from(traits.cpus) * cpu_ratio - reserve.cpu_milli).max(0),
             memory_mib: (traits.memory_mib * memory_ratio / WHOLE - reserve.memory_mib).max(0),
             stores: stores.iter().map(|store| store.size_mib).collect(),
@@ -83,7 +84,8 @@ impl Kind {
             cpu_milli,
             memory_mib,
             disk_mib: room.stores.iter().sum(),
-            gpu_milli: self.gpus(room).sum(),
+            gpu_milli: self.gpus(room).sum::<i64>()
+                - self.traits.lent.get(GPU).map_or(0, |lent| *lent as i64 * WHOLE),
         }
     }
 

@@ -265,6 +265,7 @@ impl Scheduler {
     }
 
     pub fn set_enabled(&mut self, host: usize, enabled: bool) {
-        self.board.change(host, |room| room.disabled = !enabled);
+        let is_closed = self.board.map.kind(host).empty.disabled;
+        self.board.change(host, |room| room.disabled = !enabled || is_closed);
     }
 }

@@ -1,15 +1,22 @@
 //! What Muster needs from the machines that it runs on. Nothing here knows about Slurm.
 
+pub mod kubernetes;
 pub mod local;
+mod location;
+mod s3fs;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+pub use location::Location;
+use serde::{Deserialize, Serialize};
+
 use crate::agent::Stream;
-use crate::cluster::HostFolder;
+use crate::cluster::{HostFolder, Machine};
 use crate::error::Result;
 use crate::placement::Host;
+use crate::wait::Say;
 
 /// Things are named by ids that are never reused. Every call may be repeated, and every removal
 /// succeeds if its object is half made or already gone. Calls about one thing take effect in the
@@ -18,6 +25,12 @@ use crate::placement::Host;
 pub trait Provider: Send + Sync {
     /// As they are now.
     async fn hosts(&self) -> Result<Vec<Host>>;
+
+    /// Whether nodes are on other machines. Hosts then come and go, a node has a new address each
+    /// time that it starts, and a connection to it can fall silent.
+    fn is_remote(&self) -> bool {
+        false
+    }
 
     fn enforcement(&self) -> Enforcement;
 
@@ -30,11 +43,16 @@ pub trait Provider: Send + Sync {
     /// Says why a folder cannot be shown to nodes.
     fn check_host_folder(&self, path: &Path) -> Result<(), String>;
 
-    /// Gives a warning if the network works but has no way out.
-    async fn create_network(&self, id: &str) -> Result<Option<String>>;
+    /// Makes it or joins it. Gives a warning if it works but has no way out.
+    async fn create_network(&self, cluster: &str, id: &str) -> Result<Option<String>>;
+    /// For a cluster that has no node any more.
+    async fn leave_network(&self, _cluster: &str) -> Result<()> {
+        Ok(())
+    }
     async fn remove_network(&self, id: &str) -> Result<()>;
 
-    /// A name keeps its address until the cluster's are released, because Slurm caches them.
+    /// Gives those of `names`, and of all other names that have one. Unless nodes are remote, a name
+    /// keeps its address until the cluster's are released.
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses>;
     async fn release_addresses(&self, cluster: &str) -> Result<()>;
 
@@ -57,15 +75,25 @@ pub trait Provider: Send + Sync {
 
     /// Starts the node's agent unless it runs. Gives the address at which sshd is published.
     async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
+    /// Returns once the agent of a node that was started answers. A host that refuses the node gives
+    /// `Exhausted`, and is then among the closed ones.
+    async fn await_node(&self, _id: &str, _say: Say<'_>) -> Result<()> {
+        Ok(())
+    }
     /// Returns once every process of the node is dead and its disk is gone.
     async fn remove_node(&self, id: &str) -> Result<()>;
-    /// Kills it, and keeps its disk for the next start.
+    /// Kills it. Unless nodes are remote, it keeps its disk for the next start.
     async fn stop_node(&self, id: &str) -> Result<()>;
     /// False only if it is certainly dead.
     async fn is_running(&self, id: &str) -> Result<bool>;
 
+    /// Says whether others must leave it running, as they must at first.
+    async fn guard_node(&self, _id: &str, _is_guarded: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// All that it has under this database's owner id, in these pools too.
-    async fn inventory(&self, pools: Vec<PathBuf>) -> Result<Vec<Thing>>;
+    async fn inventory(&self, pools: Vec<Location>) -> Result<Vec<Thing>>;
     async fn remove_thing(&self, thing: Thing) -> Result<()>;
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>>;
 }
@@ -75,7 +103,7 @@ pub trait Provider: Send + Sync {
 pub enum Enforcement {
     /// Its CPUs, memory and GPUs are only declared.
     OnPaper,
-    /// It sees only its own GPUs, and starts on its own CPUs.
+    /// It sees only its own GPUs, and nothing holds its jobs to their parts of it.
     Pinning,
     /// It cannot leave them, and has cgroups for its jobs.
     Cgroups,
@@ -104,6 +132,7 @@ pub enum ThingKind {
 pub struct Share {
     pub cpu_ids: Vec<u32>,
     pub memory_mib: i64,
+    pub disk_mib: i64,
     pub gpu_ids: Vec<String>,
     pub declared_gpus: u32,
 }
@@ -112,12 +141,23 @@ pub struct Share {
 pub type Addresses = BTreeMap<String, IpAddr>;
 
 /// Who may create files at the top of a new volume.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Writers {
     Everyone,
     /// So that nobody can make another's home before they do.
     Administrator,
     Daemons,
+}
+
+impl Writers {
+    fn mode(self) -> u32 {
+        match self {
+            Self::Everyone => 0o1777,
+            Self::Administrator => 0o755,
+            Self::Daemons => 0o700,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -126,16 +166,17 @@ pub struct Volume {
     pub place: Place,
     /// Whether a node may ever have written to it.
     pub was_used: bool,
+    pub capacity_gb: u64,
 }
 
 #[derive(Clone)]
 pub enum Place {
     /// Wherever the provider keeps its own things.
     Own,
-    /// Somewhere under this folder.
-    Pool(PathBuf),
+    /// Somewhere in there.
+    Pool(Location),
     /// This very folder, which is the operator's.
-    Folder(PathBuf),
+    Folder(Location),
     Bucket(BucketAccess),
 }
 
@@ -156,7 +197,11 @@ pub struct Launch {
     pub hostname: String,
     pub network: String,
     pub address: IpAddr,
+    pub host: String,
+    pub machine: Machine,
     pub image: Option<String>,
+    /// For its pod, each on top of those before.
+    pub patches: Vec<serde_json::Value>,
     pub volumes: Vec<VolumeMount>,
     pub host_folders: Vec<HostFolder>,
     pub publish_ssh: bool,

@@ -25,10 +25,11 @@ use crate::nodes::Fleet;
 use crate::operation::Engine;
 use crate::placement::Placement;
 use crate::provider::Provider;
+use crate::provider::kubernetes::Kubernetes;
 use crate::provider::local::Local;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
-use crate::store::{Database, Store, clusters, new_id, settings};
+use crate::store::{Database, Store, clusters, new_id, resources, settings};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
@@ -63,6 +64,7 @@ pub async fn serve(options: Options) -> Result<()> {
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
     tokio::spawn(follow_tokens(control.clone()));
+    tokio::spawn(follow_hosts(control.fleet.clone()));
     let leads = store.persist(|| lead::begin(&control)).await?;
     let leading = tokio::spawn(lead::run(control.clone(), leads, stop.clone()));
     store.persist(|| renew_admin_token(&control, &data_dir)).await?;
@@ -71,8 +73,13 @@ pub async fn serve(options: Options) -> Result<()> {
     let app = crate::api::router(control, config.limits, stop.clone(), calls.clone()).await?;
     if config.rehearsal {
         tracing::info!(
-            "rehearsal: this machine stands in for any zone, machine type, reservation and \
+            "rehearsal: {} for any zone, machine type, reservation and \
              existing resource, for up to {} nodes",
+            if config.provider == ProviderKind::Local {
+                "this machine stands in"
+            } else {
+                "any host stands in"
+            },
             config.rehearsal_node_limit
         );
     }
@@ -109,7 +116,11 @@ pub async fn serve(options: Options) -> Result<()> {
 
 async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
     let owner = settings::get_or_set(&store, "owner", new_id()).await?;
-    let provider = match config.provider {
+    check_provider(&store, config.provider).await?;
+    let provider: Arc<dyn Provider> = match config.provider {
+        ProviderKind::Kubernetes => {
+            Arc::new(Kubernetes::open(&owner, config.kubernetes_settings(), store.clone()).await?)
+        }
         ProviderKind::Local => {
             check_home(&store, data_dir, &owner).await?;
             Arc::new(Local::open(data_dir.path(), &owner, config, store.clone())?)
@@ -135,6 +146,23 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
         fleet,
         store,
     })
+}
+
+/// One provider would take another's nodes for dead, and its volumes for gone.
+async fn check_provider(store: &Store, provider: ProviderKind) -> Result<()> {
+    let ours = format!("{provider:?}").to_lowercase();
+    let theirs = settings::get_or_set(store, "provider", ours.clone()).await?;
+    if theirs == ours {
+        return Ok(());
+    }
+    let tx = store.begin().await?;
+    if !clusters::all_ids(&*tx).await?.is_empty() || !resources::all(&*tx).await?.is_empty() {
+        return Err(Kind::Precondition.because(format!(
+            "the database has clusters or storage of the `{theirs}` provider\nhint: go back to that provider, or give the `{ours}` one another database"
+        )));
+    }
+    settings::put(&tx, vec![("provider", ours)]).await?;
+    tx.commit().await
 }
 
 /// The `local` provider's nodes are in one data folder, so all replicas must have that one.
@@ -167,6 +195,20 @@ async fn follow_tokens(control: Arc<Control>) {
     while let Some(replica) = control.store.replica() {
         let _ = replica.listen(control.tokens.learn_of_ended(replica.pulse())).await;
         tokio::time::sleep(lead::period(replica)).await;
+    }
+}
+
+async fn follow_hosts(fleet: Arc<Fleet>) {
+    while fleet.provider.is_remote() {
+        let started = std::time::Instant::now();
+        if let Err(error) = fleet.follow_hosts().await {
+            tracing::debug!(%error, "hosts not followed");
+        }
+        // Each change has the ledger read again, which in a large fleet takes a while.
+        tokio::time::sleep(
+            (started.elapsed() * 10).clamp(Duration::from_millis(500), Duration::from_secs(10)),
+        )
+        .await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::AddressCache;
 use super::files::{CONF_FOLDER, CONTROLLER_PORT, SPOOL_FOLDER, STATE_FOLDER};
 use super::hostlist::fold;
 use super::layout::{Layout, Pool, Slots};
@@ -56,6 +57,7 @@ pub struct Roster<'a> {
     pub paused: bool,
     /// Whether nodes have cgroups, in which to hold each job to what it was given.
     pub confines_jobs: bool,
+    pub address_cache: AddressCache,
 }
 
 /// A partition's settings, in a form that both `slurm.conf` and `scontrol` take.
@@ -123,6 +125,14 @@ impl Roster<'_> {
         settings.extend(owned.map(|(key, value)| (key.into(), value)));
         if self.layout.has_dynamic_slots() {
             self.add_power_saving(&mut settings);
+        }
+        match self.address_cache {
+            AddressCache::Harmless => {}
+            AddressCache::Off => add_flag(&mut settings, "CommunicationParameters", "NoAddrCache"),
+            AddressCache::PerNode => {
+                settings.retain(|key, _| !key.eq_ignore_ascii_case("TreeWidth"));
+                settings.insert("TreeWidth".into(), "65533".into());
+            }
         }
         if self.layout.accounting {
             self.add_accounting(&mut settings);
@@ -309,6 +319,7 @@ mod tests {
             daemon_user: "root",
             paused: false,
             confines_jobs: false,
+            address_cache: AddressCache::Harmless,
         };
         insta::assert_snapshot!(roster.slurm_conf() + "\n" + &roster.gres_conf());
     }

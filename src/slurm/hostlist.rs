@@ -30,6 +30,7 @@ pub fn fold<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
 /// The reverse, for lists that Slurm printed. It stops at a size that no cluster reaches.
 pub fn unfold(list: &str) -> Vec<String> {
     const MOST: usize = 100_000;
+    const LONGEST_NAME: usize = 253;
     let mut in_brackets = false;
     let parts = list.split(move |c| {
         in_brackets = (in_brackets || c == '[') && c != ']';
@@ -37,7 +38,10 @@ pub fn unfold(list: &str) -> Vec<String> {
     });
     let mut names = Vec::new();
     for part in parts.filter(|part| !part.is_empty() && !part.starts_with('(')) {
-        let Some((prefix, runs)) = part.strip_suffix(']').and_then(|part| part.split_once('['))
+        let Some((prefix, runs)) = part
+            .strip_suffix(']')
+            .and_then(|part| part.split_once('['))
+            .filter(|(prefix, _)| prefix.len() <= LONGEST_NAME)
         else {
             names.push(part.to_owned());
             continue;
@@ -70,5 +74,19 @@ mod tests {
         let names = ["a-10", "a-9", "a-0", "a-1", "a-2", "a-7", "b2-3", "login-001", "head"];
         assert_eq!(fold(names), "login-001,head,a-[0-2,7,9-10],b2-3");
         assert_eq!(fold([""; 0]), "");
+    }
+
+    #[test]
+    fn fuzzed_lists_stay_within_bounds_and_fold_back() {
+        crate::seeded::fuzz(&["a-[9-10,3],head,b[008-009]", "c-gpu-[0-3,7],c-login-001"], |list| {
+            let names = unfold(list);
+            assert!(names.iter().map(String::len).sum::<usize>() <= list.len() + 100_000 * 300);
+            let is_plain =
+                |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+            if names.len() < 1000 && names.iter().all(|name| is_plain(name) && name.len() < 64) {
+                let set = std::collections::BTreeSet::from_iter;
+                assert_eq!(set(unfold(&fold(&names))), set(names));
+            }
+        });
     }
 }

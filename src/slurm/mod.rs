@@ -1,8 +1,6 @@
 //! Everything that Muster knows about Slurm: its files, its daemons and its commands.
-//!
-//! One rendering serves Slurm 22.05 and 24.11, so nothing here asks which is running.
-
 pub mod accounting;
+mod addresses;
 mod batch;
 mod codes;
 mod commands;
@@ -14,6 +12,7 @@ mod listing;
 mod queue;
 mod topology;
 
+pub use addresses::AddressCache;
 pub use batch::{Batch, SCRIPT_FOLDER, Verdict, first_release_with};
 pub use codes::Code;
 pub use commands::{NodeState, OWN_REASON, Slurm};

@@ -7,13 +7,14 @@ use crate::nodes::Site;
 
 pub async fn create(site: &Site, spec: &ClusterSpec) -> Result<String> {
     let claim = resource::claim(site, &spec.network).await?;
-    let warning = site.fleet.provider.create_network(&claim.record.id).await?;
+    let warning = site.fleet.provider.create_network(site.uid(), &claim.record.id).await?;
     let verb = if claim.is_sole { "made" } else { "joined" };
     let warning = warning.map(|warning| format!("; {warning}")).unwrap_or_default();
     Ok(format!("{verb} `{}`{warning}", spec.network.name.id()))
 }
 
 pub async fn delete(site: &Site, name: &ResourceName) -> Result<String> {
+    site.fleet.provider.leave_network(site.uid()).await?;
     let Some(record) = resource::begin_release(site, name).await? else {
         return Ok(format!("left `{}`", name.id()));
     };

@@ -111,8 +111,12 @@ pub async fn delete(site: &Site) -> Result<String> {
     site.destroy(&nodes::ids_in(site.db(), site.uid()).await?).await?;
     site.release_addresses().await?;
     if let Some(state) = resource::begin_release(site, &site.controller_state()).await? {
-        site.fleet.storage.destroy(&state).await?;
-        resource::finish_release(site, state, None).await?;
+        // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
+        let failure = site.fleet.storage.destroy(&state).await.err();
+        let kept_for = failure
+            .inspect(|error| tracing::warn!(%error, "state not removed"))
+            .map(|_| Default::default());
+        resource::finish_release(site, state, kept_for).await?;
     }
     Ok("removed the controller".into())
 }

@@ -4,7 +4,6 @@ mod s3;
 mod stock;
 mod trash;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use stock::{Declared, Pool, Stock, Usage};
 
 use crate::error::{Kind, Result};
-use crate::provider::{Place, Provider, Volume, Writers};
+use crate::provider::{Location, Place, Provider, Volume, Writers};
 use crate::store::resources::Model as Record;
 use crate::store::{Store, from_json};
 
@@ -34,14 +33,14 @@ pub enum Backing {
     Own,
     Pool {
         name: String,
-        path: PathBuf,
+        path: Location,
     },
     Bucket {
         endpoint: String,
         name: String,
     },
     // The operator's, which Muster never changes or deletes.
-    DeclaredFolder(PathBuf),
+    DeclaredFolder(Location),
     DeclaredBucket {
         endpoint: String,
         name: String,
@@ -74,7 +73,12 @@ impl Storage {
                 Place::Bucket(self.s3(&endpoint)?.access(&name))
             }
         };
-        Ok(Volume { id: record.id.clone(), place, was_used: record.mounted })
+        Ok(Volume {
+            id: record.id.clone(),
+            place,
+            was_used: record.mounted,
+            capacity_gb: record.capacity_gb as u64,
+        })
     }
 
     /// Makes it, or checks that it is there. What exists is left as it is.

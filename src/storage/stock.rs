@@ -1,11 +1,11 @@
 //! The storage that the operator offers, and which of it a resource gets.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use super::{Backing, S3};
 use crate::cluster::{ClusterName, Resource, ResourceKind, ResourceName};
 use crate::error::{Kind, Result};
+use crate::provider::Location;
 use crate::store::Db;
 use crate::store::resources::{self, Model as Record};
 
@@ -22,7 +22,7 @@ pub struct Stock {
 
 #[derive(Debug, Clone)]
 pub struct Pool {
-    pub path: PathBuf,
+    pub path: Location,
     pub capacity_gb: u64,
     pub kinds: BTreeSet<ResourceKind>,
 }
@@ -32,7 +32,7 @@ pub struct Pool {
 pub struct Declared {
     pub project: String,
     /// Absent for a network, and for a bucket at the S3 endpoint.
-    pub path: Option<PathBuf>,
+    pub path: Option<Location>,
 }
 
 /// The GB that shares were promised, by pool.

@@ -1,11 +1,14 @@
-//! Rows that every call about a job needs, kept until the next commit.
+//! Rows that clients ask for again and again, kept until the next commit.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use super::{Store, clusters, nodes};
+use super::{Store, clusters, nodes, operations};
 use crate::cluster::ClusterName;
 use crate::error::Result;
+use crate::pb::director::Cluster;
+
+const MOST_OF_A_KIND: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Memo(Mutex<Rows>);
@@ -16,6 +19,8 @@ struct Rows {
     version: u64,
     clusters: HashMap<String, clusters::Model>,
     nodes: HashMap<String, Vec<nodes::Model>>,
+    presented: HashMap<String, Cluster>,
+    operations: HashMap<String, operations::Model>,
 }
 
 impl Memo {
@@ -46,29 +51,48 @@ impl Memo {
         };
         let fresh = read.await?;
         let mut rows = self.0.lock().unwrap();
-        if rows.version == version && version.is_multiple_of(2) {
+        if rows.version == version
+            && version.is_multiple_of(2)
+            && table(&mut rows).len() < MOST_OF_A_KIND
+        {
             table(&mut rows).insert(key, fresh.clone());
         }
         Ok(fresh)
     }
 }
 
-/// A replica does not see others' commits, so it always reads.
 impl Store {
+    /// A replica does not see others' commits, so it always reads.
+    async fn recall<T: Clone>(
+        &self,
+        table: fn(&mut Rows) -> &mut HashMap<String, T>,
+        key: String,
+        read: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        if self.replica.is_some() { read.await } else { self.memo.recall(table, key, read).await }
+    }
+
     pub async fn cluster_named(&self, name: &ClusterName) -> Result<clusters::Model> {
-        let read = clusters::named(self.read(), name);
-        match self.replica {
-            None => self.memo.recall(|rows| &mut rows.clusters, name.to_string(), read).await,
-            Some(_) => read.await,
-        }
+        self.recall(|rows| &mut rows.clusters, name.to_string(), clusters::named(self.read(), name))
+            .await
     }
 
     pub async fn nodes_of(&self, cluster: &str) -> Result<Vec<nodes::Model>> {
-        let read = nodes::of_cluster(self.read(), cluster);
-        match self.replica {
-            None => self.memo.recall(|rows| &mut rows.nodes, cluster.into(), read).await,
-            Some(_) => read.await,
-        }
+        self.recall(|rows| &mut rows.nodes, cluster.into(), nodes::of_cluster(self.read(), cluster))
+            .await
+    }
+
+    pub async fn present(&self, name: &ClusterName) -> Result<Cluster> {
+        let read = async {
+            Box::pin(async { clusters::named(self.read(), name).await?.present(self.read()).await })
+                .await
+        };
+        self.recall(|rows| &mut rows.presented, name.to_string(), read).await
+    }
+
+    pub async fn operation(&self, name: &str) -> Result<operations::Model> {
+        let read = async { Box::pin(operations::get(self.read(), name)).await };
+        self.recall(|rows| &mut rows.operations, name.into(), read).await
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::api::views::time;
 use crate::control::Finding;
 use crate::pb::muster::{self as pb, forecast_response, hold::State};
-use crate::placement::{Amounts, Decision, Forecast, Hold, HoldState, HostReport};
+use crate::placement::{Amounts, Closure, Decision, Forecast, Hold, HoldState, HostReport};
 
 fn resources(
     Amounts { cpu_milli, memory_mib, disk_mib, gpu_milli }: Amounts,
@@ -38,6 +38,10 @@ pub fn hold(hold: &Hold) -> pb::Hold {
         reservation: hold.slot.as_ref().map(|slot| slot.reservation.clone()).unwrap_or_default(),
         create_time: Some(time(hold.create_time)),
         expire_time: hold.end_time.map(time),
+        decision: match hold.decision.as_str() {
+            "" => String::new(),
+            id => format!("projects/{}/decisions/{id}", hold.project),
+        },
     }
 }
 
@@ -65,6 +69,19 @@ pub fn host(report: HostReport) -> pb::Host {
         reserved: resources(reserved),
         devices: devices.collect(),
         hold_count: holds as i32,
+        closure: match host.traits.closed {
+            None => pb::host::Closure::Unspecified,
+            Some(Closure::Cordoned) => pb::host::Closure::Cordoned,
+            Some(Closure::Lost) => pb::host::Closure::Lost,
+            Some(Closure::Refusing) => pb::host::Closure::Refusing,
+        }
+        .into(),
+        taints: host
+            .traits
+            .taints
+            .iter()
+            .map(|it| format!("{}={}:{}", it.key, it.value, it.effect))
+            .collect(),
         block: host.block,
         rack: host.rack,
     }

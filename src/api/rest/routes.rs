@@ -118,4 +118,24 @@ mod tests {
         assert_eq!(find(Method::POST, "/v1/server:stop"), Some(("StopServer", None)));
         assert_eq!(find(Method::PUT, "/v1/projects/p/locations/l/clusters"), None);
     }
+
+    #[test]
+    fn fuzzed_addresses_are_unknown_bound_or_invalid() {
+        let routes = Routes::from_annotations();
+        let samples = [
+            "/v1/projects/p/locations/l/clusters?pageSize=5&filter=a%3Db&$alt=json",
+            "/v1/projects/p/locations/l/clusters/c?updateMask=labels&requestId=x",
+            "/v1/projects/p/locations/l/clusters/c/jobs/1_2:wait?timeout=1.5s&timeout.seconds=1",
+        ];
+        crate::seeded::fuzz(&samples, |address| {
+            let (path, query) = address.split_once('?').unwrap_or((address, ""));
+            for method in [Method::GET, Method::PATCH, Method::POST] {
+                if let Some((route, captured)) = routes.find(&method, path)
+                    && let Err(error) = super::super::bind::bind(route, captured, query, b"")
+                {
+                    assert_eq!(error.kind, crate::error::Kind::Invalid);
+                }
+            }
+        });
+    }
 }

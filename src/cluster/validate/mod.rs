@@ -29,6 +29,8 @@ pub struct Catalog {
     /// The machine type of each, by resource name.
     pub reservations: BTreeMap<String, Machine>,
     pub profiles: BTreeMap<String, Profile>,
+    /// For a cluster whose profile names none.
+    pub image: Option<String>,
     /// Whether unknown machine types and reservations get stand-ins.
     pub rehearsal: bool,
 }
@@ -86,7 +88,8 @@ impl Check<'_> {
         let slurm = self.required(slurm::PATH, present::slurm_of(cluster))?;
 
         let base = NodeTemplate {
-            image: options.profile.image.clone(),
+            image: options.profile.image.clone().or(self.catalog.image.clone()),
+            pod: options.profile.pod.clone(),
             host_folders: options.host_folders,
             ..NodeTemplate::default()
         };
@@ -99,6 +102,7 @@ impl Check<'_> {
             zone: self.zone.clone().unwrap_or_default(),
             machine: self.violations.check("cluster", self.catalog.machine(machine::SMALL))?,
             image: base.image,
+            pod: base.pod,
             ..NodeTemplate::default()
         };
         let mut storage: Vec<_> = storage.into_values().flatten().collect();

@@ -270,4 +270,25 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzzed_jobs_are_described_or_refused_in_words() {
+        let job = json!({
+            "script": "#!/bin/sh\n#SBATCH -N2", "environment": ["A=1"], "nodes": "1-2", "array": "1-9:2%3",
+            "time_limit": {"set": true, "number": 5}, "memory_per_node": 100, "tres_per_node": "gres/gpu:h100:2",
+            "mail_type": ["BEGIN"], "kill_warning_signal": "TERM", "begin_time": 1, "nice": -1, "argv": ["a"],
+        });
+        let samples =
+            [json!({"job": job}).to_string(), json!({"jobs": [job, {"tasks": 2}]}).to_string()];
+        crate::seeded::fuzz(&[&samples[0], &samples[1]], |text| {
+            for (body, version) in serde_json::from_str::<Value>(text)
+                .iter()
+                .flat_map(|it| Version::ALL.map(|version| (it, version)))
+            {
+                if let Err(refusal) = read(body, version, &mut Vec::new()) {
+                    assert!((1..2000).contains(&refusal.error.message.len()), "{refusal:?}");
+                }
+            }
+        });
+    }
 }

@@ -317,3 +317,33 @@ fn flags(job: &Job, version: Version) -> impl Iterator<Item = &'static str> {
     ];
     all.into_iter().filter_map(|(holds, flag)| holds.then_some(flag))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_slurm_prints_of_a_job_can_be_shown() {
+        let cells = [
+            "1-02:03:04",
+            "n[0-3]",
+            "cpu=8,mem=32G,gres/gpu=2",
+            "0:15",
+            "1-9:2%3",
+            "1 Threads",
+            "UNLIMITED",
+            "2500M",
+            "gpu:h100:2(IDX:0-1)",
+        ];
+        crate::seeded::fuzz(&cells, |cell| {
+            let job = Job::printed_as(cell);
+            for version in Version::ALL {
+                assert!(
+                    fields(&job, version)
+                        .iter()
+                        .all(|(_, field)| serde_json::to_vec(field).is_ok())
+                );
+            }
+        });
+    }
+}

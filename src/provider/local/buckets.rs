@@ -15,7 +15,7 @@ use crate::error::{Kind, Result};
 use crate::provider::{BucketAccess, Launch};
 use crate::words::last_lines;
 
-pub const MOUNTER: &str = "s3fs";
+pub const MOUNTER: &str = crate::provider::s3fs::PROGRAM;
 pub const FUSE: &str = "/dev/fuse";
 /// In the mounter's folder.
 pub const MOUNT_POINT: &str = "bucket";
@@ -44,11 +44,7 @@ impl Machine {
         make_private(&folder.join(MOUNT_POINT))?;
         let mounter = Resident::new(&folder, MOUNTER);
         mounter.ensure(|| {
-            write_atomically(
-                &folder.join(KEYS),
-                format!("{}:{}\n", bucket.key_id, bucket.secret).as_bytes(),
-                0o600,
-            )?;
+            write_atomically(&folder.join(KEYS), bucket.password_file().as_bytes(), 0o600)?;
             Task::Bucket {
                 folder: folder.clone(),
                 network: self.layout.network(&launch.network),

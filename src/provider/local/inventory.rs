@@ -1,19 +1,19 @@
 //! All that the provider has under this database's owner id.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Machine;
 use super::layout::{ORDERS, entries};
 use super::sandbox::Orders;
 use crate::error::Result;
-use crate::provider::{Place, Thing, ThingKind, Volume};
+use crate::provider::{Location, Place, Thing, ThingKind, Volume};
 
 fn id_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 impl Machine {
-    pub(super) fn inventory(&self, pools: Vec<PathBuf>) -> Vec<Thing> {
+    pub(super) fn inventory(&self, pools: Vec<Location>) -> Vec<Thing> {
         let thing = |kind, path: &Path, place: &Place| Thing {
             kind,
             id: id_of(path),
@@ -44,7 +44,12 @@ impl Machine {
         for place in pools.into_iter().map(Place::Pool).chain([Place::Own]) {
             let shelf = self
                 .layout
-                .shelf(&Volume { id: String::new(), place: place.clone(), was_used: true })
+                .shelf(&Volume {
+                    id: String::new(),
+                    place: place.clone(),
+                    was_used: true,
+                    capacity_gb: 0,
+                })
                 .unwrap_or_default();
             let folders = entries(&shelf.join("volumes")).chain(entries(&shelf.join("trash")));
             things.extend(folders.map(|folder| thing(ThingKind::Volume, &folder, &place)));
@@ -56,7 +61,9 @@ impl Machine {
         match kind {
             ThingKind::Node => self.remove_node(&id),
             ThingKind::Network => self.remove_network(&id),
-            ThingKind::Volume => self.remove_volume(&Volume { id, place, was_used: true }),
+            ThingKind::Volume => {
+                self.remove_volume(&Volume { id, place, was_used: true, capacity_gb: 0 })
+            }
             ThingKind::Cluster => {
                 self.layout
                     .mounted_buckets(&id)

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
-use crate::provider::{Place, Volume};
+use crate::provider::{Location, Place, Volume};
 
 /// In a node's folder.
 pub const AGENT_SOCKET: &str = "agent.sock";
@@ -103,7 +103,9 @@ impl Layout {
     pub fn shelf(&self, volume: &Volume) -> Option<PathBuf> {
         match &volume.place {
             Place::Own => Some(self.root.clone()),
-            Place::Pool(path) => Some(path.join(format!("muster-{}", self.owner))),
+            Place::Pool(location) => {
+                Some(location.folder()?.join(format!("muster-{}", self.owner)))
+            }
             Place::Folder(_) | Place::Bucket(_) => None,
         }
     }
@@ -114,7 +116,7 @@ impl Layout {
 
     pub fn volume(&self, volume: &Volume) -> PathBuf {
         match &volume.place {
-            Place::Folder(path) => path.clone(),
+            Place::Folder(Location::Folder(path)) => path.clone(),
             _ => self.shelf(volume).unwrap_or(self.root.clone()).join("volumes").join(&volume.id),
         }
     }

@@ -29,7 +29,7 @@ use tokio::sync::Semaphore;
 
 use self::identity::Identity;
 use self::layout::Layout;
-use super::{Addresses, Enforcement, Launch, Provider, Thing, Volume, Writers};
+use super::{Addresses, Enforcement, Launch, Location, Provider, Thing, Volume, Writers};
 use crate::agent::Stream;
 use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
@@ -165,7 +165,7 @@ impl Provider for Local {
         }
     }
 
-    async fn create_network(&self, id: &str) -> Result<Option<String>> {
+    async fn create_network(&self, _: &str, id: &str) -> Result<Option<String>> {
         self.in_turn(id, Machine::create_network).await
     }
 
@@ -232,7 +232,7 @@ impl Provider for Local {
         self.in_turn(id, |machine, id| Ok(machine.agent_of(id).find()?.is_some())).await
     }
 
-    async fn inventory(&self, pools: Vec<std::path::PathBuf>) -> Result<Vec<Thing>> {
+    async fn inventory(&self, pools: Vec<Location>) -> Result<Vec<Thing>> {
         self.in_turn("", |machine, _| Ok(machine.inventory(pools))).await
     }
 

@@ -9,7 +9,7 @@ use super::sandbox::{Bind, BindKind, Devices, Orders, Task};
 use super::{Machine, cgroups, host};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::{Launch, Place, Share, VolumeMount};
+use crate::provider::{Launch, Location, Place, Share, VolumeMount};
 
 pub const AGENT: &str = "agent";
 /// Says where its cgroups are, since the next server may be in others.
@@ -96,7 +96,7 @@ impl Machine {
                 }
                 _ => (self.layout.volume(volume), BindKind::Volume),
             };
-            if let Place::Folder(path) = &volume.place {
+            if let Place::Folder(Location::Folder(path)) = &volume.place {
                 windows.push((
                     path.canonicalize().doing(format!("find {}", path.display()))?,
                     at.clone(),

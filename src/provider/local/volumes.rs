@@ -10,7 +10,7 @@ use super::sandbox::Task;
 use super::{Identity, Machine};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::{Place, Volume, Writers};
+use crate::provider::{Location, Place, Volume, Writers};
 
 impl Machine {
     pub(super) fn grant_share_access(&self, cluster: &str) -> Result<()> {
@@ -43,16 +43,11 @@ impl Machine {
         // It gets its name last, so that a volume that exists is whole, and is never touched again.
         let draft = folder.with_extension("new");
         make_private(&draft)?;
-        let mode = match writers {
-            Writers::Everyone => 0o1777,
-            Writers::Administrator => 0o755,
-            Writers::Daemons => 0o700,
-        };
         // Without root, the server's own files are already the administrator's.
         let owner =
             (self.identity == Identity::Root && writers != Writers::Daemons).then_some(ADMIN_UID);
         chown(&draft, owner, owner)
-            .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(mode)))
+            .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(writers.mode())))
             .and_then(|()| fs::rename(&draft, &folder))
             .doing("create the volume")
     }
@@ -120,7 +115,11 @@ impl Machine {
     }
 }
 
-fn require_folder(path: &Path) -> Result<()> {
-    let missing = || format!("{}, which the configuration names, is not a folder", path.display());
-    path.is_dir().then_some(()).ok_or_else(|| Kind::Precondition.because(missing()))
+fn require_folder(location: &Location) -> Result<()> {
+    let missing = || format!("{location}, which the configuration names, is not a folder");
+    location
+        .folder()
+        .is_some_and(Path::is_dir)
+        .then_some(())
+        .ok_or_else(|| Kind::Precondition.because(missing()))
 }

@@ -47,11 +47,21 @@ impl World {
         );
         self.sh_as_root(cluster, &script).ok();
         eventually("slurmctld to save its state", || {
-            let holders = super::run(
-                self.command("grep")
-                    .args(["-rlF", &marker, "--include=job_state", "--include=node_state"])
-                    .args(self.on_disk("volumes")),
-            );
+            let search = format!("cd /var/spool/slurmctld; grep -lF {marker} job_state node_state");
+            let controller = format!("{cluster}-controller");
+            let user = if self.has_many_users() { "root" } else { "admin" };
+            let holders = self.muster(&[
+                "exec",
+                cluster,
+                "--node",
+                &controller,
+                "--user",
+                user,
+                "--",
+                "sh",
+                "-c",
+                &search,
+            ]);
             (holders.stdout.lines().count() == 2).then_some(())
         });
     }

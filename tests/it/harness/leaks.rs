@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{World, eventually};
+use super::{Runner, World, eventually};
 
 fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
@@ -27,6 +27,9 @@ impl World {
 
     /// Kills a node behind the server's back.
     pub fn kill_node(&self, name: &str) {
+        if self.runner == Runner::OnKubernetes {
+            return self.kill_pod(name);
+        }
         let pid = fs::read_to_string(self.node_folder(name).join("agent.pid")).unwrap();
         let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
         kill_process(pid, Signal::KILL).unwrap();
@@ -78,6 +81,10 @@ impl World {
     /// Only the trash may hold anything, and all of that must be on record.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
+        let trashed = match self.runner {
+            Runner::OnKubernetes => self.await_only_volumes(),
+            _ => self.on_disk("trash").len(),
+        };
         assert_eq!(self.processes(), [], "processes are left");
         let name = self.root.extension().unwrap().to_str().unwrap();
         assert!(
@@ -96,10 +103,6 @@ impl World {
         ];
         let counts = tables.map(|table| format!("(select count(*) from {table})")).join(", ");
         let rows = self.sql(&format!("select {counts}, (select count(*) from resources)"));
-        assert_eq!(
-            rows,
-            format!("0|0|0|0|0|{}", self.on_disk("trash").len()),
-            "rows of {tables:?} and the trash"
-        );
+        assert_eq!(rows, format!("0|0|0|0|0|{trashed}"), "rows of {tables:?} and the trash");
     }
 }

@@ -1,7 +1,9 @@
 //! A server of a test's own, and ways to use and to break it.
 
+pub mod browser;
 mod care;
 mod changes;
+pub mod kubernetes;
 mod leaks;
 mod output;
 mod postgres;

@@ -1,4 +1,4 @@
-//! A PostgreSQL of a test's own, which listens only on a socket in its own folder.
+//! A PostgreSQL of a test's own, which listens on a socket in its own folder.
 
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
@@ -14,12 +14,18 @@ const NOBODY: u32 = 65_534;
 pub struct Postgres {
     programs: PathBuf,
     folder: tempfile::TempDir,
+    address: &'static str,
     server: Option<Child>,
 }
 
 impl Postgres {
     /// Absent if it is not installed.
     pub fn start() -> Option<Self> {
+        Self::start_at("")
+    }
+
+    /// It also trusts whoever reaches `address`, which must be in a test's own network namespace.
+    pub fn start_at(address: &'static str) -> Option<Self> {
         let versions = std::fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
         let programs = versions
             .map(|it| it.path().join("bin"))
@@ -30,7 +36,7 @@ impl Postgres {
         if is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let mut postgres = Self { programs, folder, server: None };
+        let mut postgres = Self { programs, folder, address, server: None };
         // A locale that sorts otherwise than by bytes, as most sites' does.
         let options = [
             "-D",
@@ -45,6 +51,8 @@ impl Postgres {
             "--icu-locale=en-US",
         ];
         run(postgres.command("initdb").args(options)).ok();
+        let rules = "local all all trust\nhost all all all trust\n";
+        std::fs::write(postgres.folder.path().join("data/pg_hba.conf"), rules).unwrap();
         postgres.resume();
         Some(postgres)
     }
@@ -76,7 +84,7 @@ impl Postgres {
 
     pub fn resume(&mut self) {
         let mut command = self.command("postgres");
-        command.args(["-D", "data", "-h", "", "-F", "-k"]).arg(self.folder.path());
+        command.args(["-D", "data", "-h", self.address, "-F", "-k"]).arg(self.folder.path());
         self.server = Some(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         eventually("PostgreSQL to answer", || (self.sql("select 1").code == 0).then_some(()));
     }

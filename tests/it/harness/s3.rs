@@ -19,6 +19,10 @@ pub struct S3 {
 
 impl S3 {
     pub fn start(weed: &Path) -> Self {
+        Self::start_at(weed, "127.0.0.1")
+    }
+
+    pub fn start_at(weed: &Path, address: &str) -> Self {
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let credentials = json!([{"accessKey": "tester", "secretKey": SECRET}]);
@@ -30,8 +34,8 @@ impl S3 {
         command.args([
             "server",
             "-dir=.",
-            "-ip=127.0.0.1",
-            "-ip.bind=127.0.0.1",
+            &format!("-ip={address}"),
+            &format!("-ip.bind={address}"),
             "-master.telemetry=false",
             "-s3",
             "-s3.config=s3.json",
@@ -45,7 +49,7 @@ impl S3 {
         let mut held = Vec::new();
         for part in ["master.port", "volume.port", "filer.port", "s3.port"] {
             for option in [format!("{part}.grpc"), part.into()] {
-                held.push(TcpListener::bind("127.0.0.1:0").unwrap());
+                held.push(TcpListener::bind((address, 0)).unwrap());
                 command.arg(format!(
                     "-{option}={}",
                     held.last().unwrap().local_addr().unwrap().port()

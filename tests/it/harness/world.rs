@@ -18,11 +18,13 @@ pub enum Runner {
     Ordinary { subordinate_ids: bool },
     /// Root, with device files and a `/proc/driver` as NVIDIA's driver makes them for three GPUs.
     WithGpus,
+    /// Whoever runs the tests, with the tests' kubeconfig.
+    OnKubernetes,
 }
 
 pub struct World {
     pub root: PathBuf,
-    runner: Runner,
+    pub(super) runner: Runner,
     server: Option<Child>,
     postgres: Option<Postgres>,
 }
@@ -139,6 +141,15 @@ impl World {
         let _ = fs::remove_file(self.data().join("server.url"));
         let mut command = match self.runner {
             Runner::Us => self.command(MUSTER),
+            Runner::OnKubernetes => {
+                let mut command = Command::new(MUSTER);
+                // A user's kubeconfig may run a program of theirs, which needs their environment.
+                command
+                    .env("KUBECONFIG", super::kubernetes::kubeconfig().unwrap())
+                    .env_remove("MUSTER_DATABASE");
+                command.env("MUSTER_DATA_DIR", self.data()).current_dir(&self.root);
+                command
+            }
             Runner::WithGpus => {
                 let mut command = self.command("unshare");
                 command
@@ -171,6 +182,15 @@ impl World {
             self.data().join("server.url").exists().then_some(())
         });
         self.server = Some(server);
+    }
+
+    /// Past either, the server dies.
+    pub fn cap_server(&self, bytes: u64, cpu_seconds: u64) {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        for (resource, most) in [(Resource::Data, bytes), (Resource::Cpu, cpu_seconds)] {
+            let limit = Rlimit { current: Some(most), maximum: Some(most) };
+            prlimit(self.server.as_ref().map(Pid::from_child), resource, limit).unwrap();
+        }
     }
 
     pub fn server_memory_kib(&self) -> u64 {
@@ -328,6 +348,7 @@ impl World {
                 is_root() || self.muster(&["doctor"]).stdout.contains("many users")
             }
             Runner::Ordinary { subordinate_ids } => subordinate_ids,
+            Runner::OnKubernetes => true,
         }
     }
 }
@@ -341,6 +362,9 @@ impl Drop for World {
             eprintln!("{}", run(find.args(["-exec", "tail", "-vn150", "{}", "+"])).stdout);
         }
         self.kill();
+        if self.runner == Runner::OnKubernetes && self.data().join("admin.token").exists() {
+            self.clear_kubernetes();
+        }
         self.kill_leftovers();
         self.remove_cgroups();
         if fs::remove_dir_all(&self.root).is_err() {

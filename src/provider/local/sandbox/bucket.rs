@@ -16,20 +16,10 @@ use crate::provider::local::buckets::{KEYS, MOUNT_POINT, MOUNTER};
 use crate::provider::local::host::find_program;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::resident::Resident;
-
-/// Objects have no owners, so every user may read and write them all. Others may change the
-/// bucket, so little is remembered of it. Some servers cannot copy a folder's object, which `chmod`,
-/// and so `tar`, would otherwise need.
-const OPTIONS: &str =
-    "use_path_request_style,allow_other,umask=0000,stat_cache_expire=1,complement_stat,nocopyapi";
+use crate::provider::s3fs;
 
 /// Becomes s3fs: on the host's network, but in the nodes' user namespace, or they could not use it.
-pub fn serve(
-    folder: &Path,
-    network: &Path,
-    identity: Identity,
-    [endpoint, region, name]: [&str; 3],
-) -> Result<()> {
+pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3]) -> Result<()> {
     if identity != Identity::Root {
         move_into_thread_name_spaces(network::holder(network)?.as_fd(), ThreadNameSpaceType::USER)
             .doing("enter the network's user namespace")?;
@@ -42,10 +32,9 @@ pub fn serve(
     std::env::set_current_dir(folder).doing("enter the mounter's folder")?;
 
     let mut mounter = std::process::Command::new(find_program(MOUNTER).unwrap_or_default());
-    let options = format!("{OPTIONS},url={endpoint},endpoint={region},passwd_file={KEYS}");
     // Files are staged there until they are uploaded, and `/tmp` is often small.
     mounter
-        .args([name, MOUNT_POINT, "-f", "-o", &options])
+        .args(s3fs::arguments(MOUNT_POINT.as_ref(), KEYS.as_ref(), bucket))
         .env("TMPDIR", folder)
         .env("HOME", folder);
     enter::detach(&Resident::new(folder, MOUNTER))?.announce();

@@ -1,9 +1,6 @@
-#!/usr/bin/env bash
-# Times submitting beside a bare sbatch loop, and listing beside slurmrestd, on one cluster.
-set -euo pipefail
-cd "$(dirname "$0")/.."
-source scripts/lib.sh
-source benches/lib.sh
+# shellcheck shell=bash disable=SC2154
+# Submitting beside a bare sbatch loop, and listing beside slurmrestd, on one cluster.
+
 install_packages curl slurmrestd
 
 on() { "$muster" exec c -- bash -ec "$1" </dev/null; }
@@ -39,9 +36,7 @@ for ((turn = 0; turn < 5; turn++)); do
     ours --output /dev/null --write-out '%{time_total}\n' "$api/jobs" >>"$work/list-changed"
 done
 
-row() { awk -v what="$1" '{ printf "| %s | %.0f ms | %.0f ms | %.2f |\n", what, $1 * 1000, $2 * 1000, $2 / $1 }' <<<"$(median "$2") $(median "$3")"; }
-echo "| Work, and its baseline | Time | Baseline | Times as fast |"
-echo "|---|---|---|---|"
-row "Submitting 50 jobs in turn; a loop of \`sbatch\` on the login node" submit sbatch
-row "Listing 1,000 jobs, of which one has changed; slurmrestd" list slurmrestd
-row "The same when all have changed since the last listing" list-changed slurmrestd
+in_ms() { median "$1" | awk '{ print $1 * 1000 }'; }
+row "Submit 50 jobs in turn; a loop of \`sbatch\`" ms "$(in_ms submit)" "$(in_ms sbatch)" "at most 1.25"
+row "List 1,000 jobs, of which one has changed; slurmrestd" ms "$(in_ms list)" "$(in_ms slurmrestd)" "at most 0.33"
+row "The same when all have changed" ms "$(in_ms list-changed)" "$(in_ms slurmrestd)" ""

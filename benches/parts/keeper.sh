@@ -1,12 +1,6 @@
-#!/usr/bin/env bash
-# Times scaling up and healing beside their baselines, and measures what idle clusters cost.
-# RUNS sets the number of turns.
-set -euo pipefail
-cd "$(dirname "$0")/.."
-source scripts/lib.sh
-source benches/lib.sh
+# shellcheck shell=bash disable=SC2154
+# Scaling up and healing beside their baselines, and what idle clusters cost.
 
-runs=${RUNS:-20}
 on() { "$muster" exec "$1" -- bash -ec "$2" </dev/null; }
 resize() { # CLUSTER FROM TO [DYNAMIC]
     "$muster" cluster get "$1" |
@@ -50,15 +44,12 @@ for ((run = 0; run < runs; run++)); do
 done
 
 for ((more = 2; more < 50; more++)); do timed set-up "$muster" up "c$more" --nodes 1; done
-server=$(ss -Hltnp "src $(sed 's|.*//||' "$MUSTER_DATA_DIR/server.url")" | grep -oP 'pid=\K\d+')
+server=$(server_pid)
 ticks() { awk '{ print $14 + $15 }' "/proc/$server/stat"; }
 before=$(ticks)
 sleep 120 # Two sweeps.
 used=$(($(ticks) - before))
 
-row() { awk -v what="$1" '{ printf "| %s | %.2f s | %.2f s | %.1f |\n", what, $1, $2, $1 / $2 }' <<<"$(median "$2") $(median "$3")"; }
-echo "| Work, and its baseline | Time | Baseline | Ratio |"
-echo "|---|---|---|---|"
-row "From \`sbatch\` to the job running on an empty cluster; on a warm node" cold warm
-row "From a node's kill to its being idle; adding a node" heal add
-awk "BEGIN { printf \"\nFifty idle clusters cost the server %.2f%% of one core.\n\", $used / $(getconf CLK_TCK) / 120 * 100 }"
+row "From \`sbatch\` to running on a sleeping node; on a warm one" s "$(median cold)" "$(median warm)" ""
+row "From a node's kill to its being idle; adding a node" s "$(median heal)" "$(median add)" ""
+awk "BEGIN { printf \"| The server with 50 idle clusters | %.2f%% of a core | | | |\n\", $used / $(getconf CLK_TCK) / 120 * 100 }"

@@ -21,10 +21,28 @@ impl Drop for Process {
     }
 }
 
+pub struct Connection {
+    pub channel: Channel,
+    token: AsciiMetadataValue,
+}
+
+impl Connection {
+    pub async fn open(data_dir: &std::path::Path) -> Result<Self> {
+        let read = |name| anyhow::Ok(fs::read_to_string(data_dir.join(name))?.trim().to_owned());
+        let token = format!("Bearer {}", read("admin.token")?).parse()?;
+        Ok(Self { channel: Channel::from_shared(read("server.url")?)?.connect().await?, token })
+    }
+
+    pub fn request<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        request.metadata_mut().insert("authorization", self.token.clone());
+        request
+    }
+}
+
 pub struct Server {
     process: Process,
-    channel: Channel,
-    token: AsciiMetadataValue,
+    connection: Connection,
     _folder: tempfile::TempDir,
 }
 
@@ -51,32 +69,19 @@ impl Server {
                 .stdin(Stdio::null())
                 .spawn()?,
         );
-        let url = loop {
+        while !folder.path().join("server.url").exists() {
             ensure!(process.0.try_wait()?.is_none(), "the server did not start");
-            match fs::read_to_string(folder.path().join("server.url")) {
-                Ok(url) => break url.trim().to_owned(),
-                Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
-            }
-        };
-        let token =
-            format!("Bearer {}", fs::read_to_string(folder.path().join("admin.token"))?.trim())
-                .parse()?;
-        Ok(Self {
-            process,
-            channel: Channel::from_shared(url)?.connect().await?,
-            token,
-            _folder: folder,
-        })
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Self { process, connection: Connection::open(folder.path()).await?, _folder: folder })
     }
 
     pub fn client(&self) -> PlacementClient<Channel> {
-        PlacementClient::new(self.channel.clone())
+        PlacementClient::new(self.connection.channel.clone())
     }
 
     pub fn request<T>(&self, message: T) -> tonic::Request<T> {
-        let mut request = tonic::Request::new(message);
-        request.metadata_mut().insert("authorization", self.token.clone());
-        request
+        self.connection.request(message)
     }
 
     pub fn resident_mib(&self) -> Result<f64> {

@@ -1,7 +1,8 @@
-//! Placement's benchmarks. Both drive the real server over gRPC; `scripts/bench-placement` runs them.
+//! The benchmarks that drive the real server over gRPC. `scripts/bench` and `scripts/bench-placement` run them.
 
 mod kube;
 mod packing;
+mod reads;
 mod server;
 mod speed;
 
@@ -19,6 +20,10 @@ async fn main() -> Result<()> {
         [verb, trace, lists @ ..] if verb == "packing" => packing::run(trace.as_ref(), lists).await,
         [verb] if verb == "speed" => speed::run(None).await,
         [verb, kubernetes] if verb == "speed" => speed::run(Some(kubernetes.as_ref())).await,
-        _ => bail!("expected `packing TRACE_FOLDER [LIST...]` or `speed [KUBERNETES_BIN_FOLDER]`"),
+        [verb, data, cluster, operation] if verb == "rates" => {
+            reads::rates(data.as_ref(), cluster, operation).await
+        }
+        [verb, data, parent] if verb == "pages" => reads::pages(data.as_ref(), parent).await,
+        _ => bail!("run `scripts/bench` or `scripts/bench-placement`"),
     }
 }

@@ -1,0 +1,3 @@
+provider: kubernetes
+kubernetes:
+  node_image: muster-node

@@ -1,0 +1,8 @@
+# The image of Slurm nodes: 24.11 on trixie, 22.05 on bookworm. Build it from the checkout's root.
+ARG SUITE=trixie
+FROM debian:${SUITE}-slim
+COPY deploy/node.packages /tmp/packages
+# The packages make keys, which every cluster would otherwise share.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive xargs -a /tmp/packages apt-get install -y --no-install-recommends \
+    && rm -rf /tmp/packages /var/lib/apt/lists/* /etc/munge/munge.key /etc/ssh/ssh_host_*

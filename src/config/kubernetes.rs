@@ -1,0 +1,160 @@
+//! The configuration's `kubernetes` section, and what else differs between providers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::storage::locate;
+use super::values::Period;
+use super::{Config, ProviderKind};
+use crate::cluster::{PodPatch, names};
+use crate::error::Violations;
+use crate::provider::Location;
+use crate::provider::kubernetes::{Settings, patch};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSection {
+    namespace: Option<String>,
+    #[serde(alias = "nodeImage")]
+    pub(super) node_image: Option<String>,
+    #[serde(alias = "agentImage")]
+    agent_image: Option<String>,
+    #[serde(alias = "nodeSelector")]
+    node_selector: BTreeMap<String, String>,
+    #[serde(alias = "defaultZone")]
+    default_zone: Option<String>,
+    #[serde(alias = "blockLabel")]
+    block_label: Option<String>,
+    #[serde(alias = "rackLabel")]
+    rack_label: Option<String>,
+    storage: Option<StorageSection>,
+    #[serde(alias = "hostTimeout")]
+    host_timeout: Option<Period>,
+    #[serde(alias = "startTimeout")]
+    start_timeout: Option<Period>,
+    #[serde(alias = "portForward")]
+    port_forward: Option<bool>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StorageSection {
+    path: Option<String>,
+    #[serde(alias = "storageClass")]
+    storage_class: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct PodSection(pub PodPatch);
+
+impl TryFrom<Value> for PodSection {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        patch::parse(&value).map(Self)
+    }
+}
+
+pub const NEEDS_KUBERNETES: &str = "needs `provider: kubernetes`";
+
+impl Config {
+    pub(super) fn is_on_kubernetes(&self) -> bool {
+        self.provider == ProviderKind::Kubernetes
+    }
+
+    pub(super) fn check_image(&self, image: &str) -> Result<(), String> {
+        let is_reference =
+            !image.is_empty() && !image.starts_with('/') && !image.contains(char::is_whitespace);
+        match self.provider {
+            ProviderKind::Local if !image.starts_with('/') => {
+                Err("must be an absolute path".into())
+            }
+            ProviderKind::Kubernetes if !is_reference => Err("must name a container image".into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_provider(&self, violations: &mut Violations) {
+        if !self.is_on_kubernetes() {
+            let profiles = self
+                .profiles
+                .iter()
+                .filter(|(_, it)| it.pod.is_some())
+                .map(|(name, _)| format!("profiles.{name}.pod"));
+            let machines = self
+                .machine_types
+                .iter()
+                .filter(|(_, it)| it.pod.is_some())
+                .map(|(name, _)| format!("machine_types.{name}.pod"));
+            for key in
+                profiles.chain(machines).chain(self.kubernetes.iter().map(|_| "kubernetes".into()))
+            {
+                violations.add(key, NEEDS_KUBERNETES);
+            }
+            return;
+        }
+        if !self.rehearsed_hosts.is_empty() {
+            violations.add("rehearsed_hosts", "needs `provider: local`");
+        }
+        let section = self.kubernetes.clone().unwrap_or_default();
+        if section.node_image.is_none() {
+            violations.add("kubernetes.node_image", "is required");
+        }
+        for (key, image) in
+            [("node_image", &section.node_image), ("agent_image", &section.agent_image)]
+        {
+            violations.check(
+                format!("kubernetes.{key}"),
+                image.iter().try_for_each(|it| self.check_image(it)),
+            );
+        }
+        for (key, name) in
+            [("namespace", &section.namespace), ("default_zone", &section.default_zone)]
+        {
+            violations.check(
+                format!("kubernetes.{key}"),
+                name.iter().try_for_each(|it| names::check_label(it)),
+            );
+        }
+        for (key, period) in
+            [("host_timeout", section.host_timeout), ("start_timeout", section.start_timeout)]
+        {
+            if period.is_some_and(|period| !(1..=86_400).contains(&period.0.as_secs())) {
+                violations.add(format!("kubernetes.{key}"), "must be from 1s to 1d");
+            }
+        }
+        violations.check("kubernetes.storage", section.storage());
+    }
+
+    pub fn kubernetes_settings(&self) -> Settings {
+        let section = self.kubernetes.clone().unwrap_or_default();
+        Settings {
+            storage: section.storage().unwrap_or(DEFAULT_STORAGE),
+            namespace: section.namespace,
+            agent_image: section.agent_image,
+            node_selector: section.node_selector,
+            default_zone: section.default_zone.unwrap_or("local-a".into()),
+            block_label: section.block_label.unwrap_or("muster/block".into()),
+            rack_label: section.rack_label.unwrap_or("muster/rack".into()),
+            host_timeout: section.host_timeout.map_or(Duration::from_secs(60), |it| it.0),
+            start_timeout: section.start_timeout.map_or(Duration::from_secs(600), |it| it.0),
+            port_forward: section.port_forward,
+            allowance: self.allowance(None, None),
+            rehearsal: self.rehearsal,
+        }
+    }
+}
+
+const DEFAULT_STORAGE: Location = Location::Class { storage_class: None };
+
+impl KubernetesSection {
+    fn storage(&self) -> Result<Location, String> {
+        self.storage.as_ref().map_or(Ok(DEFAULT_STORAGE), |it| {
+            locate(it.path.as_deref(), it.storage_class.as_deref(), true)
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Following a fleet whose hosts come, go and are cordoned.
+
+use std::collections::BTreeSet;
+
+use super::{Fleet, Site, Target, ids};
+use crate::error::Result;
+use crate::placement::{Closure, Host};
+use crate::store::clusters;
+use crate::store::nodes::{Model as Node, Phase, Role};
+
+const CORDON_REASON: &str = "Muster: its host is cordoned";
+
+impl Fleet {
+    /// Tells placement of the provider's hosts if they have changed, and keepers if that concerns them.
+    pub async fn follow_hosts(&self) -> Result<()> {
+        let _one_at_a_time = self.following.lock().await;
+        let (mut hosts, known) = (self.provider.hosts().await?, self.placement.map().await);
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        if hosts == known.hosts {
+            return Ok(());
+        }
+        let state = |host: &Host| (host.name.clone(), host.traits.closed);
+        let concerns_keepers = !hosts.iter().map(state).eq(known.hosts.iter().map(state));
+        self.placement.set_hosts(hosts).await?;
+        if concerns_keepers {
+            clusters::all_ids(self.store.read())
+                .await?
+                .iter()
+                .for_each(|uid| self.call_keeper(uid));
+        }
+        Ok(())
+    }
+}
+
+impl Site {
+    /// Removes the target's new nodes from hosts that will not take them, and says whether there were any.
+    pub(super) async fn leave_closed_hosts(&self, target: &Target<'_>) -> Result<bool> {
+        self.fleet.follow_hosts().await?;
+        let (map, mut nodes) =
+            (self.fleet.placement.map().await, self.members(target.group).await?);
+        let is_closed = |node: &Node| {
+            map.find(&node.host).is_none_or(|at| map.hosts[at].traits.closed.is_some())
+        };
+        nodes.retain(|node| node.phase == Phase::Placed && !node.dynamic && is_closed(node));
+        if nodes.iter().any(|node| node.role == Role::Controller) {
+            self.stop(&ids(&nodes)).await?;
+            self.release(&ids(&nodes)).await?;
+        } else {
+            self.remove(&nodes).await?;
+        }
+        Ok(!nodes.is_empty())
+    }
+
+    /// Closes the nodes of cordoned hosts to new jobs, and lets each be evicted once it is idle.
+    /// Says whether any is there, since no sign comes when one falls idle.
+    pub async fn heed_cordons(&self, nodes: &[Node], before: &BTreeSet<String>) -> Result<bool> {
+        let map = self.fleet.placement.map().await;
+        let is_cordoned = |node: &&Node| {
+            map.find(&node.host)
+                .is_some_and(|at| map.hosts[at].traits.closed == Some(Closure::Cordoned))
+        };
+        let (cordoned, mut freed): (Vec<&Node>, Vec<&Node>) =
+            nodes.iter().filter(|node| node.phase.has_served()).partition(is_cordoned);
+        freed.retain(|node| before.contains(&node.id));
+        let now: BTreeSet<String> = cordoned.iter().map(|node| node.id.clone()).collect();
+        if now.is_empty() && before.is_empty() {
+            return Ok(false);
+        }
+        if !now.is_subset(before) {
+            self.desire(|desired| desired.cordoned.extend(now.iter().cloned())).await?;
+        }
+        let slurm = self.slurm(nodes)?;
+        let states = slurm.nodes().await?;
+        let names = |nodes: &[&Node], test: fn(&crate::slurm::NodeState) -> bool| {
+            let nodes = nodes.iter().filter(|node| states.get(&node.name).is_some_and(test));
+            nodes.map(|node| node.name.clone()).collect::<Vec<_>>()
+        };
+        slurm.drain(&names(&cordoned, |state| !state.is_refused()), CORDON_REASON).await?;
+        let load = self.load().await?;
+        for node in &cordoned {
+            self.fleet.provider.guard_node(&node.id, load.is_on(node)).await?;
+        }
+        for node in &freed {
+            self.fleet.provider.guard_node(&node.id, true).await?;
+        }
+        freed.retain(|node| node.phase == Phase::Serving);
+        slurm.resume(&names(&freed, |state| state.reason == CORDON_REASON)).await?;
+        if !before.is_subset(&now) {
+            self.desire(|desired| desired.cordoned = now).await?;
+        }
+        Ok(!cordoned.is_empty())
+    }
+}

@@ -1,0 +1,243 @@
+//! Calls to the API server, which wait out its absence.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::error::{Error, Kind, Result};
+use crate::store::{Permit, Store};
+use crate::wait::Poll;
+
+/// How long the API server may be away before a call fails.
+const OUTAGE: Duration = Duration::from_secs(120);
+const ONE_CALL: Duration = Duration::from_secs(30);
+const CALLS_AT_ONCE: usize = 32;
+
+tokio::task_local! {
+    static PERMIT: Permit;
+}
+
+pub trait Object:
+    kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+impl<K> Object for K where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+
+pub struct Api {
+    client: kube::Client,
+    store: Store,
+    calls: Arc<Semaphore>,
+}
+
+/// The objects of one kind, in a Namespace or in all.
+pub struct Objects<K> {
+    pub raw: kube::Api<K>,
+    calls: Arc<Semaphore>,
+}
+
+impl Api {
+    /// Also gives the server's Namespace, if it runs in a pod.
+    pub async fn connect(store: Store) -> Result<(Self, Option<String>)> {
+        let unusable = |why: String| {
+            let hint = "set KUBECONFIG, or run the server in a pod";
+            Kind::Precondition.because(format!("cannot reach Kubernetes: {why}\nhint: {hint}"))
+        };
+        let inside = kube::Config::incluster().ok();
+        let inside = inside.filter(|_| std::env::var_os("KUBECONFIG").is_none());
+        let namespace = inside.as_ref().map(|config| config.default_namespace.clone());
+        let mut config = match inside {
+            Some(config) => config,
+            None => kube::Config::from_kubeconfig(&Default::default())
+                .await
+                .map_err(|error| unusable(error.to_string()))?,
+        };
+        config.default_retry = false;
+        let client = kube::Client::try_from(config).map_err(|error| unusable(error.to_string()))?;
+        match tokio::time::timeout(ONE_CALL, client.apiserver_version()).await {
+            Ok(version) => version.map_err(|error| unusable(in_words(&error)))?,
+            Err(_) => return Err(unusable("its API server does not answer".into())),
+        };
+        Ok((Self { client, store, calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }, namespace))
+    }
+
+    /// The calls that `work` makes are refused once this replica has lost the lead that it has now.
+    pub fn in_this_term<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        PERMIT.scope(self.store.permit(), work)
+    }
+
+    pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Objects<K> {
+        let raw = kube::Api::namespaced(self.client.clone(), namespace);
+        Objects { raw, calls: self.calls.clone() }
+    }
+
+    pub fn everywhere<K: Object>(&self) -> Objects<K> {
+        Objects { raw: kube::Api::all(self.client.clone()), calls: self.calls.clone() }
+    }
+
+    pub fn unscoped<K: Object<Scope = ClusterResourceScope>>(&self) -> Objects<K> {
+        self.everywhere()
+    }
+
+    /// What Kubernetes last said of an object, preferring a warning.
+    pub async fn last_word(&self, namespace: &str, name: &str) -> Option<String> {
+        let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
+        let events = self.within::<Event>(namespace).raw;
+        let events = tokio::time::timeout(ONE_CALL, events.list(&about)).await.ok()?.ok()?.items;
+        let weight = |event: &Event| {
+            (event.type_.as_deref() == Some("Warning"), event.last_timestamp.clone())
+        };
+        let event = events.into_iter().max_by_key(weight)?;
+        Some(format!("{}: {}", event.reason?, event.message?))
+    }
+}
+
+impl<K: Object> Objects<K> {
+    pub async fn get(&self, name: &str) -> Result<Option<K>> {
+        self.call("read", name, &[404], || self.raw.get(name)).await
+    }
+
+    pub async fn labelled(&self, key: &str, value: &str) -> Result<Vec<K>> {
+        let selector = ListParams::default().labels(&format!("{key}={value}"));
+        let list = self.call("list", "", &[], || self.raw.list(&selector)).await?;
+        Ok(list.map(|list| list.items).unwrap_or_default())
+    }
+
+    /// Gives the one of that name if there is one already.
+    pub async fn ensure(&self, manifest: Value) -> Result<K> {
+        let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
+        let poll = Poll::up_to(OUTAGE);
+        loop {
+            let made = self.call("create", &name, &[409], || self.raw.create(&options, &object));
+            let found = match made.await? {
+                Some(made) => Some(made),
+                None => self.get(&name).await?,
+            };
+            match found.filter(|found| found.meta().deletion_timestamp.is_none()) {
+                Some(found) => return Ok(found),
+                None if poll.again().await => {}
+                None => {
+                    let why = format!("{} `{name}` is still being deleted", K::kind(&()));
+                    return Err(Kind::Deadline.because(why));
+                }
+            }
+        }
+    }
+
+    /// For objects that the server may not read. Leaves one of that name as it is.
+    pub async fn offer(&self, manifest: Value) -> Result<()> {
+        let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
+        self.call("create", &name, &[409], || self.raw.create(&options, &object)).await.map(drop)
+    }
+
+    /// The same, but overwrites one of that name.
+    pub async fn replace(&self, manifest: Value) -> Result<()> {
+        let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
+        if self
+            .call("create", &name, &[409], || self.raw.create(&options, &object))
+            .await?
+            .is_none()
+        {
+            self.call("update", &name, &[409], || self.raw.replace(&name, &options, &object))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Also gives its name. An error quotes nothing of it, since it may be a Secret.
+    fn read(manifest: Value) -> Result<(K, String)> {
+        let object: K = serde_path_to_error::deserialize(manifest).map_err(|error| {
+            Kind::Internal.because(format!("a {} is malformed at {}", K::kind(&()), error.path()))
+        })?;
+        let name = object.meta().name.clone().unwrap_or_default();
+        Ok((object, name))
+    }
+
+    pub async fn set_label(&self, name: &str, key: &str, value: &str) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {key: value}}}));
+        let options = PatchParams::default();
+        self.call("label", name, &[404], || self.raw.patch(name, &options, &patch)).await.map(drop)
+    }
+
+    /// It may take a while to go.
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.delete_with(name, DeleteParams::background()).await
+    }
+
+    /// That very one, and no successor of the same name.
+    pub async fn delete_within(&self, object: &K, grace_seconds: u32) -> Result<()> {
+        let meta = object.meta();
+        let same = Preconditions { uid: meta.uid.clone(), resource_version: None };
+        let options = DeleteParams::background().grace_period(grace_seconds).preconditions(same);
+        self.delete_with(meta.name.as_deref().unwrap_or_default(), options).await
+    }
+
+    async fn delete_with(&self, name: &str, options: DeleteParams) -> Result<()> {
+        self.call("delete", name, &[404, 409], || self.raw.delete(name, &options)).await.map(drop)
+    }
+
+    /// Gives nothing for an answer with one of the `expected` codes.
+    async fn call<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        verb: &str,
+        name: &str,
+        expected: &[u16],
+        call: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        let (poll, mut follows_a_fault) = (Poll::up_to(OUTAGE), false);
+        loop {
+            let answer = {
+                let _slot = self.calls.acquire().await;
+                PERMIT.try_with(Permit::check).unwrap_or(Ok(()))?;
+                tokio::time::timeout(ONE_CALL, call()).await
+            };
+            let error = match answer {
+                Ok(Ok(answer)) => return Ok(Some(answer)),
+                Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
+                    return Ok(None);
+                }
+                Ok(Err(error)) => classify(&error, std::mem::replace(&mut follows_a_fault, true)),
+                Err(_) => Kind::Unavailable.because("the API server does not answer"),
+            };
+            if !error.is_passing() || !poll.again().await {
+                let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
+                return Err(error.within(what.trim_end()));
+            }
+        }
+    }
+}
+
+/// An API server that has just come back refuses callers until it has read their rights.
+fn classify(error: &kube::Error, follows_a_fault: bool) -> Error {
+    let kind = match error {
+        kube::Error::Api(status) => match status.code {
+            401 | 403 if follows_a_fault => Kind::Unavailable,
+            403 if status.message.contains("not yet ready to handle") => Kind::Unavailable,
+            408 | 429 | 500.. => Kind::Unavailable,
+            _ => Kind::Precondition,
+        },
+        _ => Kind::Unavailable,
+    };
+    kind.because(in_words(error))
+}
+
+pub fn in_words(error: &kube::Error) -> String {
+    let mut cause: &dyn std::error::Error = match error {
+        kube::Error::Api(status) => return status.message.clone(),
+        other => other,
+    };
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
+}

@@ -1,0 +1,121 @@
+//! Claims, and the PersistentVolumes that are made for them.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
+use serde_json::{Value, json};
+
+use super::Kubernetes;
+use super::names;
+use crate::error::{Kind, Result};
+use crate::provider::Location;
+use crate::wait::Poll;
+
+const BIND_WITHIN: Duration = Duration::from_secs(120);
+
+/// What a PersistentVolume needs to show a folder. A class has none until a claim is bound.
+pub fn source_of(location: &Location) -> Option<Value> {
+    // Nothing holds a folder to this size.
+    let mut spec = json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}});
+    match location {
+        Location::Folder(path) => spec["hostPath"] = json!({"path": path, "type": "Directory"}),
+        Location::Nfs { server, export } => spec["nfs"] = json!({"server": server, "path": export}),
+        Location::Class { .. } => return None,
+    }
+    Some(spec)
+}
+
+pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    claim.metadata.deletion_timestamp.is_none()
+        && claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"))
+}
+
+impl Kubernetes {
+    /// Makes the claim that `metadata` describes, and for it alone a volume that shows `source`.
+    pub(super) async fn pair(
+        &self,
+        metadata: Value,
+        volume_name: &str,
+        mut source: Value,
+    ) -> Result<()> {
+        let (namespace, volumes) = (
+            metadata["namespace"].as_str().unwrap_or_default(),
+            self.api.unscoped::<PersistentVolume>(),
+        );
+        source["claimRef"] = json!({"namespace": namespace, "name": metadata["name"]});
+        source["persistentVolumeReclaimPolicy"] = "Retain".into();
+        source["storageClassName"] = "".into();
+        let claim = json!({"metadata": metadata, "spec": {
+            "volumeName": volume_name,
+            "storageClassName": "",
+            "accessModes": source["accessModes"],
+            "resources": {"requests": source["capacity"]},
+        }});
+        let volume = json!({"metadata": {"name": volume_name, "labels": metadata["labels"]}, "spec": source});
+        let (mut volume, poll) =
+            (Some(volumes.ensure(volume).await?), Poll::up_to(Duration::from_secs(2)));
+        // A claim that comes before the binder has seen its volume waits up to 15 seconds.
+        let is_unseen = |volume: PersistentVolume| {
+            volume.status.and_then(|it| it.phase).is_none_or(|it| it == "Pending")
+        };
+        while volume.is_some_and(is_unseen) && poll.again().await {
+            volume = volumes.get(volume_name).await?;
+        }
+        self.api.within::<PersistentVolumeClaim>(namespace).ensure(claim).await.map(drop)
+    }
+
+    pub(super) async fn unpair(&self, namespace: &str, claim: &str, volume: &str) -> Result<()> {
+        self.api.within::<PersistentVolumeClaim>(namespace).delete(claim).await?;
+        self.api.unscoped::<PersistentVolume>().delete(volume).await
+    }
+
+    pub(super) async fn await_bound(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<PersistentVolumeClaim> {
+        let limit = self.settings.start_timeout.min(BIND_WITHIN);
+        let (claims, poll) =
+            (self.api.within::<PersistentVolumeClaim>(namespace), Poll::up_to(limit));
+        loop {
+            // The time is read first, so that an outage in the call is followed by another look.
+            let is_last = poll.is_over();
+            match claims.get(name).await? {
+                Some(claim) if is_bound(&claim) => return Ok(claim),
+                None => {
+                    return Err(
+                        Kind::Unavailable.because(format!("claim {namespace}/{name} is gone"))
+                    );
+                }
+                Some(_) if is_last => {
+                    let why = self
+                        .api
+                        .last_word(namespace, name)
+                        .await
+                        .unwrap_or("Kubernetes gives no reason".into());
+                    let limit = humantime::format_duration(limit);
+                    return Err(Kind::Deadline.because(format!(
+                        "claim {namespace}/{name} was not bound within {limit}: {why}"
+                    )));
+                }
+                Some(_) => drop(poll.again().await),
+            }
+        }
+    }
+
+    /// What the volume that a claim is bound to shows.
+    pub(super) async fn source_behind(&self, claim: &PersistentVolumeClaim) -> Result<Value> {
+        let name =
+            claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).unwrap_or_default();
+        let spec =
+            self.api.unscoped::<PersistentVolume>().get(name).await?.and_then(|volume| volume.spec);
+        let lost = || {
+            let (namespace, name) = names::address(&claim.metadata);
+            Kind::Precondition.because(format!("claim {namespace}/{name} has lost its volume"))
+        };
+        Ok(json!(PersistentVolumeSpec {
+            volume_attributes_class_name: None,
+            ..spec.ok_or_else(lost)?
+        }))
+    }
+}

@@ -1,0 +1,226 @@
+//! Nodes as placement sees them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+
+use super::names::{GPU_RESOURCE, label};
+use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
+use super::{Settings, Shared};
+use crate::cluster::shape::{GPU, WHOLE};
+use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+const POOL: &str = "muster/pool";
+/// The first that a Node has names its GPUs.
+const GPU_MODEL: [&str; 3] =
+    ["muster/gpu-model", "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"];
+/// These follow from a Node's state, which is read from its conditions and its spec.
+pub const STATE_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+];
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// Some device plugins offer a shared device a thousand times.
+const MOST_DEVICES: usize = 256;
+/// How long a host that has refused a pod gets no other.
+const SHUNNED_FOR: Duration = Duration::from_secs(30);
+
+impl Shared {
+    /// For a pod that may run on whichever host is well.
+    pub(super) fn tolerations_of_any_host(&self) -> Vec<serde_json::Value> {
+        let nodes = self.view.nodes.borrow();
+        let keys = nodes.0.values().flat_map(taints).map(|taint| taint.key.as_str());
+        let keys: std::collections::BTreeSet<_> =
+            keys.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
+        keys.into_iter()
+            .chain([STATE_TAINTS[2]])
+            .map(|key| serde_json::json!({"key": key, "operator": "Exists"}))
+            .collect()
+    }
+    pub(super) fn describe_hosts(&self) -> Vec<Host> {
+        let mut taken: HashMap<String, Resources> = HashMap::new();
+        for (host, requests) in self.view.pods.borrow().others.values() {
+            quantity::add(taken.entry(host.clone()).or_default(), requests);
+        }
+        let mut refusals = self.refusals.lock().unwrap();
+        refusals.retain(|_, time| time.elapsed() < SHUNNED_FOR);
+        let is_selected = |node: &Node| {
+            let mut selector = self.settings.node_selector.iter();
+            selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
+        };
+        let describe = |(name, node): (&String, &Node)| {
+            let taken = taken.remove(name).unwrap_or_default();
+            describe(node, &taken, refusals.contains_key(name), &self.settings)
+        };
+        self.view
+            .nodes
+            .borrow()
+            .0
+            .iter()
+            .filter(|(_, node)| is_selected(node))
+            .map(describe)
+            .collect()
+    }
+
+    pub(super) fn is_lost(&self, host: &str) -> bool {
+        self.view
+            .nodes
+            .borrow()
+            .0
+            .get(host)
+            .is_none_or(|node| is_lost(node, self.settings.host_timeout))
+    }
+
+    /// Whether it is in trouble, and may yet come back or be lost.
+    pub(super) fn is_in_doubt(&self, host: &str) -> bool {
+        let is_marked = |node: &Node| {
+            taints(node).any(|taint| STATE_TAINTS[..2].contains(&&*taint.key))
+                || unready_for(node).is_some()
+        };
+        self.view.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
+    }
+
+    /// Where people reach its node ports.
+    pub(super) fn public_address(&self, host: &str) -> Option<std::net::IpAddr> {
+        let nodes = self.view.nodes.borrow();
+        let addresses = nodes.0.get(host)?.status.as_ref()?.addresses.as_ref()?;
+        let of_type =
+            |kind: &str| addresses.iter().find(|it| it.type_ == kind)?.address.parse().ok();
+        of_type("ExternalIP").or_else(|| of_type("InternalIP"))
+    }
+}
+
+fn taints(node: &Node) -> impl Iterator<Item = &k8s_openapi::api::core::v1::Taint> {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
+}
+
+fn unready_for(node: &Node) -> Option<Duration> {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    match conditions.find(|condition| condition.type_ == "Ready") {
+        Some(ready) if ready.status == "True" => None,
+        ready => Some(
+            ready
+                .and_then(|ready| ready.last_transition_time.as_ref())
+                .map_or(Duration::MAX, |since| {
+                    Timestamp::now().duration_since(since.0).try_into().unwrap_or_default()
+                }),
+        ),
+    }
+}
+
+fn is_lost(node: &Node, timeout: Duration) -> bool {
+    unready_for(node).is_some_and(|time| {
+        time >= timeout || taints(node).any(|taint| taint.key == OUT_OF_SERVICE)
+    })
+}
+
+/// `taken` is what other workloads request of it.
+fn describe(node: &Node, taken: &Resources, has_refused: bool, settings: &Settings) -> Host {
+    let labelled = |key: &str| label(&node.metadata, key).map(String::from);
+    let has = quantity::read(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
+    let amount = |of: &Resources, name: &str| of.get(name).copied().unwrap_or(0.0);
+    let (cpus, mut allowance) = (amount(&has, CPU).ceil(), settings.allowance);
+    // A pod requests its size divided by the ratio, so what others request counts times the ratio.
+    let [cpu_ratio, memory_ratio, disk_ratio] =
+        allowance.ratios.map(|ratio| ratio as f64 / WHOLE as f64);
+    let lacking_milli = ((cpus - amount(&has, CPU) + amount(taken, CPU)) * WHOLE as f64).round();
+    allowance.reserve.cpu_milli += (lacking_milli * cpu_ratio).ceil() as i64;
+    allowance.reserve.memory_mib += (amount(taken, MEMORY) / MIB * memory_ratio).ceil() as i64;
+    allowance.reserve.disk_mib += (amount(taken, DISK) / MIB * disk_ratio).ceil() as i64;
+
+    let mut traits = Traits {
+        zone: labelled(ZONE).unwrap_or(settings.default_zone.clone()),
+        pool: labelled(POOL).unwrap_or_default(),
+        tags: node.metadata.labels.iter().flatten().map(|(key, value)| tag(key, value)).collect(),
+        cpus: cpus as u32,
+        memory_mib: (amount(&has, MEMORY) / MIB) as i64,
+        disks: Vec::from_iter(has.get(DISK).map(|bytes| Disk {
+            size_mib: (bytes / MIB) as i64,
+            backend: "local".into(),
+            ..Disk::default()
+        })),
+        allowance,
+        closed: if is_lost(node, settings.host_timeout) {
+            Some(Closure::Lost)
+        } else if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+            Some(Closure::Cordoned)
+        } else {
+            has_refused.then_some(Closure::Refusing)
+        },
+        ..Traits::default()
+    };
+    for taint in taints(node)
+        .filter(|it| it.effect != "PreferNoSchedule" && !STATE_TAINTS.contains(&&*it.key))
+    {
+        traits.taints.push(Taint {
+            key: taint.key.clone(),
+            value: taint.value.clone().unwrap_or_default(),
+            effect: taint.effect.clone(),
+            device: device_kind(&taint.key).into(),
+        });
+    }
+    let mut device_ids = Vec::new();
+    for (resource, count) in has.iter().filter(|(name, _)| quantity::is_extended(name)) {
+        let mut device = Device { kind: device_kind(resource).into(), ..Device::default() };
+        if device.is_gpu() {
+            device.vendor = "nvidia".into();
+            device.model = GPU_MODEL
+                .into_iter()
+                .find_map(labelled)
+                .map(|name| gpu_model(&name))
+                .unwrap_or_default();
+        }
+        let listed = (*count as usize).min(MOST_DEVICES);
+        if let lent @ 1.. = listed.saturating_sub((count - amount(taken, resource)) as usize) {
+            traits.lent.insert(device.kind.clone(), lent);
+        }
+        device_ids.extend((0..listed).map(|number| format!("{}{number}", device.kind)));
+        traits.devices.extend(std::iter::repeat_n(device, listed));
+    }
+    Host {
+        name: node.metadata.name.clone().unwrap_or_default(),
+        block: labelled(&settings.block_label).unwrap_or_default(),
+        rack: labelled(&settings.rack_label).unwrap_or_default(),
+        device_ids: device_ids.into(),
+        cpu_ids: Vec::new(),
+        traits: Arc::new(traits),
+    }
+}
+
+pub fn tag(key: &str, value: &str) -> String {
+    if value.is_empty() { key.into() } else { format!("{key}={value}") }
+}
+
+fn device_kind(resource: &str) -> &str {
+    if resource == GPU_RESOURCE { GPU } else { resource }
+}
+
+/// `NVIDIA-H100-80GB-HBM3` is an `h100`.
+fn gpu_model(product: &str) -> String {
+    let is_model =
+        |word: &&str| word.starts_with(char::is_alphabetic) && word.contains(char::is_numeric);
+    product.split('-').find(is_model).unwrap_or(product).to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gpu_model;
+
+    #[test]
+    fn products_have_the_names_that_machine_types_use() {
+        let products = [
+            "NVIDIA-H100-80GB-HBM3",
+            "nvidia-tesla-a100",
+            "NVIDIA-L4",
+            "NVIDIA-GB200",
+            "h200",
+            "RTX-4090",
+        ];
+        assert_eq!(products.map(gpu_model), ["h100", "a100", "l4", "gb200", "h200", "rtx-4090"]);
+    }
+}

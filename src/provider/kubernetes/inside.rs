@@ -1,0 +1,174 @@
+//! What this program does in pods. The server's image may be older or newer than the server, so
+//! tasks and their fields are only ever added.
+
+use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{self, Control, Credentials, GPU_FOLDER, Inheritance};
+use crate::cluster::user::ADMIN_UID;
+use crate::error::{IoContext, Kind, Result};
+use crate::provider::{Writers, s3fs};
+
+/// The first argument that selects this module instead of the command line.
+pub const COMMAND: &str = "agent-in-pod";
+pub const AGENT_PORT: u16 = 7469;
+pub const AGENT_FOLDER: &str = "/run/muster-agent";
+pub const ORDERS_FOLDER: &str = "/run/muster-orders";
+pub const ORDERS: &str = "orders.json";
+/// In the agent's folder.
+pub const HOSTS: &str = "hosts";
+const LOADER: &str = "ld.so";
+const PROGRAM: &str = "muster";
+/// The part of a volume that nodes see. Beside it is the mark that it has its owner and mode.
+pub const DATA: &str = "data";
+const MADE: &str = "made";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    /// Copies the agent to where the node's container finds it, and makes new volumes' folders.
+    Prepare {
+        volumes: Vec<(PathBuf, Writers)>,
+    },
+    Agent {},
+    Mount {
+        at: PathBuf,
+        keys: PathBuf,
+        endpoint: String,
+        region: String,
+        name: String,
+    },
+    Wipe {
+        folder: PathBuf,
+    },
+}
+
+/// In a Secret.
+#[derive(Serialize, Deserialize)]
+pub struct Orders {
+    pub secret: String,
+    pub credentials: Credentials,
+    pub gpus: u32,
+    /// A file that an earlier node of this name may still hold, if it is only cut off and not dead.
+    pub lock: Option<PathBuf>,
+}
+
+impl Task {
+    /// For a container of the server's image.
+    pub fn command(&self) -> Vec<String> {
+        vec![PROGRAM.into(), COMMAND.into(), serde_json::json!(self).to_string()]
+    }
+}
+
+/// With the loader and libraries that came with it, so that any image will do.
+pub fn agent_command() -> Vec<String> {
+    let loader = [format!("{AGENT_FOLDER}/{LOADER}"), "--library-path".into(), AGENT_FOLDER.into()];
+    let mut command = Task::Agent {}.command();
+    command[0] = format!("{AGENT_FOLDER}/{PROGRAM}");
+    loader.into_iter().chain(command).collect()
+}
+
+pub fn main(task: &str) -> ExitCode {
+    let outcome = match serde_json::from_str(task) {
+        Ok(Task::Prepare { volumes }) => copy_agent().doing("copy the agent").and_then(|()| {
+            volumes.iter().try_for_each(|(top, writers)| make_volume(top, *writers))
+        }),
+        Ok(Task::Agent {}) => run_agent(),
+        Ok(Task::Mount { at, keys, endpoint, region, name }) => mount(&at, &keys, [&endpoint, &region, &name]),
+        Ok(Task::Wipe { folder }) => wipe(&folder),
+        Err(_) => Err(Kind::Invalid.because("this image's `muster` does not know the server's task; use the image of the server's version")),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn copy_agent() -> std::io::Result<()> {
+    let folder = Path::new(AGENT_FOLDER);
+    fs::copy("/proc/self/exe", folder.join(PROGRAM))?;
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let mapped = maps
+        .lines()
+        .filter(|line| line.contains(" r-xp "))
+        .filter_map(|line| Some(&line[line.find('/')?..]));
+    for library in mapped.filter(|path| path.contains(".so")) {
+        let name = library.rsplit('/').next().unwrap_or_default();
+        fs::copy(library, folder.join(if name.starts_with("ld-") { LOADER } else { name }))?;
+    }
+    fs::write(folder.join(HOSTS), "")?;
+    // Kubernetes lets everyone write there.
+    fs::set_permissions(folder, Permissions::from_mode(0o755))
+}
+
+/// Several nodes may do this at once.
+fn make_volume(top: &Path, writers: Writers) -> Result<()> {
+    let data = top.join(DATA);
+    if top.join(MADE).exists() {
+        return Ok(());
+    }
+    let owner = if writers == Writers::Daemons { 0 } else { ADMIN_UID };
+    let made = fs::create_dir_all(&data)
+        .and_then(|()| chown(&data, Some(owner), Some(owner)))
+        .and_then(|()| fs::set_permissions(&data, Permissions::from_mode(writers.mode())))
+        .and_then(|()| fs::set_permissions(top, Permissions::from_mode(0o700)))
+        .and_then(|()| fs::write(top.join(MADE), ""));
+    made.doing("make the volume's folder; an NFS export needs `no_root_squash`")
+}
+
+fn run_agent() -> Result<()> {
+    let orders = fs::read(Path::new(ORDERS_FOLDER).join(ORDERS)).doing("read the node's orders")?;
+    let Orders { secret, credentials, gpus, lock } =
+        serde_json::from_slice(&orders).doing("read the node's orders")?;
+    link_gpus(gpus).doing("list the node's GPUs")?;
+    let hold = |path| {
+        let file = File::options().append(true).create(true).open(path)?;
+        file.lock().map(|()| file)
+    };
+    let _held = lock.map(hold).transpose().doing("lock the controller's state")?;
+    let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT))
+        .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)));
+    let control = Control::Tls(listener.doing("listen for the server")?, credentials);
+    agent::run(Inheritance { control, published_ssh: None, secret })
+}
+
+/// One that the device plugin did not give keeps a placeholder, for the health check to count.
+fn link_gpus(declared: u32) -> std::io::Result<()> {
+    let number = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok()
+    };
+    let mut given: Vec<u32> = fs::read_dir("/dev")?.flatten().filter_map(number).collect();
+    given.sort();
+    fs::create_dir_all(GPU_FOLDER)?;
+    (0..declared as usize).try_for_each(|index| {
+        let device =
+            given.get(index).map_or("/dev/null".into(), |number| format!("/dev/nvidia{number}"));
+        symlink(device, format!("{GPU_FOLDER}/gpu{index}"))
+    })
+}
+
+fn mount(at: &Path, keys: &Path, bucket: [&str; 3]) -> Result<()> {
+    // What a mounter that was killed has left.
+    let _ = rustix::mount::unmount(at, rustix::mount::UnmountFlags::DETACH);
+    fs::create_dir_all(at).doing("make the mount point")?;
+    let mut mounter = std::process::Command::new(s3fs::PROGRAM);
+    Err(mounter.args(s3fs::arguments(at, keys, bucket)).exec())
+        .doing(format!("run {}", s3fs::PROGRAM))
+}
+
+fn wipe(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.doing(format!("remove {}", folder.display())),
+    }
+}

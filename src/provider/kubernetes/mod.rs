@@ -1,0 +1,252 @@
+//! Nodes as pods, on the Nodes of a Kubernetes.
+//!
+//! Each cluster has a Namespace. Everything carries the owner's label, and is found by its id.
+
+mod api;
+mod authority;
+mod claims;
+mod hosts;
+pub mod inside;
+mod inventory;
+mod names;
+mod nodes;
+pub mod patch;
+mod pod;
+mod progress;
+mod quantity;
+mod spaces;
+mod view;
+mod volumes;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Pod;
+
+use self::api::Api;
+use self::authority::Authority;
+use self::view::View;
+use super::{Addresses, Enforcement, Launch, Location, Provider, Thing, Volume, Writers};
+use crate::agent::Stream;
+use crate::error::{Error, Result};
+use crate::placement::{Allowance, Host};
+use crate::store::{Store, settings};
+use crate::turns::Turns;
+use crate::wait::Say;
+
+/// What the operator decided.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub namespace: Option<String>,
+    pub agent_image: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    pub default_zone: String,
+    pub block_label: String,
+    pub rack_label: String,
+    /// For volumes that no pool takes.
+    pub storage: Location,
+    pub host_timeout: Duration,
+    pub start_timeout: Duration,
+    pub port_forward: Option<bool>,
+    pub allowance: Allowance,
+    pub rehearsal: bool,
+}
+
+#[derive(Clone)]
+pub struct Kubernetes(Arc<Shared>);
+
+pub struct Shared {
+    api: Api,
+    view: View,
+    settings: Settings,
+    owner: String,
+    /// The server's own Namespace, which holds the claims that outlive clusters.
+    home: String,
+    agent_image: String,
+    forwards_ports: bool,
+    authority: Authority,
+    turns: Turns,
+    /// By host, when it last refused a pod.
+    refusals: Mutex<HashMap<String, Instant>>,
+}
+
+impl std::ops::Deref for Kubernetes {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Kubernetes {
+    /// `owner` is the database's id, which keeps its things apart from any other's.
+    pub async fn open(owner: &str, settings: Settings, store: Store) -> Result<Self> {
+        let key = settings::get_or_set(&store, "agent_key", Authority::new_key()?).await?;
+        let (api, own_namespace) = Api::connect(store).await?;
+        let agent_image = match (&settings.agent_image, &own_namespace) {
+            (Some(image), _) => image.clone(),
+            (None, Some(namespace)) => own_image(&api, namespace).await?,
+            (None, None) => return Err(Error::invalid("kubernetes.agent_image", NO_IMAGE)),
+        };
+        Ok(Self(Arc::new(Shared {
+            view: View::open(&api, owner).await?,
+            owner: owner.into(),
+            forwards_ports: settings.port_forward.unwrap_or(own_namespace.is_none()),
+            home: settings.namespace.clone().or(own_namespace).unwrap_or("muster".into()),
+            authority: Authority::open(&key)?,
+            turns: Turns::default(),
+            refusals: Mutex::default(),
+            agent_image,
+            settings,
+            api,
+        })))
+    }
+
+    /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
+    async fn in_turn<T, F>(&self, id: &str, work: impl FnOnce(Self, String) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let work = self.api.in_this_term(work(self.clone(), id.into()));
+        let turn = self.turns.take(id).await;
+        tokio::spawn(async move {
+            let _turn = turn;
+            work.await
+        })
+        .await?
+    }
+}
+
+const NO_IMAGE: &str = "is required, unless the server runs in a pod whose name is its hostname";
+
+async fn own_image(api: &Api, namespace: &str) -> Result<String> {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let pod = api.within::<Pod>(namespace).get(&name).await?;
+    let image = pod.and_then(|pod| pod.spec?.containers.into_iter().next()?.image);
+    image.ok_or_else(|| Error::invalid("kubernetes.agent_image", NO_IMAGE))
+}
+
+#[async_trait::async_trait]
+impl Provider for Kubernetes {
+    async fn hosts(&self) -> Result<Vec<Host>> {
+        Ok(self.describe_hosts())
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn enforcement(&self) -> Enforcement {
+        if self.settings.rehearsal { Enforcement::OnPaper } else { Enforcement::Pinning }
+    }
+
+    fn is_single_user(&self) -> bool {
+        false
+    }
+
+    fn highest_id(&self) -> u32 {
+        i32::MAX as u32
+    }
+
+    fn check_host_folder(&self, _: &Path) -> Result<(), String> {
+        Err("the `kubernetes` provider shows nodes no folder of the server's; declare it in `existing_resources`".into())
+    }
+
+    async fn create_network(&self, cluster: &str, id: &str) -> Result<Option<String>> {
+        let network = id.to_owned();
+        self.in_turn(cluster, async move |it, cluster| it.join_network(&cluster, &network).await)
+            .await
+            .map(|()| None)
+    }
+
+    async fn leave_network(&self, cluster: &str) -> Result<()> {
+        self.in_turn(cluster, async |it, cluster| it.remove_space(&cluster).await).await
+    }
+
+    /// It is no more than the policies of its clusters.
+    async fn remove_network(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
+        Ok(self.addresses(cluster, names))
+    }
+
+    async fn release_addresses(&self, cluster: &str) -> Result<()> {
+        self.leave_network(cluster).await
+    }
+
+    async fn grant_share_access(&self, cluster: &str) -> Result<()> {
+        self.in_turn(cluster, async |it, cluster| it.make_space(&cluster).await).await
+    }
+
+    /// It is no more than the cluster's claims, each of which has been detached.
+    async fn revoke_share_access(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()> {
+        self.attach(cluster, &volume).await.map(drop)
+    }
+
+    async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
+        let id = id.to_owned();
+        self.in_turn(cluster, async move |it, cluster| it.detach(&cluster, &id).await).await
+    }
+
+    async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
+        self.make_volume(volume, writers).await
+    }
+
+    /// It stays where it is, and only its record says that it is in the trash.
+    async fn trash_volume(&self, volume: Volume) -> Result<bool> {
+        Ok(volume.was_used)
+    }
+
+    async fn remove_volume(&self, volume: Volume) -> Result<()> {
+        self.in_turn(&volume.id, async |it, id| it.destroy_volume(&id).await).await
+    }
+
+    fn locate_volume(&self, volume: &Volume) -> String {
+        self.describe_volume(volume)
+    }
+
+    async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
+        self.in_turn(&launch.id.clone(), async |it, _| it.launch(launch).await).await
+    }
+
+    async fn await_node(&self, id: &str, say: Say<'_>) -> Result<()> {
+        self.await_agent(id, say).await
+    }
+
+    async fn remove_node(&self, id: &str) -> Result<()> {
+        self.in_turn(id, async |it, id| it.remove_pod_and_service(&id).await).await
+    }
+
+    async fn stop_node(&self, id: &str) -> Result<()> {
+        self.in_turn(id, async |it, id| it.remove_pod(&id).await).await
+    }
+
+    async fn is_running(&self, id: &str) -> Result<bool> {
+        self.may_be_alive(id).await
+    }
+
+    async fn guard_node(&self, id: &str, is_guarded: bool) -> Result<()> {
+        self.in_turn(id, async move |it, id| it.set_guard(&id, is_guarded).await).await
+    }
+
+    async fn inventory(&self, _: Vec<Location>) -> Result<Vec<Thing>> {
+        self.things().await
+    }
+
+    async fn remove_thing(&self, thing: Thing) -> Result<()> {
+        self.in_turn(&thing.id, async move |it, id| it.remove_kind(thing.kind, &id).await).await
+    }
+
+    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
+        self.dial(node).await
+    }
+}

@@ -1,0 +1,32 @@
+//! What things are called in Kubernetes.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// Labels. Each of the first five holds an id.
+pub const OWNER: &str = "muster/owner";
+pub const CLUSTER: &str = "muster/cluster";
+pub const NETWORK: &str = "muster/network";
+pub const NODE: &str = "muster/node";
+pub const VOLUME: &str = "muster/volume";
+/// `true` on the pods that the disruption budget keeps from being evicted.
+pub const GUARDED: &str = "muster/guarded";
+/// `true` on the pods whose sshd anyone may reach.
+pub const PUBLISHED: &str = "muster/published";
+
+/// The container that is the node.
+pub const CONTAINER: &str = "node";
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+
+/// The manifests in `deploy/` let the server write only to what has a name like this.
+pub fn of(id: &str) -> String {
+    format!("muster-{id}")
+}
+
+pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The Namespace and the name.
+pub fn address(meta: &ObjectMeta) -> (&str, &str) {
+    (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}

@@ -1,0 +1,297 @@
+//! A node's pod, from its launch to its removal.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use serde_json::{Value, json};
+
+use super::inside::{AGENT_PORT, ORDERS, Orders};
+use super::names::{self, CLUSTER, GUARDED, NODE, OWNER, label};
+use super::progress::{self, Progress, STUCK_FOR};
+use super::view::has_ended;
+use super::volumes::Contents;
+use super::{Kubernetes, pod};
+use crate::agent::{SSH_PORT, Stream};
+use crate::error::{IoContext, Kind, Result};
+use crate::provider::{Addresses, Launch, Place, Writers};
+use crate::wait::{Poll, Say};
+
+/// For a name that has no pod. A connection to a multicast address fails at once.
+const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0));
+const DIAL_WITHIN: Duration = Duration::from_secs(3);
+/// A pod that has just gone may still count against its host.
+const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(3);
+const A_MOMENT: Duration = Duration::from_secs(1);
+const STOP_WITHIN: Duration = Duration::from_secs(180);
+
+fn address_of(pod: &Pod) -> Option<IpAddr> {
+    pod.status.as_ref().filter(|_| !has_ended(pod))?.pod_ip.as_ref()?.parse().ok()
+}
+
+fn host_of(pod: &Pod) -> &str {
+    pod.metadata.annotations.as_ref().and_then(|all| all.get(pod::HOST)).map_or("", String::as_str)
+}
+
+impl Kubernetes {
+    pub(super) fn addresses(&self, cluster: &str, names: Vec<String>) -> Addresses {
+        let mut addresses: Addresses = names.into_iter().map(|name| (name, NOWHERE)).collect();
+        let pods = self.view.pods.borrow();
+        let pods = pods.own.values().filter(|pod| label(&pod.metadata, CLUSTER) == Some(cluster));
+        addresses.extend(
+            pods.filter_map(|pod| Some((pod.spec.as_ref()?.hostname.clone()?, address_of(pod)?))),
+        );
+        addresses
+    }
+
+    /// Asks the API server, and so is never out of date.
+    async fn find_pod(&self, id: &str) -> Result<Option<Pod>> {
+        if let Some(seen) = self.view.pod(id) {
+            let (namespace, name) = names::address(&seen.metadata);
+            return self.api.within(namespace).get(name).await;
+        }
+        Ok(self.api.everywhere::<Pod>().labelled(NODE, id).await?.pop())
+    }
+
+    pub(super) async fn launch(&self, launch: Launch) -> Result<Option<String>> {
+        let (space, name) = (names::of(&launch.cluster), pod::name(&launch));
+        let pods = self.api.within::<Pod>(&space);
+        match pods.get(&name).await? {
+            Some(old) if has_ended(&old) || old.metadata.deletion_timestamp.is_some() => {
+                self.remove_pod(&launch.id).await?
+            }
+            Some(_) => return self.publish(&launch).await,
+            None => {}
+        }
+        let (mut contents, mut secret, mut lock) = (BTreeMap::new(), json!({}), None);
+        for mount in &launch.volumes {
+            let id = &mount.volume.id;
+            if let Place::Bucket(bucket) = &mount.volume.place {
+                secret[pod::bucket_key(id)] = bucket.password_file().into();
+                continue;
+            }
+            let found = self.attach(&launch.cluster, &mount.volume).await?;
+            if matches!(found, Contents::Made { writers: Writers::Daemons, .. }) {
+                lock = Some(mount.at.join(".muster-lock"));
+            }
+            contents.insert(id.clone(), found);
+        }
+        if secret != json!({}) || !launch.patches.is_empty() {
+            self.allow_privileges(&launch.cluster).await?;
+        }
+        let orders = Orders {
+            secret: launch.secret.clone(),
+            credentials: self.authority.credentials(&launch.id)?,
+            gpus: launch.share.declared_gpus,
+            lock,
+        };
+        secret[ORDERS] = json!(orders).to_string().into();
+        let manifest = pod::node(self, &launch, &contents)?;
+        self.copy_pull_secrets(&space, &manifest).await?;
+        let secret = json!({"metadata": {"name": name}, "immutable": true, "stringData": secret});
+        self.api.within::<Secret>(&space).offer(secret).await?;
+        pods.ensure(manifest).await?;
+        self.publish(&launch).await
+    }
+
+    /// A pod can use only those of its own Namespace.
+    async fn copy_pull_secrets(&self, space: &str, manifest: &Value) -> Result<()> {
+        let wanted = manifest["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
+        for name in wanted.filter_map(|it| it["name"].as_str()) {
+            let original =
+                self.api.within::<Secret>(&self.home).get(name).await?.ok_or_else(|| {
+                    Kind::Precondition
+                        .because(format!("Namespace `{}` has no pull secret `{name}`", self.home))
+                })?;
+            let copy =
+                json!({"metadata": {"name": name}, "type": original.type_, "data": original.data});
+            self.api.within::<Secret>(space).replace(copy).await?;
+        }
+        Ok(())
+    }
+
+    /// The Service outlives a restart of the node, which thus keeps its port.
+    async fn publish(&self, launch: &Launch) -> Result<Option<String>> {
+        if !launch.publish_ssh {
+            return Ok(None);
+        }
+        let service = json!({
+            "metadata": {"name": names::of(&launch.id), "labels": {OWNER: self.owner, NODE: launch.id}},
+            "spec": {"type": "NodePort", "selector": {NODE: launch.id}, "ports": [{"port": SSH_PORT}]},
+        });
+        let service =
+            self.api.within::<Service>(&names::of(&launch.cluster)).ensure(service).await?;
+        let port = service.spec.and_then(|spec| spec.ports?.first()?.node_port);
+        Ok(self
+            .public_address(&launch.host)
+            .zip(port)
+            .map(|(host, port)| SocketAddr::new(host, port as u16).to_string()))
+    }
+
+    pub(super) async fn await_agent(&self, id: &str, say: Say<'_>) -> Result<()> {
+        let (started, mut told, mut troubled_since) = (Instant::now(), Instant::now(), None);
+        let mut dials = None;
+        loop {
+            let seen = self.view.pod(id);
+            let is_slow = told.elapsed() > 3 * A_MOMENT;
+            let pod = match &seen {
+                Some(pod) if !is_slow && pod.metadata.deletion_timestamp.is_none() => pod.clone(),
+                None if !is_slow => {
+                    self.view.await_change(id, None, A_MOMENT).await;
+                    continue;
+                }
+                _ => Arc::new(
+                    self.find_pod(id)
+                        .await?
+                        .ok_or_else(|| Kind::Unavailable.because("its pod is gone"))?,
+                ),
+            };
+            let (host, (namespace, name)) = (host_of(&pod), names::address(&pod.metadata));
+            let mut has_lasted =
+                |time| troubled_since.get_or_insert_with(Instant::now).elapsed() > time;
+            let refusal = match progress::of(&pod) {
+                Progress::Failed(why) => return Err(Kind::Precondition.because(why)),
+                Progress::Stuck(why) if has_lasted(STUCK_FOR) => {
+                    return Err(Kind::Precondition.because(why));
+                }
+                Progress::Refused(why) => Some(why),
+                _ if self.is_lost(host) => Some("it has stopped answering".into()),
+                Progress::Unschedulable(why) if !self.is_in_doubt(host) => {
+                    has_lasted(UNSCHEDULABLE_FOR).then_some(why)
+                }
+                Progress::Stuck(_) => None,
+                _ => troubled_since.take().and(None),
+            };
+            if let Some(why) = refusal {
+                self.refusals.lock().unwrap().insert(host.into(), Instant::now());
+                return Err(
+                    Kind::Exhausted.because(format!("host `{host}` did not take it: {why}"))
+                );
+            }
+            // The status tells of a start up to a second late, so the agent itself is asked.
+            let is_placed = seen.as_deref().and_then(address_of).is_some();
+            if is_placed && self.dial(id).await.is_ok() {
+                return Ok(());
+            }
+            let is_late = started.elapsed() > self.settings.start_timeout;
+            if is_slow || is_late {
+                let said = match progress::of(&pod) {
+                    Progress::Running => "it runs, but its agent cannot be reached, or waits for an earlier controller to let go of its state".into(),
+                    _ => self.api.last_word(namespace, name).await.unwrap_or("no word yet".into()),
+                };
+                if is_late {
+                    let limit = humantime::format_duration(self.settings.start_timeout);
+                    return Err(Kind::Deadline.because(format!(
+                        "pod {namespace}/{name} did not start within {limit}: {said}"
+                    )));
+                }
+                say(format!("waiting for pod {name}: {said}"));
+                told = Instant::now();
+            }
+            let pause = match is_placed {
+                true => (dials.get_or_insert_with(Instant::now).elapsed() / 8)
+                    .clamp(A_MOMENT / 50, A_MOMENT),
+                false => A_MOMENT,
+            };
+            self.view.await_change(id, seen.as_ref(), pause).await;
+        }
+    }
+
+    pub(super) async fn dial(&self, id: &str) -> Result<Box<dyn Stream>> {
+        let down = |why: String| Kind::Unavailable.because(format!("the node is down: {why}"));
+        let pod = self.view.pod(id).ok_or_else(|| down("it has no pod".into()))?;
+        let address = address_of(&pod).ok_or_else(|| down("its pod has no address".into()))?;
+        let connect = async {
+            let stream: Box<dyn Stream> = if self.forwards_ports {
+                let (namespace, name) = names::address(&pod.metadata);
+                let tunnel =
+                    self.api.within::<Pod>(namespace).raw.portforward(name, &[AGENT_PORT]).await;
+                let tunnel = tunnel
+                    .map_err(|error| down(super::api::in_words(&error)))?
+                    .take_stream(AGENT_PORT);
+                Box::new(tunnel.ok_or_else(|| down("its port was not forwarded".into()))?)
+            } else {
+                let stream = tokio::net::TcpStream::connect((address, AGENT_PORT)).await;
+                let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+                Box::new(stream.doing("reach its agent").map_err(|error| down(error.message))?)
+            };
+            self.authority.secure(id, stream).await
+        };
+        tokio::time::timeout(DIAL_WITHIN, connect)
+            .await
+            .unwrap_or_else(|_| Err(down("its agent does not answer".into())))
+    }
+
+    /// A host that only Kubernetes has lost may still run its nodes.
+    pub(super) async fn may_be_alive(&self, id: &str) -> Result<bool> {
+        let is_well = |pod: &Pod| !has_ended(pod) && !progress::has_lost_a_bucket(pod);
+        let host = match self.view.pod(id).filter(|pod| is_well(pod)) {
+            Some(pod) => host_of(&pod).to_owned(),
+            None => match self.find_pod(id).await?.filter(is_well) {
+                Some(pod) => host_of(&pod).to_owned(),
+                None => return Ok(false),
+            },
+        };
+        Ok(!self.is_lost(&host) || self.dial(id).await.is_ok())
+    }
+
+    pub(super) async fn set_guard(&self, id: &str, is_guarded: bool) -> Result<()> {
+        let wanted = is_guarded.to_string();
+        let Some(pod) = self
+            .view
+            .pod(id)
+            .filter(|pod| is_guarded || label(&pod.metadata, GUARDED) != Some(&wanted))
+        else {
+            return Ok(());
+        };
+        let (namespace, name) = names::address(&pod.metadata);
+        self.api.within::<Pod>(namespace).set_label(name, GUARDED, &wanted).await
+    }
+
+    /// Only its kubelet can say that it is dead, unless its host is lost.
+    pub(super) async fn remove_pod(&self, id: &str) -> Result<()> {
+        let Some(mut pod) = self.find_pod(id).await? else { return Ok(()) };
+        let meta = pod.metadata.clone();
+        let (namespace, name) = names::address(&meta);
+        let (pods, poll) = (
+            self.api.within::<Pod>(namespace),
+            Poll::up_to(STOP_WITHIN + self.settings.host_timeout),
+        );
+        pods.delete_within(&pod, 1).await?;
+        loop {
+            let seen = self.view.pod(id);
+            match pods.get(name).await?.filter(|it| it.metadata.uid == meta.uid) {
+                Some(now) => pod = now,
+                None if seen.is_none() => break,
+                None => {}
+            }
+            if has_ended(&pod) || self.is_lost(host_of(&pod)) {
+                pods.delete_within(&pod, 0).await?;
+            }
+            self.view.await_change(id, seen.as_ref(), A_MOMENT).await;
+            if poll.is_over() {
+                let said = self.api.last_word(namespace, name).await.unwrap_or_default();
+                return Err(
+                    Kind::Deadline.because(format!("pod {namespace}/{name} does not end: {said}"))
+                );
+            }
+        }
+        self.api.within::<Secret>(namespace).delete(name).await
+    }
+
+    pub(super) async fn remove_pod_and_service(&self, id: &str) -> Result<()> {
+        let is_private = self
+            .view
+            .pod(id)
+            .is_some_and(|pod| label(&pod.metadata, names::PUBLISHED) == Some("false"));
+        if !is_private {
+            for service in self.api.everywhere::<Service>().labelled(NODE, id).await? {
+                let (namespace, name) = names::address(&service.metadata);
+                self.api.within::<Service>(namespace).delete(name).await?;
+            }
+        }
+        self.remove_pod(id).await
+    }
+}

@@ -1,0 +1,103 @@
+//! What a pod's status says of its start, in Kubernetes' own words. Pure.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+
+use crate::words::last_lines;
+
+/// Long enough for the kubelet to try a second time.
+pub const STUCK_FOR: Duration = Duration::from_secs(15);
+const HOPELESS: [&str; 2] = ["ErrImageNeverPull", "InvalidImageName"];
+const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    Starting,
+    Running,
+    Unschedulable(String),
+    /// The kubelet did not admit it.
+    Refused(String),
+    /// The kubelet keeps trying.
+    Stuck(String),
+    Failed(String),
+}
+
+fn words(reason: &Option<String>, message: &Option<String>) -> String {
+    [reason, message].into_iter().flatten().map(|it| it.trim()).collect::<Vec<_>>().join(": ")
+}
+
+pub fn of(pod: &Pod) -> Progress {
+    let Some(status) = &pod.status else { return Progress::Starting };
+    let containers = || {
+        [&status.init_container_statuses, &status.container_statuses]
+            .into_iter()
+            .flatten()
+            .flatten()
+    };
+    if super::view::has_ended(pod) {
+        return match containers().find_map(failure) {
+            None if status.reason.is_some() && status.pod_ip.is_none() => {
+                Progress::Refused(words(&status.reason, &status.message))
+            }
+            _ if status.reason.is_some() => {
+                Progress::Failed(words(&status.reason, &status.message))
+            }
+            why => Progress::Failed(why.unwrap_or("its pod has ended".into())),
+        };
+    }
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(it) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
+        return Progress::Unschedulable(words(&it.reason, &it.message));
+    }
+    for container in containers() {
+        let Some(waiting) = container.state.as_ref().and_then(|state| state.waiting.as_ref())
+        else {
+            continue;
+        };
+        let why = words(&waiting.reason, &waiting.message);
+        match waiting.reason.as_deref() {
+            Some(reason) if HOPELESS.contains(&reason) => return Progress::Failed(why),
+            Some(reason) if !ORDINARY.contains(&reason) => {
+                return Progress::Stuck(failure(container).unwrap_or(why));
+            }
+            _ => {}
+        }
+    }
+    if status.phase.as_deref() == Some("Running") { Progress::Running } else { Progress::Starting }
+}
+
+fn failure(container: &ContainerStatus) -> Option<String> {
+    let mut endings = [&container.state, &container.last_state]
+        .into_iter()
+        .flatten()
+        .filter_map(|it| it.terminated.as_ref());
+    let ending = endings
+        .find(|it| it.exit_code != 0 && it.reason.as_deref() != Some("ContainerStatusUnknown"))?;
+    Some(format!(
+        "container `{}` exited with code {} ({}){}",
+        container.name,
+        ending.exit_code,
+        ending.reason.as_deref().unwrap_or("Error"),
+        last_lines("it said", ending.message.as_deref().unwrap_or_default())
+    ))
+}
+
+/// The node goes on with a mount that no longer answers.
+pub fn has_lost_a_bucket(pod: &Pod) -> bool {
+    let Some(status) = &pod.status else { return false };
+    let node_began = status
+        .container_statuses
+        .iter()
+        .flatten()
+        .find_map(|it| it.state.as_ref()?.running.as_ref()?.started_at.as_ref());
+    let mounters = status
+        .init_container_statuses
+        .iter()
+        .flatten()
+        .filter(|it| it.name.starts_with(super::pod::MOUNTER));
+    let mut deaths = mounters
+        .flat_map(|it| [&it.state, &it.last_state])
+        .filter_map(|it| it.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+    node_began.is_some_and(|began| deaths.any(|death| death >= began))
+}

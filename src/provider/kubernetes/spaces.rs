@@ -1,0 +1,74 @@
+//! A cluster's Namespace, and the rules that hold in it.
+
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, ServiceAccount};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use serde_json::json;
+
+use super::Kubernetes;
+use super::inside::AGENT_PORT;
+use super::names::{self, CLUSTER, GUARDED, NETWORK, OWNER, PUBLISHED};
+use crate::agent::SSH_PORT;
+use crate::error::Result;
+
+const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+
+impl Kubernetes {
+    pub(super) async fn make_space(&self, cluster: &str) -> Result<()> {
+        let labels = json!({OWNER: self.owner, CLUSTER: cluster, POD_SECURITY: "baseline"});
+        let namespace = json!({"metadata": {"name": names::of(cluster), "labels": labels}});
+        self.api.unscoped::<Namespace>().ensure(namespace).await.map(drop)
+    }
+
+    /// For pods with FUSE or with an operator's patch.
+    pub(super) async fn allow_privileges(&self, cluster: &str) -> Result<()> {
+        self.api
+            .unscoped::<Namespace>()
+            .set_label(&names::of(cluster), POD_SECURITY, "privileged")
+            .await
+    }
+
+    pub(super) async fn join_network(&self, cluster: &str, network: &str) -> Result<()> {
+        self.make_space(cluster).await?;
+        let space = &names::of(cluster);
+        // The agent's port is open, since the server may be anywhere and proves itself there.
+        let within = json!({"metadata": {"name": "network"}, "spec": {"podSelector": {}, "ingress": [
+            {"from": [{"namespaceSelector": {"matchLabels": {NETWORK: network}}}]},
+            {"ports": [{"port": AGENT_PORT}]},
+        ]}});
+        let published = json!({"metadata": {"name": "ssh"}, "spec": {
+            "podSelector": {"matchLabels": {PUBLISHED: "true"}},
+            "ingress": [{"ports": [{"port": SSH_PORT}]}],
+        }});
+        // Pods that no controller owns can only be given a number, so this is one never reached.
+        let budget = json!({"metadata": {"name": "nodes"}, "spec": {
+            "selector": {"matchLabels": {GUARDED: "true"}},
+            "minAvailable": 1_000_000,
+        }});
+        let (namespaces, policies) =
+            (self.api.unscoped::<Namespace>(), self.api.within::<NetworkPolicy>(space));
+        let (budgets, accounts) = (
+            self.api.within::<PodDisruptionBudget>(space),
+            self.api.within::<ServiceAccount>(space),
+        );
+        tokio::try_join!(
+            namespaces.set_label(space, NETWORK, network),
+            policies.offer(within),
+            policies.offer(published),
+            budgets.offer(budget),
+            // Kubernetes makes it a moment later, and until then refuses pods.
+            accounts.offer(json!({"metadata": {"name": "default"}})),
+        )
+        .map(drop)
+    }
+
+    /// Kubernetes empties the Namespace in its own time. No node is in it any more.
+    pub(super) async fn remove_space(&self, cluster: &str) -> Result<()> {
+        let volumes = self.api.unscoped::<PersistentVolume>();
+        for volume in volumes.labelled(CLUSTER, cluster).await? {
+            self.detach(cluster, names::label(&volume.metadata, names::VOLUME).unwrap_or_default())
+                .await?;
+        }
+        self.api.unscoped::<Namespace>().delete(&names::of(cluster)).await
+    }
+}

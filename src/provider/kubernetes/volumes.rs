@@ -1,0 +1,214 @@
+//! A volume is a claim in the server's Namespace, which outlives clusters. A cluster reaches it
+//! through a claim of its own, on a second PersistentVolume that shows the same storage.
+
+use std::path::Path;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, ServiceAccount};
+use serde_json::json;
+
+use super::Kubernetes;
+use super::claims::{is_bound, source_of};
+use super::inside::DATA;
+use super::names::{self, CLUSTER, OWNER, VOLUME};
+use super::progress::{self, Progress};
+use super::{pod, view};
+use crate::error::{Kind, Result};
+use crate::provider::{Location, Place, Volume, Writers};
+use crate::wait::Poll;
+
+/// Annotations of the lasting claim: the volume's folder in it, if it is not all of it, and who may write.
+const FOLDER: &str = "muster/folder";
+const WRITERS: &str = "muster/writers";
+const WIPE_WITHIN: Duration = Duration::from_secs(3600);
+
+/// How a pod finds a volume in the cluster's claim.
+pub enum Contents {
+    /// The operator's, which is mounted as it is.
+    Declared,
+    /// Muster's, in a folder that may not be there yet.
+    Made { folder: String, writers: Writers },
+}
+
+fn annotation<'a>(claim: &'a PersistentVolumeClaim, key: &str) -> &'a str {
+    claim.metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str)
+}
+
+impl Kubernetes {
+    fn location<'a>(&'a self, volume: &'a Volume) -> Option<&'a Location> {
+        match &volume.place {
+            Place::Own => Some(&self.settings.storage),
+            Place::Pool(location) => Some(location),
+            Place::Folder(_) | Place::Bucket(_) => None,
+        }
+    }
+
+    fn folder_of(&self, id: &str) -> String {
+        format!("{}/{id}", names::of(&self.owner))
+    }
+
+    async fn lasting_claim(&self, id: &str) -> Result<Option<PersistentVolumeClaim>> {
+        self.api.within(&self.home).get(&names::of(id)).await
+    }
+
+    pub(super) fn describe_volume(&self, volume: &Volume) -> String {
+        match (&volume.place, self.location(volume)) {
+            (Place::Folder(location), _) => location.to_string(),
+            (_, None | Some(Location::Class { .. })) => {
+                format!("claim {}/{}", self.home, names::of(&volume.id))
+            }
+            (_, Some(folder)) => format!("{folder}/{}/{DATA}", self.folder_of(&volume.id)),
+        }
+    }
+
+    pub(super) async fn make_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
+        let Some(location) = self.location(&volume).cloned() else { return Ok(()) };
+        let (name, is_provisioned) =
+            (names::of(&volume.id), matches!(location, Location::Class { .. }));
+        self.in_turn(&volume.id.clone(), async move |it, _| {
+            it.claim(&volume, &location, writers).await
+        })
+        .await?;
+        if is_provisioned {
+            self.await_bound(&self.home, &name).await?;
+        }
+        Ok(())
+    }
+
+    async fn claim(&self, volume: &Volume, location: &Location, writers: Writers) -> Result<()> {
+        let name = names::of(&volume.id);
+        if self.lasting_claim(&volume.id).await?.is_some() {
+            return Ok(());
+        }
+        let namespaces = self.api.unscoped::<Namespace>();
+        if namespaces.get(&self.home).await?.is_none() {
+            namespaces.ensure(json!({"metadata": {"name": self.home}})).await?;
+        }
+        let mut metadata = json!({
+            "namespace": self.home,
+            "name": name,
+            "labels": {OWNER: self.owner, VOLUME: volume.id},
+            "annotations": {WRITERS: writers},
+        });
+        if let Some(source) = source_of(location) {
+            metadata["annotations"][FOLDER] = self.folder_of(&volume.id).into();
+            return self.pair(metadata, &name, source).await;
+        }
+        if volume.was_used {
+            return Err(Kind::Precondition
+                .because(format!("claim {}/{name} is gone, and with it what it held", self.home)));
+        }
+        let class = if let Location::Class { storage_class } = location {
+            storage_class.as_deref()
+        } else {
+            None
+        };
+        let claim = json!({"metadata": metadata, "spec": {
+            "storageClassName": class,
+            "accessModes": ["ReadWriteMany"],
+            "resources": {"requests": {"storage": format!("{}G", volume.capacity_gb.max(1))}},
+        }});
+        self.api.within::<PersistentVolumeClaim>(&self.home).ensure(claim).await.map(drop)
+    }
+
+    /// Returns once the cluster's claim, which has the volume's id for its name, is bound.
+    pub(super) async fn attach(&self, cluster: &str, volume: &Volume) -> Result<Contents> {
+        let (space, id) = (names::of(cluster), &volume.id);
+        let (lasting, declared) = match &volume.place {
+            Place::Folder(location) => (None, source_of(location)),
+            _ => (self.lasting_claim(id).await?, None),
+        };
+        if !self.api.within(&space).get(id).await?.as_ref().is_some_and(is_bound) {
+            let source = match (declared, &lasting) {
+                (Some(source), _) => source,
+                (None, Some(lasting)) => self.source_behind(lasting).await?,
+                (None, None) => {
+                    return Err(Kind::Precondition.because(format!(
+                        "claim {}/{} is gone",
+                        self.home,
+                        names::of(id)
+                    )));
+                }
+            };
+            let labels = json!({OWNER: self.owner, CLUSTER: cluster, VOLUME: id});
+            let (metadata, name) = (
+                json!({"namespace": space, "name": id, "labels": labels}),
+                format!("{space}-{id}"),
+            );
+            self.in_turn(cluster, async move |it, _| it.pair(metadata, &name, source).await)
+                .await?;
+            self.await_bound(&space, id).await?;
+        }
+        Ok(lasting.map_or(Contents::Declared, |claim| Contents::Made {
+            folder: annotation(&claim, FOLDER).into(),
+            writers: serde_json::from_value(annotation(&claim, WRITERS).into())
+                .unwrap_or(Writers::Daemons),
+        }))
+    }
+
+    pub(super) async fn detach(&self, cluster: &str, id: &str) -> Result<()> {
+        let space = names::of(cluster);
+        self.unpair(&space, id, &format!("{space}-{id}")).await
+    }
+
+    /// What a class provided goes as that class's reclaim policy says.
+    pub(super) async fn destroy_volume(&self, id: &str) -> Result<()> {
+        let name = names::of(id);
+        if let Some(claim) =
+            self.lasting_claim(id).await?.filter(|it| it.metadata.deletion_timestamp.is_none())
+            && !annotation(&claim, FOLDER).is_empty()
+        {
+            self.await_bound(&self.home, &name).await?;
+            let wiped = self.wipe(&name, annotation(&claim, FOLDER).as_ref()).await;
+            self.api.within::<Pod>(&self.home).delete(&name).await?;
+            wiped.map_err(|error| error.within("cannot empty the volume"))?;
+        }
+        self.unpair(&self.home, &name, &name).await
+    }
+
+    /// Only a pod can reach the storage.
+    async fn wipe(&self, name: &str, folder: &Path) -> Result<()> {
+        self.api
+            .within::<ServiceAccount>(&self.home)
+            .offer(json!({"metadata": {"name": "default"}}))
+            .await?;
+        let (pods, poll) = (self.api.within::<Pod>(&self.home), Poll::up_to(WIPE_WITHIN));
+        let mut pod = pods.ensure(pod::wiper(self, name, folder)).await?;
+        let mut troubled_since = None;
+        loop {
+            let why = match progress::of(&pod) {
+                _ if pod
+                    .status
+                    .as_ref()
+                    .is_some_and(|it| it.phase.as_deref() == Some("Succeeded")) =>
+                {
+                    return Ok(());
+                }
+                Progress::Failed(why) | Progress::Refused(why) => {
+                    return Err(Kind::Precondition.because(why));
+                }
+                Progress::Running if !view::has_ended(&pod) => None,
+                Progress::Stuck(why) | Progress::Unschedulable(why) => {
+                    Some((why, progress::STUCK_FOR))
+                }
+                _ => Some((
+                    "its pod did not start".into(),
+                    self.settings.start_timeout.min(Duration::from_secs(120)),
+                )),
+            };
+            if let Some((why, patience)) = why
+                && troubled_since.get_or_insert_with(std::time::Instant::now).elapsed() > patience
+            {
+                let said = self.api.last_word(&self.home, name).await.unwrap_or(why);
+                return Err(Kind::Precondition.because(said));
+            }
+            if !poll.again().await {
+                return Err(Kind::Deadline.because("it took too long"));
+            }
+            pod = pods
+                .get(name)
+                .await?
+                .ok_or_else(|| Kind::Unavailable.because("its pod is gone"))?;
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What every provider must do. Each scenario runs on each of them, with each Slurm.
+
+use serde_json::json;
+
+use crate::harness::{World, eventually, specs};
+
+const SPAN: &str = "srun -N2 -w c-n-[0-1] hostname";
+
+pub fn a_cluster_serves_and_its_storage_outlives_it(world: &World, slurm: &str) {
+    let mut spec = specs::basic("c", 2);
+    spec["labels"] = json!({"muster-accounting": "true"});
+    world.muster(&["user", "add", "ann"]).ok();
+    world.create("c", &spec).ok();
+    assert!(world.sh("c", "sinfo -V").ok().contains(slurm));
+    assert_ne!(world.host_of("c", "c-n-0"), world.host_of("c", "c-n-1"));
+    let spanning = world.sh("c", SPAN);
+    assert_eq!(spanning.stderr, "");
+    assert_eq!(spanning.sorted_lines(), ["c-n-0", "c-n-1"]);
+
+    world.sh("c", "srun -N2 sh -c 'hostname >$(hostname)'").ok();
+    assert_eq!(world.sh("c", "cat c-n-0 c-n-1").ok(), "c-n-0\nc-n-1");
+    assert_eq!(world.muster(&["ssh", "c", "--", "hostname"]).ok(), "c-login-001");
+    let as_ann = |script| world.muster(&["exec", "c", "--user", "ann", "--", "sh", "-c", script]);
+    assert_eq!(as_ann("srun id -un").ok(), "ann");
+    as_ann("cat /etc/munge/munge.key").fails_with(&["Permission denied"]);
+    as_ann("mkdir /home/bob").fails_with(&["Permission denied"]);
+    assert_eq!(world.muster(&["job", "submit", "c", "--wait", "--wrap", "exit 3"]).code, 3);
+    world.await_output("c", "sacct -nXP -o state,exitcode | grep FAILED", "FAILED|3:0");
+
+    world.delete("c");
+    let trash = world.muster(&["storage", "list", "-o", "json"]).json();
+    let volume = trash["volumes"][0]["name"].as_str().unwrap().rsplit('/').next().unwrap();
+    world.muster(&["storage", "restore", volume]).ok();
+    let mut heir = specs::basic("d", 0);
+    let share = "projects/default/locations/lab-a/instances/c";
+    heir["storageResources"]["home"] =
+        json!({"config": {"existingFilestore": {"filestore": share}}});
+    world.create("d", &heir).ok();
+    assert_eq!(world.sh("d", "cat c-n-1").ok(), "c-n-1");
+    assert_eq!(world.muster(&["orphan", "list", "-o", "json"]).json()["orphans"][0], json!(null));
+    world.delete("d");
+    world.muster(&["storage", "purge", volume, "--yes"]).ok();
+    world.assert_nothing_left();
+}
+
+pub fn a_cluster_changes_scales_and_heals_around_its_jobs(world: &World, _: &str) {
+    let sized = |nodes| {
+        let mut spec = specs::with_nodeset(specs::basic("c", nodes), "burst", 0);
+        specs::slurm(&mut spec)["nodeSets"][1]["maxDynamicNodeCount"] = json!("1");
+        spec["labels"] = json!({"muster-idle-timeout": "1s"});
+        spec
+    };
+    world.create("c", &sized(1)).ok();
+    let survivor = world.occupy("c", "", "true");
+    world.update("c", &sized(2)).ok();
+    assert_eq!(world.sh("c", SPAN).sorted_lines(), ["c-n-0", "c-n-1"]);
+    // The second one may have another address than the first.
+    for _ in 0..2 {
+        assert_eq!(world.sh("c", "srun -p burst hostname").ok(), "c-burst-0");
+        world.await_compute_nodes("c", &["c-n-0", "c-n-1"]);
+    }
+
+    let lost = world.occupy("c", "--requeue -w c-n-1", "true");
+    world.kill_node("c-n-1");
+    world.await_output("c", &format!("wc -l <began-{lost}"), "2");
+    world.sh("c", &format!("touch go-{lost}")).ok();
+    assert_eq!(world.final_state("c", &lost), "COMPLETED");
+    assert_eq!(world.sh("c", SPAN).sorted_lines(), ["c-n-0", "c-n-1"]);
+
+    world.await_saved_queue("c");
+    world.kill_node("c-controller");
+    world.await_event("c", "restart_node c-controller");
+    eventually("a job to span both nodes", || {
+        (world.sh("c", SPAN).stdout.lines().count() == 2).then_some(())
+    });
+    world.update("c", &sized(1)).ok();
+    world.release("c", &survivor);
+
+    let failing = specs::with_startup(sized(1), "echo no licence >&2; exit 7");
+    world.update("c", &failing).fails_with(&["exited with code 7", "no licence"]);
+    world.await_compute_nodes("c", &["c-n-0"]);
+    world.delete("c");
+    world.assert_nothing_left();
+}
+
+/// Makes a test of each scenario. `$run` takes the scenario, and the release of Slurm.
+macro_rules! suite {
+    ($run:expr) => {
+        crate::conformance::suite!($run, slurm_22_05, "22.05");
+        crate::conformance::suite!($run, slurm_24_11, "24.11");
+    };
+    ($run:expr, $name:ident, $slurm:expr) => {
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn a_cluster_serves_and_its_storage_outlives_it() {
+                $run(crate::conformance::a_cluster_serves_and_its_storage_outlives_it, $slurm);
+            }
+
+            #[test]
+            fn a_cluster_changes_scales_and_heals_around_its_jobs() {
+                $run(
+                    crate::conformance::a_cluster_changes_scales_and_heals_around_its_jobs,
+                    $slurm,
+                );
+            }
+        }
+    };
+}
+pub(crate) use suite;
+
+mod on_local {
+    use serde_json::json;
+
+    use crate::harness::{World, need, tool};
+
+    fn run(scenario: fn(&World, &str), slurm: &str) {
+        let mut config = json!({
+            "rehearsed_hosts": [{"name": "h[1-2]", "zone": "lab-a", "cpus": 16, "memory": "64GiB"}],
+            "machine_types": {"n2-standard-2": {"cpus": 2, "memory": "1GiB", "affinities": [{"strategy": "avoid"}]}},
+        });
+        // The host's own Slurm is 22.05 on Debian 12, and stands in for it elsewhere.
+        let mut release = "";
+        if slurm == "24.11" {
+            config["profiles"] =
+                json!({"default": {"image": need!(tool("debian13"), "a Debian 13 image")}});
+            release = slurm;
+        }
+        let world = World::with_config(&config.to_string());
+        need!(world.has_many_users().then_some(()), "subordinate uids");
+        scenario(&world, release);
+    }
+
+    suite!(run);
+}

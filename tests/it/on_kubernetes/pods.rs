@@ -1,0 +1,164 @@
+//! What nodes' pods are like, and how they fail to start.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::OURS;
+use crate::harness::kubernetes::{Kubernetes, apply, kubectl};
+use crate::harness::{S3, SECRET, eventually, need, run, specs, tool};
+
+#[test]
+fn pods_are_confined_and_their_agents_hear_only_their_server() {
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let (storage, datasets) = (kubernetes.folder(), kubernetes.folder());
+    fs::write(datasets.join("one"), "theirs").unwrap();
+    let share = "projects/default/locations/lab-a/instances/datasets";
+    let world = kubernetes.world(json!({
+        "kubernetes": {"storage": {"path": storage}},
+        "existing_resources": [{"kind": "filestore", "name": share, "path": datasets}],
+    }));
+    let mut spec = specs::with_mount(specs::basic("c", 1), "datasets", "/data sets/$(x)");
+    spec["storageResources"]["datasets"] =
+        json!({"config": {"existingFilestore": {"filestore": share}}});
+    specs::slurm(&mut spec)["loginNodes"]["enablePublicIps"] = json!(true);
+    world.create("c", &spec).ok();
+    assert_eq!(world.sh("c", "srun cat '/data sets/$(x)/one'").ok(), "theirs");
+
+    let pod = world.pod("c-n-0");
+    let sized = json!({"limits": {"cpu": "2", "memory": "1Gi"}, "requests": {"cpu": "62m", "memory": "256Mi"}});
+    assert_eq!(pod["spec"]["containers"][0]["resources"], sized);
+    assert_eq!(
+        world.objects("namespaces")[0]["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
+        "baseline"
+    );
+    assert_eq!(world.sh("c", "srun df -m --output=size /dev/shm | tail -n 1").ok().trim(), "512");
+    world.sh_as_root("c", "mount -t tmpfs none /mnt").fails_with(&[]);
+    world.sh("c", "cat /run/muster-orders/orders.json").fails_with(&["Permission denied"]);
+    world.sh("c", "touch /run/muster-agent/x").fails_with(&["Permission denied"]);
+
+    let login = world.nodes("c").into_iter().find(|node| node["role"] == "LOGIN").unwrap();
+    let (host, port) = login["sshEndpoint"].as_str().unwrap().split_once(':').unwrap();
+    eventually("sshd to answer at its node port", || {
+        run(world.command("ssh-keyscan").args(["-p", port, host]))
+            .stdout
+            .contains("ssh-ed25519")
+            .then_some(())
+    });
+
+    // Even root on another node of the cluster has nothing that an agent takes.
+    let orders = world.sh_as_root("c", "cat /run/muster-orders/orders.json").json();
+    for part in ["certificate", "key"] {
+        fs::write(world.root.join(part), orders["credentials"][part].as_str().unwrap()).unwrap();
+    }
+    let agent = format!(
+        "https://{}:7469/muster.agent.v1.Agent/Status",
+        pod["status"]["podIP"].as_str().unwrap()
+    );
+    for (identity, alert) in [
+        (&[][..], "certificate required"),
+        (&["--cert", "certificate", "--key", "key"], "unsupported certificate"),
+    ] {
+        eventually(alert, || {
+            let answer =
+                run(world.command("curl").args(["-sSk", "--http2", &agent]).args(identity));
+            assert_ne!(answer.code, 0);
+            // The connection may be reset before its alert is read.
+            answer.stderr.contains(alert).then_some(())
+        });
+    }
+
+    world.muster(&["up", "m", "--mount", "."]).fails_with(&["shows nodes no folder"]);
+    world.delete("c");
+    let volumes = world.muster(&["storage", "list", "-o", "json"]).json();
+    let home = volumes["volumes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it.get("purgeTime").is_some())
+        .unwrap();
+    assert!(fs::exists(format!("{}/admin", home["uri"].as_str().unwrap())).unwrap());
+    world.muster(&["storage", "purge", home["name"].as_str().unwrap(), "--yes"]).ok();
+    world.assert_nothing_left();
+    assert_eq!(run(world.command("find").arg(&storage).args(["-mindepth", "2"])).ok(), "");
+    assert_eq!(fs::read_to_string(datasets.join("one")).unwrap(), "theirs");
+}
+
+#[test]
+fn a_bucket_is_mounted_beside_the_node_which_never_sees_its_keys() {
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let s3 = S3::start_at(&need!(tool("services/bin/weed"), "SeaweedFS"), "10.77.0.1");
+    let datasets = json!({"kind": "bucket", "name": "datasets", "project": "default"});
+    let world = kubernetes.world(json!({"s3": s3.section(), "existing_resources": [datasets]}));
+    let mut spec = specs::with_mount(specs::basic("c", 1), "data", "/data");
+    spec["storageResources"]["data"] =
+        json!({"config": {"existingBucket": {"bucket": "datasets"}}});
+    world.create("c", &spec).ok();
+    assert_eq!(
+        world.sh("c", "srun sh -c 'cat /data/set/one; echo ours >/data/two'").ok(),
+        "theirs"
+    );
+
+    let pod = world.pod("c-n-0");
+    assert!(!pod.to_string().contains(SECRET));
+    assert_eq!(pod["spec"]["containers"][0]["securityContext"]["privileged"], json!(null));
+    assert_eq!(
+        world.sh_as_root("c", &format!("grep -rl {SECRET} /run /etc /proc/*/environ")).stdout,
+        ""
+    );
+    world.delete("c");
+    world.assert_nothing_left();
+    assert_eq!(
+        [
+            s3.request("GET", "datasets/two", "").ok(),
+            s3.request("GET", "datasets/set/one", "").ok()
+        ],
+        ["ours", "theirs"]
+    );
+}
+
+#[test]
+fn images_and_claims_fail_in_the_words_of_kubernetes() {
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let never = json!({"spec": {"containers": [{"name": "node", "imagePullPolicy": "Never"}]}});
+    let mut config = json!({
+        "profiles": {"far": {"image": "10.77.0.1:1/slurm:1"}, "absent": {"image": "local.invalid/absent:1", "pod": never}},
+        "storage_pools": {"fast": {"storage_class": "fast", "capacity": "9TiB", "kinds": ["filestore"]}},
+    });
+    let world = kubernetes.world(json!({"profiles": config["profiles"]}));
+    let begin = |profile: &str| {
+        let mut spec = specs::basic(profile, 1);
+        spec["labels"] = json!({"muster-profile": profile});
+        world.begin_create(profile, &spec)
+    };
+    let failures = [(begin("far"), "connection refused"), (begin("absent"), "ErrImageNeverPull")];
+
+    config["kubernetes"] = json!({"start_timeout": "4s"});
+    let mut classy = kubernetes.world(config.clone());
+    classy
+        .create("c", &specs::basic("c", 1))
+        .fails_with(&["was not bound within 4s", "\"fast\" not found"]);
+    classy.assert_nothing_left();
+
+    // As a provisioner would.
+    let folder = kubernetes.folder();
+    apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "fast"}, "spec": {
+            "storageClassName": "fast", "accessModes": ["ReadWriteMany"], "capacity": {"storage": "2Ti"}, "hostPath": {"path": folder},
+        }}),
+    );
+    config["kubernetes"] = json!({});
+    classy = classy.configured(kubernetes.config("22.05", config));
+    classy.create("c", &specs::basic("c", 1)).ok();
+    classy.sh("c", "srun touch made").ok();
+    classy.delete("c");
+    classy.assert_nothing_left();
+    assert!(folder.join("data/admin/made").exists());
+    kubectl(&["delete", "pv", "fast", "--wait=false"]).ok();
+
+    for (operation, words) in failures {
+        let error = world.finish(&operation)["error"].to_string();
+        assert!(error.contains(words) && error.contains("-controller"), "{error}");
+    }
+    world.assert_nothing_left();
+}
