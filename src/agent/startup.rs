@@ -46,5 +46,12 @@ async fn run(children: Children, request: RunStartupRequest) -> Result<Outcome> 
     let (exit_code, timed_out) =
         child.finish_within(Duration::from_millis(request.timeout_ms)).await;
     let tail = |log| logs::tail(log, 40).unwrap_or_default().into_bytes();
-    Ok(Outcome { exit_code, timed_out, stdout: tail(OUTPUT_LOG), stderr: tail(ERROR_LOG) })
+    let mut stderr = tail(ERROR_LOG);
+    // The script's own complaint of that cannot have been written.
+    if rustix::fs::statvfs(logs::LOG_FOLDER)
+        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 << 20)
+    {
+        stderr.extend(b"\n(the node's disk is full)\n");
+    }
+    Ok(Outcome { exit_code, timed_out, stdout: tail(OUTPUT_LOG), stderr })
 }

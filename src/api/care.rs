@@ -48,7 +48,7 @@ impl Care for Api {
             create_time: 0,
             name: id,
             message: Some(pb::Event {
-                time: Some(views::time(time)),
+                create_time: Some(views::time(time)),
                 actor,
                 kind,
                 subject,

@@ -37,7 +37,7 @@ pub async fn events(client: &Client, cluster: &str, filter: String, page_size: i
     let row = |event: &pb::Event| {
         let reason = event.reason.lines().next().unwrap_or_default().into();
         [
-            local_time(event.time),
+            local_time(event.create_time),
             id(&event.actor).into(),
             spoken(&event.kind),
             event.subject.clone(),

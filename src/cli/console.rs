@@ -1,8 +1,10 @@
 //! `muster console`.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::process::Command;
 
 use super::client::Client;
 use super::output::{self, note};
@@ -43,9 +45,14 @@ impl Console {
             0o600,
         )?;
         let browser = std::env::var_os("BROWSER").unwrap_or("xdg-open".into());
-        let opened = Command::new(&browser).arg(&file).stdin(Stdio::null()).status();
+        // A browser that was not running yet does not return.
+        let opened = tokio::time::timeout(
+            Duration::from_secs(2),
+            Command::new(&browser).arg(&file).stdin(Stdio::null()).status(),
+        )
+        .await;
         let hint = "`muster console --print` gives a link that signs in";
-        if !opened.is_ok_and(|status| status.success()) {
+        if opened.is_ok_and(|status| !status.is_ok_and(|status| status.success())) {
             std::fs::remove_file(file)?;
             anyhow::bail!("{} opened no browser for {page}\nhint: {hint}", browser.display());
         }

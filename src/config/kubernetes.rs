@@ -97,8 +97,15 @@ impl Config {
             }
             return;
         }
-        if !self.rehearsed_hosts.is_empty() {
-            violations.add("rehearsed_hosts", "needs `provider: local`");
+        let plain = Config::default();
+        for (key, is_set) in [
+            ("rehearsed_hosts", !self.rehearsed_hosts.is_empty()),
+            ("node_addresses", self.node_addresses != plain.node_addresses),
+            ("publish_address", self.publish_address != plain.publish_address),
+        ] {
+            if is_set {
+                violations.add(key, "needs `provider: local`");
+            }
         }
         let section = self.kubernetes.clone().unwrap_or_default();
         if section.node_image.is_none() {

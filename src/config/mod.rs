@@ -22,6 +22,8 @@ use crate::cluster::{Profile, names};
 use crate::document::{self, snake_case};
 use crate::error::{IoContext, Kind, Result, Violations};
 
+use crate::provider::local;
+
 /// The MiB in a size such as `16GiB`.
 pub fn parse_size(text: &str) -> Result<i64, String> {
     values::Mebibytes::try_from(Value::from(text)).map(|size| size.0 as i64)
@@ -190,6 +192,16 @@ impl Config {
                 .collect(),
             image: self.kubernetes.as_ref().and_then(|section| section.node_image.clone()),
             rehearsal: self.rehearsal,
+        }
+    }
+
+    pub fn local_settings(&self) -> local::Settings {
+        local::Settings {
+            node_addresses: self.node_addresses,
+            publish_address: self.publish_address,
+            rehearsed_hosts: self.rehearsed_hosts(),
+            rehearsal: self.rehearsal,
+            allowance: self.allowance(None, None),
         }
     }
 

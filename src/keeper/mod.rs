@@ -174,6 +174,9 @@ impl Keeper {
             }
         }
 
+        if !site.catch_up_addresses().await? {
+            rest = rest.min(5 * AFTER_FAILURE);
+        }
         if site.heed_cordons(&nodes, &desired.cordoned).await? {
             rest = rest.min(WHILE_CORDONED);
         }

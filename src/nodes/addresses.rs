@@ -1,5 +1,7 @@
 //! Where nodes get their addresses as they start: telling the other nodes, and Slurm.
 
+use std::sync::atomic::Ordering;
+
 use super::render::hosts_file;
 use super::{Site, on};
 use crate::error::Result;
@@ -8,6 +10,15 @@ use crate::slurm::{AddressCache, Slurm};
 use crate::store::nodes::{Model as Node, Phase, Role};
 
 impl Site {
+    /// Tells the nodes again if any may have missed a change. Says whether all now know.
+    pub async fn catch_up_addresses(&self) -> Result<bool> {
+        let known = &self.memory.knows_addresses;
+        if self.fleet.provider.is_remote() && !known.swap(true, Ordering::Relaxed) {
+            self.announce(&[]).await.inspect_err(|_| known.store(false, Ordering::Relaxed))?;
+            return Ok(known.load(Ordering::Relaxed));
+        }
+        Ok(true)
+    }
     /// For when the `new` nodes' agents answer, and before their daemons start.
     pub(super) async fn announce(&self, new: &[Node]) -> Result<()> {
         if let Some(controller) = new.iter().find(|node| node.role == Role::Controller) {
@@ -26,8 +37,8 @@ impl Site {
         };
         let tell = async |node: &Node| {
             let told = self.agent(node)?.apply(request.clone()).await;
-            if told.is_err() {
-                // The next `sync` tries it again.
+            if told.is_err() && node.phase.is_up() {
+                self.memory.knows_addresses.store(false, Ordering::Relaxed);
                 self.memory.written.forget(&node.id);
             }
             if node.role == Role::Controller { told.map_err(on(node)) } else { Ok(()) }

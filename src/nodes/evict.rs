@@ -1,7 +1,7 @@
 //! Stopping nodes that have lost their holds: spot nodes that made way, and flex-start nodes whose
 //! time is up. Their batch jobs go back to the queue.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,35 +22,42 @@ const NOTICE: Duration = Duration::from_secs(5);
 impl Fleet {
     /// Returns once no such node runs on these hosts. Whatever is to use their room calls this first.
     pub async fn finish_evictions_on(self: &Arc<Self>, hosts: &[&String]) -> Result<()> {
-        let is_in_use = async || {
-            Result::<bool>::Ok(
-                self.placement.evicted().await?.iter().any(|hold| hosts.contains(&&hold.host)),
-            )
-        };
-        if is_in_use().await?
-            && let Err(error) = self.finish_evictions().await
-            && is_in_use().await?
-        {
-            return Err(error);
-        }
-        Ok(())
+        self.finish_evictions_among(|hold| hosts.contains(&&hold.host)).await
     }
 
-    /// A cluster that fails does not hold up the others.
     pub async fn finish_evictions(self: &Arc<Self>) -> Result<()> {
-        let _one_at_a_time = self.evicting.lock().await;
-        let mut by_cluster: BTreeMap<String, Vec<Hold>> = BTreeMap::new();
-        for hold in self.placement.evicted().await? {
-            by_cluster.entry(hold.cluster.clone()).or_default().push(hold);
+        self.finish_evictions_among(|_| true).await
+    }
+
+    /// A cluster that fails, or is slow, does not hold up the others.
+    async fn finish_evictions_among(
+        self: &Arc<Self>,
+        matters: impl Fn(&Hold) -> bool,
+    ) -> Result<()> {
+        let clusters: BTreeSet<String> = self
+            .placement
+            .evicted()
+            .await?
+            .into_iter()
+            .filter(matters)
+            .map(|hold| hold.cluster)
+            .collect();
+        let evictions: Vec<_> =
+            clusters.iter().map(|name| self.finish_evictions_of(name)).collect();
+        futures::future::join_all(evictions).await.into_iter().collect()
+    }
+
+    pub(super) async fn finish_evictions_of(self: &Arc<Self>, cluster: &str) -> Result<()> {
+        let _turn = self.evicting.take(cluster).await;
+        let mut holds = self.placement.evicted().await?;
+        holds.retain(|hold| hold.cluster == cluster);
+        if holds.is_empty() {
+            return Ok(());
         }
-        let mut outcome = Ok(());
-        for (name, holds) in by_cluster {
-            let evicted = self.evict_from(&name, holds).await;
-            outcome = outcome.and(evicted.map_err(|error| {
-                Kind::Unavailable.because(format!("cannot evict nodes of `{name}`: {error}"))
-            }));
-        }
-        outcome
+        let evicted = self.evict_from(cluster, holds).await;
+        evicted.map_err(|error| {
+            Kind::Unavailable.because(format!("cannot evict nodes of `{cluster}`: {error}"))
+        })
     }
 
     async fn evict_from(self: &Arc<Self>, cluster: &str, holds: Vec<Hold>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Event, Group, Patience, Site, Target};
 use crate::error::Result;
+use crate::placement::Closure;
 use crate::slurm::{NodeState, Slurm};
 use crate::store::clusters;
 use crate::store::nodes::{Model as Node, Phase, Role};
@@ -93,7 +94,7 @@ impl Site {
                 Ok(())
             })
             .await?;
-        self.fleet.finish_evictions().await
+        self.fleet.finish_evictions_of(&self.name.to_string()).await
     }
 
     async fn may_stay(&self, node: &Node) -> Result<bool> {
@@ -128,11 +129,13 @@ impl Site {
             Some(node) if !node.phase.is_up() => "it was being moved".into(),
             Some(node) => match self.ailment(node).await? {
                 Some(ailment) => ailment,
-                None if node.retired
+                None if (node.retired
+                    || self.fleet.placement.map().await.closure(&node.host)
+                        == Some(Closure::Cordoned))
                     && cluster.operation.is_none()
                     && self.room_for(&target, 1).await? == 1 =>
                 {
-                    "an operator asked".into()
+                    if node.retired { "an operator asked" } else { "its host is cordoned" }.into()
                 }
                 None => return Ok(None),
             },

@@ -12,12 +12,14 @@ const CORDON_REASON: &str = "Muster: its host is cordoned";
 
 impl Fleet {
     /// Tells placement of the provider's hosts if they have changed, and keepers if that concerns them.
-    pub async fn follow_hosts(&self) -> Result<()> {
+    /// Gives their number.
+    pub async fn follow_hosts(&self) -> Result<usize> {
         let _one_at_a_time = self.following.lock().await;
         let (mut hosts, known) = (self.provider.hosts().await?, self.placement.map().await);
         hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        let count = hosts.len();
         if hosts == known.hosts {
-            return Ok(());
+            return Ok(count);
         }
         let state = |host: &Host| (host.name.clone(), host.traits.closed);
         let concerns_keepers = !hosts.iter().map(state).eq(known.hosts.iter().map(state));
@@ -28,7 +30,7 @@ impl Fleet {
                 .iter()
                 .for_each(|uid| self.call_keeper(uid));
         }
-        Ok(())
+        Ok(count)
     }
 }
 
@@ -38,10 +40,9 @@ impl Site {
         self.fleet.follow_hosts().await?;
         let (map, mut nodes) =
             (self.fleet.placement.map().await, self.members(target.group).await?);
-        let is_closed = |node: &Node| {
-            map.find(&node.host).is_none_or(|at| map.hosts[at].traits.closed.is_some())
-        };
-        nodes.retain(|node| node.phase == Phase::Placed && !node.dynamic && is_closed(node));
+        nodes.retain(|node| {
+            node.phase == Phase::Placed && !node.dynamic && map.closure(&node.host).is_some()
+        });
         if nodes.iter().any(|node| node.role == Role::Controller) {
             self.stop(&ids(&nodes)).await?;
             self.release(&ids(&nodes)).await?;
@@ -55,10 +56,7 @@ impl Site {
     /// Says whether any is there, since no sign comes when one falls idle.
     pub async fn heed_cordons(&self, nodes: &[Node], before: &BTreeSet<String>) -> Result<bool> {
         let map = self.fleet.placement.map().await;
-        let is_cordoned = |node: &&Node| {
-            map.find(&node.host)
-                .is_some_and(|at| map.hosts[at].traits.closed == Some(Closure::Cordoned))
-        };
+        let is_cordoned = |node: &&Node| map.closure(&node.host) == Some(Closure::Cordoned);
         let (cordoned, mut freed): (Vec<&Node>, Vec<&Node>) =
             nodes.iter().filter(|node| node.phase.has_served()).partition(is_cordoned);
         freed.retain(|node| before.contains(&node.id));
@@ -78,7 +76,13 @@ impl Site {
         slurm.drain(&names(&cordoned, |state| !state.is_refused()), CORDON_REASON).await?;
         let load = self.load().await?;
         for node in &cordoned {
-            self.fleet.provider.guard_node(&node.id, load.is_on(node)).await?;
+            let is_needed = match node.role {
+                // It is moved in good order instead, when another host has room.
+                Role::Controller => true,
+                Role::Login => load.is_on(node) || !self.is_reachable(node).await,
+                Role::Compute => load.is_on(node),
+            };
+            self.fleet.provider.guard_node(&node.id, is_needed).await?;
         }
         for node in &freed {
             self.fleet.provider.guard_node(&node.id, true).await?;

@@ -57,7 +57,8 @@ pub struct Fleet {
     pub placement: Placement,
     pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
-    evicting: tokio::sync::Mutex<()>,
+    /// By the cluster's name.
+    evicting: crate::turns::Turns,
     following: tokio::sync::Mutex<()>,
     /// Takes the ids of clusters whose keepers have something to look at.
     keeper_calls: Mutex<Option<mpsc::UnboundedSender<String>>>,
@@ -81,6 +82,8 @@ struct Memory {
     gate: tokio::sync::Mutex<()>,
     /// Held while slurmdbd is told of users.
     enrolment: tokio::sync::Mutex<()>,
+    /// Whether every node has been told the others' present addresses.
+    knows_addresses: std::sync::atomic::AtomicBool,
     /// By node id, why it did not boot again.
     failed_revivals: Mutex<HashMap<String, String>>,
 }

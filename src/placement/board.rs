@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::hold::{Hold, HoldState, Shared};
 use super::room::{Kind, Room, Take};
-use super::{Amounts, Host};
+use super::{Amounts, Closure, Host};
 
 /// What changes only when the provider is asked again. Hosts are known by their places in it.
 #[derive(Debug, Default)]
@@ -93,6 +93,11 @@ impl Map {
 
     pub fn find(&self, name: &str) -> Option<usize> {
         self.hosts.binary_search_by(|host| host.name.as_str().cmp(name)).ok()
+    }
+
+    /// One that has left the fleet is lost.
+    pub fn closure(&self, name: &str) -> Option<Closure> {
+        self.find(name).map_or(Some(Closure::Lost), |host| self.hosts[host].traits.closed)
     }
 
     pub fn kind(&self, host: usize) -> &Kind {

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::control::{Control, Inbox};
 use crate::error::Result;
+use crate::storage::Storage;
 use crate::store::{Replica, Store, errands, events, now, operations, tokens};
 
 /// How often the lead looks for what other replicas have stored.
@@ -85,6 +86,7 @@ async fn work(control: &Arc<Control>) {
     tokio::join!(
         Box::pin(keepers),
         Box::pin(keep_house(control)),
+        Box::pin(empty_trash(&control.fleet.storage)),
         Box::pin(serve_replicas(control))
     );
 }
@@ -130,11 +132,9 @@ async fn keep_house(control: &Control) {
             "some things have no record; `muster orphan list` shows them"
         );
     }
-    let trash_retention = control.fleet.storage.retention;
     loop {
         control.store.mind_ballast();
         let chores = [
-            control.fleet.storage.empty_trash().await,
             control.fleet.placement.trim_history().await,
             crate::jobs::forget_old(&control.store).await,
             forget_old_records(&control.store).await,
@@ -142,8 +142,22 @@ async fn keep_house(control: &Control) {
         for error in chores.into_iter().filter_map(Result::err) {
             tracing::warn!(%error, "housekeeping failed");
         }
-        sleep(trash_retention.clamp(Duration::from_secs(1), Duration::from_secs(30))).await;
+        sleep(chore_period(&control.fleet.storage)).await;
     }
+}
+
+/// Apart from the other chores, since storage can hang.
+async fn empty_trash(storage: &Storage) {
+    loop {
+        if let Err(error) = storage.empty_trash().await {
+            tracing::warn!(%error, "the trash was not emptied");
+        }
+        sleep(chore_period(storage)).await;
+    }
+}
+
+fn chore_period(storage: &Storage) -> Duration {
+    storage.retention.clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
 async fn forget_old_records(store: &Store) -> Result<()> {

@@ -123,7 +123,7 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
         }
         ProviderKind::Local => {
             check_home(&store, data_dir, &owner).await?;
-            Arc::new(Local::open(data_dir.path(), &owner, config, store.clone())?)
+            Arc::new(Local::open(data_dir.path(), &owner, config.local_settings(), store.clone())?)
         }
     };
     let placement =

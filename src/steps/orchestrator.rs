@@ -1,5 +1,7 @@
 //! The controller node, the volume that holds its queue, and what slurmctld is told exists.
 
+use std::time::Duration;
+
 use super::{group, resource};
 use crate::cluster::{ClusterSpec, Resource};
 use crate::error::Result;
@@ -7,6 +9,8 @@ use crate::nodes::{Group, Patience, Say, Site, Target};
 use crate::provider::Writers;
 use crate::slurm::{Job, Layout, Occupancy};
 use crate::store::nodes::{self, Model as Node};
+
+const DESTROY_WITHIN: Duration = Duration::from_secs(30);
 
 /// Declares every nodeset before slurmctld starts, so that it need not restart for them.
 pub async fn create(site: &Site, spec: &ClusterSpec, say: Say<'_>) -> Result<String> {
@@ -112,10 +116,9 @@ pub async fn delete(site: &Site) -> Result<String> {
     site.release_addresses().await?;
     if let Some(state) = resource::begin_release(site, &site.controller_state()).await? {
         // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
-        let failure = site.fleet.storage.destroy(&state).await.err();
-        let kept_for = failure
-            .inspect(|error| tracing::warn!(%error, "state not removed"))
-            .map(|_| Default::default());
+        let destroyed =
+            tokio::time::timeout(DESTROY_WITHIN, site.fleet.storage.destroy(&state)).await;
+        let kept_for = (destroyed != Ok(Ok(()))).then_some(Duration::ZERO);
         resource::finish_release(site, state, kept_for).await?;
     }
     Ok("removed the controller".into())

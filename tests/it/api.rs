@@ -249,7 +249,7 @@ fn each_call_needs_its_role_in_its_project() {
         (4, "POST", "hosts/absent:enable".into(), ""),
         (4, "POST", "hosts/absent:disable".into(), ""),
         (4, "POST", "hosts:refresh".into(), ""),
-        (4, "POST", "hosts:cleanUpHolds".into(), ""),
+        (4, "POST", "holds:cleanUp".into(), ""),
         (4, "GET", "users".into(), ""),
         (4, "GET", "users/admin".into(), ""),
         (4, "POST", "users".into(), ""),

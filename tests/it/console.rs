@@ -107,7 +107,7 @@ fn every_page_is_reached_by_keyboard_and_shows_markup_as_text() {
 
     browser.choose("Sign out");
     browser.press(&format!("wrong{ENTER}"));
-    browser.await_text("token is");
+    browser.await_text("not issued by this server");
     browser.press(&(world.muster(&["token", "create", "ann", "--role", "viewer"]).ok() + ENTER));
     browser.await_text("1,000 nodes");
     browser.choose("Fleet");

@@ -1,9 +1,4 @@
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: muster
-  labels: {pod-security.kubernetes.io/enforce: baseline}
----
+# The Namespace `muster` is not here, since deleting it would take every volume's claim with it.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: muster, namespace: muster}
@@ -50,6 +45,7 @@ spec:
     resourceRules:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
+    # kustomize does not rewrite this. Under another Namespace or name, the policy would hold for nobody.
     - name: by-muster
       expression: request.userInfo.username == 'system:serviceaccount:muster:muster'
   validations:

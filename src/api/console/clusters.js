@@ -70,7 +70,7 @@ const TABS = {
       const columns = {
         Node: (it) => link("logs", it.name),
         State: (it) => badge(stateOf(it)),
-        Role: (it) => [it.nodeset ?? spoken(it.role), it.dynamic && quiet(" (dynamic)")],
+        Role: (it) => [it.nodeset ? `nodeset ${it.nodeset}` : spoken(it.role), it.dynamic && quiet(" (dynamic)")],
         "Machine type": (it) => it.machineType,
         Host: (it) => h("a", { href: href("fleet", null, { host: id(it.host) }) }, id(it.host)),
         Address: (it) => [it.address, it.sshEndpoint && quiet(` SSH at ${it.sshEndpoint}`)],
@@ -121,7 +121,7 @@ const TABS = {
       const operations = view.query.name.replace(/clusters\/[^/]*$/, "operations");
       const isOperation = (it) => ["create", "update", "delete", "fail_operation"].includes(it.kind);
       const columns = {
-        Time: (it) => time(it.time),
+        Time: (it) => time(it.createTime),
         Who: (it) => id(it.actor),
         What: (it) => spoken(it.kind),
         Subject: (it) => (isOperation(it) ? link("operation", `${operations}/${it.subject}`) : it.subject),

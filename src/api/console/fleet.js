@@ -29,7 +29,8 @@ function usage(hosts, field) {
 
 function size(resources) {
   const fields = Object.keys(RESOURCES).filter((field) => amount(resources, field) > 0);
-  return fields.map((field) => inUnits(amount(resources, field), field) + (RESOURCES[field].suffix || ` ${RESOURCES[field].name}`)).join(", ");
+  const part = (field) => inUnits(amount(resources, field), field) + (RESOURCES[field].suffix || ` ${RESOURCES[field].name}`);
+  return fields.map((field) => part(field).replace(/^(1 .PU)s$/, "$1")).join(", ");
 }
 
 /** Tab stops at one host, and the arrows move among them. */

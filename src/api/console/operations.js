@@ -37,7 +37,8 @@ function cancelling(it, view) {
   if (it.committed) return h("span", { class: "last quiet" }, "It is past its commit point.");
   const { isAsking } = view.state;
   const cancel = () => post(it.name, ":cancel").catch((error) => view.change({ refusal: error.message }));
-  const onclick = isAsking ? cancel : () => view.change({ isAsking: true });
+  // The second half of a double click confirms nothing.
+  const onclick = (event) => (isAsking ? event.detail < 2 && cancel() : view.change({ isAsking: true }));
   const onblur = () => view.change({ isAsking: false });
   return h("button", { type: "button", class: "last", onclick, onblur }, isAsking ? "Yes, cancel and undo it" : "Cancel");
 }
@@ -47,13 +48,18 @@ function timeline(it) {
   const start = Date.parse(it.createTime);
   const end = Math.max(it.endTime ? Date.parse(it.endTime) : Date.now(), start + 1, ...times);
   const part = (milliseconds) => `${(100 * milliseconds) / (end - start)}%`;
-  const bar = ({ startTime, endTime, state }) => {
+  const said = ({ state, error }) => {
+    if (state === "UNDONE" && error) return "failed, undone";
+    return state === "WAITING" && it.endTime ? "not run" : state;
+  };
+  const bar = (step) => {
+    const { startTime, endTime } = step;
     const [from, until] = [Date.parse(startTime), endTime ? Date.parse(endTime) : end];
-    return h("div", { class: `bar ${tone(state)}`, "--from": part(from - start), "--length": part(until - from) });
+    return h("div", { class: `bar ${tone(said(step))}`, "--from": part(from - start), "--length": part(until - from) });
   };
   const columns = {
     Step: (step) => step.id,
-    State: (step) => [badge(step.state), step.attempts > 1 && quiet(` try ${step.attempts}`)],
+    State: (step) => [badge(said(step)), step.attempts > 1 && quiet(` try ${step.attempts}`)],
     Message: (step) => (step.undoError ?? step.error)?.message.split("\n")[0] ?? quiet(step.message),
     Took: (step) => duration(step.startTime, step.endTime),
     Timeline: (step) => h("div", { class: "track" }, step.startTime && bar(step)),
@@ -68,7 +74,7 @@ export const operation = {
   draw(it, view) {
     const heading = h("h1", null, `${it.verb[0].toUpperCase()}${it.verb.slice(1)} `, link("cluster", it.target));
     const state = h("span", { role: "status" }, badge(it.state));
-    const [summary, ...lines] = (view.state.refusal ?? it.error?.message ?? "").split("\n");
+    const [summary, ...lines] = (it.error?.message ?? (it.endTime ? "" : (view.state.refusal ?? ""))).split("\n");
     const failure = h("div", { class: `card ${it.state === "CANCELLED" ? "warn" : "bad"}` }, h("b", null, summary), h("pre", null, lines.join("\n")));
     return [
       row(heading, state, quiet(time(it.createTime), ` · ${duration(it.createTime, it.endTime)}`), cancelling(it, view)),

@@ -151,9 +151,7 @@ impl Placement for Api {
         request: Request<pb::RefreshHostsRequest>,
     ) -> Reply<pb::RefreshHostsResponse> {
         self.open(request)?;
-        let hosts = self.control.fleet.provider.hosts().await?;
-        let host_count = hosts.len() as i32;
-        self.control.fleet.placement.set_hosts(hosts).await?;
+        let host_count = self.control.fleet.follow_hosts().await? as i32;
         Ok(Response::new(pb::RefreshHostsResponse { host_count }))
     }
 

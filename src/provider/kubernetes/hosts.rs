@@ -76,6 +76,16 @@ impl Shared {
             .is_none_or(|node| is_lost(node, self.settings.host_timeout))
     }
 
+    /// Whether an operator has said that it is off.
+    pub(super) fn is_declared_dead(&self, host: &str) -> bool {
+        self.view
+            .nodes
+            .borrow()
+            .0
+            .get(host)
+            .is_none_or(|node| taints(node).any(|taint| taint.key == OUT_OF_SERVICE))
+    }
+
     /// Whether it is in trouble, and may yet come back or be lost.
     pub(super) fn is_in_doubt(&self, host: &str) -> bool {
         let is_marked = |node: &Node| {

@@ -4,7 +4,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -131,15 +131,34 @@ fn run_agent() -> Result<()> {
     let Orders { secret, credentials, gpus, lock } =
         serde_json::from_slice(&orders).doing("read the node's orders")?;
     link_gpus(gpus).doing("list the node's GPUs")?;
-    let hold = |path| {
-        let file = File::options().append(true).create(true).open(path)?;
-        file.lock().map(|()| file)
-    };
-    let _held = lock.map(hold).transpose().doing("lock the controller's state")?;
+    lock.iter().try_for_each(|path| hold(path)).doing("lock the controller's state")?;
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT))
         .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)));
     let control = Control::Tls(listener.doing("listen for the server")?, credentials);
     agent::run(Inheritance { control, published_ssh: None, secret })
+}
+
+/// Waits for the lock, and ends the node if it is lost. NFS tells of that by failing a write.
+fn hold(path: &Path) -> std::io::Result<()> {
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    file.lock()?;
+    std::thread::spawn(move || {
+        loop {
+            match file.write_all_at(b"\n", 0).and_then(|()| file.sync_data()) {
+                Err(error)
+                    if !matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+                {
+                    eprintln!("the lock on the controller's state is lost: {error}");
+                    std::process::exit(1);
+                }
+                _ => std::thread::sleep(std::time::Duration::from_secs(5)),
+            }
+        }
+    });
+    Ok(())
 }
 
 /// One that the device plugin did not give keeps a placeholder, for the health check to count.

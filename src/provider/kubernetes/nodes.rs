@@ -90,9 +90,17 @@ impl Kubernetes {
         secret[ORDERS] = json!(orders).to_string().into();
         let manifest = pod::node(self, &launch, &contents)?;
         self.copy_pull_secrets(&space, &manifest).await?;
-        let secret = json!({"metadata": {"name": name}, "immutable": true, "stringData": secret});
-        self.api.within::<Secret>(&space).offer(secret).await?;
-        pods.ensure(manifest).await?;
+        // It comes before the pod, which would wait for it, and then is made to go with the pod.
+        let (secrets, mut secret) = (
+            self.api.within::<Secret>(&space),
+            json!({"metadata": {"name": name}, "stringData": secret}),
+        );
+        secrets.delete(&name).await?;
+        secrets.offer(secret.clone()).await?;
+        let uid = pods.ensure(manifest).await?.metadata.uid;
+        secret["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]);
+        secrets.replace(secret).await?;
         self.publish(&launch).await
     }
 
@@ -234,7 +242,14 @@ impl Kubernetes {
                 None => return Ok(false),
             },
         };
-        Ok(!self.is_lost(&host) || self.dial(id).await.is_ok())
+        if !self.is_lost(&host) {
+            return Ok(true);
+        }
+        // A forwarded port depends on the kubelet, so its silence says nothing of the node.
+        if self.forwards_ports {
+            return Ok(!self.is_declared_dead(&host));
+        }
+        Ok(self.dial(id).await.is_ok() || self.dial(id).await.is_ok())
     }
 
     pub(super) async fn set_guard(&self, id: &str, is_guarded: bool) -> Result<()> {
@@ -264,7 +279,7 @@ impl Kubernetes {
             let seen = self.view.pod(id);
             match pods.get(name).await?.filter(|it| it.metadata.uid == meta.uid) {
                 Some(now) => pod = now,
-                None if seen.is_none() => break,
+                None if seen.is_none() => return Ok(()),
                 None => {}
             }
             if has_ended(&pod) || self.is_lost(host_of(&pod)) {
@@ -273,12 +288,12 @@ impl Kubernetes {
             self.view.await_change(id, seen.as_ref(), A_MOMENT).await;
             if poll.is_over() {
                 let said = self.api.last_word(namespace, name).await.unwrap_or_default();
-                return Err(
-                    Kind::Deadline.because(format!("pod {namespace}/{name} does not end: {said}"))
-                );
+                let hint = "once nothing of it runs, remove it with `kubectl delete pod --force`";
+                return Err(Kind::Deadline.because(format!(
+                    "pod {namespace}/{name} does not end: {said}\nhint: {hint}"
+                )));
             }
         }
-        self.api.within::<Secret>(namespace).delete(name).await
     }
 
     pub(super) async fn remove_pod_and_service(&self, id: &str) -> Result<()> {

@@ -191,6 +191,9 @@ impl Parts {
         let mut prepare =
             helper(provider, "muster", &Task::Prepare { volumes: self.new_volumes }, "256Mi");
         prepare["volumeMounts"] = self.early_mounts.into();
+        // CUDA's images ask NVIDIA's runtime for all of the host's.
+        let no_gpus = (launch.share.declared_gpus == 0 || provider.settings.rehearsal)
+            .then(|| json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}));
         let on_its_host = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [launch.host]}]});
         json!({
             "metadata": {
@@ -217,6 +220,7 @@ impl Parts {
                     "name": CONTAINER,
                     "image": launch.image,
                     "command": inside::agent_command(),
+                    "env": Vec::from_iter(no_gpus),
                     "resources": resources(provider, launch),
                     // sshd needs these, which not every runtime gives.
                     "securityContext": {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"add": ["AUDIT_WRITE", "SYS_CHROOT"]}},

@@ -9,6 +9,9 @@ use crate::words::last_lines;
 /// Long enough for the kubelet to try a second time.
 pub const STUCK_FOR: Duration = Duration::from_secs(15);
 const HOPELESS: [&str; 2] = ["ErrImageNeverPull", "InvalidImageName"];
+/// A registry that is only busy says one of these.
+const BUSY: [&str; 6] =
+    ["QPS exceeded", "429 Too Many", "toomanyrequests", "502 Bad", "503 Service", "timeout"];
 const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Debug, PartialEq)]
@@ -58,6 +61,7 @@ pub fn of(pod: &Pod) -> Progress {
         let why = words(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref() {
             Some(reason) if HOPELESS.contains(&reason) => return Progress::Failed(why),
+            Some(_) if BUSY.iter().any(|sign| why.contains(sign)) => {}
             Some(reason) if !ORDINARY.contains(&reason) => {
                 return Progress::Stuck(failure(container).unwrap_or(why));
             }

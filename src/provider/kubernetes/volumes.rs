@@ -116,19 +116,21 @@ impl Kubernetes {
         let (space, id) = (names::of(cluster), &volume.id);
         let (lasting, declared) = match &volume.place {
             Place::Folder(location) => (None, source_of(location)),
-            _ => (self.lasting_claim(id).await?, None),
-        };
-        if !self.api.within(&space).get(id).await?.as_ref().is_some_and(is_bound) {
-            let source = match (declared, &lasting) {
-                (Some(source), _) => source,
-                (None, Some(lasting)) => self.source_behind(lasting).await?,
-                (None, None) => {
-                    return Err(Kind::Precondition.because(format!(
-                        "claim {}/{} is gone",
+            _ => {
+                let gone = || {
+                    Kind::Precondition.because(format!(
+                        "claim {}/{} is gone; has `kubernetes.namespace` changed?",
                         self.home,
                         names::of(id)
-                    )));
-                }
+                    ))
+                };
+                (Some(self.lasting_claim(id).await?.ok_or_else(gone)?), None)
+            }
+        };
+        if !self.api.within(&space).get(id).await?.as_ref().is_some_and(is_bound) {
+            let source = match &lasting {
+                Some(lasting) => self.source_behind(lasting).await?,
+                None => declared.unwrap_or_default(),
             };
             let labels = json!({OWNER: self.owner, CLUSTER: cluster, VOLUME: id});
             let (metadata, name) = (

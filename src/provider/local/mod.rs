@@ -31,7 +31,6 @@ use self::identity::Identity;
 use self::layout::Layout;
 use super::{Addresses, Enforcement, Launch, Location, Provider, Thing, Volume, Writers};
 use crate::agent::Stream;
-use crate::config::Config;
 use crate::error::{IoContext, Kind, Result};
 use crate::placement::{Allowance, Host};
 use crate::store::Store;
@@ -40,6 +39,15 @@ use crate::words::quoted;
 
 /// Each piece of work in progress takes a thread, which mostly waits on the kernel.
 const WORKERS: usize = 32;
+
+/// What the operator decided.
+pub struct Settings {
+    pub node_addresses: Ipv4Net,
+    pub publish_address: IpAddr,
+    pub rehearsed_hosts: Vec<Host>,
+    pub rehearsal: bool,
+    pub allowance: Allowance,
+}
 
 pub struct Local {
     machine: Arc<Machine>,
@@ -71,11 +79,12 @@ struct Machine {
 
 impl Local {
     /// `owner` is the database's id, which keeps its things apart from any other's.
-    pub fn open(data_dir: &Path, owner: &str, config: &Config, store: Store) -> Result<Self> {
+    pub fn open(data_dir: &Path, owner: &str, settings: Settings, store: Store) -> Result<Self> {
+        let Settings { node_addresses, publish_address, rehearsed_hosts, rehearsal, allowance } =
+            settings;
         let layout = Layout::create(data_dir, owner)?;
-        let subnet = layout.settle("subnet", config.node_addresses.trunc(), "node_addresses")?;
-        let rehearsed_hosts = config.rehearsed_hosts();
-        let is_strict = rehearsed_hosts.is_empty() && !config.rehearsal;
+        let subnet = layout.settle("subnet", node_addresses.trunc(), "node_addresses")?;
+        let is_strict = rehearsed_hosts.is_empty() && !rehearsal;
         let warn = |why: &String| {
             tracing::warn!("nodes are pinned to their CPUs, but not held by cgroups: {why}")
         };
@@ -90,12 +99,11 @@ impl Local {
             identity: layout.settle("identity", Identity::detect(), "the server's uid mapping")?,
             layout,
             subnet,
-            publish_address: config.publish_address,
+            publish_address,
 
             networks: Mutex::default(),
             mounters: Mutex::default(),
         };
-        let allowance = config.allowance(None, None);
         let workers = Arc::new(Semaphore::new(WORKERS));
         Ok(Self {
             machine: Arc::new(machine),

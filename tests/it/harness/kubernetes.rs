@@ -20,6 +20,7 @@ impl Drop for Kubernetes {
         if self.alone.is_some() {
             kubectl(&["uncordon", "host1", "host2"]);
             kubectl(&["taint", "nodes", "host2", "team-"]);
+            kubectl(&["label", "nodes", "host2", "muster/rack-"]);
         }
     }
 }

@@ -68,6 +68,20 @@ fn pods_are_confined_and_their_agents_hear_only_their_server() {
         });
     }
 
+    // Without the claim that says where in the pool it is, a volume must not be mounted at all.
+    let mut world = world;
+    let config = fs::read_to_string(world.root.join("config.yaml")).unwrap();
+    fs::write(
+        world.root.join("config.yaml"),
+        config.replace(r#""kubernetes":{"#, r#""kubernetes":{"namespace":"elsewhere","#),
+    )
+    .unwrap();
+    world.restart();
+    world.kill_node("c-n-0");
+    world.await_health("c", "has `kubernetes.namespace` changed?");
+    fs::write(world.root.join("config.yaml"), config).unwrap();
+    world.restart();
+
     world.muster(&["up", "m", "--mount", "."]).fails_with(&["shows nodes no folder"]);
     world.delete("c");
     let volumes = world.muster(&["storage", "list", "-o", "json"]).json();

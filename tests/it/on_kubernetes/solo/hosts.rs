@@ -80,7 +80,7 @@ fn placement_honours_what_kubernetes_knows_and_tries_again_where_it_does_not() {
             .contains("2 nodes of `rdma` needed, 1 would fit")
     );
     world.update("c", &with("rdma", 1)).ok();
-    let pod = world.pod("c-n-0");
+    let pod = world.pod(&world.compute_nodes("c")[0]);
     assert_eq!(pod["spec"]["nodeName"], "host2");
     let capabilities = json!(["AUDIT_WRITE", "SYS_CHROOT", "IPC_LOCK"]);
     assert_eq!(
@@ -132,7 +132,7 @@ fn draining_a_host_waits_for_its_jobs() {
     let drain = |seconds: &str| {
         kubectl(&["drain", &host, "--force", "--delete-emptydir-data", "--timeout", seconds])
     };
-    drain("7s").fails_with(&[]);
+    drain("5s").fails_with(&[]);
     eventually("the controller to move", || {
         world.host_of("c", "c-controller").filter(|now| *now != host)
     });
