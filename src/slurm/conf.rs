@@ -181,6 +181,12 @@ impl Roster<'_> {
         for flag in ["power_save_interval=1", "power_save_min_interval=0"] {
             add_flag(settings, "SlurmctldParameters", flag);
         }
+        // Nothing else runs the scheduler for a job that came while its node was going to sleep.
+        if !value_of(settings, "SchedulerParameters")
+            .is_some_and(|set| set.contains("sched_interval="))
+        {
+            add_flag(settings, "SchedulerParameters", "sched_interval=2");
+        }
     }
 
     fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
