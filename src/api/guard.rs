@@ -99,6 +99,9 @@ pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: 
         Err(error) => return refusal(&request, error),
     };
     let response = guard.calls.track_future(next.run(request)).await;
+    if open.is_none() {
+        return response;
+    }
     // A stream stays open for as long as its body lasts.
     let keep_open = move |error| {
         let _open = &open;

@@ -57,7 +57,15 @@ impl Operations for Api {
     ) -> Reply<pb::Operation> {
         let (_, request) = self.open(request)?;
         check_name(&request.name)?;
-        Ok(Response::new(views::operation(&*self.control.engine.get(&request.name).await?)))
+        Ok(Response::new(match self.control.engine.live(&request.name) {
+            Some(operation) => views::operation(&operation),
+            None => {
+                self.control
+                    .store
+                    .present_operation(&request.name, |row| views::operation(&row.into()))
+                    .await?
+            }
+        }))
     }
 
     async fn delete_operation(&self, request: Request<pb::DeleteOperationRequest>) -> Reply<()> {

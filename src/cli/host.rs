@@ -110,7 +110,8 @@ fn show(hosts: &[pb::Host]) -> String {
             of(cpus, free.cpu_milli, total.cpu_milli),
             of(size, free.memory_mib, total.memory_mib),
             of(cpus, free.gpu_milli, total.gpu_milli),
-            host.tags.join(","),
+            Vec::from_iter(host.tags.iter().filter(|tag| !tag.contains("kubernetes.io/")).cloned())
+                .join(","),
         ]
     };
     table(

@@ -112,7 +112,7 @@ enum Command {
     Token(token::Command),
     /// Print settings that point gcloud, Terraform and grpcurl at the server
     Env,
-    /// Check that this machine can run clusters
+    /// Check that this machine can run clusters of the `local` provider
     Doctor,
     /// Run the server
     Serve(serve::Serve),

@@ -176,6 +176,23 @@ pub async fn down(global: &Global) -> Result<()> {
             return Ok(());
         }
     };
+    // A script's last line must not end a shared server's clusters because of a variable in the shell.
+    let host = reqwest::Url::parse(&client.url)
+        .ok()
+        .and_then(|url| url.host_str().map(String::from))
+        .unwrap_or_default();
+    let is_here = host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|it| it.is_loopback());
+    if !is_here && data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() != Some(&client.url)
+    {
+        bail!(
+            "{} is another machine's server, so nothing was deleted\nhint: `muster cluster delete` removes one cluster",
+            client.url
+        );
+    }
     if !client.server().await?.caller_is_admin {
         bail!("only an administrator may take the server down");
     }

@@ -1,13 +1,14 @@
 //! Tokens: JWTs that this server signs, each for a stored user.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::RwLock;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Caller, Control, Role};
 use crate::cluster::user::User;
@@ -18,6 +19,8 @@ pub struct Tokens {
     signing: EncodingKey,
     checking: DecodingKey,
     rules: Validation,
+    /// Tokens whose signatures have been checked, by their digests.
+    checked: RwLock<HashMap<[u8; 32], Arc<Claims>>>,
     /// When each name was last deleted, which ended the tokens that it had.
     deletions: RwLock<BTreeMap<String, i64>>,
     /// By id.
@@ -26,6 +29,9 @@ pub struct Tokens {
     restore_time: i64,
     restored: HashSet<String>,
 }
+
+const EXPIRED: &str = "the token has expired";
+const MOST_CHECKED: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 struct Claims {
@@ -53,6 +59,7 @@ impl Tokens {
             signing,
             checking: DecodingKey::from_secret(secret.as_bytes()).map_err(internal)?,
             rules,
+            checked: RwLock::default(),
             deletions: RwLock::default(),
             revoked: RwLock::default(),
             restore_time: 0,
@@ -91,29 +98,44 @@ impl Tokens {
 
     /// Gives the token's holder, and when it expires.
     pub fn verify(&self, token: &str) -> Result<(Caller, DateTime<Utc>)> {
-        match jsonwebtoken::decode::<Claims>(token, &self.checking, &self.rules) {
-            Ok(token) if self.revoked.read().unwrap().contains(&token.claims.jti) => {
-                Err(Kind::Unauthenticated.because("the token was revoked"))
-            }
-            Ok(token) if self.has_ended(&token.claims.caller.user, token.claims.iat) => {
-                Err(Kind::Unauthenticated.because("the token's user was deleted"))
-            }
-            Ok(token)
-                if token.claims.iat < seconds(self.restore_time)
-                    && !self.restored.contains(&token.claims.jti) =>
-            {
-                Err(Kind::Unauthenticated
-                    .because("the token is newer than the backup that was restored"))
-            }
-            Ok(token) => Ok((
-                token.claims.caller,
-                DateTime::from_timestamp(token.claims.exp, 0).unwrap_or_default(),
-            )),
-            Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => {
-                Err(Kind::Unauthenticated.because("the token has expired"))
-            }
-            Err(_) => Err(Kind::Unauthenticated.because("the token was not issued by this server")),
+        let claims = self.claims_of(token)?;
+        let refusal = if claims.exp < Utc::now().timestamp() {
+            EXPIRED
+        } else if self.revoked.read().unwrap().contains(&claims.jti) {
+            "the token was revoked"
+        } else if self.has_ended(&claims.caller.user, claims.iat) {
+            "the token's user was deleted"
+        } else if claims.iat < seconds(self.restore_time) && !self.restored.contains(&claims.jti) {
+            "the token is newer than the backup that was restored"
+        } else {
+            return Ok((
+                claims.caller.clone(),
+                DateTime::from_timestamp(claims.exp, 0).unwrap_or_default(),
+            ));
+        };
+        Err(Kind::Unauthenticated.because(refusal))
+    }
+
+    fn claims_of(&self, token: &str) -> Result<Arc<Claims>> {
+        let digest: [u8; 32] = Sha256::digest(token).into();
+        if let Some(claims) = self.checked.read().unwrap().get(&digest) {
+            return Ok(claims.clone());
         }
+        let claims =
+            jsonwebtoken::decode::<Claims>(token, &self.checking, &self.rules).map_err(|error| {
+                let has_expired = matches!(error.kind(), ErrorKind::ExpiredSignature);
+                Kind::Unauthenticated.because(if has_expired {
+                    EXPIRED
+                } else {
+                    "the token was not issued by this server"
+                })
+            });
+        let (claims, mut checked) = (Arc::new(claims?.claims), self.checked.write().unwrap());
+        if checked.len() == MOST_CHECKED {
+            checked.clear();
+        }
+        checked.insert(digest, claims.clone());
+        Ok(claims)
     }
 
     /// Checks the value of an `authorization` header.
@@ -197,6 +219,14 @@ mod tests {
         );
         let expired = check(ours.sign("id", ann.clone(), Utc::now() - minute / 30).unwrap());
         assert_eq!(expired.unwrap_err().message, "the token has expired");
+        let known = ours.sign("id", ann.clone(), Utc::now() + minute).unwrap();
+        check(known.clone()).unwrap();
+        ours.checked
+            .write()
+            .unwrap()
+            .values_mut()
+            .for_each(|claims| Arc::get_mut(claims).unwrap().exp = 1);
+        assert_eq!(check(known).unwrap_err().message, "the token has expired");
         let foreign = check(theirs.sign("id", ann, Utc::now() + minute).unwrap());
         assert_eq!(foreign.unwrap_err().kind, Kind::Unauthenticated);
     }

@@ -130,10 +130,15 @@ impl Engine {
         self.running.lock().unwrap().get(name).cloned()
     }
 
+    /// Unless it does not run here.
+    pub fn live(&self, name: &str) -> Option<Arc<Operation>> {
+        Some(self.running.lock().unwrap().get(name)?.published.borrow().clone())
+    }
+
     pub async fn get(&self, name: &str) -> Result<Arc<Operation>> {
-        match self.handle(name) {
-            Some(handle) => Ok(handle.published.borrow().clone()),
-            None => Ok(Arc::new(self.store.operation(name).await?.into())),
+        match self.live(name) {
+            Some(operation) => Ok(operation),
+            None => Ok(Arc::new(operations::get(self.store.read(), name).await?.into())),
         }
     }
 

@@ -7,6 +7,7 @@ use super::{Store, clusters, nodes, operations};
 use crate::cluster::ClusterName;
 use crate::error::Result;
 use crate::pb::director::Cluster;
+use crate::pb::longrunning::Operation;
 
 const MOST_OF_A_KIND: usize = 256;
 
@@ -20,7 +21,7 @@ struct Rows {
     clusters: HashMap<String, clusters::Model>,
     nodes: HashMap<String, Vec<nodes::Model>>,
     presented: HashMap<String, Cluster>,
-    operations: HashMap<String, operations::Model>,
+    operations: HashMap<String, Operation>,
 }
 
 impl Memo {
@@ -90,8 +91,13 @@ impl Store {
         self.recall(|rows| &mut rows.presented, name.to_string(), read).await
     }
 
-    pub async fn operation(&self, name: &str) -> Result<operations::Model> {
-        let read = async { Box::pin(operations::get(self.read(), name)).await };
+    /// `present` must depend on the row alone.
+    pub async fn present_operation(
+        &self,
+        name: &str,
+        present: fn(operations::Model) -> Operation,
+    ) -> Result<Operation> {
+        let read = async { Box::pin(operations::get(self.read(), name)).await.map(present) };
         self.recall(|rows| &mut rows.operations, name.into(), read).await
     }
 }

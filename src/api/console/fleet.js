@@ -62,7 +62,7 @@ function map(hosts, view) {
       "data-host": name,
       "data-use": Math.min(4, Math.ceil(use / 25)),
     };
-    return h("a", attributes, Math.min(use, 999));
+    return h("a", attributes, use > 100 ? "100+" : use);
   };
   const sorted = (groups) => [...groups].sort(([a], [b]) => a.localeCompare(b, undefined, { numeric: true }));
   const rack = ([name, members]) => {
@@ -103,10 +103,10 @@ export const fleet = {
   async load({ query, signal, state }) {
     const filter = `host = ${JSON.stringify(query.host)}`;
     const holds = query.host && list("projects/-/holds", "holds", { limit: state.limit, query: { filter }, signal });
-    const [hosts, held] = await Promise.all([list("hosts", "hosts", { signal }), holds]);
-    return { hosts: hosts.items, held };
+    const [hosts, held, server] = await Promise.all([list("hosts", "hosts", { signal }), holds, get("server", { signal })]);
+    return { hosts: hosts.items, held, server };
   },
-  draw({ hosts, held }, view) {
+  draw({ hosts, held, server }, view) {
     const found = matching(view, hosts, (it) => [id(it.name), it.zone, it.block, it.rack, it.pool, it.tags]);
     const chosen = hosts.find((host) => id(host.name) === view.query.host);
     const colouring = ([by, { name }]) =>
@@ -115,6 +115,7 @@ export const fleet = {
     return [
       row(h("h1", null, "Fleet"), quiet(count(found.length, "host"), totals), search(view, "Find hosts")),
       row(quiet("Percent in use of"), h("nav", { "aria-label": "Colour by" }, Object.entries({ fullest: { name: "The fullest resource" }, ...RESOURCES }).map(colouring))),
+      server.rehearsal && h("p", { class: "quiet" }, "This is a rehearsal: nodes' sizes are only declared, so a host can hold more than it has."),
       h("div", { class: "split" }, map(found, view), chosen && details(chosen, held, view)),
     ];
   },

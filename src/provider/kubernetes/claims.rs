@@ -13,6 +13,9 @@ use crate::wait::Poll;
 
 const BIND_WITHIN: Duration = Duration::from_secs(120);
 
+/// Only a volume that is there already can be bound then.
+const WITHOUT_A_CLASS: Duration = Duration::from_secs(3);
+
 /// What a PersistentVolume needs to show a folder. A class has none until a claim is bound.
 pub fn source_of(location: &Location) -> Option<Value> {
     // Nothing holds a folder to this size.
@@ -86,6 +89,16 @@ impl Kubernetes {
                     return Err(
                         Kind::Unavailable.because(format!("claim {namespace}/{name} is gone"))
                     );
+                }
+                Some(claim)
+                    if poll.elapsed() > WITHOUT_A_CLASS
+                        && claim
+                            .spec
+                            .as_ref()
+                            .is_some_and(|it| it.storage_class_name.is_none()) =>
+                {
+                    let hint = "set `kubernetes.storage` in the configuration";
+                    return Err(Kind::Precondition.because(format!("claim {namespace}/{name} has no volume, and Kubernetes has no default storage class\nhint: {hint}")));
                 }
                 Some(_) if is_last => {
                     let why = self

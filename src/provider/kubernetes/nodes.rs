@@ -187,6 +187,7 @@ impl Kubernetes {
             if is_slow || is_late {
                 let said = match progress::of(&pod) {
                     Progress::Running => "it runs, but its agent cannot be reached, or waits for an earlier controller to let go of its state".into(),
+                    Progress::Delayed(why) | Progress::Stuck(why) => why,
                     _ => self.api.last_word(namespace, name).await.unwrap_or("no word yet".into()),
                 };
                 if is_late {

@@ -21,6 +21,8 @@ pub enum Progress {
     Unschedulable(String),
     /// The kubelet did not admit it.
     Refused(String),
+    /// By a fault that is likely to pass.
+    Delayed(String),
     /// The kubelet keeps trying.
     Stuck(String),
     Failed(String),
@@ -61,7 +63,7 @@ pub fn of(pod: &Pod) -> Progress {
         let why = words(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref() {
             Some(reason) if HOPELESS.contains(&reason) => return Progress::Failed(why),
-            Some(_) if BUSY.iter().any(|sign| why.contains(sign)) => {}
+            Some(_) if BUSY.iter().any(|sign| why.contains(sign)) => return Progress::Delayed(why),
             Some(reason) if !ORDINARY.contains(&reason) => {
                 return Progress::Stuck(failure(container).unwrap_or(why));
             }

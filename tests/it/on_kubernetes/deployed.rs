@@ -149,6 +149,7 @@ fn the_server_runs_from_the_manifests_and_within_their_rights() {
     );
     let alone = Deployed::from(&kubernetes, "base");
     alone.serves_a_cluster();
+    alone.muster(&["down", "--yes"], "").fails_with(&["another machine's server"]);
     kubectl(&[ACCOUNT, "get", "secrets", "-n", "default"]).fails_with(&["forbidden"]);
     kubectl(&[ACCOUNT, "cordon", "host1", "--dry-run=server"]).fails_with(&["forbidden"]);
     for write in [&["run", "x", "--image=x"][..], &["label", "namespace", "default", "a=b"]] {

@@ -153,6 +153,11 @@ fn images_and_claims_fail_in_the_words_of_kubernetes() {
         .create("c", &specs::basic("c", 1))
         .fails_with(&["was not bound within 4s", "\"fast\" not found"]);
     classy.assert_nothing_left();
+    classy =
+        classy.configured(kubernetes.config("22.05", json!({"kubernetes": {"storage": null}})));
+    classy
+        .create("c", &specs::basic("c", 1))
+        .fails_with(&["no default storage class", "set `kubernetes.storage`"]);
 
     // As a provisioner would.
     let folder = kubernetes.folder();
