@@ -53,9 +53,10 @@ fn walk(moments: &[&str], trial: impl Fn(&mut World, &str, &str, bool) -> Option
     world.delete("c");
     assert!(each(&steps, "id").len() >= 15 && old != new, "{steps:#}");
 
-    let mut job = None;
+    let (mut job, mut is_tried) =
+        (None, (0..setting("MUSTER_TEST_STRIDE", 1)).cycle().map(|turn| turn == 0));
     for step in steps.as_array().unwrap() {
-        for moment in moments {
+        for moment in moments.iter().filter(|_| is_tried.next() == Some(true)) {
             let id = step["id"].as_str().unwrap();
             println!("{moment} {id}");
             let running = job.get_or_insert_with(|| {

@@ -102,8 +102,11 @@ impl Browser {
     pub fn tab_to(&self, words: &str) {
         let focused = "(it => it.matches('a, button') ? it.ariaLabel ?? it.textContent : '')(document.activeElement)";
         eventually(&format!("the focus to reach {words:?}"), || {
-            self.press(TAB);
-            self.evaluate(focused).as_str().unwrap().starts_with(words).then_some(())
+            // Many at each try, since the pauses between tries grow.
+            (0..50).find(|_| {
+                self.press(TAB);
+                self.evaluate(focused).as_str().unwrap().starts_with(words)
+            })
         });
     }
 
