@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::harness::specs::{self, slurm};
-use crate::harness::{PARENT, World, each, eventually};
+use crate::harness::{PARENT, World, each, eventually, setting};
 
 /// Between them, something of every kind is added, changed and removed.
 fn before() -> Value {
