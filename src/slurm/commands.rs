@@ -112,7 +112,15 @@ impl Slurm {
 
     /// Makes the slots of static nodes that are gone spare again.
     pub async fn vacate(&self, nodes: &[String]) -> Result<()> {
-        self.update_nodes(nodes, &["State=FUTURE"]).await
+        let vacate = || self.update_nodes(nodes, &["State=FUTURE"]);
+        match vacate().await {
+            // A restarted slurmctld has a node that never registered as UNKNOWN, which must go down first.
+            Err(error) if error.message.contains("Invalid node state") => {
+                self.fail(nodes, OWN_REASON).await?;
+                vacate().await
+            }
+            other => other,
+        }
     }
 
     async fn update_nodes(&self, nodes: &[String], settings: &[&str]) -> Result<()> {

@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::names::{GPU_RESOURCE, label};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
+use super::view::Nodes;
 use super::{Settings, Shared};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
@@ -42,6 +43,7 @@ impl Shared {
             .map(|key| serde_json::json!({"key": key, "operator": "Exists"}))
             .collect()
     }
+
     pub(super) fn describe_hosts(&self) -> Vec<Host> {
         let mut taken: HashMap<String, Resources> = HashMap::new();
         for (host, requests) in self.view.pods.borrow().others.values() {
@@ -53,27 +55,30 @@ impl Shared {
             let mut selector = self.settings.node_selector.iter();
             selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
         };
+        let nodes = self.view.nodes.borrow();
+        let timeout = self.host_timeout(&nodes);
         let describe = |(name, node): (&String, &Node)| {
-            let taken = taken.remove(name).unwrap_or_default();
-            describe(node, &taken, refusals.contains_key(name), &self.settings)
+            let closed = if is_lost(node, timeout) {
+                Some(Closure::Lost)
+            } else if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+                Some(Closure::Cordoned)
+            } else {
+                refusals.contains_key(name).then_some(Closure::Refusing)
+            };
+            describe(node, &taken.remove(name).unwrap_or_default(), closed, &self.settings)
         };
-        self.view
-            .nodes
-            .borrow()
-            .0
-            .iter()
-            .filter(|(_, node)| is_selected(node))
-            .map(describe)
-            .collect()
+        nodes.0.iter().filter(|(_, node)| is_selected(node)).map(describe).collect()
+    }
+
+    /// When no Node is ready, as after an outage, the fault is taken to be Kubernetes' own.
+    fn host_timeout(&self, nodes: &Nodes) -> Duration {
+        let is_heard = nodes.0.values().any(|node| unready_for(node).is_none());
+        if is_heard { self.settings.host_timeout } else { Duration::MAX }
     }
 
     pub(super) fn is_lost(&self, host: &str) -> bool {
-        self.view
-            .nodes
-            .borrow()
-            .0
-            .get(host)
-            .is_none_or(|node| is_lost(node, self.settings.host_timeout))
+        let nodes = self.view.nodes.borrow();
+        nodes.0.get(host).is_none_or(|node| is_lost(node, self.host_timeout(&nodes)))
     }
 
     /// Whether an operator has said that it is off.
@@ -130,7 +135,7 @@ fn is_lost(node: &Node, timeout: Duration) -> bool {
 }
 
 /// `taken` is what other workloads request of it.
-fn describe(node: &Node, taken: &Resources, has_refused: bool, settings: &Settings) -> Host {
+fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &Settings) -> Host {
     let labelled = |key: &str| label(&node.metadata, key).map(String::from);
     let has = quantity::read(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
     let amount = |of: &Resources, name: &str| of.get(name).copied().unwrap_or(0.0);
@@ -155,13 +160,7 @@ fn describe(node: &Node, taken: &Resources, has_refused: bool, settings: &Settin
             ..Disk::default()
         })),
         allowance,
-        closed: if is_lost(node, settings.host_timeout) {
-            Some(Closure::Lost)
-        } else if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
-            Some(Closure::Cordoned)
-        } else {
-            has_refused.then_some(Closure::Refusing)
-        },
+        closed,
         ..Traits::default()
     };
     for taint in taints(node)
