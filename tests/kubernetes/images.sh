@@ -23,16 +23,15 @@ JSON
 
 # Usage: debian_layer SUITE PACKAGES FILE
 debian_layer() {
+    local mirrors
+    # This machine's own, if it has one of Debian's.
+    # shellcheck disable=SC2016
+    mapfile -t mirrors < <(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian')
     # shellcheck disable=SC2016
     as_root env TMPDIR=/var/tmp unshare --mount mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="$2" \
         --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         --customize-hook='rm -f "$1/etc/munge/munge.key" "$1"/etc/ssh/ssh_host_*; : >"$1/etc/resolv.conf"' \
-        "$1" - "$(debian_mirror)" >"$3"
-}
-
-debian_mirror() {
-    # shellcheck disable=SC2016
-    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | grep -m 1 . || echo http://deb.debian.org/debian
+        "$1" - "${mirrors[@]:0:1}" >"$3"
 }
 
 # Usage: make_node_image SUITE PACKAGES FOLDER
