@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use orchestrator::layout_for;
 
 use crate::cluster::ClusterSpec;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::nodes::{Event, Fleet, Group, Patience, Site, Target};
 use crate::operation::{Action, Operation, StepContext, Steps};
 use crate::store::clusters;
@@ -93,8 +93,12 @@ impl Steps for ClusterSteps {
             Action::CreateNetwork(name) => Action::DeleteNetwork(name),
             Action::CreatePrivateServiceAccess => Action::DeletePrivateServiceAccess,
             Action::CreateStorage(name) => {
-                return storage::undo_create(site, &cluster.wanted_spec()?, &name, cx.start_time)
-                    .await;
+                storage::undo_create(site, &cluster.wanted_spec()?, &name, cx.start_time).await?;
+                // A create leaves no keeper to release it later. Damaged nodes go with the controller.
+                if cluster.pending_model.is_none() && resource::held(site, &name).await?.is_some() {
+                    return Err(Kind::Unavailable.because(format!("nodes still mount {name}")));
+                }
+                return Ok(());
             }
             _ if cluster.pending_model.is_some() => {
                 return undo_update(site, &cluster.cluster_spec()?, action, cx).await;
