@@ -22,7 +22,12 @@ impl S3 {
         Self::start_at(weed, "127.0.0.1")
     }
 
+    /// Another process may take one of its ports between their choice and its start.
     pub fn start_at(weed: &Path, address: &str) -> Self {
+        (0..3).find_map(|_| Self::try_start(weed, address)).expect("SeaweedFS did not start")
+    }
+
+    fn try_start(weed: &Path, address: &str) -> Option<Self> {
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let credentials = json!([{"accessKey": "tester", "secretKey": SECRET}]);
@@ -68,17 +73,15 @@ impl S3 {
             .unwrap();
 
         let mut s3 = Self { server, folder, url };
-        eventually("SeaweedFS to take writes", || {
-            assert_eq!(
-                s3.server.try_wait().unwrap(),
-                None,
-                "{}",
-                fs::read_to_string(s3.folder.path().join("log")).unwrap()
-            );
+        let works = eventually("SeaweedFS to take writes", || {
+            if s3.server.try_wait().unwrap().is_some() {
+                eprintln!("{}", fs::read_to_string(s3.folder.path().join("log")).unwrap());
+                return Some(false);
+            }
             s3.request("PUT", "datasets", "");
-            (s3.request("PUT", "datasets/set/one", "theirs").code == 0).then_some(())
+            (s3.request("PUT", "datasets/set/one", "theirs").code == 0).then_some(true)
         });
-        s3
+        works.then_some(s3)
     }
 
     /// The configuration's `s3`.
