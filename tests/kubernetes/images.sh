@@ -74,7 +74,7 @@ make_server_image() {
 # Installs and builds all that tests/kubernetes/cluster needs but the server's image.
 prepare_kubernetes() {
     install_packages containerd containernetworking-plugins debian-archive-keyring etcd-server iproute2 \
-        iptables mmdebstrap openssl runc tini
+        iptables mmdebstrap openssl procps runc tini
     provide kubernetes from_conda "${KUBERNETES[@]}"
     provide pause-image make_pause_image
     provide server-base make_server_base "$(paste -sd, deploy/server.packages)" &
