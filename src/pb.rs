@@ -71,3 +71,50 @@ pub fn timestamp(time: DateTime<Utc>) -> prost_types::Timestamp {
 pub fn time(timestamp: prost_types::Timestamp) -> Option<DateTime<Utc>> {
     SystemTime::try_from(timestamp).ok().map(DateTime::from)
 }
+
+#[cfg(test)]
+mod tests {
+    use prost_reflect::{FieldDescriptor, Kind};
+
+    use super::*;
+
+    fn field(field: FieldDescriptor) -> String {
+        let kind = match field.kind() {
+            Kind::Message(message) => message.name().into(),
+            Kind::Enum(choice) => choice.name().into(),
+            scalar => format!("{scalar:?}"),
+        };
+        let shape = if field.is_list() { "[]" } else { "" };
+        format!("{} {}: {kind}{shape}", field.number(), field.name())
+    }
+
+    /// Programs depend on all of this, so the snapshot may only gain words.
+    #[test]
+    fn our_api_only_grows() {
+        let http = POOL.get_extension_by_name("google.api.http").unwrap();
+        let mut lines = Vec::new();
+        for method in POOL.services().flat_map(|service| Vec::from_iter(service.methods())) {
+            let route =
+                serde_json::to_string(&method.options().get_extension(&http).as_message()).unwrap();
+            let (input, output) = (method.input(), method.output());
+            lines.push(format!(
+                "{} ({}) {} {route}",
+                method.full_name(),
+                input.name(),
+                output.name()
+            ));
+        }
+        for message in POOL.all_messages() {
+            let fields = Vec::from_iter(message.fields().map(field));
+            lines.push(format!("{} {{{}}}", message.full_name(), fields.join(", ")));
+        }
+        for choice in POOL.all_enums() {
+            let values =
+                Vec::from_iter(choice.values().map(|it| format!("{} {}", it.number(), it.name())));
+            lines.push(format!("{} {{{}}}", choice.full_name(), values.join(", ")));
+        }
+        let mut ours = Vec::from_iter(lines.iter().filter_map(|it| it.strip_prefix("muster.v1.")));
+        ours.sort();
+        insta::assert_snapshot!(Vec::from_iter(ours.into_iter().map(str::trim_end)).join("\n"));
+    }
+}

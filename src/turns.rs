@@ -1,4 +1,4 @@
-//! A lock for each of any number of names, which exists only while it is wanted.
+//! Things for each of any number of names, which exist only while they are wanted.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -6,18 +6,27 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::OwnedMutexGuard;
 
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub struct ByName<T>(Mutex<HashMap<String, Weak<T>>>);
+
+impl<T: Default> ByName<T> {
+    /// The one that others are using, or else a new one.
+    pub fn share(&self, name: &str) -> Arc<T> {
+        let mut all = self.0.lock().unwrap();
+        all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let new = Arc::default();
+            all.retain(|_, it| it.strong_count() > 0);
+            all.insert(name.into(), Arc::downgrade(&new));
+            new
+        })
+    }
+}
+
+/// A lock for each name.
+pub type Turns = ByName<tokio::sync::Mutex<()>>;
 
 impl Turns {
     /// Turns are given in the order in which they were asked for.
     pub async fn take(&self, name: &str) -> OwnedMutexGuard<()> {
-        let queue = {
-            let mut queues = self.0.lock().unwrap();
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let queue = queues.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            queues.insert(name.into(), Arc::downgrade(&queue));
-            queue
-        };
-        queue.lock_owned().await
+        self.share(name).lock_owned().await
     }
 }

@@ -6,8 +6,7 @@ use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Reply, field, views};
 use crate::cluster::ClusterName;
 use crate::error::Error;
-use crate::pb::muster::{self as pb, care_server::Care, orphan};
-use crate::provider::{Thing, ThingKind};
+use crate::pb::muster::{self as pb, care_server::Care};
 use crate::store::{Page, clusters, events};
 
 const MAX_REASON_BYTES: usize = 200;
@@ -102,23 +101,11 @@ impl Care for Api {
         request: Request<pb::ListOrphansRequest>,
     ) -> Reply<pb::ListOrphansResponse> {
         self.open(request)?;
-        Ok(Response::new(pb::ListOrphansResponse {
-            orphans: self.control.orphans().await?.into_iter().map(orphan).collect(),
-        }))
+        Ok(Response::new(pb::ListOrphansResponse { orphans: self.control.orphans().await? }))
     }
 
     async fn remove_orphans(&self, request: Request<pb::RemoveOrphansRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
         Ok(Response::new(self.control.remove_orphans(&request.ids).await?))
     }
-}
-
-fn orphan(thing: Thing) -> pb::Orphan {
-    let kind = match thing.kind {
-        ThingKind::Node => orphan::Kind::Node,
-        ThingKind::Cluster => orphan::Kind::Cluster,
-        ThingKind::Network => orphan::Kind::Network,
-        ThingKind::Volume => orphan::Kind::Volume,
-    };
-    pb::Orphan { id: thing.id, kind: kind.into(), description: thing.description }
 }

@@ -22,11 +22,11 @@ impl Changes for Api {
         request: Request<pb::EndAwaitedJobsRequest>,
     ) -> Reply<pb::EndAwaitedJobsResponse> {
         let (_, request) = self.open(request)?;
-        check_name(&request.operation)?;
+        check_name(&request.name)?;
         Ok(Response::new(pb::EndAwaitedJobsResponse {
-            job_ids: self
+            slurm_ids: self
                 .control
-                .run_errand(Errand::EndAwaitedJobs { operation: request.operation })
+                .run_errand(Errand::EndAwaitedJobs { operation: request.name })
                 .await?,
         }))
     }

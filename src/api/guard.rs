@@ -59,18 +59,12 @@ impl Allowance {
 
 impl Guard {
     /// Administrators have no limits, so that they can always get in. A bad token is refused later, and as cheaply.
-    fn admit(&self, request: &mut Request) -> Result<Option<Arc<()>>> {
+    fn admit(&self, request: &Request) -> Result<Option<Arc<()>>> {
         if !self.control.store.is_reachable() {
             return Err(Kind::Unavailable
                 .because("the database is unreachable; clusters and their jobs go on"));
         }
-        let caller = self.caller(request.headers());
-        if let Some(caller) =
-            caller.clone().filter(|_| request.headers().contains_key(header::AUTHORIZATION))
-        {
-            request.extensions_mut().insert(caller);
-        }
-        let Some(caller) = caller.filter(|caller| !caller.admin) else {
+        let Some(caller) = self.caller(request.headers()).filter(|caller| !caller.admin) else {
             return Ok(None);
         };
         let (mut by_user, now) = (self.by_user.lock().unwrap(), Instant::now());
@@ -89,12 +83,12 @@ impl Guard {
     }
 }
 
-pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
+pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let path = request.uri().path();
     if path == "/healthz" || path.starts_with("/grpc.") || path.starts_with("/console") {
         return next.run(request).await;
     }
-    let open = match guard.admit(&mut request) {
+    let open = match guard.admit(&request) {
         Ok(open) => open,
         Err(error) => return refusal(&request, error),
     };

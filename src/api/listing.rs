@@ -39,7 +39,7 @@ pub struct Listing<M> {
     fingerprint: String,
 }
 
-pub fn page_size(asked: i32) -> Result<usize> {
+fn page_size(asked: i32) -> Result<usize> {
     match usize::try_from(asked) {
         Ok(0) => Ok(DEFAULT_PAGE_SIZE),
         Ok(size) => Ok(size.min(MAX_PAGE_SIZE)),

@@ -77,10 +77,6 @@ impl Api {
     }
 
     fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
-        // The guard has just checked this call's token.
-        if let Some(caller) = request.extensions().get::<Caller>() {
-            return Ok(caller.clone());
-        }
         self.control
             .tokens
             .authenticate(request.metadata().get("authorization").map(|value| value.as_bytes()))

@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::listing::page_size;
+use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Replies, Reply, field};
 use crate::cluster::{ClusterName, user};
 use crate::control::{ExecStart, NodeReport};
@@ -11,6 +11,7 @@ use crate::error::{Error, Kind, Result, Violations};
 use crate::pb::agent::{self, exec_input};
 use crate::pb::muster::{self as pb, exec_request, nodes_server::Nodes, tunnel_ssh_request};
 use crate::pb::timestamp;
+use crate::store::Page;
 use crate::store::nodes::{Phase, Role};
 
 const DEFAULT_LOG_LINES: u32 = 100;
@@ -22,17 +23,26 @@ impl Nodes for Api {
         request: Request<pb::ListNodesRequest>,
     ) -> Reply<pb::ListNodesResponse> {
         let (_, request) = self.open(request)?;
-        let cluster = ClusterName::parse(&request.parent).map_err(field("parent"))?;
-        let skip = match request.page_token.as_str() {
-            "" => 0,
-            token => {
-                token.parse().map_err(|_| Error::invalid("page_token", "is not from this list"))?
-            }
+        let pb::ListNodesRequest { parent, page_size, page_token, filter } = request;
+        let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
+        let listing = Listing::new(ListRequest {
+            parent,
+            page_size,
+            page_token,
+            filter,
+            ..Default::default()
+        })?;
+        let item = |report: NodeReport| Item {
+            create_time: 0,
+            name: report.node.position(),
+            message: Some(node(cluster, report)),
         };
-        let (reports, more) =
-            self.control.list_nodes(&cluster, skip, page_size(request.page_size)?).await?;
-        let next_page_token = if more { (skip + reports.len()).to_string() } else { String::new() };
-        let nodes = reports.into_iter().map(|report| node(&cluster, report)).collect();
+        let fetch = |page: Page| async move {
+            let (_, after) = page.after.unwrap_or_default();
+            let reports = self.control.list_nodes(cluster, &after, page.limit as usize).await?;
+            Ok(reports.into_iter().map(item).collect())
+        };
+        let (nodes, next_page_token) = listing.collect(fetch).await?;
         Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
     }
 
@@ -73,7 +83,7 @@ impl Nodes for Api {
         request: Request<pb::AuthorizeSshRequest>,
     ) -> Reply<pb::AuthorizeSshResponse> {
         let (caller, request) = self.open(request)?;
-        let cluster = ClusterName::parse(&request.cluster).map_err(field("cluster"))?;
+        let cluster = ClusterName::parse(&request.name).map_err(field("name"))?;
         let key = user::bare_ssh_key(&request.public_key).map_err(field("public_key"))?;
         let (node, host_key) =
             self.control.authorize_ssh(&caller, &cluster, &request.node, &key).await?;

@@ -38,7 +38,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Care.RemoveOrphans", Admin),
     ("Care.ReplaceNode", In(Editor, "name")),
     ("Care.ResumeNode", In(Editor, "name")),
-    ("Changes.EndAwaitedJobs", In(Editor, "operation")),
+    ("Changes.EndAwaitedJobs", In(Editor, "name")),
     ("Changes.PlanCluster", In(Editor, "cluster.name")),
     ("HypercomputeCluster.CreateCluster", In(Editor, "parent")),
     ("HypercomputeCluster.DeleteCluster", In(Editor, "name")),
@@ -53,7 +53,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Jobs.WaitJob", In(Viewer, "name")),
     ("Locations.GetLocation", In(Viewer, "name")),
     ("Locations.ListLocations", In(Viewer, "name")),
-    ("Nodes.AuthorizeSsh", In(User, "cluster")),
+    ("Nodes.AuthorizeSsh", In(User, "name")),
     ("Nodes.Exec", In(User, "start.cluster")),
     ("Nodes.ListNodes", In(Viewer, "parent")),
     // Scripts print what they like.

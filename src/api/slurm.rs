@@ -20,7 +20,6 @@ use crate::error::{Error, Kind, Result};
 use crate::jobs::rest::{self, Envelope, Meta, Version};
 use crate::jobs::{Answer, Jobs, Refusal, Selector, Signal};
 use crate::metrics::{self, Timed};
-use crate::slurm::Code;
 use crate::words::quoted;
 
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
@@ -136,7 +135,7 @@ async fn answer(
         }
         Call::Signal(id) => {
             let signal = Signal::parse(&query("signal"))
-                .map_err(|why| Refusal::invalid(Code::BAD_REQUEST, "signal", why))?;
+                .map_err(|why| Refusal::bad_request("signal", why))?;
             envelope.signalled(jobs.signal(Selector::parse(id)?, signal).await?);
         }
     }
@@ -242,7 +241,7 @@ fn parse_time(text: &str) -> Answer<i64> {
             "`update_time` must be seconds since 1970 or like 2026-01-02T15:04:05Z, not {}",
             quoted(text)
         );
-        Refusal::invalid(Code::BAD_REQUEST, "update_time", why)
+        Refusal::bad_request("update_time", why)
     })
 }
 

@@ -153,7 +153,7 @@ fn step_detail(step: &Step, all: &[Step]) -> muster::Step {
     };
     muster::Step {
         id: step.id.clone(),
-        r#type: step.action.kind().into(),
+        kind: step.action.kind().into(),
         state: state.into(),
         after: step.after.iter().filter_map(|index| Some(all.get(*index)?.id.clone())).collect(),
         irreversible: step.irreversible,

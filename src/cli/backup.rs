@@ -1,22 +1,12 @@
 //! `muster backup` and `muster restore`, which work on the data folder and need no server.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 
 use super::Global;
 use super::output::{confirm, note};
-use crate::data_dir::DataDir;
-use crate::store::backup;
-
-fn database_of(data_dir: &DataDir) -> Result<PathBuf> {
-    match data_dir.last_start() {
-        None => Ok(data_dir.database()),
-        Some(last) => last.database.ok_or_else(|| {
-            anyhow!("this server's store is in PostgreSQL; use pg_dump and pg_restore")
-        }),
-    }
-}
+use crate::server::backup;
 
 pub async fn save(global: &Global, file: &Path) -> Result<()> {
     if global.data_dir.is_none()
@@ -27,7 +17,7 @@ pub async fn save(global: &Global, file: &Path) -> Result<()> {
             "a backup is made from a data folder, and MUSTER_SERVER may be another's\nhint: on the server's machine, give its --data-dir"
         );
     }
-    backup::save(&database_of(&global.data_dir()?)?, file).await?;
+    backup::save(&global.data_dir()?, file).await?;
     note(format!(
         "Saved to {}. It holds the server's keys, and nothing of shares or buckets.",
         file.display()
@@ -37,7 +27,7 @@ pub async fn save(global: &Global, file: &Path) -> Result<()> {
 
 pub async fn restore(global: &Global, file: &Path) -> Result<()> {
     let data_dir = global.data_dir()?;
-    let database = database_of(&data_dir)?;
+    let database = backup::database_of(&data_dir)?;
     anyhow::ensure!(file.is_file(), "there is no file {}", file.display());
     let _claim = data_dir
         .claim(false)
@@ -49,8 +39,7 @@ pub async fn restore(global: &Global, file: &Path) -> Result<()> {
             database.display()
         ))?;
     }
-    let (owner, aside) = backup::restore(file, &database).await?;
-    data_dir.make_home_of(&owner)?;
+    let aside = backup::restore(&data_dir, file).await?;
     note(
         "Restored. Start the server; `muster orphan list` then shows what the backup does not know.",
     );

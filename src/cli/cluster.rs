@@ -37,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         manner: Manner,
     },
-    /// Show what creating or updating a cluster would do
+    /// Show what creating or updating a cluster would do, and fail if its nodes would not fit
     Plan(Change),
     /// Show a cluster's spec
     Get { cluster: String },
@@ -133,7 +133,8 @@ impl Command {
             }
             Self::Plan(change) => {
                 let plan = plan::fetch(client, &change.spec(client, true).await?).await?;
-                format.print(&plan, |plan| Ok(plan::show(plan)))
+                format.print(&plan, |plan| Ok(plan::show(plan)))?;
+                plan::require_room(&plan)
             }
             Self::Get { cluster } => format.print(&get(client, &cluster).await?, output::yaml),
             Self::Health { cluster } => super::care::health(client, &cluster).await,
@@ -233,9 +234,7 @@ async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
         plan => plan?,
     };
     note(plan::show(&plan).trim_end());
-    if let Some(refused) = plan.placements.iter().find(|placement| !placement.refusal.is_empty()) {
-        anyhow::bail!("there is no room for {}, so nothing was changed", refused.group);
-    }
+    plan::require_room(&plan)?;
     if plan::destroys(&plan) && !client.global.yes {
         confirm("Go ahead?")?;
     }

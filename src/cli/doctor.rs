@@ -1,5 +1,6 @@
 //! `muster doctor`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,12 +8,26 @@ use serde_json::json;
 
 use super::Global;
 use super::output::{self, Format};
+use crate::config::{Config, ProviderKind};
 use crate::provider::local::doctor::{Finding, Verdict, examine};
 
-pub fn run(global: &Global) -> Result<ExitCode> {
-    let data_dir = global.data_dir()?;
-    data_dir.create()?;
-    let findings = examine(data_dir.path());
+pub fn run(global: &Global, config_file: Option<&Path>) -> Result<ExitCode> {
+    let config = Config::load(config_file);
+    let mut findings = Vec::new();
+    if !config.as_ref().is_ok_and(|config| config.provider == ProviderKind::Kubernetes) {
+        let data_dir = global.data_dir()?;
+        data_dir.create()?;
+        findings = examine(data_dir.path());
+    }
+    if let Some(file) = config_file {
+        let verdict = match config {
+            Ok(_) => Verdict::Fine(format!("{} is valid", file.display())),
+            Err(error) => {
+                Verdict::Broken { problem: error.message, fix: "correct the file".into() }
+            }
+        };
+        findings.push(Finding { subject: "config", verdict });
+    }
     let text = match global.output {
         Format::Text => findings.iter().map(line).collect(),
         Format::Json => {

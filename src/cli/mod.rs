@@ -1,5 +1,6 @@
 //! The command line: a client of the public API, and the entry points of the server and the agent.
 
+mod background;
 mod backup;
 mod care;
 mod client;
@@ -7,6 +8,7 @@ mod cluster;
 mod console;
 mod demand;
 mod doctor;
+mod down;
 mod exec;
 mod host;
 mod job;
@@ -112,8 +114,12 @@ enum Command {
     Token(token::Command),
     /// Print settings that point gcloud, Terraform and grpcurl at the server
     Env,
-    /// Check that this machine can run clusters of the `local` provider
-    Doctor,
+    /// Check a configuration, and that this machine can run clusters of the `local` provider
+    Doctor {
+        /// As for `serve`
+        #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Run the server
     Serve(serve::Serve),
     /// Copy the embedded database, with the server's keys, to a new file
@@ -161,13 +167,13 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Exec(exec) => return exec.run(&client().await?).await,
         Command::Ssh(ssh) => return ssh.run(&client().await?).await,
         Command::Job(command) => return command.run(&client().await?).await,
-        Command::Doctor => return doctor::run(global),
+        Command::Doctor { config } => return doctor::run(global, config.as_deref()),
         Command::Serve(serve) => serve.run(global).await?,
         Command::Backup { file } => backup::save(global, &file).await?,
         Command::Restore { file } => backup::restore(global, &file).await?,
         Command::Up(up) => up.run(global).await?,
         Command::Console(console) => console.run(&client().await?).await?,
-        Command::Down => serve::down(global).await?,
+        Command::Down => down::run(global).await?,
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
@@ -219,4 +225,35 @@ fn read_file(file: &std::path::Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(crate::document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outline(command: &clap::Command, above: &str) -> String {
+        let names =
+            Vec::from_iter([command.get_name()].into_iter().chain(command.get_all_aliases()));
+        let argument = |it: &clap::Arg| {
+            let flags = it.get_short().map(|c| format!("-{c}")).into_iter();
+            let flags = flags.chain(it.get_long().map(|name| format!("--{name}")));
+            let words = flags.chain(it.get_env().map(|name| format!("${}", name.display())));
+            match it.is_positional() {
+                true => format!(" {}", it.get_id().as_str().to_uppercase()),
+                false => format!(" {}", Vec::from_iter(words).join("|")),
+            }
+        };
+        let path = format!("{above}{}", names.join("|"));
+        let arguments: String = command.get_arguments().map(argument).collect();
+        let below: String =
+            command.get_subcommands().map(|it| outline(it, &format!("{path} "))).collect();
+        format!("{path}{arguments}\n{below}")
+    }
+
+    /// Scripts depend on all of this, so the snapshot may only gain words.
+    #[test]
+    fn the_commands_only_grow() {
+        Cli::command().debug_assert();
+        insta::assert_snapshot!(outline(&Cli::command(), ""));
+    }
 }

@@ -9,7 +9,12 @@ use crate::pb::muster as pb;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List a cluster's nodes: what is recorded, and what Slurm says now
-    List { cluster: String },
+    List {
+        cluster: String,
+        /// Such as 'nodeset = gpu' or 'reachable = false'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+    },
     /// Close a compute node to new jobs, until it is resumed
     Drain {
         #[command(flatten)]
@@ -57,13 +62,14 @@ impl Named {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::List { cluster } => {
+            Self::List { cluster, filter } => {
                 let parent = client.existing_cluster(&cluster).await?;
                 let nodes = all_pages(async |page_token| {
                     let request = pb::ListNodesRequest {
                         parent: parent.clone(),
                         page_size: 1000,
                         page_token,
+                        filter: filter.clone(),
                     };
                     let page = client.nodes().list_nodes(request).await?.into_inner();
                     Ok((page.nodes, page.next_page_token))
@@ -91,10 +97,7 @@ impl Command {
                     confirm(&format!("Stop {} now, with whatever runs on it?", node.node))?;
                 }
                 client.care().replace_node(pb::ReplaceNodeRequest { name, now }).await?;
-                note(format!(
-                    "It is being replaced; `muster cluster events {}` shows what has been done.",
-                    node.cluster
-                ));
+                note("It is being replaced; `muster cluster events` shows what has been done.");
                 Ok(())
             }
             Self::Logs { node, log, lines } => {

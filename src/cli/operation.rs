@@ -23,8 +23,8 @@ pub enum Command {
         limit: usize,
     },
     /// Show an operation's steps, with their times, attempts and errors
-    #[command(visible_alias = "get")]
-    Describe { operation: String },
+    #[command(visible_alias = "describe")]
+    Get { operation: String },
     /// Follow an operation to its end, and fail if it does
     #[command(visible_alias = "wait")]
     Watch { operation: String },
@@ -48,7 +48,7 @@ impl Command {
                 let heading = ["OPERATION", "VERB", "CLUSTER", "STATE", "STARTED", "TIME"];
                 format.print(&list, |list| Ok(table(heading, list.operations.iter().map(row))))
             }
-            Self::Describe { operation } => {
+            Self::Get { operation } => {
                 let request =
                     DescribeOperationRequest { name: full_name(client, operation).await? };
                 let detail = client.operation_details().describe_operation(request).await?;
@@ -72,13 +72,13 @@ impl Command {
             }
             Self::EndJobs { operation } => {
                 let request = crate::pb::muster::EndAwaitedJobsRequest {
-                    operation: full_name(client, operation).await?,
+                    name: full_name(client, operation).await?,
                 };
                 if !client.global.yes {
                     super::output::confirm("Cancel the jobs that this operation is waiting for?")?;
                 }
                 let ended = client.changes().end_awaited_jobs(request).await?;
-                format.print(ended.get_ref(), |ended| Ok(ended.job_ids.join("\n")))
+                format.print(ended.get_ref(), |ended| Ok(ended.slurm_ids.join("\n")))
             }
             Self::Delete { operation } => {
                 let request =

@@ -15,6 +15,15 @@ pub async fn fetch(client: &Client, spec: &Spec) -> Result<Plan> {
     Ok(client.changes().plan_cluster(request).await?.into_inner())
 }
 
+pub fn require_room(plan: &Plan) -> Result<()> {
+    match plan.placements.iter().find(|placement| !placement.refusal.is_empty()) {
+        Some(refused) => {
+            anyhow::bail!("there is no room for {}, so nothing was changed", refused.group)
+        }
+        None => Ok(()),
+    }
+}
+
 pub fn destroys(plan: &Plan) -> bool {
     plan.steps.iter().any(|step| step.irreversible)
         || !plan.stranded_jobs.is_empty()
@@ -53,7 +62,7 @@ pub fn show(plan: &Plan) -> String {
         format!("{}: {hosts}{manner}{}", placement.group, placement.refusal.replace('\n', "\n  "))
     });
     let job = |job: &JobSummary| {
-        format!("{} ({}, {}) {}", job.id, job.user, job.state.to_lowercase(), job.reason)
+        format!("{} ({}, {}) {}", job.slurm_id, job.user, job.state.to_lowercase(), job.reason)
     };
     let sections: [(&str, Vec<String>); 8] = [
         ("Differences", differences.collect()),

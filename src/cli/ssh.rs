@@ -31,7 +31,7 @@ impl Ssh {
     pub async fn run(self, client: &Client) -> Result<ExitCode> {
         let key = SshKey::generate()?;
         let request = AuthorizeSshRequest {
-            cluster: client.existing_cluster(&self.cluster).await?,
+            name: client.existing_cluster(&self.cluster).await?,
             public_key: key.public,
             node: self.node.unwrap_or_default(),
         };

@@ -116,6 +116,13 @@ pub async fn print_environment(client: &Client) -> Result<()> {
         ("GOOGLE_OAUTH_ACCESS_TOKEN", token),
         ("GOOGLE_PROJECT", project),
     ];
+    let authority = super::client::variable("MUSTER_CA_FILE").filter(|_| url.starts_with("https:"));
+    let authority =
+        authority.map(std::path::absolute).transpose()?.map(|it| it.display().to_string());
+    let trust = authority.iter().flat_map(|file| {
+        ["MUSTER_CA_FILE", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"].map(|name| (name, file.as_str()))
+    });
+    let settings = settings.into_iter().chain(trust);
     let mut text = String::new();
     if client.global.output == Format::Json {
         text = format!("{:#}\n", serde_json::Value::from_iter(settings));
@@ -124,7 +131,11 @@ pub async fn print_environment(client: &Client) -> Result<()> {
             text += &format!("export {name}={}\n", shlex::try_quote(value)?);
         }
         text += "# Use with: eval \"$(muster env)\"\n";
-        text += if url.starts_with("https:") { "# grpcurl" } else { "# grpcurl -plaintext" };
+        text += match authority {
+            Some(_) => "# grpcurl -cacert \"$MUSTER_CA_FILE\"",
+            None if url.starts_with("https:") => "# grpcurl",
+            None => "# grpcurl -plaintext",
+        };
         text += " -expand-headers -H 'authorization: Bearer ${MUSTER_TOKEN}' \"$MUSTER_ADDRESS\" list\n";
     }
     output::write(text.as_bytes());

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::client::Client;
 use super::cluster::{self, Spec};
 use super::output::note;
-use super::{Global, key_value, output, serve};
+use super::{Global, background, key_value, output};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
 use crate::cluster::{ClusterName, machine, names};
 use crate::pb::director::{Cluster, orchestrator};
@@ -39,7 +39,7 @@ impl Up {
         // Mistakes that need no server are found before one is started.
         let given = self.file.as_deref().map(Spec::read).transpose()?;
         let mounts = mount_labels(&self.mount)?;
-        let client = serve::connect_or_start(global).await?;
+        let client = background::connect_or_start(global).await?;
 
         let in_spec =
             given.as_ref().map(|spec| output::id(&spec.cluster.name)).filter(|id| !id.is_empty());

@@ -14,8 +14,8 @@ use crate::words::{count, some_of};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a user to every cluster; the keys count in --project
-    #[command(visible_alias = "create")]
-    Add(Account),
+    #[command(visible_alias = "add")]
+    Create(Account),
     /// Change a user. Groups and keys that are given replace the old ones
     Update {
         #[command(flatten)]
@@ -33,7 +33,11 @@ pub enum Command {
     /// Show a user
     Get { user: String },
     /// List users
-    List,
+    List {
+        /// Such as 'projects = lab'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+    },
     /// Remove a user's account and end their tokens; their files stay
     Delete { user: String },
     /// Add and update users from the output of `getent passwd` and `getent group`
@@ -78,7 +82,7 @@ impl Command {
         let (format, mut users) = (client.global.output, client.users());
         let projects = vec![client.global.project().to_owned()];
         match self {
-            Self::Add(account) => {
+            Self::Create(account) => {
                 let request = pb::CreateUserRequest {
                     user_id: account.user.clone(),
                     user: Some(User { projects, ..account.message()? }),
@@ -113,10 +117,13 @@ impl Command {
                 users.get_user(pb::GetUserRequest { name: full_name(&user) }).await?.get_ref(),
                 yaml,
             ),
-            Self::List => {
+            Self::List { filter } => {
                 let all = all_pages(async |page_token| {
-                    let request =
-                        pb::ListUsersRequest { page_size: 1000, page_token, ..Default::default() };
+                    let request = pb::ListUsersRequest {
+                        page_size: 1000,
+                        page_token,
+                        filter: filter.clone(),
+                    };
                     let page = users.list_users(request).await?.into_inner();
                     Ok((page.users, page.next_page_token))
                 });

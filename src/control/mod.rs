@@ -4,6 +4,7 @@ mod access;
 mod care;
 mod changes;
 mod errands;
+mod health;
 mod holds;
 mod jobs;
 mod orphans;

@@ -4,12 +4,17 @@ use std::collections::HashSet;
 
 use super::Control;
 use crate::error::{Kind, Result};
-use crate::provider::Thing;
+use crate::pb::muster::{Orphan, orphan};
+use crate::provider::{Thing, ThingKind};
 use crate::store::{clusters, nodes, resources};
 
 /// The callers of these check who is asking.
 impl Control {
-    pub async fn orphans(&self) -> Result<Vec<Thing>> {
+    pub async fn orphans(&self) -> Result<Vec<Orphan>> {
+        Ok(self.unrecorded().await?.into_iter().map(describe).collect())
+    }
+
+    async fn unrecorded(&self) -> Result<Vec<Thing>> {
         // A record outlasts its thing at both ends, so what is there before and after had one between.
         let pools =
             Vec::from_iter(self.fleet.storage.stock.pools.values().map(|pool| pool.path.clone()));
@@ -28,7 +33,7 @@ impl Control {
 
     /// Removes none unless every id is an orphan's. Nodes go first, as the rest may be in their use.
     pub async fn remove_orphans(&self, ids: &[String]) -> Result<()> {
-        let mut orphans = self.orphans().await?;
+        let mut orphans = self.unrecorded().await?;
         orphans.retain(|thing| ids.contains(&thing.id));
         if let Some(id) = ids.iter().find(|id| !orphans.iter().any(|thing| thing.id == **id)) {
             return Err(
@@ -41,4 +46,14 @@ impl Control {
         }
         Ok(())
     }
+}
+
+fn describe(thing: Thing) -> Orphan {
+    let kind = match thing.kind {
+        ThingKind::Node => orphan::Kind::Node,
+        ThingKind::Cluster => orphan::Kind::Cluster,
+        ThingKind::Network => orphan::Kind::Network,
+        ThingKind::Volume => orphan::Kind::Volume,
+    };
+    Orphan { id: thing.id, kind: kind.into(), description: thing.description }
 }

@@ -3,14 +3,14 @@
 use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
-use crate::error::{Error, Kind, Result, Violations};
+use crate::error::{Error, Result, Violations};
 use crate::nodes::{Group, Load, Site, Target};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
 use crate::slurm::{Job, Layout};
 use crate::store::nodes::Model as Node;
-use crate::store::{clusters, operations, references, resources};
+use crate::store::{clusters, references, resources};
 
 impl Control {
     /// Gives the steps apart from the rest, for the API to describe as it does an operation's.
@@ -146,22 +146,6 @@ impl Control {
         }
         Ok(())
     }
-
-    /// Cancels the jobs that an operation is waiting for, and gives their ids.
-    pub(super) async fn end_awaited_jobs(&self, operation: &str) -> Result<Vec<String>> {
-        let record = operations::get(self.store.read(), operation).await?;
-        let not_waiting = || Kind::Precondition.because("the operation is not waiting for any job");
-        if record.end_time.is_some() {
-            return Err(not_waiting());
-        }
-        let cluster = clusters::get(self.store.read(), &record.cluster).await?;
-        let site = self.fleet.site(&cluster, cluster.lease());
-        let ids = site.awaited_jobs();
-        if ids.is_empty() {
-            return Err(not_waiting());
-        }
-        site.slurm(&site.nodes().await?)?.cancel(&ids).await.map(|()| ids)
-    }
 }
 
 fn shown(differences: Vec<change::Difference>) -> Vec<parts::Difference> {
@@ -178,7 +162,12 @@ fn shown(differences: Vec<change::Difference>) -> Vec<parts::Difference> {
 }
 
 fn summary(job: &Job, reason: String) -> JobSummary {
-    JobSummary { id: job.id.clone(), user: job.user.clone(), state: job.state.clone(), reason }
+    JobSummary {
+        slurm_id: job.id.clone(),
+        user: job.user.clone(),
+        state: job.state.clone(),
+        reason,
+    }
 }
 
 async fn add_consequences(
@@ -235,7 +224,7 @@ async fn add_consequences(
     }
     for jobs in [&mut plan.awaited_jobs, &mut plan.stranded_jobs] {
         let mut seen = std::collections::HashSet::new();
-        jobs.retain(|job| seen.insert(job.id.clone()));
+        jobs.retain(|job| seen.insert(job.slurm_id.clone()));
     }
     Ok(())
 }

@@ -36,17 +36,18 @@ impl Control {
         Ok(self.fleet.site(&cluster, cluster.lease()))
     }
 
-    /// Reports on up to `limit` nodes after the first `skip`, and says whether more follow.
+    /// Reports on up to `limit` nodes after the one at this position.
     pub async fn list_nodes(
         &self,
         cluster: &ClusterName,
-        skip: usize,
+        after: &str,
         limit: usize,
-    ) -> Result<(Vec<NodeReport>, bool)> {
+    ) -> Result<Vec<NodeReport>> {
         let site = self.site(cluster).await?;
         let (all, desired) = (site.nodes().await?, site.desired().await.unwrap_or_default());
         let addresses = self.fleet.provider.reserve_addresses(site.uid(), Vec::new()).await?;
-        let page: Vec<&Node> = all.iter().skip(skip).take(limit).collect();
+        let page: Vec<&Node> =
+            all.iter().skip_while(|node| *node.position() <= *after).take(limit).collect();
 
         let states = async { timeout(GLANCE, site.slurm(&all).ok()?.nodes()).await.ok()?.ok() };
         let answers = futures::future::join_all(page.iter().map(|node| site.is_reachable(node)));
@@ -62,10 +63,7 @@ impl Control {
                 .map(|state| state.state.clone())
                 .unwrap_or_default(),
         };
-        Ok((
-            page.into_iter().zip(answers).map(report).collect(),
-            all.len() > skip.saturating_add(limit),
-        ))
+        Ok(page.into_iter().zip(answers).map(report).collect())
     }
 
     pub async fn read_logs(

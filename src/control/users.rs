@@ -136,16 +136,12 @@ impl Control {
             let ids = store.persist(|| clusters::all_ids(store.read())).await.unwrap_or_default();
             let tell = |uid: String| async move {
                 if let Ok(cluster) = store.persist(|| store.own_cluster(&uid)).await
-                    && let Err(error) = fleet.site(&cluster, cluster.lease()).sync_users().await
+                    && let site = fleet.site(&cluster, cluster.lease())
+                    && let Err(error) = site.sync_users().await
                 {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");
                     // The keeper's next round tries again.
-                    let mark = || async {
-                        let tx = store.begin().await?;
-                        clusters::mark_unsettled(&tx, &uid).await?;
-                        tx.commit().await
-                    };
-                    let _ = store.persist(mark).await;
+                    let _ = store.persist(|| site.unsettle()).await;
                     fleet.call_keeper(&uid);
                 }
             };

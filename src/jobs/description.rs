@@ -67,7 +67,7 @@ impl Setting {
             Some(name) => return Ok(Self { option: name.into(), choice, source }),
             None => format!("{} is not a long option of sbatch, such as `--nodes=2`", quoted(word)),
         };
-        Err(Refusal::invalid(Code::BAD_REQUEST, source, why))
+        Err(Refusal::bad_request(source, why))
     }
 
     pub fn word(&self) -> Option<String> {
@@ -86,8 +86,7 @@ impl Description {
 
     /// Refuses what would not reach the job as it was sent. No error repeats a variable's value.
     pub fn check(&self) -> Answer<()> {
-        let refuse =
-            |source: &str, why: String| Err(Refusal::invalid(Code::BAD_REQUEST, source, why));
+        let refuse = |source: &str, why: String| Err(Refusal::bad_request(source, why));
         if self.script.is_empty() {
             return Err(Refusal::invalid(Code::NO_SCRIPT, "script", "the job has no script"));
         }

@@ -14,8 +14,8 @@ mod signal;
 mod submit;
 mod values;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use archive::forget_old;
@@ -36,17 +36,11 @@ use crate::wait::Poll;
 
 /// What the server remembers of each cluster's queue, for as long as anything uses it.
 #[derive(Default)]
-pub struct Queues(Mutex<HashMap<String, Weak<Queue>>>);
+pub struct Queues(crate::turns::ByName<Queue>);
 
 impl Queues {
     fn of(&self, site: &Site) -> Arc<Queue> {
-        let mut queues = self.0.lock().unwrap();
-        queues.get(site.uid()).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let queue = Arc::default();
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            queues.insert(site.uid().into(), Arc::downgrade(&queue));
-            queue
-        })
+        self.0.share(site.uid())
     }
 
     pub fn open(&self, site: Site, visitor: Visitor) -> Jobs {

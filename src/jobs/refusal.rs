@@ -19,6 +19,10 @@ impl Refusal {
         Self { error: kind.because(why), code: Some(code), source: String::new() }
     }
 
+    pub fn bad_request(source: impl Into<String>, why: impl Into<String>) -> Self {
+        Self::invalid(Code::BAD_REQUEST, source, why)
+    }
+
     pub fn invalid(code: Code, source: impl Into<String>, why: impl Into<String>) -> Self {
         Self { source: source.into(), ..Self::new(Kind::Invalid, code, why) }
     }

@@ -111,11 +111,9 @@ impl Jobs {
             // An option may have kept it quiet.
             Verdict::Silent => match self.submitted_as(key).await? {
                 Some(id) => Ok(Receipt { id, warnings, ..Receipt::default() }),
-                None => Err(Refusal::invalid(
-                    Code::BAD_REQUEST,
-                    "",
-                    "an option kept sbatch from submitting a job",
-                )),
+                None => {
+                    Err(Refusal::bad_request("", "an option kept sbatch from submitting a job"))
+                }
             },
             Verdict::Refused(code, notes) => {
                 let said = crate::words::clip(&notes.join("\n"), 2000);

@@ -14,7 +14,7 @@ use crate::error::{Kind, Result};
 use crate::faults;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
-use crate::provider::{Launch, Share, VolumeMount};
+use crate::provider::{Addresses, Launch, Share, VolumeMount};
 use crate::slurm::{Daemons, NodeState, STATE_FOLDER};
 use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::resources::Model as Resource;
@@ -32,18 +32,18 @@ impl Site {
         template: &NodeTemplate,
         say: super::Say<'_>,
     ) -> Result<()> {
-        let mut rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
+        let addresses = self.addresses(&self.desired().await?, &self.nodes().await?).await?;
         let resources = crate::store::resources::of_cluster(self.db(), self.uid()).await?;
         say(format!("waiting for {} to start", count(nodes.len(), "node")));
         let start = async |node| {
-            self.start_one(node, template, &resources, &rendering, say).await.map_err(on(node))
+            self.start_one(node, template, &resources, &addresses, say).await.map_err(on(node))
         };
         finish(nodes.iter().map(start).collect(), |_| {}).await?;
         if self.fleet.provider.is_remote() {
             self.announce(nodes).await?;
-            rendering = Arc::new(self.render(&self.nodes().await?, false).await?);
         }
-        let (rendering, booting) = (&rendering, FuturesUnordered::new());
+        let rendering = &Arc::new(self.render(&self.nodes().await?, false).await?);
+        let booting = FuturesUnordered::new();
         for node in nodes {
             booting.push(async move {
                 self.boot_one(node, template, rendering).await.map_err(on(node))
@@ -65,13 +65,13 @@ impl Site {
         node: &Node,
         template: &NodeTemplate,
         resources: &[Resource],
-        rendering: &Rendering,
+        addresses: &Addresses,
         say: super::Say<'_>,
     ) -> Result<()> {
         faults::point(&node.name, "launch").await?;
         let hold = holds::get(self.db(), &node.id).await?;
         let hold: Hold = from_json(&hold.map(|row| row.hold).unwrap_or_default(), "hold")?;
-        let launch = self.launch(node, template, resources, rendering, hold)?;
+        let launch = self.launch(node, template, resources, addresses, hold)?;
         let launching = self.memory.launches.read().await;
         if !nodes::exists(self.db(), &node.id, &[Phase::Stopping, Phase::Evicted]).await? {
             return Err(Kind::Aborted.because("it is being removed"));
@@ -124,7 +124,7 @@ impl Site {
         node: &Node,
         template: &NodeTemplate,
         resources: &[Resource],
-        rendering: &Rendering,
+        addresses: &Addresses,
         hold: Hold,
     ) -> Result<Launch> {
         let lacks =
@@ -148,10 +148,7 @@ impl Site {
             cluster: self.uid().into(),
             hostname: node.name.clone(),
             network: network.ok_or_else(|| lacks("its network".into()))?.id.clone(),
-            address: *rendering
-                .addresses
-                .get(&node.name)
-                .ok_or_else(|| lacks("this address".into()))?,
+            address: *addresses.get(&node.name).ok_or_else(|| lacks("this address".into()))?,
             host: node.host.clone(),
             machine: template.machine.clone(),
             image: template.image.clone(),

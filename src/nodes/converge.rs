@@ -31,20 +31,17 @@ impl Site {
         self.remove(&unproven).await?;
         self.reprieve(target).await?;
 
-        let mut refusals: Vec<Error> = Vec::new();
+        let (mut refusals, mut last_refusal) = (0, String::new());
         loop {
-            let grown = self.add_and_join(target, patience).await;
-            let Some(error) = grown.as_ref().err().filter(|error| error.kind == Kind::Exhausted)
-            else {
-                return grown;
+            let error = match self.add_and_join(target, patience).await {
+                Err(error) if error.kind == Kind::Exhausted => error,
+                grown => return grown,
             };
-            if refusals.len() == MOST_REFUSALS || !self.leave_closed_hosts(target).await? {
-                return Err(refusals.pop().map_or(error.clone(), |refusal| {
-                    Kind::Exhausted.because(format!("{refusal}\nthen: {error}"))
-                }));
+            if refusals == MOST_REFUSALS || !self.leave_closed_hosts(target).await? {
+                return Err(Error { message: last_refusal + &error.message, ..error });
             }
             (patience.say)(format!("choosing another host: {error}"));
-            refusals.push(error.clone());
+            (refusals, last_refusal) = (refusals + 1, format!("{error}\nthen: "));
         }
     }
 

@@ -171,7 +171,7 @@ impl Site {
             // So that it saves its state. One that does not answer has been declared dead.
             let _ =
                 tokio::time::timeout(Duration::from_secs(15), self.retire_slurmctld(&old)).await;
-            self.destroy(&[old.id]).await?;
+            self.destroy(&[&old.id]).await?;
         }
         if let Err(error) = self.grow(target, Patience::none(&drop)).await {
             self.count_failure(&self.name.controller(), &error.message).await?;

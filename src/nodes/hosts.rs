@@ -44,8 +44,7 @@ impl Site {
             node.phase == Phase::Placed && !node.dynamic && map.closure(&node.host).is_some()
         });
         if nodes.iter().any(|node| node.role == Role::Controller) {
-            self.stop(&ids(&nodes)).await?;
-            self.release(&ids(&nodes)).await?;
+            self.destroy(&ids(&nodes)).await?;
         } else {
             self.remove(&nodes).await?;
         }

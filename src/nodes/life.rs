@@ -83,13 +83,12 @@ impl Site {
     }
 
     /// Ends nodes with whatever runs on them, and frees their hosts. Slurm is not told.
-    pub async fn destroy(&self, ids: &[String]) -> Result<()> {
+    pub async fn destroy(&self, ids: &[&str]) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
         }
-        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
-        self.stop(&ids).await?;
-        self.release(&ids).await
+        self.stop(ids).await?;
+        self.release(ids).await
     }
 
     pub(super) async fn stop(&self, ids: &[&str]) -> Result<()> {

@@ -4,6 +4,7 @@ mod accounting;
 mod addresses;
 mod boot;
 mod converge;
+mod desired;
 mod door;
 mod events;
 mod evict;
@@ -25,29 +26,29 @@ mod task;
 mod trouble;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use converge::Standing;
+pub use desired::Desired;
 pub use door::{Door, GLANCE, is_open_to_users};
 pub use events::Event;
 pub use load::{Load, Patience};
 pub use scale::Gang;
 pub use secrets::Secrets;
-use serde::{Deserialize, Serialize};
 pub use target::{Group, Target};
 use task::Task;
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
-use crate::cluster::{ClusterName, NodeTemplate, ResourceKind, ResourceName};
+use crate::cluster::{ClusterName, ResourceKind, ResourceName};
 use crate::error::{Kind, Result};
 use crate::placement::Placement;
 use crate::provider::Provider;
-use crate::slurm::{AddressCache, Job, Layout, Slurm};
+use crate::slurm::{Job, Slurm};
 use crate::storage::Storage;
 use crate::store::nodes::{self, Model as Node, Role};
-use crate::store::{Db, Lease, Store, Tx, clusters, from_json, to_json};
+use crate::store::{Db, Lease, Store, Tx, clusters, from_json};
 pub use crate::wait::Say;
 
 /// What all clusters share.
@@ -105,35 +106,6 @@ pub struct Site {
     /// A cluster whose secrets are damaged must still be deletable.
     secrets: Result<Secrets>,
     memory: Arc<Memory>,
-}
-
-/// The state that steps change and the writer renders.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Desired {
-    /// The restart digest of the layout that slurmctld has read. Absent during a restart.
-    pub loaded: Option<String>,
-    pub slurm: Layout,
-    /// By digest, as node records refer to them.
-    pub templates: BTreeMap<String, NodeTemplate>,
-    /// Whether login nodes accept users' stored SSH keys.
-    pub os_login: bool,
-    /// By nodeset.
-    pub offers: BTreeMap<String, scale::Offer>,
-    pub troubles: BTreeMap<String, trouble::Trouble>,
-    /// Static nodes that were evicted while Slurm could not be told.
-    pub unreported: std::collections::BTreeSet<String>,
-    /// The users that slurmdbd has been told of.
-    pub enrolled: BTreeMap<String, accounting::Rank>,
-    pub address_cache: AddressCache,
-    /// The ids of the nodes that may have been drained because their hosts are cordoned.
-    pub cordoned: std::collections::BTreeSet<String>,
-}
-
-impl Desired {
-    pub fn needs_restart(&self) -> bool {
-        self.loaded != Some(self.slurm.restart_digest())
-    }
 }
 
 impl Fleet {
@@ -212,27 +184,6 @@ impl Site {
         self.fleet.store.nodes_of(self.uid()).await
     }
 
-    pub async fn desired(&self) -> Result<Desired> {
-        self.desired_in(self.db()).await
-    }
-
-    async fn desired_in(&self, db: &impl Db) -> Result<Desired> {
-        from_json(&clusters::desired(db, self.uid()).await?, "state of the cluster")
-    }
-
-    /// Stores a change. It reaches nodes at the next [`sync`](Self::sync).
-    pub async fn desire(&self, change: impl FnOnce(&mut Desired)) -> Result<()> {
-        let tx = self.begin().await?;
-        self.desire_in(&tx, change).await?;
-        tx.commit().await
-    }
-
-    async fn desire_in(&self, tx: &Tx, change: impl FnOnce(&mut Desired)) -> Result<()> {
-        let mut desired = self.desired_in(&**tx).await?;
-        change(&mut desired);
-        clusters::set_desired(tx, self.uid(), to_json(&desired)).await
-    }
-
     pub fn awaited_jobs(&self) -> Vec<String> {
         let lists: Vec<_> =
             self.memory.awaited.lock().unwrap().iter().filter_map(|list| list.upgrade()).collect();
@@ -306,6 +257,6 @@ pub fn on(node: &Node) -> impl Fn(crate::error::Error) -> crate::error::Error {
     move |error| error.within(format!("node `{}`", node.name))
 }
 
-fn ids(nodes: &[Node]) -> Vec<&str> {
+pub fn ids(nodes: &[Node]) -> Vec<&str> {
     nodes.iter().map(|node| node.id.as_str()).collect()
 }

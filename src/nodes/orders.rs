@@ -94,7 +94,8 @@ impl Site {
 
     /// Removes the nodes whose removal was recorded and not finished.
     pub async fn finish_removals(&self) -> Result<()> {
-        let stopping = self.nodes().await?.into_iter().filter(|node| node.phase == Phase::Stopping);
-        self.destroy(&stopping.map(|node| node.id).collect::<Vec<_>>()).await
+        let mut stopping = self.nodes().await?;
+        stopping.retain(|node| node.phase == Phase::Stopping);
+        self.destroy(&super::ids(&stopping)).await
     }
 }

@@ -12,7 +12,6 @@ use crate::store::nodes::{Model as Node, Phase, Role};
 use crate::store::users;
 
 pub struct Rendering {
-    pub addresses: Addresses,
     pub partitions: BTreeMap<String, PartitionConf>,
     pub accounts: Accounts,
     pub slurm_conf: String,
@@ -72,7 +71,6 @@ impl Site {
             slurm_conf: roster.slurm_conf(),
             accounts: accounts(&users),
             everywhere,
-            addresses,
         })
     }
 }

@@ -10,7 +10,6 @@ use super::{Desired, Event, Group, Site, Target, ids};
 use crate::cluster::NodeTemplate;
 use crate::error::{Kind, Result};
 use crate::slurm::{NodeState, OWN_REASON};
-use crate::store::clusters;
 use crate::store::nodes::{Model as Node, Phase};
 use crate::words::{count, some_of};
 
@@ -188,8 +187,7 @@ impl Site {
             .cloned()
             .collect();
         if !ended.is_empty() {
-            self.stop(&ids(&ended)).await?;
-            self.release(&ids(&ended)).await?;
+            self.destroy(&ids(&ended)).await?;
             self.sync().await?;
             let names = some_of(ended.iter().map(|node| &node.name));
             self.note(Event::keepers("scale_down", &names, "no job needs them")).await;
@@ -297,8 +295,7 @@ impl Site {
             Group::Nodeset(&first.nodeset).to_string(),
         );
         if let Err(error) = self.bring_up(&nodes, &template, Phase::Serving, &drop).await {
-            self.stop(&ids(&nodes)).await?;
-            self.release(&ids(&nodes)).await?;
+            self.destroy(&ids(&nodes)).await?;
             self.note(Event::keepers(
                 "fail_to_start",
                 &some_of(nodes.iter().map(|node| &node.name)),
@@ -311,9 +308,7 @@ impl Site {
         if !desired.offers.get(&first.nodeset).is_some_and(|offer| {
             offer.template.digest() == first.template && offer.slots.contains(&(first.slot as u32))
         }) {
-            let tx = self.begin().await?;
-            clusters::mark_unsettled(&tx, self.uid()).await?;
-            tx.commit().await?;
+            self.unsettle().await?;
         }
         self.sync().await
     }

@@ -1,13 +1,13 @@
 //! Refusals in words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Closure;
 use super::choose::Search;
 use super::filters::{Filters, Refusal};
 use super::hold::HoldState;
 use crate::cluster::shape::{DeviceNeed, DiskNeed, GPU, Strategy, WHOLE};
-use crate::words::{count, quoted};
+use crate::words::{count, quoted, suggest};
 
 /// What a host does, said of one and of several.
 pub fn reason(filters: &Filters, refusal: Refusal) -> [String; 2] {
@@ -154,10 +154,15 @@ pub fn refusal(search: &mut Search, limit: Option<&str>) -> String {
         format!(" of `{}`", request.machine_type)
     };
     let lines = limit.map_or_else(|| hosts_by_reason(search), |limit| vec![limit.into()]);
-    let remedy = match search.refusals().keys().any(|refusal| refusal.is_full()) {
+    let zones = BTreeSet::from_iter(search.board.map.hosts.iter().map(|host| &host.traits.zone));
+    let unknown_zone = (!request.zone.is_empty() && !zones.contains(&request.zone))
+        .then(|| format!("no host is in that zone{}", suggest(&request.zone, zones)));
+    let refusals = search.refusals();
+    let remedy = match &unknown_zone {
         _ if limit.is_some() => "raise that limit in the configuration",
-        true => "free some hosts",
-        false => "choose another shape or zone",
+        _ if refusals.keys().any(|refusal| refusal.is_full()) => "free some hosts",
+        Some(advice) if refusals.contains_key(&Refusal::OtherZone) => advice,
+        _ => "choose another shape or zone",
     };
     let lower = if fitting > 0 {
         format!("lower the {noun} count to {fitting}, or ")

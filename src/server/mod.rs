@@ -1,5 +1,7 @@
 //! Putting the server together.
 
+mod admin_token;
+pub mod backup;
 mod lead;
 mod port;
 
@@ -15,10 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::port::Port;
-use crate::cluster::user::ADMIN;
 use crate::config::{Config, ProviderKind};
-use crate::control::{Caller, Control, Tokens};
-use crate::data_dir::{DataDir, LastStart, write_atomically};
+use crate::control::{Control, Tokens};
+use crate::data_dir::{DataDir, LastStart};
 use crate::error::{IoContext, Kind, Result};
 use crate::keys::random_hex;
 use crate::nodes::Fleet;
@@ -31,7 +32,6 @@ use crate::steps::ClusterSteps;
 use crate::storage::Storage;
 use crate::store::{Database, Store, clusters, new_id, resources, settings};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
 const OPEN_FILES: u64 = 8192;
 /// How long a server that is stopping waits for calls to be answered, and then for streams to end.
@@ -44,12 +44,14 @@ pub struct Options {
     /// Where `config` came from.
     pub config_file: Option<std::path::PathBuf>,
     pub config: Config,
-    pub database: Database,
+    /// A URL. By default, a file in the data folder.
+    pub database: Option<String>,
 }
 
 /// Serves until told to stop. Nodes keep running, and the next server to lead resumes what is unfinished.
 pub async fn serve(options: Options) -> Result<()> {
     let Options { listen, tls, data_dir, config_file, config, database } = options;
+    let database = choose_database(database.as_deref(), &data_dir)?;
     let last_start = LastStart::new(config_file.as_deref(), database.file(), tls.is_some());
     let claim = data_dir.claim(database.file().is_none()).await?;
     let port = Port::open(listen, tls).await?;
@@ -67,8 +69,8 @@ pub async fn serve(options: Options) -> Result<()> {
     tokio::spawn(follow_hosts(control.fleet.clone()));
     let leads = store.persist(|| lead::begin(&control)).await?;
     let leading = tokio::spawn(lead::run(control.clone(), leads, stop.clone()));
-    store.persist(|| renew_admin_token(&control, &data_dir)).await?;
-    tokio::spawn(keep_admin_token(control.clone(), data_dir.clone()));
+    store.persist(|| admin_token::renew(&control, &data_dir)).await?;
+    tokio::spawn(admin_token::keep(control.clone(), data_dir.clone()));
 
     let app = crate::api::router(control, config.limits, stop.clone(), calls.clone()).await?;
     if config.rehearsal {
@@ -112,6 +114,16 @@ pub async fn serve(options: Options) -> Result<()> {
         () = announce_in_turn => {}
     }
     Ok(leading.await?)
+}
+
+fn choose_database(url: Option<&str>, data_dir: &DataDir) -> Result<Database> {
+    match url {
+        Some(url) => Database::parse(url),
+        None if data_dir.last_start().is_some_and(|last| last.database.is_none()) => Err(Kind::Precondition.because(
+            "this data folder's last server had its store in PostgreSQL\nhint: give --database, with sqlite://PATH to begin afresh",
+        )),
+        None => Ok(Database::Sqlite(data_dir.database())),
+    }
 }
 
 async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
@@ -210,29 +222,4 @@ async fn follow_hosts(fleet: Arc<Fleet>) {
         )
         .await;
     }
-}
-
-async fn keep_admin_token(control: Arc<Control>, data_dir: DataDir) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        if let Err(error) = renew_admin_token(&control, &data_dir).await {
-            tracing::warn!(%error, "the administrator's token was not renewed");
-        }
-    }
-}
-
-/// Writes a new one if the file is missing, or its token is revoked, another database's, or within
-/// a month of expiry.
-async fn renew_admin_token(control: &Control, data_dir: &DataDir) -> Result<()> {
-    let present = std::fs::read_to_string(data_dir.admin_token()).unwrap_or_default();
-    if control
-        .tokens
-        .verify(present.trim())
-        .is_ok_and(|(_, expiry)| expiry > chrono::Utc::now() + DAY * 30)
-    {
-        return Ok(());
-    }
-    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
-    let (token, _) = control.issue_token(admin, DAY * 365).await?;
-    write_atomically(&data_dir.admin_token(), format!("{token}\n").as_bytes(), 0o600)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
-use crate::nodes::{Group, Patience, Say, Site, Standing, Target};
+use crate::nodes::{Group, Patience, Say, Site, Standing, Target, ids};
 use crate::slurm::Job;
 use crate::words::{count, some_of};
 
@@ -70,6 +70,6 @@ pub async fn destroy(site: &Site, group: Group<'_>) -> Result<String> {
         Err(error) if error.kind == Kind::Damaged => Vec::new(),
         other => other?,
     };
-    site.destroy(&members.iter().map(|node| node.id.clone()).collect::<Vec<_>>()).await?;
+    site.destroy(&ids(&members)).await?;
     Ok(format!("removed {}", count(members.len(), "node")))
 }

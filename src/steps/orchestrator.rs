@@ -112,7 +112,8 @@ fn occupancy(nodes: &[Node]) -> Occupancy {
 
 /// It comes after all other nodes' steps, so it removes every node that is still recorded.
 pub async fn delete(site: &Site) -> Result<String> {
-    site.destroy(&nodes::ids_in(site.db(), site.uid()).await?).await?;
+    let ids = nodes::ids_in(site.db(), site.uid()).await?;
+    site.destroy(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
     site.release_addresses().await?;
     if let Some(state) = resource::begin_release(site, &site.controller_state()).await? {
         // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.

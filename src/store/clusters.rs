@@ -109,7 +109,16 @@ pub async fn list(db: &impl Db, scope: &Scope, page: &Page) -> Result<Vec<Model>
 }
 
 pub async fn all_ids(db: &impl Db) -> Result<Vec<String>> {
-    Ok(Entity::find().select_only().column(Column::Uid).into_tuple().all(db).await?)
+    Ok(uids().into_tuple().all(db).await?)
+}
+
+fn uids() -> Select<Entity> {
+    Entity::find().select_only().column(Column::Uid)
+}
+
+/// Holds for rows whose `column` names a cluster that has been deleted.
+pub(super) fn is_gone(column: impl ColumnTrait) -> Expr {
+    column.not_in_subquery(uids().into_query())
 }
 
 pub async fn locations(db: &impl Db, project: &str) -> Result<Vec<String>> {

@@ -51,10 +51,6 @@ pub async fn list(db: &impl Db, cluster: &str, page: &Page) -> Result<Vec<Model>
 
 /// Those of clusters that are gone.
 pub async fn remove_strays(tx: &Tx) -> Result<()> {
-    use super::clusters;
-    let live = sea_orm::QueryTrait::into_query(
-        clusters::Entity::find().select_only().column(clusters::Column::Uid),
-    );
-    Entity::delete_many().filter(Column::Cluster.not_in_subquery(live)).exec(&**tx).await?;
+    Entity::delete_many().filter(super::clusters::is_gone(Column::Cluster)).exec(&**tx).await?;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use sea_orm::entity::prelude::*;
 use sea_orm::sea_query::OnConflict;
-use sea_orm::{Condition, QueryOrder, QuerySelect, QueryTrait};
+use sea_orm::{Condition, QueryOrder, QuerySelect};
 
 use super::{Db, Tx, clusters};
 use crate::error::Result;
@@ -61,7 +61,6 @@ pub async fn below(db: &impl Db, cluster: &str, id: i64, limit: u64) -> Result<V
 /// Those that ended before `time`, and those of clusters that are gone.
 pub async fn remove_old(tx: &Tx, time: i64) -> Result<()> {
     Entity::delete_many().filter(Column::EndTime.lt(time)).exec(&**tx).await?;
-    let live = clusters::Entity::find().select_only().column(clusters::Column::Uid).into_query();
-    Entity::delete_many().filter(Column::Cluster.not_in_subquery(live)).exec(&**tx).await?;
+    Entity::delete_many().filter(clusters::is_gone(Column::Cluster)).exec(&**tx).await?;
     Ok(())
 }

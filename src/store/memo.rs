@@ -1,4 +1,4 @@
-//! Rows that clients ask for again and again, kept until the next commit.
+//! Rows that clients ask for again and again, kept until a commit may have changed them.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -11,84 +11,98 @@ use crate::pb::longrunning::Operation;
 
 const MOST_OF_A_KIND: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Memo(Mutex<Rows>);
+/// Each value comes after the uid of the cluster that it is about.
+type Table<T> = HashMap<String, (String, T)>;
+
+pub(super) struct Memo {
+    /// A replica does not see others' commits, so it keeps nothing.
+    is_on: bool,
+    rows: Mutex<Rows>,
+}
 
 #[derive(Default)]
 struct Rows {
     /// Rises as a commit begins and as it ends, so it is odd meanwhile.
     version: u64,
-    clusters: HashMap<String, clusters::Model>,
-    nodes: HashMap<String, Vec<nodes::Model>>,
-    presented: HashMap<String, Cluster>,
-    operations: HashMap<String, Operation>,
+    clusters: Table<clusters::Model>,
+    nodes: Table<Vec<nodes::Model>>,
+    presented: Table<Cluster>,
+    operations: Table<Operation>,
 }
 
 impl Memo {
-    pub(super) async fn forget_around<T>(&self, commit: impl Future<Output = T>) -> T {
-        self.forget();
+    pub(super) fn new(is_on: bool) -> Self {
+        Self { is_on, rows: Mutex::default() }
+    }
+
+    /// `only` is the one cluster whose rows the commit may change, if that is known.
+    pub(super) async fn forget_around<T>(
+        &self,
+        only: Option<&str>,
+        commit: impl Future<Output = T>,
+    ) -> T {
+        self.forget(only);
         let outcome = commit.await;
-        self.forget();
+        self.forget(only);
         outcome
     }
 
-    fn forget(&self) {
-        let mut rows = self.0.lock().unwrap();
-        *rows = Rows { version: rows.version + 1, ..Rows::default() };
+    fn forget(&self, only: Option<&str>) {
+        fn purge<T>(table: &mut Table<T>, only: Option<&str>) {
+            table.retain(|_, (cluster, _)| only.is_some_and(|changed| changed != cluster));
+        }
+        let Rows { version, clusters, nodes, presented, operations } =
+            &mut *self.rows.lock().unwrap();
+        *version += 1;
+        purge(clusters, only);
+        purge(nodes, only);
+        purge(presented, only);
+        purge(operations, only);
     }
 
-    async fn recall<T: Clone>(
+    async fn recall<T: Clone, F: Future<Output = Result<(String, T)>>>(
         &self,
-        table: fn(&mut Rows) -> &mut HashMap<String, T>,
-        key: String,
-        read: impl Future<Output = Result<T>>,
+        table: fn(&mut Rows) -> &mut Table<T>,
+        key: &str,
+        read: impl FnOnce() -> F,
     ) -> Result<T> {
         let version = {
-            let mut rows = self.0.lock().unwrap();
-            if let Some(known) = table(&mut rows).get(&key) {
+            let mut rows = self.rows.lock().unwrap();
+            if let Some((_, known)) = table(&mut rows).get(key) {
                 return Ok(known.clone());
             }
             rows.version
         };
-        let fresh = read.await?;
-        let mut rows = self.0.lock().unwrap();
-        if rows.version == version
-            && version.is_multiple_of(2)
-            && table(&mut rows).len() < MOST_OF_A_KIND
-        {
-            table(&mut rows).insert(key, fresh.clone());
+        // A query's future is large, and every call that finds its answer here would carry it.
+        let (cluster, fresh) = Box::pin(read()).await?;
+        let mut rows = self.rows.lock().unwrap();
+        let is_current = rows.version == version && version.is_multiple_of(2);
+        if self.is_on && is_current && table(&mut rows).len() < MOST_OF_A_KIND {
+            table(&mut rows).insert(key.into(), (cluster, fresh.clone()));
         }
         Ok(fresh)
     }
 }
 
 impl Store {
-    /// A replica does not see others' commits, so it always reads.
-    async fn recall<T: Clone>(
-        &self,
-        table: fn(&mut Rows) -> &mut HashMap<String, T>,
-        key: String,
-        read: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        if self.replica.is_some() { read.await } else { self.memo.recall(table, key, read).await }
-    }
-
     pub async fn cluster_named(&self, name: &ClusterName) -> Result<clusters::Model> {
-        self.recall(|rows| &mut rows.clusters, name.to_string(), clusters::named(self.read(), name))
-            .await
+        let read =
+            || async { clusters::named(self.read(), name).await.map(|row| (row.uid.clone(), row)) };
+        self.memo.recall(|rows| &mut rows.clusters, &name.to_string(), read).await
     }
 
     pub async fn nodes_of(&self, cluster: &str) -> Result<Vec<nodes::Model>> {
-        self.recall(|rows| &mut rows.nodes, cluster.into(), nodes::of_cluster(self.read(), cluster))
-            .await
+        let read =
+            || async { Ok((cluster.into(), nodes::of_cluster(self.read(), cluster).await?)) };
+        self.memo.recall(|rows| &mut rows.nodes, cluster, read).await
     }
 
     pub async fn present(&self, name: &ClusterName) -> Result<Cluster> {
-        let read = async {
-            Box::pin(async { clusters::named(self.read(), name).await?.present(self.read()).await })
-                .await
+        let read = || async {
+            let row = clusters::named(self.read(), name).await?;
+            row.present(self.read()).await.map(|cluster| (row.uid, cluster))
         };
-        self.recall(|rows| &mut rows.presented, name.to_string(), read).await
+        self.memo.recall(|rows| &mut rows.presented, &name.to_string(), read).await
     }
 
     /// `present` must depend on the row alone.
@@ -97,8 +111,10 @@ impl Store {
         name: &str,
         present: fn(operations::Model) -> Operation,
     ) -> Result<Operation> {
-        let read = async { Box::pin(operations::get(self.read(), name)).await.map(present) };
-        self.recall(|rows| &mut rows.operations, name.into(), read).await
+        let read = || async {
+            operations::get(self.read(), name).await.map(|row| (row.cluster.clone(), present(row)))
+        };
+        self.memo.recall(|rows| &mut rows.operations, name, read).await
     }
 }
 
@@ -106,25 +122,32 @@ impl Store {
 mod tests {
     use super::*;
 
-    /// Whether it had to read, which it does by running `meanwhile`.
+    /// Whether it had to read cluster `c`, which it does by running `meanwhile`.
     async fn reads(memo: &Memo, meanwhile: impl Future<Output = ()>) -> bool {
         let mut has_read = false;
-        let read = async {
+        let read = || async {
             meanwhile.await;
             has_read = true;
-            Ok(Vec::new())
+            Ok(("c".into(), Vec::new()))
         };
-        memo.recall(|rows| &mut rows.nodes, "c".into(), read).await.unwrap();
+        memo.recall(|rows| &mut rows.nodes, "key", read).await.unwrap();
         has_read
+    }
+
+    async fn twice(memo: &Memo) -> [bool; 2] {
+        [reads(memo, async {}).await, reads(memo, async {}).await]
     }
 
     #[tokio::test]
     async fn nothing_is_kept_that_a_commit_may_have_changed() {
-        let memo = Memo::default();
-        let twice = async || [reads(&memo, async {}).await, reads(&memo, async {}).await];
-        assert_eq!(twice().await, [true, false]);
-        assert_eq!(memo.forget_around(twice()).await, [true, true]);
-        assert!(reads(&memo, memo.forget_around(async {})).await);
-        assert_eq!(twice().await, [true, false]);
+        for only in [None, Some("c")] {
+            let memo = Memo::new(true);
+            assert_eq!(twice(&memo).await, [true, false]);
+            assert_eq!(memo.forget_around(Some("other"), twice(&memo)).await, [false, false]);
+            assert_eq!(memo.forget_around(only, twice(&memo)).await, [true, true]);
+            assert!(reads(&memo, memo.forget_around(only, async {})).await);
+            assert_eq!(twice(&memo).await, [true, false]);
+        }
+        assert_eq!(twice(&Memo::new(false)).await, [true, true]);
     }
 }

@@ -135,3 +135,23 @@ fn over(columns: &[&'static str]) -> IndexCreateStatement {
     }
     index
 }
+
+#[cfg(test)]
+mod tests {
+    use sea_orm::{DbBackend, Statement};
+
+    use super::*;
+
+    /// Users' databases have this, so a change of schema is a later migration.
+    #[tokio::test]
+    async fn the_first_migration_never_changes() {
+        let db = sea_orm::Database::connect("sqlite::memory:").await.unwrap();
+        Migrator::up(&db, Some(1)).await.unwrap();
+        let query = "select sql from sqlite_schema where sql is not null order by name";
+        let rows =
+            db.query_all_raw(Statement::from_string(DbBackend::Sqlite, query)).await.unwrap();
+        let lines =
+            rows.iter().map(|row| row.try_get_by_index::<String>(0).unwrap().replace('"', ""));
+        insta::assert_snapshot!(Vec::from_iter(lines).join("\n"));
+    }
+}

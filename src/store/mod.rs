@@ -84,8 +84,8 @@ impl Store {
             ),
         };
         let ballast = database.file().map(|file| file.with_extension("ballast"));
-        let store =
-            Self { writer, readers, turn: Arc::default(), memo: Arc::default(), ballast, replica };
+        let memo = memo::Memo::new(replica.is_none()).into();
+        let store = Self { writer, readers, turn: Arc::default(), memo, ballast, replica };
         let migrate = || async {
             let tx = store.begin().await?;
             migrations::Migrator::up(&*tx, None).await?;
@@ -131,7 +131,8 @@ impl Store {
         };
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
         let begin = tokio::spawn(async move {
-            let tx = Tx(writer.begin_with_options(options).await?, turn, memo);
+            let tx =
+                Tx { inner: writer.begin_with_options(options).await?, turn, memo, only: None };
             if is_shared {
                 tx.execute_unprepared(TAKE_TURN).await?;
             }
@@ -140,23 +141,32 @@ impl Store {
         begin.await?
     }
 
-    /// Begins a transaction, unless the cluster has passed to another holder or is gone.
+    /// Begins a transaction, unless the cluster has passed to another holder or is gone. It must
+    /// change no other cluster's row, nodes or operations.
     pub async fn begin_as(&self, lease: &Lease) -> Result<Tx> {
         let tx = self.begin().await?;
         if clusters::lease_number(&*tx, &lease.cluster).await? != Some(lease.number) {
             return Err(Kind::Aborted.because("another operation has taken over the cluster"));
         }
-        Ok(tx)
+        Ok(Tx { only: Some(lease.cluster.clone()), ..tx })
     }
 }
 
 /// A write transaction. Dropping it rolls it back.
-pub struct Tx(DatabaseTransaction, OwnedMutexGuard<()>, Arc<memo::Memo>);
+pub struct Tx {
+    inner: DatabaseTransaction,
+    turn: OwnedMutexGuard<()>,
+    memo: Arc<memo::Memo>,
+    /// The cluster whose lease it was begun with.
+    only: Option<String>,
+}
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        let Self(tx, turn, memo) = self;
-        let commit = async move { memo.forget_around(tx.commit()).await.map(|()| drop(turn)) };
+        let Self { inner, turn, memo, only } = self;
+        let commit = async move {
+            memo.forget_around(only.as_deref(), inner.commit()).await.map(|()| drop(turn))
+        };
         Ok(tokio::spawn(commit).await??)
     }
 }
@@ -165,7 +175,7 @@ impl std::ops::Deref for Tx {
     type Target = DatabaseTransaction;
 
     fn deref(&self) -> &DatabaseTransaction {
-        &self.0
+        &self.inner
     }
 }
 

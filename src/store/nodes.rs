@@ -67,6 +67,13 @@ impl Phase {
 
 super::plain_entity!();
 
+impl Model {
+    /// Sorts as [`of_cluster`] does, so a list can go on after a node that has since gone.
+    pub fn position(&self) -> String {
+        format!("{} {} {:010}", self.role as u8, self.nodeset, self.slot)
+    }
+}
+
 /// The controller, then login nodes, then each nodeset in the order of its slots.
 pub async fn of_cluster(db: &impl Db, cluster: &str) -> Result<Vec<Model>> {
     let mut rows = Entity::find().filter(Column::Cluster.eq(cluster)).all(db).await?;

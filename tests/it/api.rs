@@ -49,7 +49,7 @@ fn a_cluster_comes_back_as_it_was_sent_with_its_outputs() {
     assert_eq!(googles.len(), 10);
     for (ours, googles) in ours["steps"].as_array().unwrap().iter().zip(googles) {
         let kind = googles.as_object().unwrap().keys().find(|key| *key != "state").unwrap();
-        assert_eq!(ours["type"].as_str().unwrap().replace('_', ""), kind.to_lowercase());
+        assert_eq!(ours["kind"].as_str().unwrap().replace('_', ""), kind.to_lowercase());
         assert!(googles["state"] == "DONE" && ours["endTime"].is_string() && ours["attempts"] == 1);
     }
 }
@@ -130,6 +130,27 @@ fn lists_page_filter_and_order() {
         "",
     );
     assert_eq!(found["operations"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn nodes_page_in_the_order_of_their_slots_and_filter() {
+    let world = World::start();
+    world.create("c", &specs::basic("c", 11)).ok();
+    let (mut names, mut token) = (Vec::new(), Some(String::new()));
+    while let Some(next) = token {
+        let query = format!("pageSize=4&filter=role=COMPUTE+AND+reachable=true&pageToken={next}");
+        let (_, page) = world.rest("GET", &format!("{PARENT}/clusters/c/nodes?{query}"), "");
+        names.extend(crate::harness::each(&page["nodes"], "name"));
+        token = page["nextPageToken"].as_str().map(String::from);
+    }
+    assert_eq!(
+        names,
+        Vec::from_iter((0..11).map(|slot| format!("{PARENT}/clusters/c/nodes/c-n-{slot}")))
+    );
+    assert_eq!(
+        world.muster(&["node", "list", "c", "--filter", "role = LOGIN"]).ok().lines().count(),
+        2
+    );
 }
 
 #[test]

@@ -252,6 +252,17 @@ fn doctor_and_completions_need_no_server() {
         "machine_typs",
         "machine_types",
     ]);
+    let checked = world.muster(&["doctor", "--config", "bad.yaml"]);
+    assert!(checked.code == 1 && checked.stdout.contains("machine_typs"), "{checked:?}");
+    fs::write(
+        world.root.join("good.yaml"),
+        "provider: kubernetes\nkubernetes: {node_image: slurm}",
+    )
+    .unwrap();
+    assert_eq!(
+        world.muster(&["doctor", "--config", "good.yaml"]).ok(),
+        "ok      config      good.yaml is valid"
+    );
     run(world.command(MUSTER).arg("up").env("MUSTER_CONFIG", "bad.yaml"))
         .fails_with(&["did not start", "machine_typs"]);
     let error = world.muster(&["serve", "--database", "mysql://me:hunter2@db/x"]);

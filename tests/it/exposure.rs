@@ -55,6 +55,12 @@ fn tls_serves_grpc_and_rest_and_takes_up_a_renewed_certificate() {
 
     make_certificate(&world, "second");
     list("second.pem").ok();
+    let settings =
+        run(world.command(MUSTER).args(["env", "-o", "json"]).env("MUSTER_CA_FILE", "second.pem"));
+    assert_eq!(
+        settings.json()["CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"].as_str(),
+        world.root.join("second.pem").to_str()
+    );
     list("first.pem").fails_with(&["certificate", "MUSTER_CA_FILE"]);
     world.kill();
     world.muster(&["up"]).fails_with(&["had PostgreSQL or TLS"]);

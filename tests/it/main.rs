@@ -3,6 +3,7 @@
 mod accounting;
 mod api;
 mod bad_scripts;
+mod call_limits;
 mod campaign;
 mod capacity;
 mod cli;
@@ -18,6 +19,7 @@ mod harness;
 mod healing;
 mod isolation;
 mod jobs;
+mod layers;
 mod limits;
 mod machines;
 mod on_kubernetes;

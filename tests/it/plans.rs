@@ -12,7 +12,7 @@ fn b7_the_plan_names_stranded_jobs_and_the_others_survive() {
     let [pinned, queued, other] =
         ["--hold -w c-n-1", "-p m", "--hold"].map(|options| world.submit("c", options, "true"));
     let smaller = specs::basic("c", 1);
-    assert_eq!(each(&world.plan("c", &smaller)["strandedJobs"], "id"), [&*queued, &*pinned]);
+    assert_eq!(each(&world.plan("c", &smaller)["strandedJobs"], "slurmId"), [&*queued, &*pinned]);
 
     let operation = world.begin_update("c", &smaller);
     world.await_message(&operation, "drain-partition", "waiting for 2 jobs in m");

@@ -227,7 +227,7 @@ fn b6_a_shrink_takes_idle_nodes_first_waits_for_the_rest_and_can_be_cancelled() 
     let smaller = specs::basic("c", 2);
     let plan = world.plan("c", &smaller);
     assert_eq!(
-        (&plan["removedNodes"], each(&plan["awaitedJobs"], "id")),
+        (&plan["removedNodes"], each(&plan["awaitedJobs"], "slurmId")),
         (&json!(["c-n-3", "c-n-0"]), vec![jobs[2].clone()])
     );
 
@@ -336,8 +336,9 @@ fn a_bad_script_on_a_full_fleet_costs_one_boot_disk_and_no_capacity() {
         .update("c", &specs::with_startup(specs::basic("c", 3), "exit 9"))
         .fails_with(&["exited with code 9"]);
     assert_eq!(world.sh("c", "srun -N3 ls /tmp | xargs").ok(), "old old");
-    let refused = world.plan("c", &specs::basic("c", 4));
-    assert!(refused["placements"][0]["refusal"].as_str().unwrap().contains("too few CPUs left"));
+    let refused = world.with_spec(&["cluster", "plan", "c"], &specs::basic("c", 4));
+    assert!(refused.stdout.contains("too few CPUs left"), "{refused:?}");
+    refused.fails_with(&["no room for nodeset n"]);
     world.update("c", &specs::basic("c", 4)).fails_with(&["no room for nodeset n"]);
 }
 

@@ -19,7 +19,7 @@ fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
     world.create("c", &spec).ok();
 
     run(world.command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", "key"])).ok();
-    world.muster(&["user", "add", "ann", "--ssh-key", "key"]).fails_with(&["is a private key"]);
+    world.muster(&["user", "create", "ann", "--ssh-key", "key"]).fails_with(&["is a private key"]);
     world
         .muster(&[
             "user",
@@ -73,22 +73,22 @@ fn a_user_added_after_create_works_at_once_and_a_deleted_one_is_out() {
 
     world.muster(&["user", "delete", "ann"]).ok();
     assert_eq!(world.sh("c", "srun getent passwd ann || stat -c %u /home/ann").ok(), "1201");
-    world.muster(&["user", "add", "bob", "--uid", "1201"]).fails_with(&["was given to `ann`"]);
+    world.muster(&["user", "create", "bob", "--uid", "1201"]).fails_with(&["was given to `ann`"]);
     assert!(
-        world.muster(&["user", "add", "ann", "--shell", "/no/shell"]).ok().contains("uid: 1201")
+        world.muster(&["user", "create", "ann", "--shell", "/no/shell"]).ok().contains("uid: 1201")
     );
     assert_eq!(
         world.muster(&["exec", "c", "--user", "ann", "--", "getent", "passwd", "ann"]).ok(),
         "ann:*:1201:1201::/home/ann:/bin/bash"
     );
     // The group `gpu` has no members now, and keeps its number.
-    assert!(world.muster(&["user", "add", "bob"]).ok().contains("uid: 50002"));
+    assert!(world.muster(&["user", "create", "bob"]).ok().contains("uid: 50002"));
     for _ in 0..2 {
         world.muster_as(&token, &["exec", "c", "--", "true"]).fails_with(&["user was deleted"]);
         world.restart();
     }
     world
-        .muster(&["user", "add", "eve", "--home", "/h:x\nroot::0:0::/:/bin/sh"])
+        .muster(&["user", "create", "eve", "--home", "/h:x\nroot::0:0::/:/bin/sh"])
         .fails_with(&["user.home"]);
 }
 

@@ -25,7 +25,7 @@ pub struct Component<'a> {
 }
 
 pub fn read(body: &Value, version: Version, warnings: &mut Vec<Warning>) -> Answer<Description> {
-    let refuse = |source, why| Err(Refusal::invalid(Code::BAD_REQUEST, source, why));
+    let refuse = |source, why| Err(Refusal::bad_request(source, why));
     let messages: Vec<(String, &Value)> = match (&body["job"], &body["jobs"]) {
         (job @ Value::Object(_), Value::Null) => vec![("#/job/".into(), job)],
         (Value::Null, Value::Array(jobs)) if !jobs.is_empty() => jobs

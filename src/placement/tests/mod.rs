@@ -80,6 +80,13 @@ reservations: {genomics: {project: q, zone: a, machine_type: big, count: 4}}",
 }
 
 #[test]
+fn a_zone_that_has_no_host_is_answered_with_one_that_has() {
+    let mut scheduler = fleet(&["name: h1, zone: lab-a"], "");
+    let refusal = place(&mut scheduler, "zone: lab-b, shape: {cpu_milli: 1}");
+    assert!(refusal.ends_with("no host is in that zone; did you mean `lab-a`?"), "{refusal}");
+}
+
+#[test]
 fn c4_prefer_and_avoid_change_the_hosts() {
     let scheduler = fleet(
         &["name: h1", "name: h2, tags: [ib]", "name: h3, tags: [old]", "name: h4, tags: [private]"],

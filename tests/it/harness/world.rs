@@ -251,7 +251,7 @@ impl World {
     }
 
     pub fn describe(&self, operation: &str) -> Value {
-        self.muster(&["operation", "describe", operation, "-o", "json"]).json()
+        self.muster(&["operation", "get", operation, "-o", "json"]).json()
     }
 
     /// Waits for an operation to end in any way, and describes it.

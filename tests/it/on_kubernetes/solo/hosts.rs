@@ -94,7 +94,11 @@ fn placement_honours_what_kubernetes_knows_and_tries_again_where_it_does_not() {
 
     // No device plugin is there to give the GPU.
     eventually("the taint to go", || {
-        (world.plan("c", &with("gpu", 1)).to_string().contains("host2")).then_some(())
+        world
+            .with_spec(&["cluster", "plan", "c"], &with("gpu", 1))
+            .stdout
+            .contains("on host2")
+            .then_some(())
     });
     world.update("c", &with("gpu", 1)).fails_with(&["declares 1, and it has 0"]);
     world.update("c", &specs::basic("c", 0)).ok();

@@ -1,0 +1,93 @@
+//! The server that `muster up` and `muster down` start when none answers.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::Global;
+use super::client::{Client, named_server};
+use super::output::note;
+use super::serve::DEFAULT_ADDRESS;
+use crate::wait::Poll;
+use crate::words::last_lines;
+
+/// How long it may take to start or to stop.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Connects to the server, after starting one in the background if none answers.
+pub async fn connect_or_start(global: &Global) -> Result<Client> {
+    if let Some(client) = Client::find(global).await? {
+        let wanted =
+            std::env::var_os("MUSTER_CONFIG").and_then(|file| std::path::absolute(file).ok());
+        let running = global.data_dir().ok().and_then(|dir| dir.last_start()?.config);
+        if wanted.is_some() && wanted != running {
+            note("warning: a server is already running, so MUSTER_CONFIG has no effect");
+        }
+        return Ok(client);
+    }
+    let listen = match named_server() {
+        Some(url) => match url.trim_start_matches("http://").parse::<SocketAddr>() {
+            Ok(address) if address.ip().is_loopback() => address.to_string(),
+            _ => return Client::connect(global).await,
+        },
+        None if TcpListener::bind(DEFAULT_ADDRESS).is_ok() => DEFAULT_ADDRESS.into(),
+        // Another user's server has the port. Clients find this one through its data folder.
+        None => "127.0.0.1:0".into(),
+    };
+    let data_dir = global.data_dir()?;
+    data_dir.create()?;
+    let log = std::fs::File::options().create(true).append(true).open(data_dir.log());
+    let log = log.with_context(|| format!("cannot write {}", data_dir.log().display()))?;
+    let earlier_log = log.metadata()?.len() as usize;
+
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["serve", "--listen", &listen, "--data-dir"]).arg(data_dir.path());
+    if let Some(last) = data_dir.last_start() {
+        let Some(database) = last.database.filter(|_| !last.has_tls) else {
+            bail!(
+                "no server answers, and this data folder's last one had PostgreSQL or TLS\nhint: start it with `muster serve`, as before"
+            );
+        };
+        if database != data_dir.database() && database.exists() {
+            command.arg("--database").arg(format!("sqlite://{}", database.display()));
+        }
+        if let Some(config) = last.config.filter(|_| std::env::var_os("MUSTER_CONFIG").is_none()) {
+            note(format!("Using {}, as this data folder's last server did.", config.display()));
+            command.arg("--config").arg(config);
+        }
+    }
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    // SAFETY: the closure makes two system calls.
+    unsafe {
+        command.pre_exec(|| {
+            // A pipe that the caller waits on must not stay open in the server.
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            Ok(rustix::process::setsid().map(drop)?)
+        })
+    };
+    let mut server = command.spawn().context("cannot start the server")?;
+
+    let poll = Poll::up_to(PATIENCE);
+    while data_dir.server_url().is_none() {
+        // If it lost a race with another `muster up`, the winner will do.
+        let has_failed = server.try_wait()?.is_some() && !data_dir.is_locked();
+        if has_failed || !poll.again().await {
+            let log = std::fs::read(data_dir.log()).unwrap_or_default();
+            let said = String::from_utf8_lossy(log.get(earlier_log..).unwrap_or_default());
+            bail!("the server did not start{}", last_lines("its log ends", &said));
+        }
+    }
+    let client = Client::connect(global).await?;
+    note(format!(
+        "Started a server at {}, with its data in {}.",
+        client.url,
+        data_dir.path().display()
+    ));
+    if client.server().await?.rehearsal {
+        note("It is a rehearsal: this machine stands in for every zone and machine type.");
+    }
+    Ok(client)
+}

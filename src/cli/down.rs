@@ -1,0 +1,72 @@
+//! `muster down`.
+
+use anyhow::{Result, bail};
+
+use super::background::{PATIENCE, connect_or_start};
+use super::client::{Client, named_server};
+use super::output::{confirm, note};
+use super::{Global, cluster};
+use crate::pb::director::ListClustersRequest;
+use crate::pb::muster::StopServerRequest;
+use crate::wait::Poll;
+use crate::words::count;
+
+pub async fn run(global: &Global) -> Result<()> {
+    let data_dir = global.data_dir().ok();
+    let client = match Client::find(global).await? {
+        Some(client) => client,
+        // Clusters outlive a dead server, and only a server can delete them.
+        None if data_dir.as_ref().is_some_and(|dir| dir.last_start().is_some()) => {
+            connect_or_start(global).await?
+        }
+        None if named_server().is_some() => Client::connect(global).await?,
+        None => {
+            note("No server is running.");
+            return Ok(());
+        }
+    };
+    // A script's last line must not end a shared server's clusters because of a variable in the shell.
+    let host = reqwest::Url::parse(&client.url)
+        .ok()
+        .and_then(|url| url.host_str().map(String::from))
+        .unwrap_or_default();
+    let is_here = host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|it| it.is_loopback());
+    if !is_here && data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() != Some(&client.url)
+    {
+        bail!(
+            "{} is another machine's server, so nothing was deleted\nhint: `muster cluster delete` removes one cluster",
+            client.url
+        );
+    }
+    if !client.server().await?.caller_is_admin {
+        bail!("only an administrator may take the server down");
+    }
+    let everywhere =
+        ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
+    let names: Vec<String> =
+        client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
+    if !names.is_empty() && !global.yes {
+        note(names.join("\n"));
+        confirm(&format!(
+            "Delete {}, end their jobs and stop the server?",
+            count(names.len(), "cluster")
+        ))?;
+    }
+    for name in names {
+        cluster::delete(&client, name, Default::default()).await?;
+    }
+
+    let url = client.url.clone();
+    client.admin().stop_server(StopServerRequest {}).await?;
+    drop(client);
+    let poll = Poll::up_to(PATIENCE);
+    while data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() == Some(&url) {
+        anyhow::ensure!(poll.again().await, "the server did not stop");
+    }
+    note("The server is stopped.");
+    Ok(())
+}
