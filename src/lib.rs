@@ -23,6 +23,8 @@ mod pb;
 mod placement;
 mod provider;
 #[cfg(test)]
+mod released;
+#[cfg(test)]
 mod seeded;
 mod server;
 mod slurm;

@@ -32,7 +32,10 @@ pub fn apply(file: &File) -> Result<()> {
         Some(Kind::Folder(_)) => fs::create_dir_all(path)
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(file.mode)))
             .doing(what),
-        None => remove(path).doing(what),
+        None => {
+            Err(crate::error::Kind::Precondition
+                .because(format!("this agent is too old to {what}")))
+        }
     }
 }
 
@@ -52,5 +55,18 @@ fn remove(path: &Path) -> std::io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_of_file_from_a_newer_server_is_refused_and_changes_nothing() {
+        let present = tempfile::NamedTempFile::new().unwrap();
+        let unknown = File { path: present.path().display().to_string(), mode: 0o644, kind: None };
+        assert!(apply(&unknown).unwrap_err().message.contains("too old"));
+        assert!(present.path().exists());
     }
 }

@@ -100,8 +100,13 @@ impl Care for Api {
         &self,
         request: Request<pb::ListOrphansRequest>,
     ) -> Reply<pb::ListOrphansResponse> {
-        self.open(request)?;
-        Ok(Response::new(pb::ListOrphansResponse { orphans: self.control.orphans().await? }))
+        let (_, pb::ListOrphansRequest { page_size, page_token, filter }) = self.open(request)?;
+        let listing =
+            Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
+        let keyed = |orphan: pb::Orphan| (format!("{} {}", orphan.kind, orphan.id), orphan);
+        let all = Vec::from_iter(self.control.orphans().await?.into_iter().map(keyed));
+        let (orphans, next_page_token) = listing.among(&all, |it| &it.0, |it| it.1.clone()).await?;
+        Ok(Response::new(pb::ListOrphansResponse { orphans, next_page_token }))
     }
 
     async fn remove_orphans(&self, request: Request<pb::RemoveOrphansRequest>) -> Reply<()> {

@@ -25,6 +25,8 @@ impl Nodes for Api {
         let (_, request) = self.open(request)?;
         let pb::ListNodesRequest { parent, page_size, page_token, filter } = request;
         let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
+        // Each fetch asks Slurm and may wait for silent nodes, so a search makes few of them.
+        let fewest = if filter.is_empty() { 0 } else { 1000 };
         let listing = Listing::new(ListRequest {
             parent,
             page_size,
@@ -39,7 +41,8 @@ impl Nodes for Api {
         };
         let fetch = |page: Page| async move {
             let (_, after) = page.after.unwrap_or_default();
-            let reports = self.control.list_nodes(cluster, &after, page.limit as usize).await?;
+            let reports =
+                self.control.list_nodes(cluster, &after, fewest.max(page.limit as usize)).await?;
             Ok(reports.into_iter().map(item).collect())
         };
         let (nodes, next_page_token) = listing.collect(fetch).await?;

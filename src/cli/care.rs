@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::client::Client;
+use super::client::{Client, all_pages};
 use super::output::{confirm, id, local_time, note, spoken, table};
 use crate::pb::muster::{self as pb, cluster_health::State};
 use crate::words::count;
@@ -63,7 +63,13 @@ pub enum OrphanCommand {
 
 impl OrphanCommand {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let mut list = client.care().list_orphans(pb::ListOrphansRequest {}).await?.into_inner();
+        let orphans = all_pages(async |page_token| {
+            let request =
+                pb::ListOrphansRequest { page_size: 1000, page_token, ..Default::default() };
+            let page = client.care().list_orphans(request).await?.into_inner();
+            Ok((page.orphans, page.next_page_token))
+        });
+        let mut list = pb::ListOrphansResponse { orphans: orphans.await?, ..Default::default() };
         let row = |it: &pb::Orphan| {
             [it.id.clone(), spoken(it.kind().as_str_name()), it.description.clone()]
         };

@@ -47,8 +47,9 @@ pub struct DemandArgs {
     /// Consider only this host; repeatable
     #[arg(long, value_delimiter = ',')]
     host: Vec<String>,
-    #[arg(long, value_name = "HOST")]
-    avoid_host: Option<String>,
+    /// Leave this host out; repeatable
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    avoid_host: Vec<String>,
     /// With require, exclude, prefer, avoid or allow; repeatable
     #[arg(long, value_name = "TAG=STRATEGY", value_parser = tag)]
     tag: Vec<(String, i32)>,
@@ -66,7 +67,7 @@ pub struct DemandArgs {
     best_effort: bool,
     /// Turn a filter off (administrators only); repeatable
     #[arg(long, value_name = "FILTER", value_delimiter = ',')]
-    ignore: Vec<String>,
+    ignore_filter: Vec<String>,
 }
 
 fn thousandths(text: &str) -> Result<i64, &'static str> {
@@ -139,15 +140,15 @@ impl DemandArgs {
             );
         }
         demand.candidates.extend(self.host);
+        demand.avoid_hosts.extend(self.avoid_host);
         demand.tags.extend(self.tag);
-        demand.ignore_filters.extend(self.ignore);
+        demand.ignore_filters.extend(self.ignore_filter);
         Ok(Demand {
             count: self.count.unwrap_or(demand.count),
             machine_type: self.machine_type.unwrap_or(demand.machine_type),
             reservation: self.reservation.unwrap_or(demand.reservation),
             zone: self.zone.unwrap_or(demand.zone),
             pool: self.pool.unwrap_or(demand.pool),
-            avoid_host: self.avoid_host.unwrap_or(demand.avoid_host),
             group: self.group.unwrap_or(demand.group),
             policy: self.policy.unwrap_or(demand.policy),
             spot: self.spot || demand.spot,

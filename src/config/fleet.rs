@@ -43,7 +43,8 @@ pub struct HostSection {
     #[serde(default)]
     tags: BTreeSet<String>,
     overcommit: Option<Overcommit>,
-    reserve: Option<Reserve>,
+    #[serde(alias = "systemReserve")]
+    system_reserve: Option<Reserve>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -160,7 +161,7 @@ impl Config {
                 memory_mib: section.memory.0 as i64,
                 disks: section.disks(),
                 devices,
-                allowance: self.allowance(section.overcommit, section.reserve),
+                allowance: self.allowance(section.overcommit, section.system_reserve),
                 ..Traits::default()
             };
             let Topology { block, rack } = section.topology.clone();

@@ -18,7 +18,8 @@ use crate::words::{quoted, suggest};
 pub struct PlacementSection {
     policy: Policy,
     overcommit: Overcommit,
-    reserve: Reserve,
+    #[serde(alias = "systemReserve")]
+    system_reserve: Reserve,
     #[serde(alias = "gpuEarmark")]
     gpu_earmark: Earmark,
     tags: BTreeMap<String, Strategy>,
@@ -140,7 +141,7 @@ impl Config {
     pub fn allowance(&self, overcommit: Option<Overcommit>, reserve: Option<Reserve>) -> Allowance {
         let (own, all) = (overcommit.unwrap_or_default(), self.placement.overcommit);
         let ratios = [own.cpus.or(all.cpus), own.memory.or(all.memory), own.disk.or(all.disk)];
-        let (own, all) = (reserve.unwrap_or_default(), self.placement.reserve);
+        let (own, all) = (reserve.unwrap_or_default(), self.placement.system_reserve);
         Allowance {
             ratios: ratios.map(|ratio| (ratio.unwrap_or(1.0) * WHOLE as f64).round() as i64),
             reserve: Amounts {

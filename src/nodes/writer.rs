@@ -57,10 +57,10 @@ impl Site {
         Ok(())
     }
 
-    /// Waits for the writer's turn, so that no rendering in progress reserves them again.
-    pub async fn release_addresses(&self) -> Result<()> {
+    /// Waits for the writer's turn, so that no rendering in progress reserves its addresses again.
+    pub async fn release_cluster(&self) -> Result<()> {
         let _turn = self.memory.written.take_turn().await;
-        self.fleet.provider.release_addresses(self.uid()).await
+        self.fleet.provider.release_cluster(self.uid()).await
     }
 
     /// Brings the nodes' accounts and keys up to date. It leaves slurmctld alone, so it may be called

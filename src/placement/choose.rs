@@ -105,9 +105,9 @@ impl<'a> Search<'a> {
 
     /// Whether hosts of one cohort may differ for this request.
     fn is_by_host(&self) -> bool {
-        let Request { candidates, avoid_host, .. } = self.filters.request;
+        let Request { candidates, avoid_hosts, .. } = self.filters.request;
         !(candidates.is_empty()
-            && avoid_host.is_empty()
+            && avoid_hosts.is_empty()
             && self.groups.is_empty()
             && self.allowed.is_none())
             || self.names_a_device()
@@ -200,7 +200,8 @@ impl<'a> Search<'a> {
         {
             return Err(Refusal::NotNamed);
         }
-        if ignored.heeds(Filter::Hosts) && self.map.hosts[host].name == request.avoid_host {
+        if ignored.heeds(Filter::Hosts) && request.avoid_hosts.contains(&self.map.hosts[host].name)
+        {
             return Err(Refusal::Avoided);
         }
         let for_tags = self.judge_kind(self.board.room(host).kind)?;

@@ -29,7 +29,7 @@ pub fn reason(filters: &Filters, refusal: Refusal) -> [String; 2] {
         }
         Refusal::OtherPool => (is, format!("outside pool {}", quoted(&request.rules.pool))),
         Refusal::NotNamed => (is, "not among the candidates".into()),
-        Refusal::Avoided => (is, "the one to avoid".into()),
+        Refusal::Avoided => (is, "to be avoided".into()),
         Refusal::LacksTag(at) => (lacks, format!("tag {}", tag(at))),
         Refusal::HasTag(at) => (has, format!("excluded tag {}", tag(at))),
         Refusal::Group(at) => {

@@ -282,8 +282,11 @@ impl Ledger {
 impl Scheduler {
     /// A misspelt name would otherwise be a host that is silently not used, or not avoided.
     pub fn check_hosts(&self, request: &Request) -> Result<()> {
-        let avoided = Some(&request.avoid_host).filter(|name| !name.is_empty());
-        request.candidates.iter().chain(avoided).try_for_each(|name| self.find_host(name).map(drop))
+        request
+            .candidates
+            .iter()
+            .chain(&request.avoid_hosts)
+            .try_for_each(|name| self.find_host(name).map(drop))
     }
     pub fn find_host(&self, name: &str) -> Result<usize> {
         self.board.map.find(name).ok_or_else(|| {

@@ -26,7 +26,7 @@ pub struct Request {
     /// Empty for any.
     pub zone: String,
     pub candidates: Vec<String>,
-    pub avoid_host: String,
+    pub avoid_hosts: std::collections::BTreeSet<String>,
     /// The project's group that the copies join.
     pub group: String,
     pub terms: Terms,

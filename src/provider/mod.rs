@@ -1,5 +1,6 @@
 //! What Muster needs from the machines that it runs on. Nothing here knows about Slurm.
 
+mod gpus;
 pub mod kubernetes;
 pub mod local;
 mod location;
@@ -54,8 +55,8 @@ pub trait Provider: Send + Sync {
     /// Gives those of `names`, and of all other names that have one. Unless nodes are remote, a name
     /// keeps its address until the cluster's are released.
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses>;
-    /// For a cluster that has no node any more. The place where its nodes were may go too.
-    async fn release_addresses(&self, cluster: &str) -> Result<()>;
+    /// For a cluster that has no node any more: frees its addresses, and the place where its nodes were.
+    async fn release_cluster(&self, cluster: &str) -> Result<()>;
 
     /// Makes the place through which a cluster's nodes reach the shares attached to it.
     async fn grant_share_access(&self, cluster: &str) -> Result<()>;

@@ -114,7 +114,7 @@ fn occupancy(nodes: &[Node]) -> Occupancy {
 pub async fn delete(site: &Site) -> Result<String> {
     let ids = nodes::ids_in(site.db(), site.uid()).await?;
     site.destroy(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
-    site.release_addresses().await?;
+    site.release_cluster().await?;
     if let Some(state) = resource::begin_release(site, &site.controller_state()).await? {
         // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
         let destroyed =

@@ -170,6 +170,7 @@ impl Store {
     /// Takes the lead, unless the row is no longer as it was `observed`.
     pub async fn take_lead(&self, observed: &str) -> Result<bool> {
         let (tx, id) = (self.begin().await?, new_id());
+        super::migrations::require_known(&tx).await?;
         let sent = Instant::now();
         if self.replica.is_some() {
             if settings::get(&*tx, KEY).await?.is_none() {

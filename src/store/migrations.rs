@@ -11,6 +11,17 @@ impl MigratorTrait for Migrator {
     }
 }
 
+/// An older Muster would take newer records for damaged ones, or drop their fields. So a release
+/// that stores anything new adds a migration, even an empty one.
+pub async fn require_known(tx: &super::Tx) -> crate::error::Result<()> {
+    if Migrator::get_migration_models(&**tx).await?.len() > Migrator::migrations().len() {
+        return Err(crate::error::Kind::Precondition.because(
+            "a newer Muster has upgraded the database\nhint: run that one, or restore a backup",
+        ));
+    }
+    Ok(())
+}
+
 struct Initial;
 
 impl MigrationName for Initial {

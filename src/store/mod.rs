@@ -88,6 +88,7 @@ impl Store {
         let store = Self { writer, readers, turn: Arc::default(), memo, ballast, replica };
         let migrate = || async {
             let tx = store.begin().await?;
+            migrations::require_known(&tx).await?;
             migrations::Migrator::up(&*tx, None).await?;
             tx.commit().await
         };
@@ -300,6 +301,18 @@ use plain_entity;
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_database_that_a_newer_release_has_upgraded_is_neither_opened_nor_led() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::Sqlite(folder.path().join("db"));
+        let store = Store::open(&database, Duration::ZERO).await.unwrap();
+        let upgrade = "insert into seaql_migrations values ('9999_later', 0)";
+        store.read().execute_unprepared(upgrade).await.unwrap();
+        let refusals =
+            [store.take_lead("").await.err(), Store::open(&database, Duration::ZERO).await.err()];
+        assert!(refusals.into_iter().all(|it| it.unwrap().message.contains("a newer Muster")));
+    }
 
     #[tokio::test]
     async fn a_lease_that_was_taken_over_cannot_write() {

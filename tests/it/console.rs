@@ -73,6 +73,18 @@ fn every_page_is_reached_by_keyboard_and_shows_markup_as_text() {
     browser.await_text("r00-h02");
     browser.press(ENTER);
     assert_shown_as_text(&browser);
+    browser.press("/r07");
+    browser.await_text("20 hosts");
+    browser.tab_to("r07-h01");
+    browser.press(ENTER);
+    eventually("the host to be chosen", || {
+        (browser.evaluate(
+            "document.querySelector('main [aria-current][href*=r07-h01]:focus') !== null",
+        ) == true)
+            .then_some(())
+    });
+    assert!(browser.text().contains("20 hosts"), "the search stays");
+    browser.choose("Clusters");
     browser.open(&format!(
         "{}/console/#/fleet?host={}",
         world.url(),
@@ -110,7 +122,11 @@ fn every_page_is_reached_by_keyboard_and_shows_markup_as_text() {
     browser.await_text("not issued by this server");
     browser.press(&(world.muster(&["token", "create", "ann", "--role", "viewer"]).ok() + ENTER));
     browser.await_text("1,000 nodes");
-    browser.choose("Fleet");
+    eventually("the fleet's link to go", || {
+        (browser.evaluate("document.querySelector('header').innerText.includes('Fleet')") == false)
+            .then_some(())
+    });
+    browser.open(&format!("{}/console/#/fleet", world.url()));
     browser.await_text("administrator");
     assert_eq!(browser.complaints(), [] as [serde_json::Value; 0]);
     let elsewhere = "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.origin)).length";

@@ -38,7 +38,7 @@ fn sources(path: &Path) -> Vec<PathBuf> {
 fn no_arrow_points_back() {
     let mut wrong = Vec::new();
     for entry in fs::read_dir(in_checkout("src")).unwrap().map(|it| it.unwrap().path()) {
-        if !entry.is_dir() || entry.ends_with("snapshots") {
+        if !entry.is_dir() || entry.ends_with("snapshots") || entry.ends_with("released") {
             continue;
         }
         let at = LAYERS.iter().position(|(name, _)| entry.ends_with(name)).expect("a known layer");

@@ -23,7 +23,11 @@ async function send(name, { verb = "", query = {}, ...options }) {
   throw new Refusal(body.error ?? { message: `The server answered ${response.status}.` });
 }
 
-export const get = async (name, options = {}) => (await send(name, options)).json();
+/** Has a deadline, so that a server that hangs is not taken for one with no news. */
+export async function get(name, { signal, ...options } = {}) {
+  const ends = [AbortSignal.timeout(30_000), signal].filter(Boolean);
+  return (await send(name, { ...options, signal: AbortSignal.any(ends) })).json();
+}
 export const post = (name, verb) => send(name, { verb, method: "POST", body: "{}" });
 
 /** Up to `limit` items, and whether there are more. */

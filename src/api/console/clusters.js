@@ -7,10 +7,27 @@ import { badge, count, duration, href, id, link, matching, more, project, quiet,
 const slurmOf = (cluster) => cluster.orchestrator?.slurm ?? {};
 const sum = (items, field) => (items ?? []).reduce((total, item) => total + Number(item[field] ?? 0), 0);
 
-/** One cluster that cannot say must not hide the others. */
-const healthOf = (name, signal) => get(`${name}/health`, { signal }).catch(() => ({ state: "UNKNOWN" }));
+/** By cluster. Health asks every node, so a page is shown first, and asks again only now and then. */
+const healths = new Map();
 
-function condition(cluster, health) {
+async function learnHealth(view, { name, reconciling }) {
+  const known = healths.get(name);
+  const isFresh = known && known.reconciling === reconciling && Date.now() - known.time < 10_000;
+  if (isFresh || view.signal.aborted) return;
+  // One cluster that cannot say must not hide the others.
+  const health = await get(`${name}/health`, { signal: view.signal }).catch(() => ({ state: "UNKNOWN" }));
+  if (!view.signal.aborted) healths.set(name, { ...health, reconciling, time: Date.now() });
+  view.change({});
+}
+
+function learnHealths(view, clusters) {
+  view.state.asking ??= (async () => {
+    for (const cluster of clusters) await learnHealth(view, cluster);
+  })().finally(() => delete view.state.asking);
+}
+
+function condition(cluster) {
+  const health = healths.get(cluster.name);
   const isNew = cluster.reconciling && health?.state === "UNAVAILABLE";
   return h("span", { class: "badges" }, health && !isNew && badge(health.state), cluster.reconciling && badge("changing"));
 }
@@ -25,13 +42,7 @@ export const clusters = {
   async load(view) {
     const { signal, state } = view;
     const all = await list("projects/-/locations/-/clusters", "clusters", { limit: state.limit, signal });
-    // Health asks every node, so the list is shown first and fills in.
-    state.health ??= {};
-    state.asking ??= (async () => {
-      for (const { name } of all.items) {
-        if (!signal.aborted) view.change({ health: { ...state.health, [name]: await healthOf(name, signal) } });
-      }
-    })().finally(() => delete state.asking);
+    learnHealths(view, all.items);
     return all;
   },
   draw: ({ items, hasMore }, view) => [
@@ -40,7 +51,7 @@ export const clusters = {
       matching(view, items, (it) => [it.name, it.description]),
       {
         Cluster: (it) => link("cluster", it.name),
-        Health: (it) => condition(it, view.state.health[it.name]),
+        Health: condition,
         Project: (it) => project(it.name),
         Location: (it) => it.name.split("/")[3],
         Nodes: size,
@@ -140,17 +151,18 @@ export const cluster = {
   async load(view) {
     const { query, signal } = view;
     const content = TABS[tabOf(view)].load(view).catch((error) => ({ failure: error.message }));
-    const [cluster, health] = await Promise.all([get(query.name, { signal }), healthOf(query.name, signal)]);
-    return { cluster, health, ...(await content) };
+    const cluster = await get(query.name, { signal });
+    learnHealths(view, [cluster]);
+    return { cluster, ...(await content) };
   },
   draw(data, view) {
-    const { cluster, health, failure } = data;
+    const { cluster, failure } = data;
     const tab = (name) =>
       h("a", { href: href("cluster", cluster.name, { tab: name }), "aria-current": name === tabOf(view) && "page" }, name[0].toUpperCase() + name.slice(1));
     const problem = (it) => h("div", { class: "card warn" }, h("b", null, it.subject), h("pre", null, it.description));
     return [
-      row(h("h1", null, id(cluster.name)), condition(cluster, health), quiet(cluster.name)),
-      h("div", null, cluster.description && h("p", null, cluster.description), health.problems?.slice(0, 20).map(problem)),
+      row(h("h1", null, id(cluster.name)), condition(cluster), quiet(cluster.name)),
+      h("div", null, cluster.description && h("p", null, cluster.description), healths.get(cluster.name)?.problems?.slice(0, 20).map(problem)),
       row(h("nav", { "aria-label": "Views" }, Object.keys(TABS).map(tab)), search(view, "Find")),
       h("div", null, failure ? h("p", { class: "card warn" }, failure) : TABS[tabOf(view)].draw(data, view)),
     ];

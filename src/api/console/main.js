@@ -1,6 +1,6 @@
 // Signing in, routing, and keeping the page fresh.
 
-import { Refusal, token } from "./api.js";
+import { Refusal, get, token } from "./api.js";
 import { cluster, clusters, logs } from "./clusters.js";
 import { h, morph } from "./dom.js";
 import { fleet, placement, placements } from "./fleet.js";
@@ -36,11 +36,19 @@ function askForToken(why) {
 async function show(page, query) {
   const { signal } = leaving;
   let data, wake;
-  const draw = () => data && !signal.aborted && morph(main, h("div", null, page.draw(data, view)));
+  const draw = () => {
+    if (!data || signal.aborted) return;
+    const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+    morph(main, h("div", null, page.draw(data, view)));
+    // A row that arrives moves the others down, and Enter must still open the same one.
+    if (focused && document.activeElement.getAttribute("href") !== focused) {
+      [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+    }
+  };
   const view = {
     query,
     signal,
-    state: { limit: PAGE, search: "" },
+    state: { limit: PAGE, search: main.querySelector("input[type=search]")?.value.toLowerCase().trim() ?? "" },
     change(changes, { reload = false } = {}) {
       Object.assign(view.state, changes);
       draw();
@@ -75,6 +83,11 @@ async function show(page, query) {
   }
 }
 
+async function showWhatTheTokenAllows() {
+  const server = await get("server").catch(() => null);
+  if (server) document.querySelector("header [href='#/fleet']").hidden = !server.callerIsAdmin;
+}
+
 function route() {
   if (location.hash.startsWith("#token=")) {
     token.set(location.hash.slice("#token=".length));
@@ -98,7 +111,9 @@ function route() {
     main.focus({ preventScroll: true });
   }
   main.dataset.place = place;
-  main.querySelectorAll("input").forEach((input) => (input.value = ""));
+  if (main.dataset.tab !== (query.tab ?? "")) main.querySelectorAll("input").forEach((input) => (input.value = ""));
+  main.dataset.tab = query.tab ?? "";
+  showWhatTheTokenAllows();
   show(PAGES[name], query);
 }
 

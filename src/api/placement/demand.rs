@@ -59,8 +59,11 @@ pub fn read(
     if !(1..=MAX_COUNT).contains(&count) {
         violations.add("demand.count", format!("must be from 1 to {MAX_COUNT}"));
     }
-    if demand.candidates.len() > MAX_CANDIDATES {
-        violations.add("demand.candidates", format!("are more than {MAX_CANDIDATES}"));
+    for (field, hosts) in [("candidates", &demand.candidates), ("avoid_hosts", &demand.avoid_hosts)]
+    {
+        if hosts.len() > MAX_CANDIDATES {
+            violations.add(format!("demand.{field}"), format!("are more than {MAX_CANDIDATES}"));
+        }
     }
     let mut request = sized(&demand, project, control, &mut violations);
     request.shape.check("demand.shape.", &mut violations);
@@ -98,7 +101,7 @@ pub fn read(
         count: count as usize,
         zone: if demand.zone.is_empty() { request.zone } else { demand.zone },
         candidates: demand.candidates,
-        avoid_host: demand.avoid_host,
+        avoid_hosts: demand.avoid_hosts.into_iter().collect(),
         group: demand.group,
         terms: if demand.spot { Terms::Spot } else { request.terms },
         best_effort: demand.best_effort,
@@ -265,7 +268,7 @@ pub fn write(request: Request) -> pb::Demand {
         zone: request.zone,
         pool: request.rules.pool,
         candidates: request.candidates,
-        avoid_host: request.avoid_host,
+        avoid_hosts: request.avoid_hosts.into_iter().collect(),
         tags: request
             .rules
             .tags

@@ -18,7 +18,7 @@ fn the_fewest_and_newest_spot_holds_make_way_and_only_if_that_helps() {
         [ids[5].clone()]
     );
     assert_eq!(
-        scheduler.schedule(request("shape: {cpu_milli: 4000}, avoid_host: h2"), 0).evicted,
+        scheduler.schedule(request("shape: {cpu_milli: 4000}, avoid_hosts: [h2]"), 0).evicted,
         ids[2..4]
     );
 }
@@ -53,7 +53,7 @@ fn spot_holds_on_other_hosts_make_way_for_addresses_and_none_is_given_twice() {
 fn a_group_that_must_share_a_rack_gets_one_that_is_full_of_spot_holds() {
     let mut scheduler =
         fleet(&["name: a, topology: {rack: r1}", "name: 'b[1-3]', topology: {rack: r2}"], "");
-    place(&mut scheduler, "count: 3, terms: spot, avoid_host: a, shape: {cpu_milli: 8000}");
+    place(&mut scheduler, "count: 3, terms: spot, avoid_hosts: [a], shape: {cpu_milli: 8000}");
     let group = "count: 2, group: g, shape: {cpu_milli: 8000}, rules: {affinities: [{strategy: require, scope: rack}]}";
     assert_eq!(evictions(&mut scheduler, group), 2);
 }

@@ -115,7 +115,7 @@ fn zones_pools_candidates_and_ignored_filters() {
             place("zone: b"),
             place("rules: {pool: x}"),
             place("candidates: [h4]"),
-            place("avoid_host: h1")
+            place("avoid_hosts: [h1]")
         ],
         ["h3", "h4", "h4", "h2"]
     );
@@ -319,7 +319,7 @@ fn ratios_reserves_and_earmarks_set_what_a_host_gives() {
     };
     assert_eq!(
         capacity(
-            "name: h, reserve: {cpus: 2}",
+            "name: h, system_reserve: {cpus: 2}",
             "placement: {overcommit: {cpus: 1.5}}",
             "cpu_milli: 1000"
         ),

@@ -13,12 +13,13 @@ use super::view::Nodes;
 use super::{Settings, Shared};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
+use crate::provider::gpus::short_model;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const POOL: &str = "muster/pool";
-/// The first that a Node has names its GPUs.
-const GPU_MODEL: [&str; 3] =
-    ["muster/gpu-model", "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"];
+/// The operator's name for a Node's GPUs, which wins over their product's.
+const GPU_MODEL: &str = "muster/gpu-model";
+const GPU_PRODUCT: [&str; 2] = ["nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"];
 /// These follow from a Node's state, which is read from its conditions and its spec.
 pub const STATE_TAINTS: [&str; 3] = [
     "node.kubernetes.io/not-ready",
@@ -178,11 +179,10 @@ fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &
         let mut device = Device { kind: device_kind(resource).into(), ..Device::default() };
         if device.is_gpu() {
             device.vendor = "nvidia".into();
-            device.model = GPU_MODEL
-                .into_iter()
-                .find_map(labelled)
-                .map(|name| gpu_model(&name))
-                .unwrap_or_default();
+            let product =
+                || GPU_PRODUCT.into_iter().find_map(labelled).map(|name| short_model(&name));
+            let model = labelled(GPU_MODEL).map(|name| name.to_lowercase());
+            device.model = model.or_else(product).unwrap_or_default();
         }
         let listed = (*count as usize).min(MOST_DEVICES);
         if let lent @ 1.. = listed.saturating_sub((count - amount(taken, resource)) as usize) {
@@ -207,29 +207,4 @@ pub fn tag(key: &str, value: &str) -> String {
 
 fn device_kind(resource: &str) -> &str {
     if resource == GPU_RESOURCE { GPU } else { resource }
-}
-
-/// `NVIDIA-H100-80GB-HBM3` is an `h100`.
-fn gpu_model(product: &str) -> String {
-    let is_model =
-        |word: &&str| word.starts_with(char::is_alphabetic) && word.contains(char::is_numeric);
-    product.split('-').find(is_model).unwrap_or(product).to_lowercase()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::gpu_model;
-
-    #[test]
-    fn products_have_the_names_that_machine_types_use() {
-        let products = [
-            "NVIDIA-H100-80GB-HBM3",
-            "nvidia-tesla-a100",
-            "NVIDIA-L4",
-            "NVIDIA-GB200",
-            "h200",
-            "RTX-4090",
-        ];
-        assert_eq!(products.map(gpu_model), ["h100", "a100", "l4", "gb200", "h200", "rtx-4090"]);
-    }
 }

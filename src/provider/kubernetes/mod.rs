@@ -175,7 +175,7 @@ impl Provider for Kubernetes {
         Ok(self.addresses(cluster, names))
     }
 
-    async fn release_addresses(&self, cluster: &str) -> Result<()> {
+    async fn release_cluster(&self, cluster: &str) -> Result<()> {
         self.leave_network(cluster).await
     }
 

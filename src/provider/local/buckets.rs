@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Machine;
-use super::host::obstacle;
 use super::layout::make_private;
+use super::programs::obstacle;
 use super::resident::Resident;
 use super::sandbox::Task;
 use crate::data_dir::write_atomically;

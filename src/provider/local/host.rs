@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::layout::entries;
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Allowance, Device, Host, Traits};
+use crate::provider::gpus::short_model;
 
 const ZONE: &str = "local-a";
 /// What CUDA needs besides the GPUs themselves.
@@ -86,54 +87,4 @@ fn parse_gpu(information: &str) -> Option<Gpu> {
         return None;
     }
     Some(Gpu { minor: value("Device Minor")?.parse().ok()?, model: short_model(value("Model")?) })
-}
-
-/// The name up to its first word with a digit, without the brand.
-fn short_model(name: &str) -> String {
-    let name = name.to_lowercase();
-    let words = name
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| !["nvidia", "tesla", "geforce", "quadro"].contains(word));
-    let mut model = String::new();
-    for word in words {
-        model += word;
-        if word.contains(|c: char| c.is_ascii_digit()) {
-            break;
-        }
-    }
-    model
-}
-
-/// Looks along `PATH`, and in the system folders that an ordinary user's `PATH` lacks.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(PathBuf::from);
-    std::env::split_paths(&path).chain(system).map(|dir| dir.join(name)).find(|file| file.is_file())
-}
-
-/// Why a program that needs a device cannot work.
-pub fn obstacle(program: &str, device: &str) -> Option<String> {
-    if find_program(program).is_none() {
-        return Some(format!("{program} is not installed"));
-    }
-    let opened = fs::File::options().read(true).write(true).open(device);
-    opened.err().map(|error| format!("{device}: {error}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::short_model;
-
-    #[test]
-    fn models_get_the_names_that_machine_types_use() {
-        let names = [
-            "NVIDIA H100 80GB HBM3",
-            "NVIDIA A100-SXM4-80GB",
-            "Tesla T4",
-            "NVIDIA GeForce RTX 4090",
-            "NVIDIA RTX A6000",
-            "NVIDIA L40S",
-        ];
-        assert_eq!(names.map(short_model), ["h100", "a100", "t4", "rtx4090", "rtxa6000", "l40s"]);
-    }
 }

@@ -3,7 +3,7 @@
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
-use super::host::find_program;
+use super::programs::find_program;
 use crate::cluster::user::ADMIN_UID;
 
 const SUBORDINATE_IDS: u32 = 65_536;

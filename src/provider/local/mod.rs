@@ -15,6 +15,7 @@ mod layout;
 mod locks;
 mod network;
 mod node;
+mod programs;
 mod resident;
 pub mod sandbox;
 mod volumes;
@@ -185,7 +186,7 @@ impl Provider for Local {
         self.in_turn(cluster, |machine, id| machine.addresses.reserve(id, names)).await
     }
 
-    async fn release_addresses(&self, cluster: &str) -> Result<()> {
+    async fn release_cluster(&self, cluster: &str) -> Result<()> {
         self.in_turn(cluster, |machine, id| machine.addresses.release(id)).await
     }
 

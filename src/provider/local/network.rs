@@ -1,8 +1,8 @@
 //! A network: a namespace with a bridge, which one process holds open, and an uplink.
 
 use super::Machine;
-use super::host::obstacle;
 use super::layout::make_private;
+use super::programs::obstacle;
 use super::resident::Resident;
 use super::sandbox::Task;
 use crate::error::Result;

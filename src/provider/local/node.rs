@@ -19,7 +19,7 @@ impl Machine {
     pub(super) fn start_node(&self, launch: Launch) -> Result<Option<String>> {
         let folder = self.layout.node(&launch.id);
         make_private(&folder)?;
-        Resident::new(&folder, AGENT).ensure(|| {
+        self.agent_of(&launch.id).ensure(|| {
             self.run_network(&launch.network)?;
             let image = Path::new(launch.image.as_deref().unwrap_or("/"));
             self.adopt_base(&folder, image)?;
@@ -36,7 +36,7 @@ impl Machine {
 
     pub(super) fn remove_node(&self, id: &str) -> Result<()> {
         let folder = self.layout.node(id);
-        Resident::new(&folder, AGENT).kill()?;
+        self.agent_of(id).kill()?;
         let recorded = fs::read(folder.join(CGROUPS))
             .ok()
             .and_then(|json| serde_json::from_slice::<Vec<PathBuf>>(&json).ok());

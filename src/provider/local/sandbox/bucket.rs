@@ -13,8 +13,8 @@ use rustix::thread::{
 use super::{enter, network};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::{KEYS, MOUNT_POINT, MOUNTER};
-use crate::provider::local::host::find_program;
 use crate::provider::local::identity::Identity;
+use crate::provider::local::programs::find_program;
 use crate::provider::local::resident::Resident;
 use crate::provider::s3fs;
 

@@ -13,9 +13,9 @@ use super::enter::{self, unshare};
 use super::links::Links;
 use crate::error::{Error, IoContext, Kind, Result};
 use crate::provider::local::addresses::gateway;
-use crate::provider::local::host::find_program;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::network::{HOLDER, TUN, UPLINK, UPLINK_PROGRAM};
+use crate::provider::local::programs::find_program;
 use crate::provider::local::resident::Resident;
 
 const TAP: &str = "tap0";
