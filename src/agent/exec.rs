@@ -72,6 +72,8 @@ pub fn start(
             let program = &request.command[0];
             let hint = if program.contains(' ') {
                 "hint: no shell reads the command; use `sh -c`\n"
+            } else if program.contains('/') && !program.starts_with('/') {
+                "hint: a relative path begins in that folder, which `--workdir` changes\n"
             } else {
                 ""
             };

@@ -93,11 +93,12 @@ fn compile_restriction(
         Kind::Message(_) => {
             return Err(format!("`{}` has parts; compare one, or use `:*`", path.join(".")));
         }
-        Kind::Enum(values) if values.get_value_by_name(&text).is_none() => {
+        Kind::Enum(values) if values.get_value_by_name(&text.to_uppercase()).is_none() => {
             let names: Vec<String> = values.values().skip(1).map(|it| it.name().into()).collect();
             return Err(wrong(&format!("one of its values ({})", names.join(", "))));
         }
-        Kind::String | Kind::Bytes | Kind::Enum(_) => Literal::Text(text),
+        Kind::Enum(_) => Literal::Text(text.to_uppercase()),
+        Kind::String | Kind::Bytes => Literal::Text(text),
         Kind::Bool => Literal::Flag(text.parse().map_err(|_| wrong("true or false"))?),
         _ => Literal::Number(text.parse().map_err(|_| wrong("a number"))?),
     };

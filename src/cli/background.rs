@@ -1,6 +1,6 @@
 //! The server that `muster up` and `muster down` start when none answers.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -28,15 +28,24 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
         }
         return Ok(client);
     }
-    let listen = match named_server() {
+    match named_server() {
         Some(url) => match url.trim_start_matches("http://").parse::<SocketAddr>() {
-            Ok(address) if address.ip().is_loopback() => address.to_string(),
-            _ => return Client::connect(global).await,
+            Ok(address) if address.ip().is_loopback() => start(global, &address.to_string()).await,
+            _ => Client::connect(global).await,
         },
-        None if TcpListener::bind(DEFAULT_ADDRESS).is_ok() => DEFAULT_ADDRESS.into(),
-        // Another user's server has the port. Clients find this one through its data folder.
-        None => "127.0.0.1:0".into(),
-    };
+        None => match start(global, DEFAULT_ADDRESS).await {
+            // Another server has the port. Clients find this one through its data folder.
+            Err(error)
+                if error.to_string().contains(&format!("cannot listen on {DEFAULT_ADDRESS}")) =>
+            {
+                start(global, "127.0.0.1:0").await
+            }
+            started => started,
+        },
+    }
+}
+
+async fn start(global: &Global, listen: &str) -> Result<Client> {
     let data_dir = global.data_dir()?;
     data_dir.create()?;
     let log = std::fs::File::options().create(true).append(true).open(data_dir.log());
@@ -44,7 +53,7 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
     let earlier_log = log.metadata()?.len() as usize;
 
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["serve", "--listen", &listen, "--data-dir"]).arg(data_dir.path());
+    command.args(["serve", "--listen", listen, "--data-dir"]).arg(data_dir.path());
     if let Some(last) = data_dir.last_start() {
         let Some(database) = last.database.filter(|_| !last.has_tls) else {
             bail!(

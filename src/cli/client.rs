@@ -35,12 +35,17 @@ impl Interceptor for Bearer {
     }
 }
 
-pub fn variable(name: &str) -> Option<String> {
+fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// `MUSTER_CA_FILE`, as it can be passed on to programs that run in other folders.
+pub fn authority_file() -> Option<String> {
+    Some(std::path::absolute(variable("MUSTER_CA_FILE")?).ok()?.display().to_string())
+}
+
 fn trust() -> Result<ClientTlsConfig> {
-    let Some(file) = variable("MUSTER_CA_FILE") else {
+    let Some(file) = authority_file() else {
         return Ok(ClientTlsConfig::new().with_native_roots());
     };
     let pem =

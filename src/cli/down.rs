@@ -7,16 +7,18 @@ use super::client::{Client, named_server};
 use super::output::{confirm, note};
 use super::{Global, cluster};
 use crate::pb::director::ListClustersRequest;
-use crate::pb::muster::StopServerRequest;
+use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;
 use crate::words::count;
 
-pub async fn run(global: &Global) -> Result<()> {
+pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
     let data_dir = global.data_dir().ok();
     let client = match Client::find(global).await? {
         Some(client) => client,
         // Clusters outlive a dead server, and only a server can delete them.
-        None if data_dir.as_ref().is_some_and(|dir| dir.last_start().is_some()) => {
+        None if !keep_clusters
+            && data_dir.as_ref().is_some_and(|dir| dir.last_start().is_some()) =>
+        {
             connect_or_start(global).await?
         }
         None if named_server().is_some() => Client::connect(global).await?,
@@ -45,21 +47,9 @@ pub async fn run(global: &Global) -> Result<()> {
     if !client.server().await?.caller_is_admin {
         bail!("only an administrator may take the server down");
     }
-    let everywhere =
-        ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
-    let names: Vec<String> =
-        client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
-    if !names.is_empty() && !global.yes {
-        note(names.join("\n"));
-        confirm(&format!(
-            "Delete {}, end their jobs and stop the server?",
-            count(names.len(), "cluster")
-        ))?;
+    if !keep_clusters {
+        delete_clusters(&client).await?;
     }
-    for name in names {
-        cluster::delete(&client, name, Default::default()).await?;
-    }
-
     let url = client.url.clone();
     client.admin().stop_server(StopServerRequest {}).await?;
     drop(client);
@@ -68,5 +58,29 @@ pub async fn run(global: &Global) -> Result<()> {
         anyhow::ensure!(poll.again().await, "the server did not stop");
     }
     note("The server is stopped.");
+    Ok(())
+}
+
+async fn delete_clusters(client: &Client) -> Result<()> {
+    let everywhere =
+        ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
+    let names: Vec<String> =
+        client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
+    if !names.is_empty() && !client.global.yes {
+        note(names.join("\n"));
+        confirm(&format!(
+            "Delete {}, end their jobs and stop the server?",
+            count(names.len(), "cluster")
+        ))?;
+    }
+    for name in names {
+        cluster::delete(client, name, Default::default()).await?;
+    }
+    let orphans = client.care().list_orphans(ListOrphansRequest::default()).await;
+    if orphans.is_ok_and(|list| !list.get_ref().orphans.is_empty()) {
+        note(
+            "warning: things that the server has no record of stay, and may be running\nhint: with a server started again, `muster orphan remove` destroys them",
+        );
+    }
     Ok(())
 }

@@ -216,7 +216,13 @@ async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infall
         match job.into_inner() {
             job if job.state() != State::Pending => return std::future::pending().await,
             job if job.reason != said => {
-                note(format!("It is waiting: {}.", job.reason));
+                let hint = match job.reason.as_str() {
+                    "PartitionConfig" | "PartitionNodeLimit" => {
+                        "\nhint: its partition has too few nodes that suit it; `sinfo` shows them"
+                    }
+                    _ => "",
+                };
+                note(format!("It is waiting: {}.{hint}", job.reason));
                 said = job.reason;
             }
             _ => {}

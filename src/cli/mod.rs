@@ -75,7 +75,11 @@ enum Command {
     /// Start a server if none answers, and create a cluster
     Up(up::Up),
     /// Delete the server's clusters, and stop it
-    Down,
+    Down {
+        /// Only stop the server; nodes and jobs go on
+        #[arg(long)]
+        keep_clusters: bool,
+    },
     /// Run a command on a login node
     Exec(exec::Exec),
     /// Open a shell on a login node
@@ -173,7 +177,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Restore { file } => backup::restore(global, &file).await?,
         Command::Up(up) => up.run(global).await?,
         Command::Console(console) => console.run(&client().await?).await?,
-        Command::Down => down::run(global).await?,
+        Command::Down { keep_clusters } => down::run(global, keep_clusters).await?,
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,

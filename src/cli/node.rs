@@ -96,8 +96,11 @@ impl Command {
                 if now && !client.global.yes {
                     confirm(&format!("Stop {} now, with whatever runs on it?", node.node))?;
                 }
+                let cluster = name.split("/nodes/").next().unwrap_or_default().to_owned();
                 client.care().replace_node(pb::ReplaceNodeRequest { name, now }).await?;
-                note("It is being replaced; `muster cluster events` shows what has been done.");
+                note(format!(
+                    "It is being replaced; `muster cluster events {cluster}` shows what has been done."
+                ));
                 Ok(())
             }
             Self::Logs { node, log, lines } => {

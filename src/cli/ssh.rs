@@ -50,7 +50,8 @@ impl Ssh {
         let mut ssh = tokio::process::Command::new("ssh");
         ssh.current_dir(&folder)
             .env("MUSTER_SERVER", &client.url)
-            .env("MUSTER_TOKEN", &client.token);
+            .env("MUSTER_TOKEN", &client.token)
+            .envs(super::client::authority_file().map(|file| ("MUSTER_CA_FILE", file)));
         ssh.args(["-F", "/dev/null", "-i", "key", "-l", &grant.user])
             .args(self.terminal.then_some("-tt"));
         let proxy = format!("ProxyCommand={}", proxy.replace('%', "%%"));

@@ -116,9 +116,7 @@ pub async fn print_environment(client: &Client) -> Result<()> {
         ("GOOGLE_OAUTH_ACCESS_TOKEN", token),
         ("GOOGLE_PROJECT", project),
     ];
-    let authority = super::client::variable("MUSTER_CA_FILE").filter(|_| url.starts_with("https:"));
-    let authority =
-        authority.map(std::path::absolute).transpose()?.map(|it| it.display().to_string());
+    let authority = super::client::authority_file().filter(|_| url.starts_with("https:"));
     let trust = authority.iter().flat_map(|file| {
         ["MUSTER_CA_FILE", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"].map(|name| (name, file.as_str()))
     });

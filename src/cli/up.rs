@@ -58,7 +58,14 @@ impl Up {
         if let Some(nodes) = self.nodes {
             set_node_count(&mut spec.cluster, nodes)?;
         }
-        cluster::create(&client, &name, spec, Default::default()).await
+        cluster::create(&client, &name, spec, Default::default()).await.map_err(|error| {
+            match error.downcast_ref::<tonic::Status>().map(tonic::Status::message) {
+                Some(said) if said.starts_with(&format!("cluster `{name}` already exists")) => anyhow::anyhow!(
+                    "{said}\nhint: use it as it is, change it with `muster cluster update`, or delete it first"
+                ),
+                _ => error,
+            }
+        })
     }
 }
 

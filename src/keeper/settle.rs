@@ -65,7 +65,7 @@ async fn round(site: &Site) -> Result<Standing> {
 
     let after = site.nodes().await?;
     for (kind, these, others, why) in [
-        ("add_node", &after, &before, "a node was missing, or is to go"),
+        ("add_node", &after, &before, "to make up for a node that is gone or going"),
         ("remove_node", &before, &after, "it was to go, and is idle"),
     ] {
         for node in these

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::PartitionConf;
 use super::files::environment;
-use super::hostlist::fold;
+use super::hostlist::{fold, unfold};
 use crate::agent::Agent;
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
@@ -76,8 +76,13 @@ impl Slurm {
     /// Leaves out spare slots.
     pub async fn nodes(&self) -> Result<BTreeMap<String, NodeState>> {
         let format = "--Format=NodeList:|,StateComplete:|,Reason:|";
-        let words = ["sinfo", "--noheader", "--Node", "--partition", HEALTH_PARTITION, format];
-        Ok(self.output(words).await?.lines().filter_map(parse_node).collect())
+        // Nodes that are alike share a line. With `--Node`, its time grows with the square of their number.
+        let words = ["sinfo", "--noheader", "--partition", HEALTH_PARTITION, format];
+        let listed = self.output(words).await?;
+        let each = |(list, state): (String, NodeState)| {
+            unfold(&list).into_iter().map(move |name| (name, state.clone()))
+        };
+        Ok(listed.lines().filter_map(parse_nodes).flat_map(each).collect())
     }
 
     pub async fn drain(&self, nodes: &[String], reason: &str) -> Result<()> {
@@ -273,20 +278,20 @@ pub(super) fn may_pass(outcome: &Outcome) -> bool {
     outcome.timed_out || UNREACHABLE.iter().any(|sign| said.contains(sign))
 }
 
-fn parse_node(line: &str) -> Option<(String, NodeState)> {
+fn parse_nodes(line: &str) -> Option<(String, NodeState)> {
     let mut fields = line.strip_suffix('|').unwrap_or(line).splitn(3, '|').map(String::from);
     Some((fields.next()?, NodeState { state: fields.next()?, reason: fields.next()? }))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::parse_node;
+    use super::parse_nodes;
 
     #[test]
     fn states_are_read_with_their_flags() {
-        let (name, node) = parse_node("c-a-0|idle+drain|disk | fan|").unwrap();
+        let (name, node) = parse_nodes("c-a-0|idle+drain|disk | fan|").unwrap();
         assert_eq!((name.as_str(), node.reason.as_str()), ("c-a-0", "disk | fan"));
         assert!(node.is_registered() && node.is_refused() && !node.is_idle());
-        assert!(!parse_node("n|unknown+not_responding|none|").unwrap().1.is_registered());
+        assert!(!parse_nodes("n|unknown+not_responding|none|").unwrap().1.is_registered());
     }
 }

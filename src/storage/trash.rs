@@ -30,8 +30,9 @@ impl Storage {
         }
         if resources::alive(&*tx, &name).await?.is_some() || self.stock.declared.contains_key(&name)
         {
-            return Err(Kind::AlreadyExists
-                .because(format!("{name} exists again; restore this one under another name")));
+            return Err(Kind::AlreadyExists.because(format!(
+                "{name} exists again; restore this one under another name, with `--as`"
+            )));
         }
         let record = Record {
             live_name: Some(name.name.clone()),

@@ -148,7 +148,7 @@ fn nodes_page_in_the_order_of_their_slots_and_filter() {
         Vec::from_iter((0..11).map(|slot| format!("{PARENT}/clusters/c/nodes/c-n-{slot}")))
     );
     assert_eq!(
-        world.muster(&["node", "list", "c", "--filter", "role = LOGIN"]).ok().lines().count(),
+        world.muster(&["node", "list", "c", "--filter", "role = login"]).ok().lines().count(),
         2
     );
 }

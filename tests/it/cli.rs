@@ -24,6 +24,9 @@ fn up_starts_a_server_and_down_asks_and_then_removes_everything() {
     assert!(world.muster(&["cluster", "list", "--filter", "labels.env = ci"]).ok().contains("dev"));
     world.muster(&["serve", "--listen", "127.0.0.1:0"]).fails_with(&["another server is using"]);
 
+    world.muster(&["down", "--keep-clusters"]).ok();
+    world.muster(&["cluster", "list"]).fails_with(&["no server answers"]);
+    world.muster(&["up"]).fails_with(&["already exists", "cluster update"]);
     world.muster(&["down"]).fails_with(&["nothing was changed", "--yes"]);
     run_with_input(world.command(MUSTER).arg("down"), b"n\n").fails_with(&["nothing was changed"]);
     assert_eq!(
@@ -40,7 +43,9 @@ fn down_clears_up_after_a_dead_server() {
     let mut world = World::with_config("{rehearsal: true, trash_retention: 3h}");
     world.muster(&["up"]).ok();
     world.kill();
-    assert!(world.muster(&["down", "--yes"]).stderr.contains("in the trash for 3h"));
+    let _taken = std::net::TcpListener::bind("127.0.0.1:7470");
+    let down = world.muster(&["down", "--yes"]);
+    assert!(down.stderr.contains("in the trash for 3h"), "{down:?}");
     eventually("the server to end", || world.processes().is_empty().then_some(()));
     world.assert_nothing_left();
 }

@@ -97,6 +97,8 @@ fn every_page_is_reached_by_keyboard_and_shows_markup_as_text() {
     browser.shoot("placement");
     browser.choose("Placements");
     browser.await_text("2 × n2-standard-2");
+    world.muster(&["placement", "schedule", "--gpus", "t4:0.5"]).fails_with(&["t4"]);
+    browser.await_text("1 × 0.5 t4 GPU");
 
     let background = || browser.evaluate("getComputedStyle(document.body).backgroundColor");
     let light = background();

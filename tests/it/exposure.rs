@@ -55,6 +55,9 @@ fn tls_serves_grpc_and_rest_and_takes_up_a_renewed_certificate() {
 
     make_certificate(&world, "second");
     list("second.pem").ok();
+    for words in [&["up", "c"][..], &["ssh", "c", "--", "true"], &["cluster", "delete", "c"]] {
+        run(world.command(MUSTER).args(words).env("MUSTER_CA_FILE", "second.pem")).ok();
+    }
     let settings =
         run(world.command(MUSTER).args(["env", "-o", "json"]).env("MUSTER_CA_FILE", "second.pem"));
     assert_eq!(

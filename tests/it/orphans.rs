@@ -31,9 +31,12 @@ fn what_a_restored_backup_does_not_know_is_reported_and_removed_only_on_request(
     assert!(world.processes().len() >= before);
     assert_eq!(orphans(&world), found);
 
-    world.muster(&["orphan", "remove", "--yes"]).ok();
+    let first = &each(&found, "id")[0];
+    world.muster(&["orphan", "remove", "--yes", first]).ok();
     assert_eq!(world.sh("old", "srun hostname").ok(), "old-n-0");
-    world.delete("old");
+    assert!(world.muster(&["down", "--yes"]).stderr.contains("muster orphan remove"));
+    world.restart();
+    world.muster(&["orphan", "remove", "--yes"]).ok();
     world.assert_nothing_left();
     assert_eq!(neighbour.sh("other", "srun hostname").ok(), "other-n-0");
 }

@@ -2,7 +2,7 @@
 
 import { get, list } from "./api.js";
 import { h } from "./dom.js";
-import { badge, count, duration, href, id, link, matching, more, project, quiet, row, search, spoken, table, tally, time } from "./parts.js";
+import { badge, count, duration, hostLink, href, id, link, matching, more, project, quiet, row, search, spoken, table, tally, time } from "./parts.js";
 
 const slurmOf = (cluster) => cluster.orchestrator?.slurm ?? {};
 const sum = (items, field) => (items ?? []).reduce((total, item) => total + Number(item[field] ?? 0), 0);
@@ -26,10 +26,15 @@ function learnHealths(view, clusters) {
   })().finally(() => delete view.state.asking);
 }
 
+/** One that is still being made has none to speak of. */
+function healthOf({ name, reconciling }) {
+  const health = healths.get(name);
+  return reconciling && health?.state === "UNAVAILABLE" ? undefined : health;
+}
+
 function condition(cluster) {
-  const health = healths.get(cluster.name);
-  const isNew = cluster.reconciling && health?.state === "UNAVAILABLE";
-  return h("span", { class: "badges" }, health && !isNew && badge(health.state), cluster.reconciling && badge("changing"));
+  const health = healthOf(cluster);
+  return h("span", { class: "badges" }, health && badge(health.state), cluster.reconciling && badge("changing"));
 }
 
 function size(cluster) {
@@ -54,12 +59,12 @@ export const clusters = {
         Health: condition,
         Project: (it) => project(it.name),
         Location: (it) => it.name.split("/")[3],
-        Nodes: size,
+        "Compute nodes": size,
         Partitions: (it) => slurmOf(it).partitions?.map((partition) => partition.id).join(", "),
         Created: (it) => time(it.createTime),
         Description: (it) => it.description,
       },
-      items.length ? "No cluster matches." : "There is no cluster yet. `muster up` makes one.",
+      items.length ? "No cluster matches." : ["There is no cluster yet. ", h("code", null, "muster up"), " makes one."],
     ),
     more(view, hasMore),
   ],
@@ -83,7 +88,7 @@ const TABS = {
         State: (it) => badge(stateOf(it)),
         Role: (it) => [it.nodeset ? `nodeset ${it.nodeset}` : spoken(it.role), it.dynamic && quiet(" (dynamic)")],
         "Machine type": (it) => it.machineType,
-        Host: (it) => h("a", { href: href("fleet", null, { host: id(it.host) }) }, id(it.host)),
+        Host: (it) => hostLink(id(it.host)),
         Address: (it) => [it.address, it.sshEndpoint && quiet(` SSH at ${it.sshEndpoint}`)],
         Created: (it) => time(it.createTime),
       };
@@ -162,7 +167,7 @@ export const cluster = {
     const problem = (it) => h("div", { class: "card warn" }, h("b", null, it.subject), h("pre", null, it.description));
     return [
       row(h("h1", null, id(cluster.name)), condition(cluster), quiet(cluster.name)),
-      h("div", null, cluster.description && h("p", null, cluster.description), healths.get(cluster.name)?.problems?.slice(0, 20).map(problem)),
+      h("div", null, cluster.description && h("p", null, cluster.description), healthOf(cluster)?.problems?.slice(0, 20).map(problem)),
       row(h("nav", { "aria-label": "Views" }, Object.keys(TABS).map(tab)), search(view, "Find")),
       h("div", null, failure ? h("p", { class: "card warn" }, failure) : TABS[tabOf(view)].draw(data, view)),
     ];

@@ -2,7 +2,7 @@
 
 import { get, list } from "./api.js";
 import { h } from "./dom.js";
-import { badge, count, facts, href, id, link, matching, more, project, quiet, row, search, spoken, table, time } from "./parts.js";
+import { badge, count, facts, hostLink, href, id, link, matching, more, project, quiet, row, search, spoken, table, time } from "./parts.js";
 
 const RESOURCES = {
   cpuMilli: { name: "CPUs", unit: 1000, suffix: "" },
@@ -79,7 +79,8 @@ function map(hosts, view) {
 
 function details(host, { items, hasMore }, view) {
   const meters = Object.entries(RESOURCES).map(([field, { name }]) => {
-    const meter = h("meter", { value: inUse(host, field), max: amount(host.total, field), "aria-label": name });
+    const max = amount(host.total, field);
+    const meter = h("meter", { value: inUse(host, field), max, low: 0.75 * max, optimum: 0, "aria-label": name });
     return [name, usage([host], field) && [usage([host], field), meter]];
   });
   const hold = (it) => {
@@ -116,12 +117,18 @@ export const fleet = {
       row(h("h1", null, "Fleet"), quiet(count(found.length, "host"), totals), search(view, "Find hosts")),
       row(quiet("Percent in use of"), h("nav", { "aria-label": "Colour by" }, Object.entries({ fullest: { name: "The fullest resource" }, ...RESOURCES }).map(colouring))),
       server.rehearsal && h("p", { class: "quiet" }, "This is a rehearsal: nodes' sizes are only declared, so a host can hold more than it has."),
-      h("div", { class: "split" }, map(found, view), chosen && details(chosen, held, view)),
+      h("div", { class: "split" }, map(found, view), chosen ? details(chosen, held, view) : view.query.host && quiet(`There is no host ${view.query.host}.`)),
     ];
   },
 };
 
-const wanted = ({ demand }) => `${demand.count} × ${demand.machineType ?? size(demand.shape)}`;
+function shape(it = {}) {
+  const device = ({ count = 1, milli = 1000, models = [], type = "gpu" }) =>
+    [(count * milli) / 1000, models.join(" or "), type === "gpu" ? "GPU" : type].filter(Boolean).join(" ");
+  return [it.wholeHost && "a whole host", size(it), ...(it.devices ?? []).map(device)].filter(Boolean).join(", ") || "a hold";
+}
+
+const wanted = ({ demand }) => `${demand.count} × ${demand.machineType ?? shape(demand.shape)}`;
 const outcome = (it) => badge(!it.refusal ? "placed" : it.placed ? "partly placed" : "refused");
 const asker = (it) => (it.cluster ? [link("cluster", it.cluster), ` ${id(it.demand.group)}`] : it.demand.owner);
 
@@ -151,13 +158,13 @@ export const placement = {
   draw: (it) => [
     row(h("h1", null, wanted(it)), outcome(it), quiet("for ", asker(it), " · ", time(it.createTime))),
     it.refusal && h("pre", { class: "card bad" }, it.refusal),
-    h("h2", null, "Hosts that refused, and the choices in order"),
+    h("h2", null, "Why hosts refused, and the choices in order"),
     h("pre", { class: "card" }, it.log?.join("\n") ?? quiet("Nothing was weighed.")),
     h("p", { class: "quiet" }, "The most points win, which come from preferred tags and groups. Among equals the lowest cost does."),
     table(
       [...Map.groupBy(it.holds ?? [], (hold) => hold.host)],
       {
-        Host: ([host]) => h("a", { href: href("fleet", null, { host }) }, host),
+        Host: ([host]) => hostLink(host),
         Holds: ([, holds]) => holds.length,
         "Each has": ([, holds]) => size(holds[0].resources),
       },

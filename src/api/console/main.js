@@ -5,29 +5,32 @@ import { cluster, clusters, logs } from "./clusters.js";
 import { h, morph } from "./dom.js";
 import { fleet, placement, placements } from "./fleet.js";
 import { operation, operations } from "./operations.js";
-import { PAGE, id } from "./parts.js";
+import { PAGE, caller, id } from "./parts.js";
 
 // A page has `load(view)`, which gives its data or a stream of it, and `draw(data, view)`.
 const PAGES = { clusters, cluster, logs, operations, operation, fleet, placements, placement };
 const main = document.querySelector("main");
 const trouble = document.querySelector("#trouble");
+const signOut = document.querySelector("#sign-out");
 let leaving = new AbortController();
 
 function report(error) {
   trouble.hidden = !error;
+  if (error && !(error instanceof Refusal)) reportError(error);
   if (error) trouble.textContent = error instanceof Refusal ? error.message : "The server does not answer. Trying again.";
 }
 
 function askForToken(why) {
   token.forget();
   leaving.abort();
+  signOut.hidden = true;
   const field = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(field.value.replace(/[^!-~]/g, ""));
     route();
   };
-  const advice = h("p", { class: "quiet" }, why ?? "Run `muster console`, or paste a token.");
+  const advice = h("p", { class: "quiet" }, why ?? ["Run ", h("code", null, "muster console"), ", or paste a token."]);
   const form = h("form", { class: "row", onsubmit }, field, h("button", null, "Sign in"));
   main.replaceChildren(h("h1", null, "Sign in"), advice, form);
   field.focus();
@@ -35,11 +38,15 @@ function askForToken(why) {
 
 async function show(page, query) {
   const { signal } = leaving;
-  let data, wake;
+  let data, wake, isDrawing;
   const draw = () => {
-    if (!data || signal.aborted) return;
+    // Removing the focused element calls its `onblur`, which may ask for another drawing.
+    if (!data || signal.aborted || isDrawing) return;
     const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    morph(main, h("div", null, page.draw(data, view)));
+    const wanted = h("div", null, page.draw(data, view));
+    isDrawing = true;
+    morph(main, wanted);
+    isDrawing = false;
     // A row that arrives moves the others down, and Enter must still open the same one.
     if (focused && document.activeElement.getAttribute("href") !== focused) {
       [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
@@ -77,15 +84,17 @@ async function show(page, query) {
     }
     if (limit !== view.state.limit) continue;
     // A page that is slow to load is loaded less often, and a hidden one not at all.
+    const pause = page.isLive ? 2000 : Math.max(2000, 5 * (Date.now() - started));
     do {
-      await new Promise((resolve) => setTimeout((wake = resolve), Math.max(2000, 5 * (Date.now() - started))));
+      await new Promise((resolve) => setTimeout((wake = resolve), pause));
     } while (document.hidden && !signal.aborted);
   }
 }
 
 async function showWhatTheTokenAllows() {
   const server = await get("server").catch(() => null);
-  if (server) document.querySelector("header [href='#/fleet']").hidden = !server.callerIsAdmin;
+  if (server) caller.isAdmin = Boolean(server.callerIsAdmin);
+  document.querySelector("header [href='#/fleet']").hidden = !caller.isAdmin;
 }
 
 function route() {
@@ -97,6 +106,7 @@ function route() {
   leaving = new AbortController();
   report(null);
   if (!token.get()) return askForToken();
+  signOut.hidden = false;
   const [path, search] = location.hash.slice(2).split("?");
   const name = Object.hasOwn(PAGES, path) ? path : "clusters";
   const query = Object.fromEntries(new URLSearchParams(search));
@@ -123,7 +133,7 @@ document.querySelector("#theme").onclick = () => {
   const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem("theme", (root.dataset.theme = isDark ? "light" : "dark"));
 };
-document.querySelector("#sign-out").onclick = () => askForToken();
+signOut.onclick = () => askForToken();
 addEventListener("keydown", (event) => {
   const field = main.querySelector("input[type=search]");
   if (event.key === "/" && field && event.target !== field) {

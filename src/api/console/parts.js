@@ -27,6 +27,10 @@ export function href(page, name, query = {}) {
 
 export const link = (page, name, text = id(name)) => h("a", { href: href(page, name) }, text);
 
+/** Only administrators may see the fleet. */
+export const caller = { isAdmin: true };
+export const hostLink = (host) => (caller.isAdmin ? h("a", { href: href("fleet", null, { host }) }, host) : host);
+
 export function time(stamp) {
   const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
   return stamp && h("time", { datetime: stamp }, new Date(stamp).toLocaleString(undefined, style));
