@@ -138,8 +138,9 @@ async fn dial_ssh() -> std::io::Result<TcpStream> {
 
 /// Each connection has a process of sshd's, which is titled `sshd: USER ...` or `sshd-session: ...`.
 fn ssh_sessions() -> u32 {
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let titles = processes
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let titles = entries
+        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
         .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
     titles.filter(|title| title.starts_with("sshd") && !title.contains("[listener]")).count() as u32
 }
