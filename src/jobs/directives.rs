@@ -149,6 +149,16 @@ mod tests {
         );
     }
 
+    #[test]
+    fn fuzzed_scripts_keep_their_lines() {
+        let script =
+            "#!/bin/sh\n#SBATCH -H --mem 2G -J 'a b' --export=NONE -c2 # c\n#SBATCH hetjob\nx";
+        crate::seeded::fuzz(&[script], |script| {
+            let kept = overrule(script, &settings(), true);
+            assert_eq!(kept.matches('\n').count(), script.matches('\n').count());
+        });
+    }
+
     proptest! {
         #![proptest_config(crate::seeded::config())]
 

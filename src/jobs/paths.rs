@@ -72,6 +72,14 @@ mod tests {
         assert_eq!(job().expand("/a\\%j"), "/a%j");
     }
 
+    #[test]
+    fn fuzzed_patterns_keep_their_folder_and_their_ending() {
+        crate::seeded::fuzz(&["%x.%A_%3a.%j%%.%N", "a\\%j"], |pattern| {
+            let path = job().expand(&format!("./{pattern}.out"));
+            assert!(path.starts_with("/w/./") && path.ends_with(".out"), "{path}");
+        });
+    }
+
     proptest! {
         #![proptest_config(crate::seeded::config())]
 

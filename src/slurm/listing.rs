@@ -208,6 +208,17 @@ mod tests {
     }
 
     #[test]
+    fn fuzzed_records_leave_the_next_one_whole() {
+        let honest = "JobId=2 JobName=b\n   MailUser=b MailType=END\n";
+        let record =
+            "JobId=1 A=b\n     Nodes=n Mem=1\n   Extra=a \n   CronJob=Yes CrontabSpec=\"a\"";
+        crate::seeded::fuzz(&[record], |record| {
+            let all = parse_details(&format!("{record}\n{honest}"));
+            assert_eq!(all[&2].last(), parse_details(honest)[&2].last());
+        });
+    }
+
+    #[test]
     fn details_are_found_in_both_versions_layouts() {
         let text = "JobId=3 JobName=a Nice=9\n   Priority=1 Nice=0\n     Nodes=n[0-1] CPU_IDs=0-2 Mem=15 GRES=\n   \
                     Comment=x Power=1 \n   GresEnforceBind=YesKillOInInvalidDependent=No\n   MailUser=a b MailType=END\n";

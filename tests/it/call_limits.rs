@@ -61,9 +61,11 @@ fn of_jobs() {
         assert_eq!(world.final_state("c", job["jobId"].as_str().unwrap()), "COMPLETED");
     }
 
-    let components = |count| json!({"script": "#!/bin/sh\ntrue", "jobs": vec![json!({"environment": ["A=1"]}); count]});
+    let components = |count| json!({"script": "#!/bin/sh\ntrue", "jobs": vec![json!({"environment": ["A=1"], "hold": true}); count]});
+    let path = format!("{PARENT}/clusters/c/slurm/v0.0.39/job/submit");
+    let (_, answer) = world.rest("POST", &path, &components(128).to_string());
+    assert!(answer["job_id"].as_u64() > Some(0), "{answer}");
     for count in [129, 100_000] {
-        let path = format!("{PARENT}/clusters/c/slurm/v0.0.39/job/submit");
         let (_, answer) = world.rest("POST", &path, &components(count).to_string());
         assert!(
             answer["errors"].to_string().contains("at most 128"),

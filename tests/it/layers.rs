@@ -25,6 +25,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("store", &[]),
     ("cluster", &[]),
 ];
+const ONLY_FOR_TESTS: [&str; 3] = ["released", "seeded", "snapshots"];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -38,7 +39,7 @@ fn sources(path: &Path) -> Vec<PathBuf> {
 fn no_arrow_points_back() {
     let mut wrong = Vec::new();
     for entry in fs::read_dir(in_checkout("src")).unwrap().map(|it| it.unwrap().path()) {
-        if !entry.is_dir() || entry.ends_with("snapshots") || entry.ends_with("released") {
+        if !entry.is_dir() || ONLY_FOR_TESTS.iter().any(|name| entry.ends_with(name)) {
             continue;
         }
         let at = LAYERS.iter().position(|(name, _)| entry.ends_with(name)).expect("a known layer");

@@ -323,7 +323,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whatever_slurm_prints_of_a_job_can_be_shown() {
+    fn fuzzed_output_of_slurm_can_be_shown() {
         let cells = [
             "1-02:03:04",
             "n[0-3]",

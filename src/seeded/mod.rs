@@ -1,5 +1,7 @@
 //! What makes property tests repeatable and quick.
 
+mod guided;
+
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -16,7 +18,11 @@ pub fn config() -> Config {
 }
 
 /// Gives `check` the `samples` with pieces cut, repeated and put in. `PROPTEST_CASES` says how many.
+/// `scripts/fuzz` finds the callers by their names, which start with `fuzzed_`.
 pub fn fuzz(samples: &[&str], check: impl Fn(&str)) {
+    if let Ok(options) = std::env::var("MUSTER_FUZZ_OPTIONS") {
+        return guided::run(&options, samples, check);
+    }
     let words =
         samples.iter().flat_map(|sample| sample.split_inclusive(|c: char| !c.is_alphanumeric()));
     let pieces: Vec<String> = words.chain(AWKWARD.iter().copied()).map(String::from).collect();
