@@ -124,7 +124,13 @@ fn b9_imported_shares_keep_their_contents_through_detach_and_delete() {
     assert!(!each(&volumes(&world), "resource").iter().any(|name| !name.ends_with("/c")));
 }
 
+/// Some machines keep the device for root.
+fn fuse() -> Option<fs::File> {
+    fs::File::options().read(true).write(true).open("/dev/fuse").ok()
+}
+
 fn buckets_work(runner: Runner) {
+    need!(fuse(), "access to /dev/fuse");
     let mut s3 = S3::start(&need!(tool("services/bin/weed"), "SeaweedFS"));
     let declared = json!([{"kind": "bucket", "name": "datasets", "project": "default"}]);
     let world = World::unstarted(runner)
@@ -183,6 +189,7 @@ fn buckets_are_real_for_ordinary_users() {
 
 #[test]
 fn wrong_s3_keys_and_a_missing_bucket_are_named() {
+    need!(fuse(), "access to /dev/fuse");
     let s3 = S3::start(&need!(tool("services/bin/weed"), "SeaweedFS"));
     let declared = json!([{"kind": "bucket", "name": "absent", "project": "default"}]);
     let mut config = json!({"rehearsal": true, "s3": s3.section(), "existing_resources": declared});
