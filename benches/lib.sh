@@ -4,10 +4,9 @@ source benches/timing.sh
 
 prepare_machine
 install_packages iproute2
-muster=$(build --release --bench grpc)
+muster=$(built muster build --release --bench grpc)
 # shellcheck disable=SC2034
-driver=$(cargo build --locked --release --bench grpc --message-format=json 2>/dev/null |
-    sed -n 's/.*"executable":"\([^"]*\/grpc-[^"]*\)".*/\1/p')
+driver=$(built grpc build --quiet --release --bench grpc)
 
 unset "${!MUSTER_@}"
 work=$(mktemp -d /var/tmp/muster-bench.XXXXXX)

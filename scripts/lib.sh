@@ -81,8 +81,8 @@ from_conda() {
     fi
 }
 
-# The program that a `cargo build` with these options made.
-build() {
-    cargo build --locked "$@" --message-format=json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\/muster\)".*/\1/p'
+# Usage: built NAME CARGO_COMMAND OPTION...    Runs Cargo, and prints where that program, test or benchmark is.
+built() {
+    cargo "$2" --locked --message-format=json-render-diagnostics "${@:3}" |
+        sed -nE 's|.*"executable":"([^"]*/'"$1"'(-[0-9a-f]+)?)".*|\1|p'
 }
