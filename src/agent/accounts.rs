@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
 
@@ -17,7 +18,8 @@ pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
     for user in accounts.users.iter().filter(|user| !known.contains(&(user.uid, &user.home))) {
         // A read-only or missing home stops no job, so it stops nothing here either.
         if let Err(error) = make_home(user) {
-            eprintln!("cannot create {}: {error}", user.home);
+            // `eprintln!` would panic if the log is on the same full disk.
+            let _ = writeln!(io::stderr(), "cannot create {}: {error}", user.home);
         }
     }
     Ok(())
@@ -61,7 +63,7 @@ fn merge(present: &str, earlier: &[String], ours: &[String]) -> String {
 }
 
 /// A home that exists is never touched. Nodes race to make one, so it appears with its owner set.
-fn make_home(user: &Account) -> std::io::Result<()> {
+fn make_home(user: &Account) -> io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     let home = Path::new(&user.home);
     if was_made_for_a_mount(home) {

@@ -85,6 +85,7 @@ impl Control {
             return Ok(first);
         }
         let mut spec = spec?;
+        self.store.require_room()?;
         if let Some(other) = clusters::find(&*tx, &intent.target).await? {
             let busy = other.operation.map(|name| format!(", and `{name}` is working on it"));
             let message =
@@ -128,7 +129,6 @@ impl Control {
             user: caller.user.clone(),
         };
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
-        self.store.mind_ballast();
 
         let tx = self.store.begin().await?;
         if let Some(first) = intent.first_answer(&tx).await? {

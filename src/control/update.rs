@@ -53,6 +53,7 @@ impl Control {
             return Err(Error::invalid("update_mask", "is required"));
         }
         let update = self.work_out(&*tx, caller, &cluster, &given, &paths, extras).await?;
+        self.store.require_room()?;
         clusters::set_pending(
             &tx,
             &cluster.uid,

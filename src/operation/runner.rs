@@ -147,10 +147,7 @@ impl Runner {
         let mut pause = FIRST_PAUSE;
         loop {
             match self.store(finished).await {
-                Err(error) if error.is_passing() => {
-                    tracing::error!(%error, "progress not stored");
-                    self.store.mind_ballast();
-                }
+                Err(error) if error.is_passing() => tracing::error!(%error, "progress not stored"),
                 outcome => return outcome,
             }
             pause = back_off(pause).await;

@@ -133,7 +133,7 @@ async fn keep_house(control: &Control) {
         );
     }
     loop {
-        control.store.mind_ballast();
+        control.store.keep_reserve();
         let chores = [
             control.fleet.placement.trim_history().await,
             crate::jobs::forget_old(&control.store).await,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use tempfile::{NamedTempFile, TempPath};
 
+use super::database::suffixed;
 use super::{Database, Db, Store, clusters, now, resources, settings};
 use crate::error::{IoContext, Kind, Result};
 
@@ -40,8 +41,8 @@ pub async fn restore(backup: &Path, database: &Path) -> Result<(String, Option<P
     fs::write(&trial, fs::read(backup).doing(format!("read {}", backup.display()))?)
         .doing("copy the backup")?;
     // A plain copy of a database may have its last commits there.
-    if with(backup, "-wal").exists() {
-        fs::copy(with(backup, "-wal"), with(&trial, "-wal")).doing("copy the backup")?;
+    if suffixed(backup, "-wal").exists() {
+        fs::copy(suffixed(backup, "-wal"), suffixed(&trial, "-wal")).doing("copy the backup")?;
     }
     let unfit = |why: &str| {
         Kind::Invalid.because(format!(
@@ -59,12 +60,13 @@ pub async fn restore(backup: &Path, database: &Path) -> Result<(String, Option<P
     if database.exists() {
         let _ = checkpoint(database).await;
     }
-    let aside = database.exists().then(|| with(database, &format!(".before-{}", now() / 1000)));
-    for suffix in ["", "-wal", "-shm"].into_iter().filter(|suffix| with(database, suffix).exists())
+    let aside = database.exists().then(|| suffixed(database, &format!(".before-{}", now() / 1000)));
+    for suffix in
+        ["", "-wal", "-shm"].into_iter().filter(|suffix| suffixed(database, suffix).exists())
     {
         match &aside {
-            Some(aside) => fs::rename(with(database, suffix), with(aside, suffix)),
-            None => fs::remove_file(with(database, suffix)),
+            Some(aside) => fs::rename(suffixed(database, suffix), suffixed(aside, suffix)),
+            None => fs::remove_file(suffixed(database, suffix)),
         }
         .doing("put the old database aside")?;
     }
@@ -110,10 +112,6 @@ async fn copy(from: &Path, to: &Path) -> Result<()> {
         .await?;
     source.close().await?;
     fs::File::open(to).and_then(|file| file.sync_all()).doing("write the copy")
-}
-
-fn with(path: &Path, suffix: &str) -> PathBuf {
-    PathBuf::from(format!("{}{suffix}", path.display()))
 }
 
 fn folder_of(file: &Path) -> PathBuf {

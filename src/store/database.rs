@@ -1,5 +1,6 @@
 //! The two kinds of database, and connecting to each.
 
+use std::ffi::OsString;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -62,6 +63,11 @@ impl Database {
     }
 }
 
+/// Names a file beside `path`, as SQLite names its own.
+pub(super) fn suffixed(path: &Path, suffix: &str) -> PathBuf {
+    [path.as_os_str(), suffix.as_ref()].into_iter().collect::<OsString>().into()
+}
+
 fn sqlite(file: &Path) -> Result<ConnectOptions> {
     // It holds keys, and SQLite gives its side files the same mode. Closing a file that SQLite has
     // open would drop its locks, so one that exists is left alone.
@@ -72,6 +78,8 @@ fn sqlite(file: &Path) -> Result<ConnectOptions> {
     }
     // The path is set apart from the URL, where `?` and `%` would have meanings.
     let (mut options, file) = (ConnectOptions::new("sqlite://placeholder"), file.to_owned());
+    // The last connection to close removes the write-ahead log, and the reserve with it.
+    options.idle_timeout(None).max_lifetime(None);
     options.map_sqlx_sqlite_opts(move |sqlite| {
         sqlite
             .journal_mode(SqliteJournalMode::Wal)

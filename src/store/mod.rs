@@ -21,6 +21,7 @@ pub mod nodes;
 pub mod operations;
 pub mod references;
 pub mod requests;
+mod reserve;
 pub mod resources;
 pub mod settings;
 pub mod tokens;
@@ -59,7 +60,8 @@ pub struct Store {
     /// Writers wait here and not in the pool, whose time limit is for a database that is away.
     turn: Arc<Mutex<()>>,
     memo: Arc<memo::Memo>,
-    ballast: Option<std::path::PathBuf>,
+    /// Present if the database is embedded.
+    file: Option<std::path::PathBuf>,
     /// Present if other servers may share the database.
     replica: Option<Arc<Replica>>,
 }
@@ -83,9 +85,9 @@ impl Store {
                 Some(Replica::new(connect(1).await?, timeout).into()),
             ),
         };
-        let ballast = database.file().map(|file| file.with_extension("ballast"));
+        let file = database.file().map(Into::into);
         let memo = memo::Memo::new(replica.is_none()).into();
-        let store = Self { writer, readers, turn: Arc::default(), memo, ballast, replica };
+        let store = Self { writer, readers, turn: Arc::default(), memo, file, replica };
         let migrate = || async {
             let tx = store.begin().await?;
             migrations::require_known(&tx).await?;
@@ -93,27 +95,12 @@ impl Store {
             tx.commit().await
         };
         store.persist(migrate).await.map_err(|error| error.within(database.name()))?;
+        store.keep_reserve();
         Ok(store)
     }
 
     pub fn replica(&self) -> Option<&Replica> {
         self.replica.as_deref()
-    }
-
-    /// Keeps some of the disk in reserve, and gives it up when the rest is full. Jobs can fill the
-    /// disk, and the delete that would free it must be stored first.
-    pub fn mind_ballast(&self) {
-        const BYTES: u64 = 8 << 20;
-        let Some(ballast) = &self.ballast else { return };
-        let Some(Ok(disk)) = ballast.parent().map(rustix::fs::statvfs) else { return };
-        let free = disk.f_bavail * disk.f_frsize;
-        if free < BYTES {
-            let _ = std::fs::remove_file(ballast);
-        } else if free > 4 * BYTES && !ballast.exists() {
-            let reserve =
-                |file| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, BYTES);
-            let _ = std::fs::File::create(ballast).map(reserve);
-        }
     }
 
     pub fn read(&self) -> &DatabaseConnection {

@@ -1,10 +1,8 @@
-//! Each stated limit of a spec, just inside and far outside, and a disk that fills up.
-
-use std::fs;
+//! Each stated limit of a spec, just inside and far outside.
 
 use serde_json::{Value, json};
 
-use crate::harness::{PARENT, World, is_root, need, specs};
+use crate::harness::{PARENT, World, specs};
 
 type Change = fn(&mut Value, usize);
 
@@ -122,51 +120,5 @@ fn each_limit_holds_exactly_and_costs_little_to_exceed() {
         assert_eq!(world.rest("GET", &format!("{PARENT}/clusters?{query}"), "").0, 400);
     }
     assert_eq!(world.rest("GET", &format!("{PARENT}/clusters?pageSize={}", i32::MAX), "").0, 200);
-    world.assert_nothing_left();
-}
-
-#[test]
-fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
-    use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-    need!(is_root().then_some(()), "root");
-    // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
-    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
-    mount("tmpfs", "/var/tmp", "tmpfs", MountFlags::empty(), c"size=400m").unwrap();
-
-    let mut world = World::start();
-    world.create("c", &specs::basic("c", 1)).ok();
-    world.sh("c", "echo kept >file").ok();
-    let before = world.get("c")["orchestrator"].take();
-    let filler = world.root.join("filler");
-    let gated = specs::with_startup(
-        specs::basic("c", 2),
-        "until [ -e /home/admin/go ]; do sleep .05; done; head -c 50M /dev/zero >/data",
-    );
-    let operation = world.begin_update("c", &gated);
-    world.await_message(&operation, "update-nodeset/n", "startup script");
-    std::io::copy(&mut std::io::repeat(0), &mut fs::File::create(&filler).unwrap()).unwrap_err();
-    world.sh("c", "touch go").ok();
-    let ended = world.finish(&operation);
-    assert!(ended["error"]["message"].to_string().contains("disk is full"), "{ended:#}");
-    assert_eq!(world.get("c")["orchestrator"], before);
-
-    // With not a byte left, a request is refused whole.
-    let _ = std::io::copy(
-        &mut std::io::repeat(0),
-        &mut fs::File::options().append(true).open(&filler).unwrap(),
-    );
-    let refused = world.create("d", &specs::basic("d", 1));
-    assert!(
-        refused.stderr.contains("disk is full") || refused.stderr.contains("No space left"),
-        "{refused:?}"
-    );
-
-    fs::remove_file(filler).unwrap();
-    world.restart();
-    assert_eq!(world.sql("pragma integrity_check"), "ok");
-    assert_eq!(world.sh("c", "srun cat file").ok(), "kept");
-    world.update("c", &gated).ok();
-    world.delete("c");
     world.assert_nothing_left();
 }

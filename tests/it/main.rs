@@ -15,6 +15,7 @@ mod every_step;
 mod every_update_step;
 mod exposure;
 mod failures;
+mod full_disk;
 mod harness;
 mod healing;
 mod isolation;

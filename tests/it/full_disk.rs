@@ -1,0 +1,95 @@
+//! A disk that fills up, and stays full.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+
+use crate::harness::{World, is_root, need, specs};
+
+/// Takes the whole disk and whatever is freed on it, as a job that keeps writing would.
+struct Hog {
+    file: PathBuf,
+    alive: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Hog {
+    fn start(world: &World) -> Self {
+        let file = world.root.join("hog");
+        let mut open = File::create(&file).unwrap();
+        let mut fill = move || io::copy(&mut io::repeat(0), &mut open).unwrap_err();
+        assert_eq!(fill().kind(), io::ErrorKind::StorageFull);
+        let (alive, ended) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+                fill();
+            }
+        });
+        Self { file, alive, thread }
+    }
+
+    fn give_back(self) {
+        drop(self.alive);
+        self.thread.join().unwrap();
+        fs::remove_file(self.file).unwrap();
+    }
+}
+
+fn start_on_a_small_disk() -> World {
+    // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+    mount("tmpfs", "/var/tmp", "tmpfs", MountFlags::empty(), c"size=400m").unwrap();
+    World::start()
+}
+
+#[test]
+fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
+    need!(is_root().then_some(()), "root");
+    let mut world = start_on_a_small_disk();
+    world.create("c", &specs::basic("c", 1)).ok();
+    world.sh("c", "echo kept >file").ok();
+    let before = world.get("c")["orchestrator"].take();
+    let gated = specs::with_startup(
+        specs::basic("c", 2),
+        "until [ -e /home/admin/go ]; do sleep .05; done; head -c 50M /dev/zero >/data",
+    );
+    let operation = world.begin_update("c", &gated);
+    world.await_message(&operation, "update-nodeset/n", "startup script");
+    let hog = Hog::start(&world);
+    world.sh("c", "touch go").ok();
+    let ended = world.finish(&operation);
+    assert!(ended["error"]["message"].to_string().contains("disk is full"), "{ended:#}");
+    assert_eq!(world.get("c")["orchestrator"], before);
+
+    hog.give_back();
+    world.restart();
+    assert_eq!(world.sql("pragma integrity_check"), "ok");
+    assert_eq!(world.sh("c", "srun cat file").ok(), "kept");
+    world.update("c", &gated).ok();
+    world.delete("c");
+    world.assert_nothing_left();
+}
+
+#[test]
+fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
+    need!(is_root().then_some(()), "root");
+    let world = start_on_a_small_disk();
+    world.create("c", &specs::basic("c", 1)).ok();
+    let created = world.newest_operation();
+    let hog = Hog::start(&world);
+    world.create("d", &specs::basic("d", 1)).fails_with(&["disk is full"]);
+    world.update("c", &specs::basic("c", 2)).fails_with(&["disk is full"]);
+    assert_eq!(world.newest_operation(), created);
+    world.delete("c");
+    assert_eq!(world.on_disk("trash").len(), 1);
+    world.muster(&["storage", "purge", "c", "--yes"]).ok();
+    assert!(world.on_disk("trash").is_empty());
+    hog.give_back();
+    world.assert_nothing_left();
+}
