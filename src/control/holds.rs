@@ -37,6 +37,7 @@ fn direct<'a>(scheduler: &'a Scheduler, project: &str, id: &str) -> Result<Optio
 impl Control {
     /// Returns once any spot nodes that made way have stopped.
     pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
+        self.store.require_room()?;
         let decision = self.fleet.placement.schedule(request).await?;
         let holds = decision.granted()?;
         if decision.follows_evictions

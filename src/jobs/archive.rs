@@ -1,6 +1,6 @@
 //! Keeping jobs that have ended, after Slurm has forgotten them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,15 +13,16 @@ use crate::store::{self, Store, from_json, jobs, to_json};
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Slurm keeps a job for five minutes, unless a profile sets `MinJobAge`.
 const LONGEST_PAUSE: u64 = 60;
+const LONGEST_BACKLOG: usize = 10_000;
 
 impl Queues {
     /// Stores the cluster's jobs as they end, until it is dropped.
     pub fn archive(&self, site: Site) -> impl Future<Output = ()> + use<> {
         let queue = self.of(&site);
         async move {
-            let mut stored = HashMap::new();
+            let mut backlog = Backlog::default();
             loop {
-                if let Err(error) = sweep(&site, &queue, &mut stored).await {
+                if let Err(error) = sweep(&site, &queue, &mut backlog).await {
                     tracing::debug!(error = error.message.lines().next(), "jobs not archived");
                 }
                 let profile = site.desired().await.map(|it| it.slurm.profile).unwrap_or_default();
@@ -33,9 +34,33 @@ impl Queues {
     }
 }
 
-async fn sweep(site: &Site, queue: &Queue, stored: &mut HashMap<u32, Arc<Job>>) -> Result<()> {
-    let mut ended = queue.all(&super::controller(site).await?).await?.jobs;
-    ended.retain(|job| job.has_ended());
+/// Ended jobs wait here until the database takes them, which may be after Slurm has forgotten them.
+#[derive(Default)]
+struct Backlog {
+    last_seen: HashMap<u32, Arc<Job>>,
+    unstored: BTreeMap<u32, Arc<Job>>,
+}
+
+impl Backlog {
+    fn see(&mut self, jobs: Vec<Arc<Job>>) {
+        // Before adding, so that a database that works gets all that one sweep finds.
+        while self.unstored.len() > LONGEST_BACKLOG {
+            self.unstored.pop_first();
+        }
+        let ended: HashMap<_, _> =
+            jobs.into_iter().filter(|job| job.has_ended()).map(|job| (job.id, job)).collect();
+        let new = ended.iter().filter(|(id, job)| self.last_seen.get(id) != Some(job));
+        self.unstored.extend(new.map(|(id, job)| (*id, job.clone())));
+        self.last_seen = ended;
+    }
+}
+
+async fn sweep(site: &Site, queue: &Queue, backlog: &mut Backlog) -> Result<()> {
+    backlog.see(queue.all(&super::controller(site).await?).await?.jobs);
+    if backlog.unstored.is_empty() {
+        return Ok(());
+    }
+    site.fleet.store.require_room()?;
     let row = |job: &Arc<Job>| jobs::Model {
         cluster: site.uid().into(),
         id: job.id.into(),
@@ -44,15 +69,12 @@ async fn sweep(site: &Site, queue: &Queue, stored: &mut HashMap<u32, Arc<Job>>) 
         end_time: store::now().min(job.end_time.saturating_mul(1_000_000)),
         job: to_json(job),
     };
-    let new: Vec<_> =
-        ended.iter().filter(|job| stored.get(&job.id) != Some(job)).map(row).collect();
-    if !new.is_empty() {
-        // With no lease, since any server would write the same.
-        let tx = site.fleet.store.begin().await?;
-        jobs::put(&tx, &new).await?;
-        tx.commit().await?;
-    }
-    *stored = ended.into_iter().map(|job| (job.id, job)).collect();
+    let rows: Vec<_> = backlog.unstored.values().map(row).collect();
+    // With no lease, since any server would write the same.
+    let tx = site.fleet.store.begin().await?;
+    jobs::put(&tx, &rows).await?;
+    tx.commit().await?;
+    backlog.unstored.clear();
     Ok(())
 }
 
@@ -71,4 +93,33 @@ pub async fn forget_old(store: &Store) -> Result<()> {
     let tx = store.begin().await?;
     jobs::remove_old(&tx, store::now() - KEPT_FOR.as_micros() as i64).await?;
     tx.commit().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(id: u32, state: &str) -> Arc<Job> {
+        Job { id, state: state.into(), ..Job::default() }.into()
+    }
+
+    #[test]
+    fn an_ended_job_waits_until_it_is_stored_even_if_slurm_forgets_it() {
+        let mut backlog = Backlog::default();
+        backlog.see(vec![job(1, "FAILED"), job(2, "RUNNING")]);
+        backlog.see(vec![job(2, "COMPLETED"), job(3, "PENDING")]);
+        assert_eq!(Vec::from_iter(backlog.unstored.keys()), [&1, &2]);
+        backlog.unstored.clear();
+        backlog.see(vec![job(2, "COMPLETED"), job(3, "CANCELLED")]);
+        assert_eq!(Vec::from_iter(backlog.unstored.keys()), [&3]);
+    }
+
+    #[test]
+    fn too_long_a_backlog_loses_its_oldest_but_only_after_a_try() {
+        let mut backlog = Backlog::default();
+        backlog.see((1..=10_002).map(|id| job(id, "COMPLETED")).collect());
+        assert_eq!(backlog.unstored.len(), 10_002);
+        backlog.see(Vec::new());
+        assert_eq!((backlog.unstored.len(), backlog.unstored.keys().next()), (10_000, Some(&3)));
+    }
 }
