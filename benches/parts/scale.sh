@@ -22,7 +22,7 @@ timed set-up "$muster" cluster delete c --yes
 timed hold "$muster" placement schedule --machine-type muster-small --count 10000 --commit
 figure "Place and store 10,000 holds" "$(seconds hold)"
 figure "The server's memory at its peak, through all that" "$(awk '/^VmHWM/ { printf "%.0f MB", $2 * 1024 / 1e6 }' "/proc/$(server_pid)/status")"
-figure "The database with those holds" "$(du -cm "$MUSTER_DATA_DIR"/muster.db{,-wal} | awk 'END { print $1 }') MiB"
+figure "The database with those holds" "$(du -cm --apparent-size "$MUSTER_DATA_DIR"/muster.db{,-wal} | awk 'END { print $1 }') MiB"
 kill "$(server_pid)"
 while [[ -e $MUSTER_DATA_DIR/server.url && $(server_pid) ]]; do sleep .1; done
 timed restart "$muster" up c --nodes 0

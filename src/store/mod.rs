@@ -85,7 +85,8 @@ impl Store {
                 Some(Replica::new(connect(1).await?, timeout).into()),
             ),
         };
-        let file = database.file().map(Into::into);
+        // SQLite keeps its other files beside a link's target.
+        let file = database.file().map(|file| file.canonicalize().unwrap_or(file.into()));
         let memo = memo::Memo::new(replica.is_none()).into();
         let store = Self { writer, readers, turn: Arc::default(), memo, file, replica };
         let migrate = || async {

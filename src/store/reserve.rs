@@ -17,7 +17,10 @@ impl Store {
     /// Every commit goes to the write-ahead log, so the blocks are given to that file, past its
     /// end. Blocks that were only freed when needed would go to whatever is filling the disk.
     pub fn keep_reserve(&self) {
-        let Some(file) = &self.file else { return };
+        // Taking it must not be what fills the disk, and ext4 keeps what a failed attempt got.
+        let Some(file) = self.file.as_deref().filter(|file| has_room(file, 2 * BYTES)) else {
+            return;
+        };
         // SQLite locks its other files, but not this one, so closing it drops no lock.
         let log = File::options().write(true).open(suffixed(file, "-wal"));
         if let Err(error) =
@@ -29,7 +32,7 @@ impl Store {
 
     /// For work that could use up the reserve, and that frees nothing.
     pub fn require_room(&self) -> Result<()> {
-        if !self.file.as_deref().is_some_and(is_on_full_disk) {
+        if self.file.as_deref().is_none_or(|file| has_room(file, BYTES)) {
             return Ok(());
         }
         Err(Kind::Exhausted.because(
@@ -38,9 +41,9 @@ impl Store {
     }
 }
 
-fn is_on_full_disk(file: &Path) -> bool {
+fn has_room(file: &Path, bytes: u64) -> bool {
     // Some file systems give no size at all.
-    statvfs(file).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < BYTES)
+    !statvfs(file).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < bytes)
 }
 
 #[cfg(test)]
@@ -52,10 +55,11 @@ mod tests {
     use crate::store::{Database, settings};
 
     #[tokio::test]
-    async fn the_reserve_outlasts_checkpoints() {
+    async fn the_reserve_follows_a_link_and_outlasts_checkpoints() {
         let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("db");
-        let store = Store::open(&Database::Sqlite(file.clone()), Duration::ZERO).await.unwrap();
+        let (file, link) = (folder.path().join("db"), folder.path().join("link"));
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        let store = Store::open(&Database::Sqlite(link), Duration::ZERO).await.unwrap();
         for letter in 'a'..='l' {
             let tx = store.begin().await.unwrap();
             settings::put(&tx, vec![("large", String::from(letter).repeat(1 << 20))])

@@ -1,5 +1,6 @@
 //! A disk that fills up, and stays full.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
@@ -9,7 +10,9 @@ use std::time::Duration;
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
-use crate::harness::{World, is_root, need, specs};
+use crate::harness::{Runner, World, eventually, is_root, need, specs};
+
+const HOLD: &[&str] = &["placement", "schedule", "--machine-type", "muster-small"];
 
 /// Takes the whole disk and whatever is freed on it, as a job that keeps writing would.
 struct Hog {
@@ -40,27 +43,30 @@ impl Hog {
     }
 }
 
-fn start_on_a_small_disk() -> World {
+/// Always with the embedded database.
+fn start_on_a_small_disk(size: &CStr) -> World {
     // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
     unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
-    mount("tmpfs", "/var/tmp", "tmpfs", MountFlags::empty(), c"size=400m").unwrap();
-    World::start()
+    mount("tmpfs", "/var/tmp", "tmpfs", MountFlags::empty(), size).unwrap();
+    World::unstarted(Runner::Us).started()
 }
 
 #[test]
 fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
     need!(is_root().then_some(()), "root");
-    let mut world = start_on_a_small_disk();
+    let mut world = start_on_a_small_disk(c"size=400m");
     world.create("c", &specs::basic("c", 1)).ok();
     world.sh("c", "echo kept >file").ok();
     let before = world.get("c")["orchestrator"].take();
     let gated = specs::with_startup(
         specs::basic("c", 2),
-        "until [ -e /home/admin/go ]; do sleep .05; done; head -c 50M /dev/zero >/data",
+        "cd /home/admin; touch waiting.$(hostname); until [ -e go ]; do sleep .05; done; head -c 50M /dev/zero >/data",
     );
     let operation = world.begin_update("c", &gated);
-    world.await_message(&operation, "update-nodeset/n", "startup script");
+    eventually("both scripts to run", || {
+        (world.sh("c", "ls | grep waiting | wc -l").ok() == "2").then_some(())
+    });
     let hog = Hog::start(&world);
     world.sh("c", "touch go").ok();
     let ended = world.finish(&operation);
@@ -68,6 +74,7 @@ fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
     assert_eq!(world.get("c")["orchestrator"], before);
 
     hog.give_back();
+    assert_eq!(world.compute_nodes("c"), ["c-n-0"]);
     world.restart();
     assert_eq!(world.sql("pragma integrity_check"), "ok");
     assert_eq!(world.sh("c", "srun cat file").ok(), "kept");
@@ -79,12 +86,13 @@ fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
 #[test]
 fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
     need!(is_root().then_some(()), "root");
-    let world = start_on_a_small_disk();
+    let world = start_on_a_small_disk(c"size=400m");
     world.create("c", &specs::basic("c", 1)).ok();
     let created = world.newest_operation();
     let hog = Hog::start(&world);
     world.create("d", &specs::basic("d", 1)).fails_with(&["disk is full"]);
     world.update("c", &specs::basic("c", 2)).fails_with(&["disk is full"]);
+    world.muster(HOLD).fails_with(&["disk is full"]);
     assert_eq!(world.newest_operation(), created);
     world.delete("c");
     assert_eq!(world.on_disk("trash").len(), 1);
@@ -92,4 +100,11 @@ fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
     assert!(world.on_disk("trash").is_empty());
     hog.give_back();
     world.assert_nothing_left();
+}
+
+#[test]
+fn the_reserve_is_not_taken_from_a_disk_that_it_would_fill() {
+    need!(is_root().then_some(()), "root");
+    let world = start_on_a_small_disk(c"size=28m");
+    world.muster(HOLD).ok();
 }

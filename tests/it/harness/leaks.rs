@@ -88,7 +88,7 @@ impl World {
         assert_eq!(self.processes(), [], "processes are left");
         let name = self.root.extension().unwrap().to_str().unwrap();
         assert!(
-            !fs::read_to_string("/proc/self/mountinfo").unwrap().contains(name),
+            !fs::read_to_string("/proc/thread-self/mountinfo").unwrap().contains(name),
             "mounts are left"
         );
         for kind in ["access", "addresses", "mounters", "networks", "nodes", "volumes"] {
