@@ -8,7 +8,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
+};
+use tempfile::TempDir;
 
 use crate::harness::{Runner, World, eventually, is_root, need, specs};
 
@@ -43,19 +46,36 @@ impl Hog {
     }
 }
 
-/// Always with the embedded database.
-fn start_on_a_small_disk(size: &CStr) -> World {
-    // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
-    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
-    mount("tmpfs", "/var/tmp", "tmpfs", MountFlags::empty(), size).unwrap();
-    World::unstarted(Runner::Us).started()
+/// Only the thread that made it, and what that starts, can see it.
+struct SmallDisk(TempDir);
+
+impl SmallDisk {
+    fn new(size: &CStr) -> Self {
+        // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
+        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+        let folder = TempDir::with_prefix_in("muster-disk.", "/var/tmp").unwrap();
+        mount("tmpfs", folder.path(), "tmpfs", MountFlags::empty(), size).unwrap();
+        Self(folder)
+    }
+
+    /// Always with the embedded database.
+    fn start_world(&self) -> World {
+        World::unstarted_in(self.0.path(), Runner::Us).started()
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        unmount(self.0.path(), UnmountFlags::DETACH).unwrap();
+    }
 }
 
 #[test]
 fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
     need!(is_root().then_some(()), "root");
-    let mut world = start_on_a_small_disk(c"size=400m");
+    let disk = SmallDisk::new(c"size=400m");
+    let mut world = disk.start_world();
     world.create("c", &specs::basic("c", 1)).ok();
     world.sh("c", "echo kept >file").ok();
     let before = world.get("c")["orchestrator"].take();
@@ -86,7 +106,8 @@ fn a_disk_that_fills_during_an_operation_fails_it_clearly_and_loses_nothing() {
 #[test]
 fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
     need!(is_root().then_some(()), "root");
-    let world = start_on_a_small_disk(c"size=400m");
+    let disk = SmallDisk::new(c"size=400m");
+    let world = disk.start_world();
     world.create("c", &specs::basic("c", 1)).ok();
     let created = world.newest_operation();
     let hog = Hog::start(&world);
@@ -105,6 +126,7 @@ fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
 #[test]
 fn the_reserve_is_not_taken_from_a_disk_that_it_would_fill() {
     need!(is_root().then_some(()), "root");
-    let world = start_on_a_small_disk(c"size=28m");
+    let disk = SmallDisk::new(c"size=28m");
+    let world = disk.start_world();
     world.muster(HOLD).ok();
 }

@@ -62,10 +62,14 @@ impl World {
     }
 
     pub fn unstarted(runner: Runner) -> Self {
+        Self::unstarted_in(Path::new("/var/tmp"), runner)
+    }
+
+    pub fn unstarted_in(folder: &Path, runner: Runner) -> Self {
         // Every test thus checks that no path breaks a mount option, a URL or a command line.
         let root = tempfile::Builder::new()
             .prefix("muster test, a:b%.")
-            .tempdir_in("/var/tmp")
+            .tempdir_in(folder)
             .unwrap()
             .keep();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
