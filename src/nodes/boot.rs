@@ -1,7 +1,6 @@
 //! From a placed node to one whose daemons run. Every part may be repeated.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -15,11 +14,10 @@ use crate::faults;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
 use crate::provider::{Addresses, Launch, Share, VolumeMount};
-use crate::slurm::{Daemons, NodeState, STATE_FOLDER};
+use crate::slurm::{Daemons, STATE_FOLDER};
 use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::resources::Model as Resource;
 use crate::store::{from_json, holds};
-use crate::wait::Poll;
 use crate::words::{count, last_lines};
 
 const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
@@ -109,12 +107,7 @@ impl Site {
             Role::Compute => Daemons::slurmd(node.dynamic),
         };
         if node.dynamic {
-            // Slurm ignores a boot from before it asked, which it does up to a second after allocating.
-            let (slurm, poll) =
-                (self.slurm(&self.nodes().await?)?, Poll::up_to(Duration::from_secs(10)));
-            while !slurm.nodes().await?.get(&node.name).is_some_and(NodeState::is_powering_up)
-                && poll.again().await
-            {}
+            self.await_request_to_boot(node).await?;
         }
         agent.start_daemon(daemon).await
     }

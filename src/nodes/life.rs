@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::wake::BOOT_TIME_ERROR;
 use super::{Group, Say, Site, Target, ids, on};
 use crate::cluster::{Capacity, NodeTemplate};
 use crate::error::{Kind, Result};
+use crate::slurm::SlurmdStarts;
 use crate::store::nodes::{self, Model as Node, Phase, Role};
 use crate::store::now;
 use crate::wait::Poll;
@@ -57,9 +59,10 @@ impl Site {
         if are_compute {
             self.report_evictions().await?;
         }
+        let earlier = self.slurmd_starts(&Vec::from_iter(nodes)).await?;
         self.boot(nodes, template, say).await?;
         if are_compute {
-            self.await_registration(nodes, say).await?;
+            self.await_registration(nodes, earlier, say).await?;
         }
         self.commit(nodes, template, phase).await
     }
@@ -115,7 +118,12 @@ impl Site {
         tx.commit().await
     }
 
-    async fn await_registration(&self, nodes: &[Node], say: Say<'_>) -> Result<()> {
+    async fn await_registration(
+        &self,
+        nodes: &[Node],
+        mut known: SlurmdStarts,
+        say: Say<'_>,
+    ) -> Result<()> {
         let slurm = self.slurm(&self.nodes().await?)?;
         let poll = Poll::up_to(JOIN_WITHIN);
         loop {
@@ -134,7 +142,8 @@ impl Site {
             let Some(first) = absent.first() else { return Ok(()) };
             futures::future::try_join_all(absent.iter().map(|node| self.check_slurmd(node)))
                 .await?;
-            if poll.elapsed() > Duration::from_secs(1) {
+            if poll.elapsed() > BOOT_TIME_ERROR {
+                self.restart_ignored(&absent, &mut known).await?;
                 say(format!(
                     "waiting for Slurm to hear from {}",
                     some_of(absent.iter().map(|n| &n.name))

@@ -24,6 +24,7 @@ mod ssh;
 mod target;
 mod task;
 mod trouble;
+mod wake;
 mod writer;
 
 use std::collections::HashMap;

@@ -9,6 +9,7 @@ mod files;
 mod hostlist;
 mod layout;
 mod listing;
+mod power;
 mod queue;
 mod topology;
 
@@ -21,5 +22,6 @@ pub use files::{Daemons, STATE_FOLDER, files, stays_for_good};
 pub use hostlist::unfold;
 pub use layout::{Layout, Occupancy, Slots};
 pub use listing::{Details, Scope};
+pub use power::SlurmdStarts;
 pub use queue::Job;
 pub use topology::Switch;

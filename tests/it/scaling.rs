@@ -66,6 +66,20 @@ fn nodes_come_and_go_with_jobs() {
 }
 
 #[test]
+fn a_boot_that_slurm_takes_for_an_old_one_is_reported_again() {
+    // Without `-b`, the first slurmd reports the machine's own boot.
+    let script = r#"cat >/usr/local/sbin/slurmd <<'END'
+#!/bin/sh
+mkdir /run/started 2>/dev/null && set -- -D
+exec /usr/sbin/slurmd "$@"
+END
+chmod +x /usr/local/sbin/slurmd"#;
+    let world = World::start();
+    up_and_down_twice(&world, &specs::with_startup(dynamic(2, "2s"), script));
+    assert_eq!(world.log().matches("Slurm ignored its boot").count(), 4, "{}", world.log());
+}
+
+#[test]
 fn nodes_come_and_go_with_jobs_on_slurm_24_11() {
     let root = need!(tool("debian13"), "Debian 13's root file system");
     let world = World::with_config(

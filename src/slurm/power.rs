@@ -1,0 +1,44 @@
+//! Whether slurmctld has heard from the nodes that it is waking.
+
+use std::collections::BTreeMap;
+
+use super::Slurm;
+use super::hostlist::fold;
+use crate::error::Result;
+
+/// When the last slurmd to report from each node started, as Slurm prints it.
+pub type SlurmdStarts = BTreeMap<String, String>;
+
+impl Slurm {
+    /// Only of those that Slurm does not count as awake.
+    pub async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
+        let shown = self.output(["scontrol", "--oneliner", "show", "node", &fold(nodes)]).await?;
+        Ok(shown.lines().filter_map(parse_sleeper).collect())
+    }
+}
+
+fn parse_sleeper(line: &str) -> Option<(String, String)> {
+    // The first of each, since an operator's reason comes later.
+    let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+    let (name, started) = (field("NodeName=")?, field("SlurmdStartTime=")?);
+    let sleeps =
+        field("State=")?.split('+').any(|flag| ["POWERED_DOWN", "POWERING_UP"].contains(&flag));
+    (sleeps && started != "None").then(|| (name.into(), started.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_sleeper;
+
+    #[test]
+    fn a_sleeper_has_reported_and_is_not_awake() {
+        let read = |state, started| {
+            parse_sleeper(&format!(
+                "NodeName=n State={state} SlurmdStartTime={started} Reason=a State=POWERING_UP"
+            ))
+        };
+        assert_eq!(read("MIXED+CLOUD+POWERING_UP", "12:00"), Some(("n".into(), "12:00".into())));
+        assert_eq!(read("MIXED+CLOUD+POWERING_UP", "None"), None);
+        assert_eq!(read("MIXED+CLOUD", "12:00"), None);
+    }
+}
