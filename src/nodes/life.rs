@@ -142,6 +142,7 @@ impl Site {
             let Some(first) = absent.first() else { return Ok(()) };
             futures::future::try_join_all(absent.iter().map(|node| self.check_slurmd(node)))
                 .await?;
+            // Any sooner, and the second start could be dated too early as well.
             if poll.elapsed() > BOOT_TIME_ERROR {
                 self.restart_ignored(&absent, &mut known).await?;
                 say(format!(

@@ -22,8 +22,8 @@ impl Site {
         Ok(())
     }
 
-    /// Restarts each slurmd that Slurm has heard from since `known`, and has ignored. Only those,
-    /// since any other may be about to get its job.
+    /// Restarts each slurmd that has reported since `known` without its node powering up. One that
+    /// has yet to report is left, since it may be about to get its job.
     pub(super) async fn restart_ignored(
         &self,
         nodes: &[&Node],
@@ -32,7 +32,7 @@ impl Site {
         let heard = self.slurmd_starts(nodes).await?;
         let is_new = |name| heard.get(name).is_some_and(|start| known.get(name) != Some(start));
         let restart = async |node: &Node| {
-            tracing::info!(node = node.name, "Slurm ignored its boot, so slurmd starts again");
+            tracing::info!(node = node.name, "Slurm has not woken it, so slurmd starts again");
             let agent = self.agent(node)?;
             agent.stop_daemon("slurmd").await.map_err(on(node))?;
             agent.start_daemon(Daemons::slurmd(true)).await.map_err(on(node))
@@ -48,7 +48,7 @@ impl Site {
         Ok(())
     }
 
-    /// Of the dynamic ones that Slurm does not count as awake.
+    /// When slurmd last started on each dynamic one that is powered down or powering up.
     pub(super) async fn slurmd_starts(&self, nodes: &[&Node]) -> Result<SlurmdStarts> {
         let dynamic = nodes.iter().filter(|node| node.dynamic);
         let names: Vec<_> = dynamic.map(|node| node.name.clone()).collect();

@@ -10,7 +10,7 @@ use crate::error::Result;
 pub type SlurmdStarts = BTreeMap<String, String>;
 
 impl Slurm {
-    /// Only of those that Slurm does not count as awake.
+    /// Leaves out those that are neither powered down nor powering up, or have never reported.
     pub async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
         let shown = self.output(["scontrol", "--oneliner", "show", "node", &fold(nodes)]).await?;
         Ok(shown.lines().filter_map(parse_sleeper).collect())

@@ -65,18 +65,30 @@ fn nodes_come_and_go_with_jobs() {
     up_and_down_twice(&World::start(), &dynamic(2, "2s"));
 }
 
+/// How often slurmd is restarted in four boots, when that command comes before each start.
+fn restarts_with_prelude(command: &str) -> usize {
+    let script = format!(
+        r#"cat >/usr/local/sbin/slurmd <<'END'
+#!/bin/sh
+{command}
+exec /usr/sbin/slurmd "$@"
+END
+chmod +x /usr/local/sbin/slurmd"#
+    );
+    let world = World::start();
+    up_and_down_twice(&world, &specs::with_startup(dynamic(2, "2s"), &script));
+    world.log().matches("slurmd starts again").count()
+}
+
 #[test]
 fn a_boot_that_slurm_takes_for_an_old_one_is_reported_again() {
     // Without `-b`, the first slurmd reports the machine's own boot.
-    let script = r#"cat >/usr/local/sbin/slurmd <<'END'
-#!/bin/sh
-mkdir /run/started 2>/dev/null && set -- -D
-exec /usr/sbin/slurmd "$@"
-END
-chmod +x /usr/local/sbin/slurmd"#;
-    let world = World::start();
-    up_and_down_twice(&world, &specs::with_startup(dynamic(2, "2s"), script));
-    assert_eq!(world.log().matches("Slurm ignored its boot").count(), 4, "{}", world.log());
+    assert_eq!(restarts_with_prelude("mkdir /run/started 2>/dev/null && set -- -D"), 4);
+}
+
+#[test]
+fn a_slurmd_that_is_slow_to_report_is_left_to_do_so() {
+    assert_eq!(restarts_with_prelude("sleep 2"), 0);
 }
 
 #[test]
