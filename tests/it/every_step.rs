@@ -2,7 +2,7 @@
 //!
 //! The steps come from a run of the plan, so a new step is covered without a change here.
 
-use crate::harness::{PARENT, World, each, eventually, specs};
+use crate::harness::{PARENT, World, each, eventually, sample, specs};
 
 const MOMENTS: [&str; 2] = ["before", "after"];
 
@@ -13,8 +13,9 @@ fn walk(plan: usize, trial: impl Fn(&mut World, &str, &str)) {
     let deleted = world.finish(&begin_delete(&world));
     let steps = each(&[&created, &deleted][plan]["steps"], "id");
     assert!(steps.len() >= 9, "{steps:?}");
+    let mut is_tried = sample();
     for step in steps {
-        for moment in MOMENTS {
+        for moment in MOMENTS.into_iter().filter(|_| is_tried()) {
             println!("{moment} {step}");
             trial(&mut world, &step, moment);
             world.assert_nothing_left();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::harness::specs::{self, slurm};
-use crate::harness::{PARENT, World, each, eventually, setting};
+use crate::harness::{PARENT, World, each, eventually, sample};
 
 /// Between them, something of every kind is added, changed and removed.
 fn before() -> Value {
@@ -53,10 +53,9 @@ fn walk(moments: &[&str], trial: impl Fn(&mut World, &str, &str, bool) -> Option
     world.delete("c");
     assert!(each(&steps, "id").len() >= 15 && old != new, "{steps:#}");
 
-    let (mut job, mut is_tried) =
-        (None, (0..setting("MUSTER_TEST_STRIDE", 1)).cycle().map(|turn| turn == 0));
+    let (mut job, mut is_tried) = (None, sample());
     for step in steps.as_array().unwrap() {
-        for moment in moments.iter().filter(|_| is_tried.next() == Some(true)) {
+        for moment in moments.iter().filter(|_| is_tried()) {
             let id = step["id"].as_str().unwrap();
             println!("{moment} {id}");
             let running = job.get_or_insert_with(|| {

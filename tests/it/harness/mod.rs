@@ -42,6 +42,17 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
+/// Says of each point in turn whether to try it. The test's name picks the first, so that tests
+/// which walk the same points try different ones.
+pub fn sample() -> impl FnMut() -> bool {
+    let stride = setting("MUSTER_TEST_STRIDE", 1);
+    let mut turn: u64 = std::thread::current().name().unwrap().bytes().map(u64::from).sum();
+    move || {
+        turn += 1;
+        turn.is_multiple_of(stride)
+    }
+}
+
 pub fn in_checkout(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
 }
