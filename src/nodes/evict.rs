@@ -115,8 +115,7 @@ impl Site {
                     drain_again(&slurm, &node.name, &theirs.reason).await?;
                 }
             }
-            // In the background, since a job's other nodes may take a while to let it go.
-            tokio::spawn(async move { slurm.hasten_when_queued(&requeued).await });
+            slurm.hasten_when_safe(requeued);
             Result::Ok(())
         };
         let told = tell.await;
@@ -151,7 +150,7 @@ impl Site {
                 Ok(()) => {}
             }
         }
-        tokio::spawn(async move { slurm.hasten_when_queued(&lost).await });
+        slurm.hasten_when_safe(lost);
         self.desire(|desired| desired.unreported.retain(|name| !names.contains(name)))
             .await
             .map(drop)

@@ -80,7 +80,8 @@ impl Site {
         if revived.is_ok() && tries_again && node.role == Role::Compute {
             await_return(&slurm, &node.name).await?;
         }
-        slurm.hasten_when_queued(&lost).await.and(revived)
+        slurm.hasten_when_safe(lost);
+        revived
     }
 
     /// Ends a node now, as an eviction does. Its group gets another if it should have one.

@@ -226,7 +226,7 @@ impl Site {
                     let waiting = slurm.batch_jobs_on(std::slice::from_ref(&name)).await?;
                     slurm.put_to_sleep(&[name]).await?;
                     self.gate_dynamic_slots().await?;
-                    slurm.hasten_when_queued(&waiting).await?;
+                    slurm.hasten_when_safe(waiting);
                 }
                 wait => demand.look_again_in = Some(wait),
             }

@@ -1,8 +1,15 @@
 //! The jobs that Slurm has, as far as changes to a cluster care.
 
+use std::time::Duration;
+
 use super::hostlist::unfold;
 use super::{Scope, Slurm};
 use crate::error::Result;
+use crate::wait::Poll;
+
+/// slurmctld tries for up to 12 seconds to tell a dead node to kill a job. The order names no run,
+/// so a node that is back by then would kill the job's next one.
+const LATEST_KILL: Duration = Duration::from_secs(15);
 
 const FIELDS: [&str; 12] = [
     "JobArrayID",
@@ -80,14 +87,27 @@ impl Slurm {
         Ok(self.jobs().await?.into_iter().filter(is_there).map(|job| job.id).collect())
     }
 
-    /// Slurm sets a requeued job's delay once it has left its nodes, so that is waited for.
-    pub async fn hasten_when_queued(&self, ids: &[String]) -> Result<()> {
-        let poll = crate::wait::Poll::up_to(std::time::Duration::from_secs(40));
+    /// Shortens, in the background, the wait of jobs that have lost their nodes.
+    pub fn hasten_when_safe(&self, ids: Vec<String>) {
+        if ids.is_empty() {
+            return;
+        }
+        let slurm = Self(self.0.clone());
+        tokio::spawn(async move {
+            if slurm.await_requeue(&ids).await.is_ok() {
+                tokio::time::sleep(LATEST_KILL).await;
+                slurm.hasten(&ids).await;
+            }
+        });
+    }
+
+    /// Slurm sets a requeued job's delay once it has left its nodes.
+    async fn await_requeue(&self, ids: &[String]) -> Result<()> {
+        let poll = Poll::up_to(Duration::from_secs(40));
         let is_leaving = |job: &Job| {
             ids.contains(&job.id) && ["COMPLETING", "CONFIGURING"].contains(&&*job.state)
         };
-        while !ids.is_empty() && self.jobs().await?.iter().any(is_leaving) && poll.again().await {}
-        self.hasten(ids).await;
+        while self.jobs().await?.iter().any(is_leaving) && poll.again().await {}
         Ok(())
     }
 

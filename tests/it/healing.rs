@@ -42,8 +42,10 @@ fn d5_a_daemon_a_node_the_controller_and_the_machine_come_back_with_the_queue() 
 
     let lost = world.occupy("c", "--requeue -w c-n-0", "true");
     world.sh_on("c", "c-n-0", "echo kept >/var/tmp/on-its-disk").ok();
+    let death = std::time::Instant::now();
     world.kill_node("c-n-0");
     world.await_output("c", &format!("wc -l <began-{lost}"), "2");
+    assert!(death.elapsed().as_secs() >= 12, "the order to kill its first run could still arrive");
     world.sh("c", &format!("touch go-{lost}")).ok();
     assert_eq!(world.final_state("c", &lost), "COMPLETED");
     assert_eq!(world.sh_on("c", "c-n-0", "cat /var/tmp/on-its-disk").ok(), "kept");
