@@ -7,10 +7,6 @@ use super::{Scope, Slurm};
 use crate::error::Result;
 use crate::wait::Poll;
 
-/// slurmctld tries for up to 12 seconds to tell a dead node to kill a job. The order names no run,
-/// so a node that is back by then would kill the job's next one.
-const LATEST_KILL: Duration = Duration::from_secs(15);
-
 const FIELDS: [&str; 12] = [
     "JobArrayID",
     "UserName",
@@ -94,20 +90,26 @@ impl Slurm {
         }
         let slurm = Self(self.0.clone());
         tokio::spawn(async move {
-            if slurm.await_requeue(&ids).await.is_ok() {
-                tokio::time::sleep(LATEST_KILL).await;
-                slurm.hasten(&ids).await;
+            if let Err(error) = slurm.outwait_kills_and_hasten(ids).await {
+                tracing::warn!(%error, "requeued jobs will wait for Slurm's own two minutes");
             }
         });
     }
 
-    /// Slurm sets a requeued job's delay once it has left its nodes.
-    async fn await_requeue(&self, ids: &[String]) -> Result<()> {
+    async fn outwait_kills_and_hasten(&self, mut ids: Vec<String>) -> Result<()> {
+        // Slurm sets a requeued job's delay, and sends no new order, once the job has left its nodes.
         let poll = Poll::up_to(Duration::from_secs(40));
-        let is_leaving = |job: &Job| {
-            ids.contains(&job.id) && ["COMPLETING", "CONFIGURING"].contains(&&*job.state)
+        let is_leaving = |jobs: &[Job], id: &String| {
+            jobs.iter()
+                .any(|job| job.id == *id && ["COMPLETING", "CONFIGURING"].contains(&&*job.state))
         };
-        while self.jobs().await?.iter().any(is_leaving) && poll.again().await {}
+        let mut jobs = self.jobs().await?;
+        while ids.iter().any(|id| is_leaving(&jobs, id)) && poll.again().await {
+            jobs = self.jobs().await?;
+        }
+        ids.retain(|id| !is_leaving(&jobs, id));
+        tokio::time::sleep(latest_kill(&jobs)).await;
+        self.hasten(&ids).await;
         Ok(())
     }
 
@@ -128,6 +130,16 @@ impl Slurm {
         }
         Ok(())
     }
+}
+
+/// By default slurmctld tries for up to 12 seconds to tell a dead node to kill a job. The order names
+/// no run, so a node that is back by then would kill the next one. For a job wider than Slurm's tree,
+/// it spends that long on a branch's head before it tries the rest.
+fn latest_kill(queue: &[Job]) -> Duration {
+    const TREE_WIDTH: u32 = 16;
+    // Of any job, since a waiting array's tasks are not listed under their own ids.
+    let is_wide = queue.iter().any(|job| job.fewest_nodes > TREE_WIDTH);
+    Duration::from_secs(if is_wide { 30 } else { 15 })
 }
 
 /// Slurm shows an array's limit as `[1-9%2]`, which its commands do not take.
@@ -162,5 +174,16 @@ fn parse(fields: &[&str; FIELDS.len()]) -> Job {
         features: features.into(),
         workdir: workdir.into(),
         anchor: (batch == "0").then(|| origin.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Job, latest_kill};
+
+    #[test]
+    fn the_order_to_kill_a_wide_job_can_take_two_rounds() {
+        let wait = |fewest_nodes| latest_kill(&[Job { fewest_nodes, ..Job::default() }]).as_secs();
+        assert_eq!([wait(16), wait(17)], [15, 30]);
     }
 }
