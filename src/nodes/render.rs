@@ -118,7 +118,9 @@ pub fn hosts_file(addresses: &Addresses) -> File {
     let width = if addresses.values().any(|it| it.is_ipv6()) { 39 } else { 15 };
     let lines: String =
         addresses.iter().map(|(name, address)| format!("{address:width$} {name}\n")).collect();
-    File::block("/etc/hosts", format!("127.0.0.1 localhost\n::1 ip6-localhost\n{lines}"))
+    // Slurm 24.11's daemons look up the address they listen on, and would wait for a silent DNS.
+    let fixed = "127.0.0.1 localhost\n::1 ip6-localhost\n0.0.0.0 any.invalid";
+    File::block("/etc/hosts", format!("{fixed}\n{lines}"))
 }
 
 fn accounts(users: &[User]) -> Accounts {

@@ -103,6 +103,8 @@ fn on_slurm_24_11_in_a_debian_13_image() {
     );
     world.muster(&["up", "v", "--nodes", "1", "--label", "muster-profile=new"]).ok();
     assert!(world.sh("v", "srun sinfo --version").ok().contains("24.11"));
+    // Its daemons start with this lookup, which must not depend on DNS.
+    world.sh("v", "srun getent -s files hosts 0.0.0.0").ok();
     world.delete("v");
     scenario(&world, Some("new"));
 }
