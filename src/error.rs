@@ -22,11 +22,11 @@ pub enum Kind {
     Precondition,
     /// There is no room.
     Exhausted,
-    /// Another operation or lease holder got there first.
+    /// Another operation or epoch holder got there first.
     Aborted,
     Cancelled,
     Deadline,
-    /// A passing fault: trying again may work.
+    /// A transient fault: trying again may work.
     Unavailable,
     /// A stored record cannot be read.
     Damaged,
@@ -62,7 +62,7 @@ impl Error {
         self
     }
 
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.kind == Kind::Unavailable
     }
 }

@@ -15,6 +15,7 @@ mod error;
 mod faults;
 mod jobs;
 mod keeper;
+mod keyed;
 mod keys;
 mod metrics;
 mod nodes;
@@ -32,7 +33,6 @@ mod status;
 mod steps;
 mod storage;
 mod store;
-mod turns;
 mod wait;
 mod words;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// Tells whoever watches what is being waited for.
-pub type Say<'a> = &'a (dyn Fn(String) + Sync);
+pub type ProgressReporter<'a> = &'a (dyn Fn(String) + Sync);
 
 /// Paces a polling loop: quick at first, since most waits are short, and then ever slower.
 pub struct Poll {

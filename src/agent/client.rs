@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{LEASE_KEY, MAX_MESSAGE_BYTES, SECRET_KEY};
+use super::{EPOCH_KEY, MAX_MESSAGE_BYTES, SECRET_KEY};
 use crate::error::{Kind, Result};
 use crate::pb::agent::{self as pb, agent_client::AgentClient};
 use crate::pb::muster::{ExecResponse, NodeLog};
@@ -24,7 +24,7 @@ pub struct Agent {
     channel: Channel,
     secret: String,
     /// Absent when it acts for a user.
-    lease: Option<i64>,
+    epoch: Option<i64>,
 }
 
 impl Agent {
@@ -40,16 +40,16 @@ impl Agent {
             endpoint =
                 endpoint.http2_keep_alive_interval(PATIENCE / 4).keep_alive_timeout(PATIENCE / 2);
         }
-        Self { channel: endpoint.connect_with_connector_lazy(connector), secret, lease: None }
+        Self { channel: endpoint.connect_with_connector_lazy(connector), secret, epoch: None }
     }
 
-    pub fn holding(&self, lease: i64) -> Self {
-        Self { lease: Some(lease), ..self.clone() }
+    pub fn holding(&self, epoch: i64) -> Self {
+        Self { epoch: Some(epoch), ..self.clone() }
     }
 
-    /// It can run commands whoever holds the lease, and can change nothing else.
+    /// It can run commands whoever holds the epoch, and can change nothing else.
     pub fn for_users(self) -> Self {
-        Self { lease: None, ..self }
+        Self { epoch: None, ..self }
     }
 
     pub async fn status(&self) -> Result<pb::StatusResponse> {
@@ -92,14 +92,14 @@ impl Agent {
     pub async fn run_with(
         &self,
         command: pb::Command,
-        lent_files: Vec<pb::File>,
+        temporary_files: Vec<pb::File>,
         limit: Duration,
     ) -> Result<pb::Outcome> {
         let request = pb::RunRequest {
             command: Some(command),
             timeout_ms: limit.as_millis() as u64,
-            lent_files,
-            is_for_a_user: self.lease.is_none(),
+            temporary_files,
+            is_for_a_user: self.epoch.is_none(),
         };
         answer(limit, self.client().run(self.request(request))).await
     }
@@ -137,7 +137,7 @@ impl Agent {
         if let Ok(secret) = self.secret.parse() {
             request.metadata_mut().insert(SECRET_KEY, secret);
         }
-        request.metadata_mut().insert(LEASE_KEY, self.lease.unwrap_or(0).into());
+        request.metadata_mut().insert(EPOCH_KEY, self.epoch.unwrap_or(0).into());
         request
     }
 }

@@ -32,12 +32,12 @@ struct Supervised {
 pub struct Daemons {
     children: Children,
     by_name: Arc<Mutex<BTreeMap<String, Supervised>>>,
-    signs: tokio::sync::watch::Sender<u64>,
+    events: tokio::sync::watch::Sender<u64>,
 }
 
 impl Daemons {
-    pub fn new(children: Children, signs: tokio::sync::watch::Sender<u64>) -> Self {
-        Self { children, by_name: Arc::default(), signs }
+    pub fn new(children: Children, events: tokio::sync::watch::Sender<u64>) -> Self {
+        Self { children, by_name: Arc::default(), events }
     }
 
     pub async fn start(&self, daemon: Daemon) -> Result<()> {
@@ -136,7 +136,7 @@ impl Daemons {
                 (known.last_exit_code, known.deaths, known.given_up) =
                     (last_exit_code, known.deaths + 1, given_up);
             }
-            self.signs.send_modify(|signs| *signs += 1);
+            self.events.send_modify(|events| *events += 1);
             if given_up {
                 return;
             }

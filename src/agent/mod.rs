@@ -8,12 +8,12 @@ mod client;
 mod daemons;
 mod exec;
 mod files;
-mod loans;
 mod logs;
 mod messages;
 mod process;
 mod service;
 mod startup;
+mod temporary_files;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,7 @@ use crate::pb::agent::agent_server::AgentServer;
 /// Rises whenever the protocol gains a call or a field.
 const PROTOCOL: u32 = 1;
 const SECRET_KEY: &str = "muster-secret";
-const LEASE_KEY: &str = "muster-lease";
+const EPOCH_KEY: &str = "muster-lease";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// Where a provider puts `gpu0`, `gpu1` and so on: links to devices, or on paper, to `/dev/null`.
@@ -44,7 +44,7 @@ pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
 pub const SSH_PORT: u16 = 2222;
 
 /// Where the server calls.
-pub enum Control {
+pub enum Listener {
     /// Opened outside the node, beyond its users' reach.
     Socket(std::os::unix::net::UnixListener),
     /// Only a caller whom the authority has certified is heard.
@@ -61,7 +61,7 @@ pub struct Credentials {
 
 /// What a provider hands over.
 pub struct Inheritance {
-    pub control: Control,
+    pub listener: Listener,
     /// Connections to it are relayed to sshd.
     pub published_ssh: Option<std::net::TcpListener>,
     pub secret: String,
@@ -75,18 +75,18 @@ pub fn run(inheritance: Inheritance) -> Result<()> {
 }
 
 async fn serve(inheritance: Inheritance) -> Result<()> {
-    let Inheritance { control, published_ssh, secret } = inheritance;
+    let Inheritance { listener, published_ssh, secret } = inheritance;
     std::fs::create_dir_all(LOG_FOLDER).doing("create the log folder")?;
     let children = process::Children::start_reaping()?;
     tokio::spawn(logs::keep_small());
-    let (signs, mut pokes) = (
+    let (events, mut pokes) = (
         tokio::sync::watch::Sender::new(1),
         signal(SignalKind::user_defined1()).doing("watch for signals")?,
     );
-    let poked = signs.clone();
+    let poked = events.clone();
     tokio::spawn(async move {
         while pokes.recv().await.is_some() {
-            poked.send_modify(|signs| *signs += 1);
+            poked.send_modify(|events| *events += 1);
         }
     });
     if let Some(listener) = published_ssh {
@@ -95,17 +95,17 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
         tokio::spawn(relay_ssh(listener.doing("listen for SSH")?));
     }
 
-    let service = Arc::new(service::Service::new(children, secret, signs));
+    let service = Arc::new(service::Service::new(children, secret, events));
     let server =
         AgentServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let failure = |error: tonic::transport::Error| Kind::Internal.because(error.to_string());
-    match control {
-        Control::Socket(socket) => {
+    match listener {
+        Listener::Socket(socket) => {
             let socket = socket.set_nonblocking(true).and_then(|()| UnixListener::from_std(socket));
             let incoming = UnixListenerStream::new(socket.doing("listen for the server")?);
             Server::builder().serve_with_incoming(server, incoming).await.map_err(failure)
         }
-        Control::Tls(port, Credentials { authority, certificate, key }) => {
+        Listener::Tls(port, Credentials { authority, certificate, key }) => {
             let port = port.set_nonblocking(true).and_then(|()| TcpListener::from_std(port));
             let incoming = TcpIncoming::from(port.doing("listen for the server")?)
                 .with_nodelay(Some(true))

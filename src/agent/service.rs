@@ -13,10 +13,10 @@ use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::daemons::Daemons;
-use super::loans::Loan;
 use super::process::{self, Children};
 use super::startup::Startup;
-use super::{LEASE_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs};
+use super::temporary_files::TemporaryFiles;
+use super::{EPOCH_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::{self as pb, agent_server::Agent, exec_input::Input};
 use crate::pb::muster::{ExecResponse, ReadNodeLogsResponse, exec_response::Output};
@@ -29,7 +29,7 @@ pub struct Service {
     children: Children,
     daemons: Daemons,
     startup: Startup,
-    signs: watch::Sender<u64>,
+    events: watch::Sender<u64>,
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
     /// Each running `exec` holds a clone.
@@ -37,11 +37,11 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(children: Children, secret: String, signs: watch::Sender<u64>) -> Self {
+    pub fn new(children: Children, secret: String, events: watch::Sender<u64>) -> Self {
         Self {
-            gate: Gate { secret, highest_lease: AtomicI64::new(0) },
-            daemons: Daemons::new(children.clone(), signs.clone()),
-            signs,
+            gate: Gate { secret, highest_epoch: AtomicI64::new(0) },
+            daemons: Daemons::new(children.clone(), events.clone()),
+            events,
             children,
             startup: Startup::default(),
             accounts: Mutex::default(),
@@ -60,7 +60,7 @@ impl Service {
             protocol: PROTOCOL,
             daemons: self.daemons.status(),
             sessions,
-            signs: *self.signs.borrow(),
+            events: *self.events.borrow(),
         }
     }
 
@@ -79,10 +79,10 @@ impl Service {
     }
 }
 
-/// Admits only this node's server, and for changes only the newest holder of the cluster's lease.
+/// Admits only this node's server, and for changes only the newest holder of the cluster's epoch.
 struct Gate {
     secret: String,
-    highest_lease: AtomicI64,
+    highest_epoch: AtomicI64,
 }
 
 impl Gate {
@@ -95,11 +95,11 @@ impl Gate {
     }
 
     fn admit_change<T>(&self, request: Request<T>) -> Result<T> {
-        let lease = request.metadata().get(LEASE_KEY);
-        let lease = lease.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
+        let epoch = request.metadata().get(EPOCH_KEY);
+        let epoch = epoch.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
         let message = self.admit(request)?;
-        if self.highest_lease.fetch_max(lease, Ordering::Relaxed) > lease {
-            return Err(Kind::Aborted.because("the node has heard from a newer lease holder"));
+        if self.highest_epoch.fetch_max(epoch, Ordering::Relaxed) > epoch {
+            return Err(Kind::Aborted.because("the node has heard from a newer epoch holder"));
         }
         Ok(message)
     }
@@ -117,7 +117,7 @@ impl Agent for Service {
         request: Request<pb::AwaitSignRequest>,
     ) -> Reply<pb::StatusResponse> {
         let seen = self.gate.admit(request)?.seen;
-        let _ = self.signs.subscribe().wait_for(|signs| *signs != seen).await;
+        let _ = self.events.subscribe().wait_for(|events| *events != seen).await;
         Ok(Response::new(self.describe()))
     }
 
@@ -152,7 +152,7 @@ impl Agent for Service {
     }
 
     async fn run(&self, request: Request<pb::RunRequest>) -> Reply<pb::Outcome> {
-        // What users do needs no lease, and an operation that begins must not make it fail.
+        // What users do needs no epoch, and an operation that begins must not make it fail.
         let request = match request.get_ref().is_for_a_user {
             true => self.gate.admit(request)?,
             false => self.gate.admit_change(request)?,
@@ -163,7 +163,7 @@ impl Agent for Service {
         {
             *program = process::installed(program).unwrap_or(program.clone());
         }
-        let _loan = Loan::new(&request.lent_files, self.uid_of(&command.user))?;
+        let _loan = TemporaryFiles::new(&request.temporary_files, self.uid_of(&command.user))?;
         Ok(Response::new(match self.start(command)? {
             Ok(running) => running.collect(Duration::from_millis(request.timeout_ms)).await,
             Err(refusal) => refusal,
@@ -224,12 +224,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn strangers_and_old_lease_holders_are_refused() {
-        let gate = Gate { secret: "s3cret".into(), highest_lease: AtomicI64::new(0) };
-        let change = |secret: &str, lease: i64| {
+    fn strangers_and_old_epochs_are_refused() {
+        let gate = Gate { secret: "s3cret".into(), highest_epoch: AtomicI64::new(0) };
+        let change = |secret: &str, epoch: i64| {
             let mut request = Request::new(());
             request.metadata_mut().insert(SECRET_KEY, secret.parse().unwrap());
-            request.metadata_mut().insert(LEASE_KEY, lease.into());
+            request.metadata_mut().insert(EPOCH_KEY, epoch.into());
             gate.admit_change(request).map_err(|error| error.kind)
         };
         assert_eq!(change("wrong", 9), Err(Kind::Unauthenticated));

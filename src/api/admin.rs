@@ -28,7 +28,7 @@ impl Admin for Api {
             default_location: names::location_of(&default_zone).into(),
             default_zone,
             caller_is_admin: caller.admin,
-            leads: self.control.store.leads(),
+            leads: self.control.store.is_leader(),
         }))
     }
 

@@ -5,7 +5,7 @@ use tonic::{Request, Response};
 use super::clusters::extras;
 use super::operations::check_name;
 use super::{Api, Reply, views};
-use crate::control::Errand;
+use crate::control::LeaderCommand;
 use crate::pb::muster::{self as pb, changes_server::Changes};
 
 #[tonic::async_trait]
@@ -26,7 +26,7 @@ impl Changes for Api {
         Ok(Response::new(pb::EndAwaitedJobsResponse {
             slurm_ids: self
                 .control
-                .run_errand(Errand::EndAwaitedJobs { operation: request.name })
+                .ask_leader(LeaderCommand::EndAwaitedJobs { operation: request.name })
                 .await?,
         }))
     }

@@ -12,7 +12,7 @@ use crate::pb::agent::{self, exec_input};
 use crate::pb::muster::{self as pb, exec_request, nodes_server::Nodes, tunnel_ssh_request};
 use crate::pb::timestamp;
 use crate::store::Page;
-use crate::store::nodes::{Phase, Role};
+use crate::store::nodes::{NodeRole, Phase};
 
 const DEFAULT_LOG_LINES: u32 = 100;
 
@@ -148,9 +148,9 @@ fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
 fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
     let NodeReport { node, template, address, reachable, slurm_state } = report;
     let role = match node.role {
-        Role::Controller => pb::node::Role::Controller,
-        Role::Login => pb::node::Role::Login,
-        Role::Compute => pb::node::Role::Compute,
+        NodeRole::Controller => pb::node::Role::Controller,
+        NodeRole::Login => pb::node::Role::Login,
+        NodeRole::Compute => pb::node::Role::Compute,
     };
     let state = match node.phase {
         Phase::Placed => pb::node::State::Starting,

@@ -8,7 +8,7 @@ use tonic::{Request, Response};
 use super::listing::{Item, ListRequest, Listing};
 use super::{Api, Replies, Reply, field, views};
 use crate::cluster::names::{self, Scope};
-use crate::control::{Errand, Role};
+use crate::control::{LeaderCommand, Role};
 use crate::error::{Error, Kind, Result};
 use crate::pb::longrunning::{self as pb, operations_server::Operations};
 use crate::pb::muster::{self, OperationDetail, operation_details_server::OperationDetails};
@@ -84,7 +84,7 @@ impl Operations for Api {
     async fn cancel_operation(&self, request: Request<pb::CancelOperationRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
         check_name(&request.name)?;
-        self.control.run_errand(Errand::Cancel { operation: request.name }).await?;
+        self.control.ask_leader(LeaderCommand::Cancel { operation: request.name }).await?;
         Ok(Response::new(()))
     }
 

@@ -77,9 +77,9 @@ impl Storage for Api {
         request: Request<pb::ListStoragePoolsRequest>,
     ) -> Reply<pb::ListStoragePoolsResponse> {
         self.open(request)?;
-        let stock = &self.control.fleet.storage.stock;
-        let usage = Usage::load(self.control.store.read(), stock).await?;
-        let pools = stock.pools.iter().map(|(name, pool)| {
+        let catalog = &self.control.fleet.storage.catalog;
+        let usage = Usage::load(self.control.store.read(), catalog).await?;
+        let pools = catalog.pools.iter().map(|(name, pool)| {
             let [used_gb, trashed_gb] = usage.in_pool(name).map(|gb| gb as i64);
             pb::StoragePool {
                 name: format!("storagePools/{name}"),

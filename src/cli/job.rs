@@ -300,7 +300,7 @@ async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Resul
     loop {
         let began = poll.elapsed();
         let status = match call().await {
-            Err(status) if Error::from(status.clone()).is_passing() => status,
+            Err(status) if Error::from(status.clone()).is_transient() => status,
             other => return other,
         };
         // A call that lasted was answered, so this is a new outage.

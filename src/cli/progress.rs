@@ -54,7 +54,7 @@ async fn watch(client: &Client, name: &str, display: &mut Display) -> Result<Ope
             Ok(detail) => return Ok(detail),
             Err(status) => Error::from(status),
         };
-        if !error.is_passing() {
+        if !error.is_transient() {
             return Err(error.into());
         }
         if !outage.get_or_insert_with(|| Poll::up_to(OUTAGE_LIMIT)).again().await {

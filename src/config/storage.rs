@@ -13,7 +13,7 @@ use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, ResourceName, names};
 use crate::error::{Error, IoContext, Result, Violations};
 use crate::provider::Location;
-use crate::storage::{Declared, Pool, S3, Stock};
+use crate::storage::{Declared, Pool, S3, StorageCatalog};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -88,7 +88,7 @@ impl Config {
         }
     }
 
-    pub fn stock(&self, owner: &str) -> Result<Stock> {
+    pub fn storage_catalog(&self, owner: &str) -> Result<StorageCatalog> {
         let pool = |(name, pool): (&String, &PoolSection)| {
             let kinds = pool
                 .kinds
@@ -102,7 +102,7 @@ impl Config {
             let project = name.project().or(existing.project.as_deref()).unwrap_or_default().into();
             (name, Declared { project, path: existing.path.as_deref().and_then(Location::parse) })
         };
-        Ok(Stock {
+        Ok(StorageCatalog {
             owner: owner.into(),
             pools: self.storage_pools.iter().filter_map(pool).collect(),
             declared: self.existing_resources.iter().map(declared).collect(),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::sessions::named;
-use super::{Caller, Control, Errand};
+use super::{Caller, Control, LeaderCommand};
 use crate::cluster::ClusterName;
 use crate::error::{Kind, Result};
-use crate::store::nodes::{self, Model as Node, Role as NodeRole};
+use crate::store::nodes::{self, Model as Node, NodeRole};
 use crate::store::{clusters, operations};
 
 impl Control {
@@ -59,13 +59,13 @@ impl Control {
         )
         .await?;
         if now {
-            self.fleet.provider.stop_node(&node.id).await?;
+            self.fleet.provider.compute.stop_node(&node.id).await?;
         }
         self.wake(site.uid()).await
     }
 
     async fn wake(&self, cluster: &str) -> Result<()> {
-        self.run_errand(Errand::Wake { cluster: cluster.into() }).await.map(drop)
+        self.ask_leader(LeaderCommand::Wake { cluster: cluster.into() }).await.map(drop)
     }
 
     /// Disables the host, and has each of its nodes replaced. The caller checks who is asking.
@@ -82,7 +82,7 @@ impl Control {
         for (uid, nodes) in by_cluster {
             let cluster = clusters::get(self.store.read(), &uid).await?;
             self.fleet
-                .site(&cluster, cluster.lease())
+                .site(&cluster, cluster.epoch())
                 .retire_for(&caller.user, &nodes, &format!("host {host} is being drained"))
                 .await?;
             self.wake(&uid).await?;
@@ -98,7 +98,7 @@ impl Control {
             return Err(not_waiting());
         }
         let cluster = clusters::get(self.store.read(), &record.cluster).await?;
-        let site = self.fleet.site(&cluster, cluster.lease());
+        let site = self.fleet.site(&cluster, cluster.epoch());
         let ids = site.awaited_jobs();
         if ids.is_empty() {
             return Err(not_waiting());

@@ -13,9 +13,9 @@ use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
 use crate::pb::{director, muster::SpecExtras};
 use crate::storage::Usage;
-use crate::store::nodes::Role as NodeRole;
+use crate::store::nodes::NodeRole;
 use crate::store::{
-    Db, Lease, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
+    Db, Epoch, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
 };
 
 pub struct CreateRequest {
@@ -107,12 +107,12 @@ impl Control {
             model: to_json(&spec),
             desired: to_json(&Desired::default()),
             secrets: to_json(&secrets),
-            lease: 1,
+            epoch: 1,
             ..Default::default()
         };
-        let lease = cluster.lease();
+        let epoch = cluster.epoch();
         clusters::insert(&tx, cluster).await?;
-        self.start(tx, &intent, operation, lease).await
+        self.start(tx, &intent, operation, epoch).await
     }
 
     async fn delete(
@@ -151,8 +151,8 @@ impl Control {
             operations::update(&tx, running.to_record()).await?;
         }
         clusters::set_kept(&tx, &cluster.uid, false).await?;
-        let lease = clusters::take_lease(&tx, &cluster.uid).await?;
-        self.start(tx, &intent, operation, lease).await
+        let epoch = clusters::next_epoch(&tx, &cluster.uid).await?;
+        self.start(tx, &intent, operation, epoch).await
     }
 
     pub(super) async fn start(
@@ -160,14 +160,14 @@ impl Control {
         tx: Tx,
         intent: &Intent,
         operation: Operation,
-        lease: Lease,
+        epoch: Epoch,
     ) -> Result<Operation> {
         operations::insert(&tx, operation.to_record()).await?;
-        clusters::set_operation(&tx, &lease.cluster, Some(operation.record.name.clone())).await?;
+        clusters::set_operation(&tx, &epoch.cluster, Some(operation.record.name.clone())).await?;
         intent.remember(&tx, &operation).await?;
-        let site = self.fleet.site(&clusters::get(&*tx, &lease.cluster).await?, lease.clone());
+        let site = self.fleet.site(&clusters::get(&*tx, &epoch.cluster).await?, epoch.clone());
         tx.commit().await?;
-        self.engine.start(operation.clone(), lease).await;
+        self.engine.start(operation.clone(), epoch).await;
         site.note(Event::by(&intent.user, intent.verb.as_str(), operation.id(), "")).await;
         Ok(operation)
     }
@@ -190,7 +190,7 @@ impl Control {
             caller.require_admin("mount a folder of the server's machine")?;
             violations.check(
                 format!("cluster.labels[{key:?}]"),
-                self.fleet.provider.check_host_folder(path.as_ref()),
+                self.fleet.provider.compute.check_host_folder(path.as_ref()),
             );
         }
         Ok(())
@@ -205,8 +205,8 @@ impl Control {
         spec: &mut ClusterSpec,
         held: &[ResourceName],
     ) -> Result<()> {
-        let stock = &self.fleet.storage.stock;
-        let mut usage = Usage::load(db, stock).await?;
+        let catalog = &self.fleet.storage.catalog;
+        let mut usage = Usage::load(db, catalog).await?;
         for wanted in spec.storage.iter_mut().chain([&mut spec.network]) {
             if held.contains(&wanted.name) {
                 continue;
@@ -214,11 +214,11 @@ impl Control {
             let alive = resources::alive(db, &wanted.name).await?;
             let imported = alive.as_ref().filter(|_| wanted.existing);
             let owner = imported
-                .map_or(stock.project_of(wanted, cluster), |record| &record.project)
+                .map_or(catalog.project_of(wanted, cluster), |record| &record.project)
                 .to_owned();
             caller.require(Role::Editor, &owner).map_err(|error| error.within(&wanted.name))?;
             wanted.owner = Some(owner);
-            stock.provide(wanted, alive.as_ref(), "", &mut usage)?;
+            catalog.provide(wanted, alive.as_ref(), "", &mut usage)?;
         }
         Ok(())
     }

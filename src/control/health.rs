@@ -9,7 +9,7 @@ use crate::nodes::{Group, Site, Target};
 use crate::pb::muster::ClusterHealth;
 use crate::pb::muster::cluster_health::{Problem, State};
 use crate::store::clusters;
-use crate::store::nodes::Role as NodeRole;
+use crate::store::nodes::NodeRole;
 use crate::words::{count, some_of};
 
 impl Control {

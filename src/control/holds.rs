@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Control, Errand};
+use super::{Control, LeaderCommand};
 use crate::error::{Kind, Result};
 use crate::placement::{Decision, Hold, HoldState, Request, Scheduler};
-use crate::provider::ThingKind;
-use crate::store::nodes::{self, Role};
+use crate::provider::ProviderResourceKind;
+use crate::store::nodes::{self, NodeRole};
 
 pub struct Finding {
     /// Absent for a node that only the provider knows.
@@ -42,7 +42,7 @@ impl Control {
         let holds = decision.granted()?;
         if decision.follows_evictions
             && let Err(error) = self
-                .run_errand(Errand::FinishEvictions {
+                .ask_leader(LeaderCommand::FinishEvictions {
                     hosts: Some(holds.iter().map(|hold| hold.host.clone()).collect()),
                 })
                 .await
@@ -92,12 +92,14 @@ impl Control {
         for thing in self
             .fleet
             .provider
-            .inventory(Vec::new())
+            .inventory
+            .list_resources(Vec::new())
             .await?
             .into_iter()
-            .filter(|it| it.kind == ThingKind::Node)
+            .filter(|it| it.kind == ProviderResourceKind::Node)
         {
-            running.insert(thing.id.clone(), self.fleet.provider.is_running(&thing.id).await?);
+            running
+                .insert(thing.id.clone(), self.fleet.provider.compute.is_running(&thing.id).await?);
         }
         let nodes: HashMap<_, _> =
             nodes::all(&*tx).await?.into_iter().map(|node| (node.id.clone(), node)).collect();
@@ -116,7 +118,7 @@ impl Control {
                 None if hold.is_direct() => ("its host is gone", true),
                 None => ("its node has no record", !runs),
                 Some(node) if runs || !node.phase.is_up() => continue,
-                Some(node) => ("its node is dead", node.role == Role::Compute),
+                Some(node) => ("its node is dead", node.role == NodeRole::Compute),
             };
             findings.push(Finding {
                 hold: Some(hold.clone()),
@@ -139,6 +141,6 @@ impl Control {
             .for_each(|it| ledger.evict(&it.id, "it was dead"));
         ledger.save(&tx).await?;
         tx.commit().await?;
-        self.run_errand(Errand::FinishEvictions { hosts: None }).await.map(|_| findings)
+        self.ask_leader(LeaderCommand::FinishEvictions { hosts: None }).await.map(|_| findings)
     }
 }

@@ -8,7 +8,7 @@ use crate::jobs::{Jobs, Visitor};
 impl Control {
     pub async fn jobs(&self, caller: &Caller, name: &ClusterName) -> Result<Jobs> {
         let cluster = self.store.cluster_named(name).await?;
-        let (site, spec) = (self.fleet.site(&cluster, cluster.lease()), cluster.cluster_spec()?);
+        let (site, spec) = (self.fleet.site(&cluster, cluster.epoch()), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
         let private = spec.profile.setting("PrivateData").unwrap_or_default().to_lowercase();
         let sees_all = is_editor || !private.contains("job");

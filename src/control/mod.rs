@@ -3,10 +3,10 @@
 mod access;
 mod care;
 mod changes;
-mod errands;
 mod health;
 mod holds;
 mod jobs;
+mod leader_commands;
 mod orphans;
 mod preview;
 mod sessions;
@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 pub use access::{Caller, Role};
 pub use changes::CreateRequest;
-pub use errands::{Errand, Inbox};
 pub use holds::Finding;
+pub use leader_commands::{Inbox, LeaderCommand};
 pub use sessions::{ExecStart, NodeReport};
 pub use tokens::Tokens;
 pub use users::no_user;
@@ -43,7 +43,7 @@ impl Control {
     /// The zones that have hosts, the first host's first.
     pub async fn zones(&self) -> Result<Vec<String>> {
         let mut seen = std::collections::HashSet::new();
-        let hosts = self.fleet.provider.hosts().await?;
+        let hosts = self.fleet.provider.compute.hosts().await?;
         Ok(hosts
             .iter()
             .map(|host| &host.traits.zone)

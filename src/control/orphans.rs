@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Control;
 use crate::error::{Kind, Result};
 use crate::pb::muster::{Orphan, orphan};
-use crate::provider::{Thing, ThingKind};
+use crate::provider::{ProviderResource, ProviderResourceKind};
 use crate::store::{clusters, nodes, resources};
 
 /// The callers of these check who is asking.
@@ -14,17 +14,17 @@ impl Control {
         Ok(self.unrecorded().await?.into_iter().map(describe).collect())
     }
 
-    async fn unrecorded(&self) -> Result<Vec<Thing>> {
+    async fn unrecorded(&self) -> Result<Vec<ProviderResource>> {
         // A record outlasts its thing at both ends, so what is there before and after had one between.
         let pools =
-            Vec::from_iter(self.fleet.storage.stock.pools.values().map(|pool| pool.path.clone()));
-        let before = self.fleet.provider.inventory(pools.clone()).await?;
+            Vec::from_iter(self.fleet.storage.catalog.pools.values().map(|pool| pool.path.clone()));
+        let before = self.fleet.provider.inventory.list_resources(pools.clone()).await?;
         let before: HashSet<String> = before.into_iter().map(|thing| thing.id).collect();
         let db = self.store.read();
         let mut recorded: HashSet<String> = clusters::all_ids(db).await?.into_iter().collect();
         recorded.extend(nodes::all(db).await?.into_iter().map(|node| node.id));
         recorded.extend(resources::all(db).await?.into_iter().map(|resource| resource.id));
-        let mut things = self.fleet.provider.inventory(pools).await?;
+        let mut things = self.fleet.provider.inventory.list_resources(pools).await?;
         things.retain(|thing| before.contains(&thing.id) && !recorded.contains(&thing.id));
         things.sort_by(|a, b| (a.kind, &a.id).cmp(&(b.kind, &b.id)));
         things.dedup_by(|a, b| (a.kind, &a.id) == (b.kind, &b.id));
@@ -42,18 +42,18 @@ impl Control {
         }
         for orphan in orphans {
             tracing::info!(kind = ?orphan.kind, id = orphan.id, "removing an orphan");
-            self.fleet.provider.remove_thing(orphan).await?;
+            self.fleet.provider.inventory.remove_resource(orphan).await?;
         }
         Ok(())
     }
 }
 
-fn describe(thing: Thing) -> Orphan {
+fn describe(thing: ProviderResource) -> Orphan {
     let kind = match thing.kind {
-        ThingKind::Node => orphan::Kind::Node,
-        ThingKind::Cluster => orphan::Kind::Cluster,
-        ThingKind::Network => orphan::Kind::Network,
-        ThingKind::Volume => orphan::Kind::Volume,
+        ProviderResourceKind::Node => orphan::Kind::Node,
+        ProviderResourceKind::Cluster => orphan::Kind::Cluster,
+        ProviderResourceKind::Network => orphan::Kind::Network,
+        ProviderResourceKind::Volume => orphan::Kind::Volume,
     };
     Orphan { id: thing.id, kind: kind.into(), description: thing.description }
 }

@@ -8,7 +8,7 @@ use crate::nodes::{Group, Load, Site, Target};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
-use crate::slurm::{Job, Layout};
+use crate::slurm::{Layout, QueuedJob};
 use crate::store::nodes::Model as Node;
 use crate::store::{clusters, references, resources};
 
@@ -60,7 +60,7 @@ impl Control {
             differences: shown(differences),
             ..Plan::default()
         };
-        let site = self.fleet.site(&cluster, cluster.lease());
+        let site = self.fleet.site(&cluster, cluster.epoch());
         self.add_arrivals(
             &name,
             &update.spec,
@@ -138,7 +138,7 @@ impl Control {
             plan.placements.push(placement);
         }
         for wanted in spec.storage.iter().chain([&spec.network]).filter(|it| it.existing) {
-            if !self.fleet.storage.stock.declared.contains_key(&wanted.name)
+            if !self.fleet.storage.catalog.declared.contains_key(&wanted.name)
                 && resources::alive(self.store.read(), &wanted.name).await?.is_none()
             {
                 plan.stand_ins.push(wanted.name.name.clone());
@@ -161,7 +161,7 @@ fn shown(differences: Vec<change::Difference>) -> Vec<parts::Difference> {
         .collect()
 }
 
-fn summary(job: &Job, reason: String) -> JobSummary {
+fn summary(job: &QueuedJob, reason: String) -> JobSummary {
     JobSummary {
         slurm_id: job.id.clone(),
         user: job.user.clone(),
@@ -230,7 +230,7 @@ async fn add_consequences(
 }
 
 /// What a waiting job needs that the cluster has now and would lack.
-fn loss(job: &Job, current: &ClusterSpec, wanted: &ClusterSpec) -> Option<String> {
+fn loss(job: &QueuedJob, current: &ClusterSpec, wanted: &ClusterSpec) -> Option<String> {
     // A nodeset's id is a feature of its nodes. Other constraints are not looked into.
     let nodeset = Some(&job.features).filter(|id| current.nodesets.contains_key(*id));
     let suitable = |spec: &ClusterSpec| {

@@ -11,7 +11,7 @@ use crate::error::{Kind, Result};
 use crate::nodes::{Door, GLANCE, Site, is_open_to_users, on};
 use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
-use crate::store::nodes::{Model as Node, Role as NodeRole};
+use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{clusters, users};
 use crate::words::{quoted, suggest};
 
@@ -33,7 +33,7 @@ pub struct ExecStart {
 impl Control {
     pub(super) async fn site(&self, name: &ClusterName) -> Result<Site> {
         let cluster = clusters::named(self.store.read(), name).await?;
-        Ok(self.fleet.site(&cluster, cluster.lease()))
+        Ok(self.fleet.site(&cluster, cluster.epoch()))
     }
 
     /// Reports on up to `limit` nodes after the one at this position.
@@ -45,7 +45,8 @@ impl Control {
     ) -> Result<Vec<NodeReport>> {
         let site = self.site(cluster).await?;
         let (all, desired) = (site.nodes().await?, site.desired().await.unwrap_or_default());
-        let addresses = self.fleet.provider.reserve_addresses(site.uid(), Vec::new()).await?;
+        let addresses =
+            self.fleet.provider.networks.reserve_addresses(site.uid(), Vec::new()).await?;
         let page: Vec<&Node> =
             all.iter().skip_while(|node| *node.position() <= *after).take(limit).collect();
 
@@ -93,7 +94,7 @@ impl Control {
             // Through startup scripts, an editor can be anyone on the node anyway.
             caller.require(Role::Editor, &cluster.project)?;
         }
-        if command.user == "root" && !self.fleet.provider.is_single_user() {
+        if command.user == "root" && !self.fleet.provider.capabilities.is_single_user {
             command.user.clear();
         } else if users::get(self.store.read(), &command.user).await?.is_none() {
             return Err(super::no_user(&command.user));

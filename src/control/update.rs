@@ -62,7 +62,7 @@ impl Control {
         )
         .await?;
         let operation = Operation::new(Verb::Update, &intent.target, &cluster.uid, update.steps);
-        self.start(tx, &intent, operation, cluster.lease()).await
+        self.start(tx, &intent, operation, cluster.epoch()).await
     }
 
     pub(super) async fn work_out(

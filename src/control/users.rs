@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 
-use super::{Control, Errand};
+use super::{Control, LeaderCommand};
 use crate::cluster::directory::Directory;
 use crate::cluster::getent;
 use crate::cluster::user::{ADMIN, User};
@@ -73,7 +73,7 @@ impl Control {
         }
         tx.commit().await?;
         self.tokens.end_those_of(name, time);
-        let _ = self.run_errand(Errand::SpreadUsers).await;
+        let _ = self.ask_leader(LeaderCommand::SpreadUsers).await;
         Ok(())
     }
 
@@ -87,11 +87,11 @@ impl Control {
             before.clone(),
             users::owners(&*tx).await?,
             groups::all(&*tx).await?,
-            provider.highest_id(),
+            provider.capabilities.highest_id,
         );
         let mut violations = Violations::default();
         let admitted = change(&mut directory, &mut violations)?;
-        if provider.is_single_user()
+        if provider.capabilities.is_single_user
             && admitted.iter().any(|user| user.name != ADMIN || !user.groups.is_empty())
         {
             return Err(Kind::Precondition.because(
@@ -121,7 +121,7 @@ impl Control {
         tx.commit().await?;
         if !changed.is_empty() {
             // It is stored, and whoever leads next begins by spreading all users.
-            let _ = self.run_errand(Errand::SpreadUsers).await;
+            let _ = self.ask_leader(LeaderCommand::SpreadUsers).await;
         }
         Ok(admitted)
     }
@@ -136,7 +136,7 @@ impl Control {
             let ids = store.persist(|| clusters::all_ids(store.read())).await.unwrap_or_default();
             let tell = |uid: String| async move {
                 if let Ok(cluster) = store.persist(|| store.own_cluster(&uid)).await
-                    && let site = fleet.site(&cluster, cluster.lease())
+                    && let site = fleet.site(&cluster, cluster.epoch())
                     && let Err(error) = site.sync_users().await
                 {
                     tracing::warn!(cluster = cluster.name, %error, "accounts not written");

@@ -70,7 +70,7 @@ async fn sweep(site: &Site, queue: &Queue, backlog: &mut Backlog) -> Result<()> 
         job: to_json(job),
     };
     let rows: Vec<_> = backlog.unstored.values().map(row).collect();
-    // With no lease, since any server would write the same.
+    // With no epoch, since any server would write the same.
     let tx = site.fleet.store.begin().await?;
     jobs::put(&tx, &rows).await?;
     tx.commit().await?;

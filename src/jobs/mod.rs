@@ -36,7 +36,7 @@ use crate::wait::Poll;
 
 /// What the server remembers of each cluster's queue, for as long as anything uses it.
 #[derive(Default)]
-pub struct Queues(crate::turns::ByName<Queue>);
+pub struct Queues(crate::keyed::Keyed<Queue>);
 
 impl Queues {
     fn of(&self, site: &Site) -> Arc<Queue> {
@@ -136,7 +136,7 @@ impl Jobs {
             };
             match self.find(selector).await.map(|parts| parts.into_iter().min_by_key(rank)) {
                 Ok(Some(job)) if job.has_ended() || poll.elapsed() >= limit => return Ok(job),
-                Err(refusal) if !refusal.error.is_passing() || poll.elapsed() >= limit => {
+                Err(refusal) if !refusal.error.is_transient() || poll.elapsed() >= limit => {
                     return Err(refusal);
                 }
                 _ => pause(&poll).await,

@@ -107,7 +107,7 @@ impl Jobs {
             match self.writer(reading.selector).await {
                 Ok(newer) if newer.restarts != job.restarts => (*job, reading.offset) = (newer, 0),
                 Ok(newer) => *job = newer,
-                Err(Refusal { error, .. }) if error.is_passing() => {}
+                Err(Refusal { error, .. }) if error.is_transient() => {}
                 Err(refusal) => return Err(refusal),
             }
         }

@@ -21,7 +21,7 @@ pub struct Queue {
     /// The last whole read, and when it began. Its lock is the turn to read.
     last: tokio::sync::Mutex<Option<(Instant, Snapshot)>>,
     /// By key. Each is held from looking for a request id until its job is submitted.
-    pub submissions: crate::turns::Turns,
+    pub submissions: crate::keyed::KeyedMutex,
     pub release: tokio::sync::OnceCell<String>,
 }
 

@@ -45,7 +45,7 @@ impl Jobs {
         let (jobs, key) = (self.clone(), digest(format!("{}/{request_id}", self.visitor.user)));
         // In a task of its own, so that a caller who hangs up does not give up the turn early.
         let once = tokio::spawn(async move {
-            let _turn = jobs.queue.submissions.take(&key).await;
+            let _turn = jobs.queue.submissions.lock(&key).await;
             match jobs.submitted_as(&key).await? {
                 Some(id) => Ok(Receipt { id, ..Receipt::default() }),
                 None => jobs.submit_as(description, &key).await,

@@ -18,7 +18,7 @@ use crate::error::{Kind, Result};
 use crate::jobs::Queues;
 use crate::nodes::{Fleet, Gang, Site};
 use crate::store::clusters;
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 const SWEEP: Duration = Duration::from_secs(60);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -47,14 +47,14 @@ pub async fn run(fleet: Arc<Fleet>, queues: Arc<Queues>) {
         while let Some(uid) = calls.recv().await {
             let cluster = match fleet.store.own_cluster(&uid).await {
                 Ok(cluster) => cluster,
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     tokio::time::sleep(TICK).await;
                     fleet.call_keeper(&uid);
                     continue;
                 }
                 Err(_) => continue,
             };
-            let site = fleet.site(&cluster, cluster.lease());
+            let site = fleet.site(&cluster, cluster.epoch());
             if cluster.kept {
                 let span = tracing::info_span!("keeper", cluster = cluster.name);
                 let (keeper, archive) =
@@ -107,7 +107,7 @@ impl Keeper {
                 Ok(None) => return,
                 Err(error) => {
                     tracing::warn!(error = error.message.lines().next(), "round failed");
-                    if error.is_passing() { AFTER_FAILURE } else { SWEEP }
+                    if error.is_transient() { AFTER_FAILURE } else { SWEEP }
                 }
             };
             let mut timer = std::pin::pin!(tokio::time::sleep(rest));
@@ -138,7 +138,7 @@ impl Keeper {
             Err(error) if error.kind != Kind::NotFound => return Err(error),
             _ => return Ok(None),
         };
-        self.site.lease = cluster.lease();
+        self.site.epoch = cluster.epoch();
         let site = self.site.clone();
         if let Some(wait) = site.heal_controller(&cluster).await? {
             return Ok(Some(wait.min(SWEEP)));
@@ -149,7 +149,8 @@ impl Keeper {
         self.watches.follow(&site, &nodes);
         let claimed: BTreeSet<String> = self.claims.values().flatten().cloned().collect();
         let mut rest = SWEEP;
-        let is_ours = |node: &&Node| node.role != Role::Controller && !claimed.contains(&node.name);
+        let is_ours =
+            |node: &&Node| node.role != NodeRole::Controller && !claimed.contains(&node.name);
         let ours: Vec<&Node> = nodes.iter().filter(is_ours).collect();
         let served: Vec<&Node> =
             ours.iter().copied().filter(|node| node.phase.has_served()).collect();

@@ -9,7 +9,7 @@ use crate::error::{Kind, Result};
 use crate::nodes::{Event, Group, Site, Standing, Target};
 use crate::steps::{group, partition, storage};
 use crate::store::clusters;
-use crate::store::nodes::Role;
+use crate::store::nodes::NodeRole;
 
 const QUICKEST: Duration = Duration::from_millis(200);
 const SLOWEST: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ pub async fn run(site: Site) {
             }
             Err(error) => {
                 tracing::warn!(error = error.message.lines().next(), "not settled");
-                tokio::time::sleep(if error.is_passing() { SLOWEST } else { REST }).await;
+                tokio::time::sleep(if error.is_transient() { SLOWEST } else { REST }).await;
             }
         }
     }
@@ -44,8 +44,10 @@ async fn round(site: &Site) -> Result<Standing> {
         return Ok(Standing::Settled);
     }
     let (spec, before) = (cluster.cluster_spec()?, site.nodes().await?);
-    let with_nodes =
-        before.iter().filter(|node| node.role == Role::Compute).map(|node| node.nodeset.clone());
+    let with_nodes = before
+        .iter()
+        .filter(|node| node.role == NodeRole::Compute)
+        .map(|node| node.nodeset.clone());
     let nodesets: BTreeSet<String> = spec
         .nodesets
         .keys()

@@ -39,7 +39,7 @@ async fn watch(site: Site, node: Node) {
     let mut pause = SHORTEST_PAUSE;
     loop {
         let Ok(status) = agent.await_sign(seen).await else {
-            if site.fleet.provider.is_running(&node.id).await == Ok(false) {
+            if site.fleet.provider.compute.is_running(&node.id).await == Ok(false) {
                 // One that was dead from the start is known to the round that started this.
                 if seen > 0 || pause > SHORTEST_PAUSE {
                     site.wake();
@@ -66,11 +66,11 @@ async fn watch(site: Site, node: Node) {
                 site.note(Event::keepers("restart_daemon", &node.name, why)).await;
             }
         }
-        if seen > 0 || status.signs > 1 {
+        if seen > 0 || status.events > 1 {
             site.wake();
         }
         (seen, deaths) = (
-            status.signs,
+            status.events,
             Some(status.daemons.into_iter().map(|it| (it.name, it.deaths)).collect()),
         );
     }

@@ -7,13 +7,13 @@ use super::{Site, on};
 use crate::error::Result;
 use crate::pb::agent::ApplyRequest;
 use crate::slurm::{AddressCache, Slurm};
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 impl Site {
     /// Tells the nodes again if any may have missed a change. Says whether all now know.
     pub async fn catch_up_addresses(&self) -> Result<bool> {
         let known = &self.memory.knows_addresses;
-        if self.fleet.provider.is_remote() && !known.swap(true, Ordering::Relaxed) {
+        if self.fleet.provider.capabilities.is_remote && !known.swap(true, Ordering::Relaxed) {
             self.announce(&[]).await.inspect_err(|_| known.store(false, Ordering::Relaxed))?;
             return Ok(known.load(Ordering::Relaxed));
         }
@@ -21,7 +21,7 @@ impl Site {
     }
     /// For when the `new` nodes' agents answer, and before their daemons start.
     pub(super) async fn announce(&self, new: &[Node]) -> Result<()> {
-        if let Some(controller) = new.iter().find(|node| node.role == Role::Controller) {
+        if let Some(controller) = new.iter().find(|node| node.role == NodeRole::Controller) {
             let cache =
                 Slurm(self.agent(controller)?).address_cache().await.map_err(on(controller))?;
             self.desire(|desired| desired.address_cache = cache).await?;
@@ -41,12 +41,12 @@ impl Site {
                 self.memory.knows_addresses.store(false, Ordering::Relaxed);
                 self.memory.written.forget(&node.id);
             }
-            if node.role == Role::Controller { told.map_err(on(node)) } else { Ok(()) }
+            if node.role == NodeRole::Controller { told.map_err(on(node)) } else { Ok(()) }
         };
         let telling: Vec<_> = nodes.iter().filter(is_due).map(tell).collect();
         futures::future::join_all(telling).await.into_iter().collect::<Result<()>>()?;
 
-        let fixed = new.iter().filter(|node| node.role == Role::Compute && !node.dynamic);
+        let fixed = new.iter().filter(|node| node.role == NodeRole::Compute && !node.dynamic);
         let moved: Vec<_> =
             fixed.filter_map(|node| Some((&*node.name, *addresses.get(&node.name)?))).collect();
         if desired.address_cache == AddressCache::PerNode && !moved.is_empty() {

@@ -13,9 +13,9 @@ use crate::error::{Kind, Result};
 use crate::faults;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
-use crate::provider::{Addresses, Launch, Share, VolumeMount};
+use crate::provider::{Addresses, Launch, ResourceLimits, VolumeMount};
 use crate::slurm::{Daemons, STATE_FOLDER};
-use crate::store::nodes::{self, Model as Node, Phase, Role};
+use crate::store::nodes::{self, Model as Node, NodeRole, Phase};
 use crate::store::resources::Model as Resource;
 use crate::store::{from_json, holds};
 use crate::words::{count, last_lines};
@@ -23,12 +23,12 @@ use crate::words::{count, last_lines};
 const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
 
 impl Site {
-    /// Boots the nodes at once. A passing fault of one is reported after the others have got as far.
+    /// Boots the nodes at once. A transient fault of one is reported after the others have got as far.
     pub(super) async fn boot(
         &self,
         nodes: &[Node],
         template: &NodeTemplate,
-        say: super::Say<'_>,
+        say: super::ProgressReporter<'_>,
     ) -> Result<()> {
         let addresses = self.addresses(&self.desired().await?, &self.nodes().await?).await?;
         let resources = crate::store::resources::of_cluster(self.db(), self.uid()).await?;
@@ -37,7 +37,7 @@ impl Site {
             self.start_one(node, template, &resources, &addresses, say).await.map_err(on(node))
         };
         finish(nodes.iter().map(start).collect(), |_| {}).await?;
-        if self.fleet.provider.is_remote() {
+        if self.fleet.provider.capabilities.is_remote {
             self.announce(nodes).await?;
         }
         let rendering = &Arc::new(self.render(&self.nodes().await?, false).await?);
@@ -64,7 +64,7 @@ impl Site {
         template: &NodeTemplate,
         resources: &[Resource],
         addresses: &Addresses,
-        say: super::Say<'_>,
+        say: super::ProgressReporter<'_>,
     ) -> Result<()> {
         faults::point(&node.name, "launch").await?;
         let hold = holds::get(self.db(), &node.id).await?;
@@ -74,14 +74,14 @@ impl Site {
         if !nodes::exists(self.db(), &node.id, &[Phase::Stopping, Phase::Evicted]).await? {
             return Err(Kind::Aborted.because("it is being removed"));
         }
-        let endpoint = self.fleet.provider.start_node(launch).await?;
+        let endpoint = self.fleet.provider.compute.start_node(launch).await?;
         drop(launching);
         if let Some(endpoint) = endpoint {
             let tx = self.begin().await?;
             nodes::set_ssh_endpoint(&tx, &node.id, &endpoint).await?;
             tx.commit().await?;
         }
-        self.fleet.provider.await_node(&node.id, say).await
+        self.fleet.provider.compute.await_node(&node.id, say).await
     }
 
     async fn boot_one(
@@ -102,9 +102,9 @@ impl Site {
             agent.apply(rendering.users(node.role)).await?;
         }
         let daemon = match node.role {
-            Role::Controller => return start_slurmctld(&agent, rendering).await,
-            Role::Login => ssh::daemon(),
-            Role::Compute => Daemons::slurmd(node.dynamic),
+            NodeRole::Controller => return start_slurmctld(&agent, rendering).await,
+            NodeRole::Login => ssh::daemon(),
+            NodeRole::Compute => Daemons::slurmd(node.dynamic),
         };
         if node.dynamic {
             self.await_request_to_boot(node).await?;
@@ -130,7 +130,7 @@ impl Site {
         };
         let mut volumes: Vec<_> =
             template.mounts.iter().map(|(at, name)| mount(at, name)).collect::<Result<_>>()?;
-        if node.role == Role::Controller {
+        if node.role == NodeRole::Controller {
             volumes.push(mount(STATE_FOLDER, &self.controller_state())?);
         }
         let network = resources
@@ -155,7 +155,7 @@ impl Site {
             volumes,
             host_folders: template.host_folders.clone(),
             publish_ssh: template.publish_ssh,
-            share: Share {
+            limits: ResourceLimits {
                 disk_mib: hold.claim.amounts().disk_mib,
                 cpu_ids: hold.claim.cpu_ids,
                 memory_mib: hold.claim.memory_mib,
@@ -182,7 +182,7 @@ async fn finish(
     while !work.is_empty() {
         tell(work.len());
         match work.next().await {
-            Some(Err(error)) if error.is_passing() => outcome = Err(error),
+            Some(Err(error)) if error.is_transient() => outcome = Err(error),
             other => other.unwrap_or(Ok(()))?,
         }
     }

@@ -3,10 +3,10 @@
 //! Every move looks at what is there and does what is missing. The same moves therefore do a step,
 //! repeat it after a crash, undo it (with the old target), and finish it in the background.
 
-use super::{Group, Load, Patience, Say, Site, Target, ids};
+use super::{Group, Load, Patience, ProgressReporter, Site, Target, ids};
 use crate::cluster::Capacity;
 use crate::error::{Error, Kind, Result};
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 pub(super) const DRAIN_REASON: &str = "Muster is removing this node";
 
@@ -255,8 +255,9 @@ impl Site {
     /// Tells Slurm that stopped nodes are gone.
     pub(super) async fn vacate(&self, nodes: &[Node]) -> Result<()> {
         let names = |dynamic: bool| {
-            let computes =
-                nodes.iter().filter(|node| node.role == Role::Compute && node.dynamic == dynamic);
+            let computes = nodes
+                .iter()
+                .filter(|node| node.role == NodeRole::Compute && node.dynamic == dynamic);
             computes.map(|node| node.name.clone()).collect::<Vec<_>>()
         };
         let slurm = self.slurm(&self.nodes().await?)?;
@@ -293,7 +294,11 @@ impl Site {
     }
 
     /// All the moves at once, waiting for neither jobs nor room.
-    pub async fn settle(&self, mut target: Target<'_>, say: Say<'_>) -> Result<Standing> {
+    pub async fn settle(
+        &self,
+        mut target: Target<'_>,
+        say: ProgressReporter<'_>,
+    ) -> Result<Standing> {
         if target.is_flex_start() {
             // Those whose time was up do not come back.
             let lives = |node: &&Node| !node.dynamic && node.phase != Phase::Stopping;

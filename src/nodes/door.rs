@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::Site;
 use crate::error::{Kind, Result};
 use crate::store::clusters;
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::wait::Poll;
 
 /// How long a listing waits for what it observes.
@@ -17,7 +17,7 @@ pub const GLANCE: Duration = Duration::from_secs(2);
 pub type Door = tokio::sync::OwnedRwLockReadGuard<()>;
 
 pub fn is_open_to_users(node: &Node) -> bool {
-    node.role == Role::Login && node.phase.has_served()
+    node.role == NodeRole::Login && node.phase.has_served()
 }
 
 impl Site {

@@ -11,7 +11,7 @@ use crate::error::{Error, Kind, Result};
 use crate::placement::Hold;
 use crate::slurm::{NodeState, Slurm};
 use crate::store::clusters;
-use crate::store::nodes::{Phase, Role};
+use crate::store::nodes::{NodeRole, Phase};
 use crate::wait::Poll;
 use crate::words::some_of;
 
@@ -48,7 +48,7 @@ impl Fleet {
     }
 
     pub(super) async fn finish_evictions_of(self: &Arc<Self>, cluster: &str) -> Result<()> {
-        let _turn = self.evicting.take(cluster).await;
+        let _turn = self.evicting.lock(cluster).await;
         let mut holds = self.placement.evicted().await?;
         holds.retain(|hold| hold.cluster == cluster);
         if holds.is_empty() {
@@ -63,8 +63,8 @@ impl Fleet {
     async fn evict_from(self: &Arc<Self>, cluster: &str, holds: Vec<Hold>) -> Result<()> {
         let name = ClusterName::parse(cluster).unwrap_or_default();
         if let Some(cluster) = clusters::find(self.store.read(), &name).await? {
-            self.store.require_lead(self.store.read()).await?;
-            self.site(&cluster, cluster.lease()).evict(&holds).await?;
+            self.store.require_leader(self.store.read()).await?;
+            self.site(&cluster, cluster.epoch()).evict(&holds).await?;
         }
         self.placement.release(holds.into_iter().map(|hold| hold.id).collect()).await
     }
@@ -92,12 +92,12 @@ impl Site {
 
         let names: Vec<String> = nodes
             .iter()
-            .filter(|node| node.role == Role::Compute)
+            .filter(|node| node.role == NodeRole::Compute)
             .map(|node| node.name.clone())
             .collect();
         let mut is_alive = false;
         for node in &nodes {
-            is_alive |= self.fleet.provider.is_running(&node.id).await?;
+            is_alive |= self.fleet.provider.compute.is_running(&node.id).await?;
         }
         let slurm = self.slurm(&all);
         let states = async { slurm.as_ref().ok()?.nodes().await.ok() }.await.unwrap_or_default();
@@ -122,7 +122,7 @@ impl Site {
         let tx = self.begin().await?;
         if let Err::<(), Error>(error) = told {
             tracing::warn!(cluster = %self.name, %error, "Slurm will be told of an eviction later");
-            let fixed = nodes.iter().filter(|node| node.role == Role::Compute && !node.dynamic);
+            let fixed = nodes.iter().filter(|node| node.role == NodeRole::Compute && !node.dynamic);
             self.desire_in(&tx, |desired| {
                 desired.unreported.extend(fixed.map(|node| node.name.clone()))
             })
@@ -145,7 +145,7 @@ impl Site {
         // One by one, since Slurm refuses a name that an update has since taken away.
         for name in names.chunks(1) {
             match slurm.fail(name, REASON).await.and(slurm.vacate(name).await) {
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(error) => tracing::warn!(%error, "Slurm refused to hear of an eviction"),
                 Ok(()) => {}
             }

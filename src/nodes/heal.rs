@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::placement::Closure;
 use crate::slurm::{NodeState, Slurm};
 use crate::store::clusters;
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::wait::Poll;
 
 const DEAD_REASON: &str = "Muster is restarting this node";
@@ -16,7 +16,7 @@ impl Site {
     /// What is wrong with a node that should be running. One that only does not answer may still
     /// be working, so it is left for an operator to replace.
     pub async fn ailment(&self, node: &Node) -> Result<Option<String>> {
-        if !self.fleet.provider.is_running(&node.id).await? {
+        if !self.fleet.provider.compute.is_running(&node.id).await? {
             let last = self.memory.failed_revivals.lock().unwrap().get(&node.id).cloned();
             return Ok(Some(last.unwrap_or("it died".into())));
         }
@@ -35,7 +35,7 @@ impl Site {
         }
         // A server died while it was reviving it. The controller may only be restarting.
         let is_half_up = match node.role {
-            Role::Controller => {
+            NodeRole::Controller => {
                 !status.daemons.iter().any(|daemon| daemon.name == "slurmctld")
                     && self.desired().await?.loaded.is_some()
             }
@@ -58,13 +58,13 @@ impl Site {
         }
         // Before counting, so that a Slurm that does not answer costs the node no try.
         let (mut lost, mut theirs) = (Vec::new(), None);
-        if node.role == Role::Compute {
+        if node.role == NodeRole::Compute {
             lost = slurm.batch_jobs_on(&names).await?;
             theirs =
                 slurm.nodes().await?.remove(&node.name).filter(NodeState::is_drained_by_operator);
         }
         let tries_again = self.count_failure(&node.name, &ailment).await?;
-        if node.role == Role::Compute {
+        if node.role == NodeRole::Compute {
             let ours = if tries_again {
                 DEAD_REASON.into()
             } else {
@@ -75,9 +75,9 @@ impl Site {
         let revived = if tries_again {
             self.revive(node, &ailment).await
         } else {
-            self.fleet.provider.stop_node(&node.id).await
+            self.fleet.provider.compute.stop_node(&node.id).await
         };
-        if revived.is_ok() && tries_again && node.role == Role::Compute {
+        if revived.is_ok() && tries_again && node.role == NodeRole::Compute {
             await_return(&slurm, &node.name).await?;
         }
         slurm.hasten_when_safe(lost);
@@ -111,11 +111,11 @@ impl Site {
         self.note(Event::keepers("restart_node", &node.name, why)).await;
         let template =
             self.desired().await?.templates.get(&node.template).cloned().unwrap_or_default();
-        self.fleet.provider.stop_node(&node.id).await?;
+        self.fleet.provider.compute.stop_node(&node.id).await?;
         self.memory.failed_revivals.lock().unwrap().remove(&node.id);
         if let Err(error) = self.boot(std::slice::from_ref(node), &template, &drop).await {
             self.memory.failed_revivals.lock().unwrap().insert(node.id.clone(), error.message);
-            self.fleet.provider.stop_node(&node.id).await?;
+            self.fleet.provider.compute.stop_node(&node.id).await?;
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Site {
             Some(node) if node.phase.is_up() && !node.retired && self.may_stay(&node).await? => {
                 match self.count_failure(&name, &ailment).await? {
                     true => self.revive(&node, &ailment).await?,
-                    false => self.fleet.provider.stop_node(&node.id).await?,
+                    false => self.fleet.provider.compute.stop_node(&node.id).await?,
                 }
             }
             // Lack of room is no failure of the node's, and costs nothing to look for again.

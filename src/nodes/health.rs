@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Desired, Group, Say, Site, on};
+use super::{Desired, Group, ProgressReporter, Site, on};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Command;
 use crate::provider::Enforcement;
 use crate::slurm::{NodeState, Slurm};
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::wait::Poll;
 use crate::words::{count, last_lines, some_of};
 
@@ -29,7 +29,11 @@ echo "$name ok""#;
 impl Site {
     /// Checks the joined nodes of one group, or of all, and then opens them to users. With no group
     /// it checks the serving login nodes too. Gives the number of nodes that ran the job.
-    pub async fn prove(&self, group: Option<Group<'_>>, say: Say<'_>) -> Result<usize> {
+    pub async fn prove(
+        &self,
+        group: Option<Group<'_>>,
+        say: ProgressReporter<'_>,
+    ) -> Result<usize> {
         let all = self.nodes().await?;
         let is_new = |node: &&Node| {
             node.phase == Phase::Joined && group.is_none_or(|group| group.holds(node))
@@ -43,7 +47,7 @@ impl Site {
             self.enrol_users().await?;
         }
         let computes: Vec<Node> =
-            new.iter().filter(|node| node.role == Role::Compute).cloned().collect();
+            new.iter().filter(|node| node.role == NodeRole::Compute).cloned().collect();
         if !computes.is_empty() {
             say(format!("running a job on {}", count(computes.len(), "node")));
         }
@@ -51,7 +55,7 @@ impl Site {
         let jobs = alike.map(|alike| run_job(self, &slurm, &desired, alike));
         let is_due =
             |node: &&Node| is_new(node) || (group.is_none() && node.phase == Phase::Serving);
-        let logins = all.iter().filter(|node| node.role == Role::Login).filter(is_due);
+        let logins = all.iter().filter(|node| node.role == NodeRole::Login).filter(is_due);
         let logins = logins.map(|node| check_login(self, &desired, node, is_new(&node)));
         tokio::try_join!(
             futures::future::try_join_all(jobs),
@@ -68,7 +72,7 @@ fn real_gpus(site: &Site, desired: &Desired, node: &Node) -> u32 {
     let template = desired
         .templates
         .get(&node.template)
-        .filter(|_| site.fleet.provider.enforcement() != Enforcement::OnPaper);
+        .filter(|_| site.fleet.provider.capabilities.enforcement != Enforcement::OnPaper);
     template.map_or(0, |template| template.machine.gpu_count())
 }
 
@@ -136,7 +140,12 @@ async fn run_job(site: &Site, slurm: &Slurm, desired: &Desired, nodes: &[Node]) 
 }
 
 /// A failing epilog drains a node only after the job has returned.
-async fn await_idle(site: &Site, slurm: &Slurm, nodes: &[Node], say: Say<'_>) -> Result<()> {
+async fn await_idle(
+    site: &Site,
+    slurm: &Slurm,
+    nodes: &[Node],
+    say: ProgressReporter<'_>,
+) -> Result<()> {
     let poll = Poll::up_to(JOB_LIMIT);
     let mut waiting: Vec<&Node> = nodes.iter().collect();
     while !waiting.is_empty() {

@@ -8,7 +8,7 @@ use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{ApplyRequest, Command, File};
 use crate::slurm::NodeState;
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::last_lines;
 
 const TRIAL: &str = "/var/lib/muster/trial";
@@ -23,7 +23,7 @@ impl Site {
     /// Nodes that are yet to start meet them in the health check.
     pub async fn try_hooks(&self, wanted: &ClusterSpec) -> Result<()> {
         let (nodes, in_use) = (self.nodes().await?, self.desired().await?.slurm);
-        if nodes.iter().all(|node| node.role != Role::Compute)
+        if nodes.iter().all(|node| node.role != NodeRole::Compute)
             || (&in_use.prologs, &in_use.epilogs) == (&wanted.prologs, &wanted.epilogs)
         {
             return Ok(());
@@ -35,7 +35,7 @@ impl Site {
         let is =
             |node: &Node, test: fn(&NodeState) -> bool| states.get(&node.name).is_some_and(test);
         let serving = nodes.iter().filter(|node| {
-            node.role == Role::Compute
+            node.role == NodeRole::Compute
                 && node.phase == Phase::Serving
                 && is(node, NodeState::is_registered)
         });

@@ -6,7 +6,7 @@ use super::{Fleet, Site, Target, ids};
 use crate::error::Result;
 use crate::placement::{Closure, Host};
 use crate::store::clusters;
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 const CORDON_REASON: &str = "Muster: its host is cordoned";
 
@@ -15,7 +15,7 @@ impl Fleet {
     /// Gives their number.
     pub async fn follow_hosts(&self) -> Result<usize> {
         let _one_at_a_time = self.following.lock().await;
-        let (mut hosts, known) = (self.provider.hosts().await?, self.placement.map().await);
+        let (mut hosts, known) = (self.provider.compute.hosts().await?, self.placement.map().await);
         hosts.sort_by(|a, b| a.name.cmp(&b.name));
         let count = hosts.len();
         if hosts == known.hosts {
@@ -43,7 +43,7 @@ impl Site {
         nodes.retain(|node| {
             node.phase == Phase::Placed && !node.dynamic && map.closure(&node.host).is_some()
         });
-        if nodes.iter().any(|node| node.role == Role::Controller) {
+        if nodes.iter().any(|node| node.role == NodeRole::Controller) {
             self.destroy(&ids(&nodes)).await?;
         } else {
             self.remove(&nodes).await?;
@@ -77,14 +77,14 @@ impl Site {
         for node in &cordoned {
             let is_needed = match node.role {
                 // It is moved in good order instead, when another host has room.
-                Role::Controller => true,
-                Role::Login => load.is_on(node) || !self.is_reachable(node).await,
-                Role::Compute => load.is_on(node),
+                NodeRole::Controller => true,
+                NodeRole::Login => load.is_on(node) || !self.is_reachable(node).await,
+                NodeRole::Compute => load.is_on(node),
             };
-            self.fleet.provider.guard_node(&node.id, is_needed).await?;
+            self.fleet.provider.compute.guard_node(&node.id, is_needed).await?;
         }
         for node in &freed {
-            self.fleet.provider.guard_node(&node.id, true).await?;
+            self.fleet.provider.compute.guard_node(&node.id, true).await?;
         }
         freed.retain(|node| node.phase == Phase::Serving);
         slurm.resume(&names(&freed, |state| state.reason == CORDON_REASON)).await?;

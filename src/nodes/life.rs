@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::wake::BOOT_TIME_ERROR;
-use super::{Group, Say, Site, Target, ids, on};
+use super::{Group, ProgressReporter, Site, Target, ids, on};
 use crate::cluster::{Capacity, NodeTemplate};
 use crate::error::{Kind, Result};
 use crate::slurm::SlurmdStarts;
-use crate::store::nodes::{self, Model as Node, Phase, Role};
+use crate::store::nodes::{self, Model as Node, NodeRole, Phase};
 use crate::store::now;
 use crate::wait::Poll;
 use crate::words::some_of;
@@ -31,7 +31,7 @@ impl Site {
     }
 
     /// Boots the target's placed nodes, and waits until Slurm knows them.
-    pub(super) async fn join(&self, target: &Target<'_>, say: Say<'_>) -> Result<()> {
+    pub(super) async fn join(&self, target: &Target<'_>, say: ProgressReporter<'_>) -> Result<()> {
         let mut new = self.members(target.group).await?;
         new.retain(|node| node.phase == Phase::Placed && !node.dynamic && target.is_current(node));
         if !new.is_empty() {
@@ -50,12 +50,12 @@ impl Site {
         nodes: &[Node],
         template: &NodeTemplate,
         phase: Phase,
-        say: Say<'_>,
+        say: ProgressReporter<'_>,
     ) -> Result<()> {
         self.fleet
             .finish_evictions_on(&Vec::from_iter(nodes.iter().map(|node| &node.host)))
             .await?;
-        let are_compute = nodes.iter().any(|node| node.role == Role::Compute);
+        let are_compute = nodes.iter().any(|node| node.role == NodeRole::Compute);
         if are_compute {
             self.report_evictions().await?;
         }
@@ -100,7 +100,7 @@ impl Site {
         tx.commit().await?;
         // A launch that has already checked the record is waited for.
         drop(self.memory.launches.write().await);
-        let removals = ids.iter().map(|id| self.fleet.provider.remove_node(id));
+        let removals = ids.iter().map(|id| self.fleet.provider.compute.remove_node(id));
         futures::future::join_all(removals).await.into_iter().collect()
     }
 
@@ -122,7 +122,7 @@ impl Site {
         &self,
         nodes: &[Node],
         mut known: SlurmdStarts,
-        say: Say<'_>,
+        say: ProgressReporter<'_>,
     ) -> Result<()> {
         let slurm = self.slurm(&self.nodes().await?)?;
         let poll = Poll::up_to(JOIN_WITHIN);

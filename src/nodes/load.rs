@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Say, Site};
+use super::{ProgressReporter, Site};
 use crate::error::{Kind, Result};
-use crate::slurm::Job;
-use crate::store::nodes::{Model as Node, Role};
+use crate::slurm::QueuedJob;
+use crate::store::nodes::{Model as Node, NodeRole};
 use crate::wait::Poll;
 use crate::words::{count, some_of};
 
@@ -16,15 +16,15 @@ use crate::words::{count, some_of};
 #[derive(Clone, Copy)]
 pub struct Patience<'a> {
     until: Option<Instant>,
-    pub say: Say<'a>,
+    pub say: ProgressReporter<'a>,
 }
 
 impl<'a> Patience<'a> {
-    pub fn lasting(time: Duration, say: Say<'a>) -> Self {
+    pub fn lasting(time: Duration, say: ProgressReporter<'a>) -> Self {
         Self { until: Some(Instant::now() + time), say }
     }
 
-    pub fn none(say: Say<'a>) -> Self {
+    pub fn none(say: ProgressReporter<'a>) -> Self {
         Self { until: None, say }
     }
 
@@ -36,7 +36,7 @@ impl<'a> Patience<'a> {
 /// What is on the nodes at one moment.
 #[derive(Default)]
 pub struct Load {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<QueuedJob>,
     with_sessions: Vec<String>,
 }
 
@@ -46,7 +46,11 @@ impl Load {
     }
 
     /// The least busy nodes whose jobs must end for only `tolerated` to be busy, and those jobs.
-    pub fn in_the_way<'a>(&self, nodes: &'a [Node], tolerated: usize) -> (Vec<&'a str>, Vec<Job>) {
+    pub fn in_the_way<'a>(
+        &self,
+        nodes: &'a [Node],
+        tolerated: usize,
+    ) -> (Vec<&'a str>, Vec<QueuedJob>) {
         let mut busy: Vec<&str> =
             nodes.iter().filter(|node| self.is_on(node)).map(|node| node.name.as_str()).collect();
         busy.sort_by_cached_key(|node| self.jobs.iter().filter(|job| job.needs(node)).count());
@@ -62,7 +66,7 @@ impl Load {
 }
 
 /// Jobs that are in the way, and what they hold up.
-type Obstacle = (Vec<Job>, String);
+type Obstacle = (Vec<QueuedJob>, String);
 
 impl Site {
     pub async fn load(&self) -> Result<Load> {
@@ -70,7 +74,8 @@ impl Site {
         let mut with_sessions = Vec::new();
         // Sessions first: one that ends after this may have started a job.
         drop(self.memory.door.write().await);
-        for login in nodes.iter().filter(|node| node.role == Role::Login && node.phase.is_up()) {
+        for login in nodes.iter().filter(|node| node.role == NodeRole::Login && node.phase.is_up())
+        {
             if self.agent(login)?.status().await.is_ok_and(|status| status.sessions > 0) {
                 with_sessions.push(login.name.clone());
             }

@@ -46,21 +46,21 @@ use crate::cluster::{ClusterName, ResourceKind, ResourceName};
 use crate::error::{Kind, Result};
 use crate::placement::Placement;
 use crate::provider::Provider;
-use crate::slurm::{Job, Slurm};
+use crate::slurm::{QueuedJob, Slurm};
 use crate::storage::Storage;
-use crate::store::nodes::{self, Model as Node, Role};
-use crate::store::{Db, Lease, Store, Tx, clusters, from_json};
-pub use crate::wait::Say;
+use crate::store::nodes::{self, Model as Node, NodeRole};
+use crate::store::{Db, Epoch, Store, Tx, clusters, from_json};
+pub use crate::wait::ProgressReporter;
 
 /// What all clusters share.
 pub struct Fleet {
     pub store: Store,
-    pub provider: Arc<dyn Provider>,
+    pub provider: Provider,
     pub placement: Placement,
     pub storage: Storage,
     memories: Mutex<HashMap<String, Arc<Memory>>>,
     /// By the cluster's name.
-    evicting: crate::turns::Turns,
+    evicting: crate::keyed::KeyedMutex,
     following: tokio::sync::Mutex<()>,
     /// Takes the ids of clusters whose keepers have something to look at.
     keeper_calls: Mutex<Option<mpsc::UnboundedSender<String>>>,
@@ -74,7 +74,7 @@ struct Memory {
     /// Held for reading from choosing a login node until the session is open there.
     door: Arc<tokio::sync::RwLock<()>>,
     /// Each waiting step keeps its list alive.
-    awaited: Mutex<Vec<std::sync::Weak<Vec<Job>>>>,
+    awaited: Mutex<Vec<std::sync::Weak<Vec<QueuedJob>>>>,
     keeper: Task,
     settler: Task,
     wake: tokio::sync::Notify,
@@ -91,19 +91,19 @@ struct Memory {
 }
 
 impl Memory {
-    fn note_awaited(&self, jobs: &Arc<Vec<Job>>) {
+    fn note_awaited(&self, jobs: &Arc<Vec<QueuedJob>>) {
         let mut awaited = self.awaited.lock().unwrap();
         awaited.retain(|list| list.strong_count() > 0);
         awaited.push(Arc::downgrade(jobs));
     }
 }
 
-/// One cluster, as the holder of its lease may act on it.
+/// One cluster, as the holder of its epoch may act on it.
 #[derive(Clone)]
 pub struct Site {
     pub fleet: Arc<Fleet>,
     pub name: ClusterName,
-    pub lease: Lease,
+    pub epoch: Epoch,
     /// A cluster whose secrets are damaged must still be deletable.
     secrets: Result<Secrets>,
     memory: Arc<Memory>,
@@ -112,7 +112,7 @@ pub struct Site {
 impl Fleet {
     pub fn new(
         store: Store,
-        provider: Arc<dyn Provider>,
+        provider: Provider,
         placement: Placement,
         storage: Storage,
     ) -> Arc<Self> {
@@ -128,11 +128,11 @@ impl Fleet {
         })
     }
 
-    pub fn site(self: &Arc<Self>, cluster: &clusters::Model, lease: Lease) -> Site {
+    pub fn site(self: &Arc<Self>, cluster: &clusters::Model, epoch: Epoch) -> Site {
         Site {
             fleet: self.clone(),
             name: cluster.cluster_name(),
-            lease,
+            epoch,
             secrets: from_json(&cluster.secrets, "record of the cluster's keys"),
             memory: self.memories.lock().unwrap().entry(cluster.uid.clone()).or_default().clone(),
         }
@@ -165,7 +165,7 @@ impl Fleet {
 
 impl Site {
     pub fn uid(&self) -> &str {
-        &self.lease.cluster
+        &self.epoch.cluster
     }
 
     pub fn db(&self) -> &impl Db {
@@ -173,7 +173,7 @@ impl Site {
     }
 
     pub async fn begin(&self) -> Result<Tx> {
-        self.fleet.store.begin_as(&self.lease).await
+        self.fleet.store.begin_as(&self.epoch).await
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {
@@ -225,18 +225,18 @@ impl Site {
         let mut agents = self.memory.agents.lock().unwrap();
         let agent = agents.entry(node.id.clone()).or_insert_with(|| {
             let (provider, id) = (self.fleet.provider.clone(), node.id.clone());
-            Agent::new(secret.clone(), provider.is_remote(), move || {
+            Agent::new(secret.clone(), provider.capabilities.is_remote, move || {
                 let (provider, id) = (provider.clone(), id.clone());
-                async move { provider.connect(&id).await }
+                async move { provider.compute.connect(&id).await }
             })
         });
-        Ok(agent.holding(self.lease.number))
+        Ok(agent.holding(self.epoch.number))
     }
 
     /// Slurm's commands, as run on the controller among `nodes`.
     pub fn slurm(&self, nodes: &[Node]) -> Result<Slurm> {
         let controller =
-            nodes.iter().find(|node| node.role == Role::Controller && node.phase.is_up());
+            nodes.iter().find(|node| node.role == NodeRole::Controller && node.phase.is_up());
         let controller =
             controller.ok_or_else(|| Kind::Precondition.because("the controller is not up"))?;
         self.agent(controller).map(Slurm)

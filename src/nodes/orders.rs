@@ -4,7 +4,7 @@ use super::{Event, Group, Site};
 use crate::error::{Kind, Result};
 use crate::slurm::OWN_REASON;
 use crate::store::clusters;
-use crate::store::nodes::{self, Model as Node, Phase, Role};
+use crate::store::nodes::{self, Model as Node, NodeRole, Phase};
 
 impl Site {
     /// It is Slurm's own drain, so it is the same as one made with `scontrol`.
@@ -16,7 +16,7 @@ impl Site {
         reason: &str,
     ) -> Result<()> {
         self.dynamic_group(name, node).await?;
-        if node.is_some_and(|node| node.role != Role::Compute) {
+        if node.is_some_and(|node| node.role != NodeRole::Compute) {
             return Err(Kind::Precondition.because("only compute nodes can be drained"));
         }
         // A reason that began like Muster's own would be taken for one.
@@ -59,7 +59,7 @@ impl Site {
         for subject in nodeset.as_deref().into_iter().chain([name]) {
             self.forget_trouble(subject).await?;
         }
-        if node.is_none_or(|node| node.role == Role::Compute) {
+        if node.is_none_or(|node| node.role == NodeRole::Compute) {
             let (slurm, names) = (self.slurm(&self.nodes().await?)?, [name.to_owned()]);
             match node {
                 _ if !slurm

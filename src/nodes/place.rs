@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Group, Say, Site, Target};
+use super::{Group, ProgressReporter, Site, Target};
 use crate::cluster::ClusterName;
 use crate::error::{Error, Kind, Result};
 use crate::placement::{Request, Scheduler};
@@ -160,7 +160,7 @@ impl Site {
         &self,
         target: &Target<'_>,
         count: usize,
-        say: Say<'_>,
+        say: ProgressReporter<'_>,
     ) -> Result<()> {
         let (request, mut freed) =
             (target.request(&self.name, count), self.fleet.placement.changes());

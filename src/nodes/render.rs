@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
 use crate::provider::{Addresses, Enforcement};
 use crate::slurm::{self, Members, PartitionConf, Roster};
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::store::users;
 
 pub struct Rendering {
@@ -28,9 +28,9 @@ impl Site {
         let mut names = vec![self.name.controller()];
         names.extend(desired.slurm.node_names(&self.name));
         names.extend(
-            nodes.iter().filter(|node| node.role == Role::Login).map(|node| node.name.clone()),
+            nodes.iter().filter(|node| node.role == NodeRole::Login).map(|node| node.name.clone()),
         );
-        self.fleet.provider.reserve_addresses(self.uid(), names).await
+        self.fleet.provider.networks.reserve_addresses(self.uid(), names).await
     }
 
     pub(super) async fn render(&self, nodes: &[Node], paused: bool) -> Result<Rendering> {
@@ -40,7 +40,7 @@ impl Site {
 
         let named = |wanted: fn(Phase) -> bool| {
             let computes =
-                nodes.iter().filter(|node| node.role == Role::Compute && wanted(node.phase));
+                nodes.iter().filter(|node| node.role == NodeRole::Compute && wanted(node.phase));
             computes.map(|node| node.name.clone()).collect()
         };
         let mut serving: BTreeSet<String> = named(Phase::has_served);
@@ -49,7 +49,7 @@ impl Site {
         }
         let roster = Roster {
             paused,
-            confines_jobs: self.fleet.provider.enforcement() == Enforcement::Cgroups,
+            confines_jobs: self.fleet.provider.capabilities.enforcement == Enforcement::Cgroups,
             address_cache: desired.address_cache,
             cluster: &self.name,
             layout: &desired.slurm,
@@ -57,7 +57,11 @@ impl Site {
                 joined: named(|phase| phase.is_up() || phase == Phase::Placed),
                 serving,
             },
-            daemon_user: if self.fleet.provider.is_single_user() { ADMIN } else { "root" },
+            daemon_user: if self.fleet.provider.capabilities.is_single_user {
+                ADMIN
+            } else {
+                "root"
+            },
         };
         let mut everywhere = vec![hosts_file(&addresses)];
         everywhere.extend(slurm::files(&roster, &secrets.munge));
@@ -76,22 +80,22 @@ impl Site {
 }
 
 impl Rendering {
-    fn files(&self, role: Role) -> impl Iterator<Item = &File> {
+    fn files(&self, role: NodeRole) -> impl Iterator<Item = &File> {
         self.everywhere.iter().chain(match role {
-            Role::Controller => &self.on_controller[..],
-            Role::Login => &self.on_logins,
-            Role::Compute => &[],
+            NodeRole::Controller => &self.on_controller[..],
+            NodeRole::Login => &self.on_logins,
+            NodeRole::Compute => &[],
         })
     }
 
     /// The part of that which concerns users, whole.
-    pub fn users(&self, role: Role) -> ApplyRequest {
-        let files = if role == Role::Login { self.on_logins.clone() } else { Vec::new() };
+    pub fn users(&self, role: NodeRole) -> ApplyRequest {
+        let files = if role == NodeRole::Login { self.on_logins.clone() } else { Vec::new() };
         ApplyRequest { files, accounts: Some(self.accounts.clone()), manifest: Vec::new() }
     }
 
     /// What a node that holds `earlier` lacks.
-    pub fn changes(&self, role: Role, earlier: Option<&Self>) -> ApplyRequest {
+    pub fn changes(&self, role: NodeRole, earlier: Option<&Self>) -> ApplyRequest {
         let old: BTreeMap<&str, &File> = earlier
             .iter()
             .flat_map(|old| old.files(role))

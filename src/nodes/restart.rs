@@ -10,7 +10,7 @@ use super::boot::start_slurmctld;
 use super::{Site, on};
 use crate::error::Result;
 use crate::slurm::{Slurm, accounting};
-use crate::store::nodes::{Model as Node, Role};
+use crate::store::nodes::{Model as Node, NodeRole};
 use crate::wait::Poll;
 
 /// How long launches that were already under way take to reach their nodes.
@@ -50,7 +50,7 @@ impl Site {
             stop_accounting(&slurm).await?;
         }
         // The controller first, so that the other nodes never see a file that it has refused.
-        for controller in nodes.iter().filter(|node| node.role == Role::Controller) {
+        for controller in nodes.iter().filter(|node| node.role == NodeRole::Controller) {
             self.write(controller, &paused).await?;
             start_slurmctld(agent, &paused).await.map_err(on(controller))?;
         }

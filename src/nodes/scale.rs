@@ -167,7 +167,7 @@ impl Site {
             .filter(|node| node.phase == Phase::Placed && slots.contains_key(&node.name))
         {
             if is(&node.name, NodeState::is_registered)
-                && self.fleet.provider.is_running(&node.id).await?
+                && self.fleet.provider.compute.is_running(&node.id).await?
             {
                 let template = desired.templates.get(&node.template).cloned().unwrap_or_default();
                 self.commit(std::slice::from_ref(node), &template, Phase::Serving).await?;

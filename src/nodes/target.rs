@@ -1,7 +1,7 @@
 //! What a group of nodes should be, and which of its nodes are in the way. Pure.
 
 use crate::cluster::{Capacity, ClusterSpec, NodeTemplate};
-use crate::store::nodes::{Model as Node, Phase, Role};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 /// Nodes that are looked after together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,11 +12,11 @@ pub enum Group<'a> {
 }
 
 impl Group<'_> {
-    pub fn role_and_nodeset(&self) -> (Role, &str) {
+    pub fn role_and_nodeset(&self) -> (NodeRole, &str) {
         match self {
-            Self::Controller => (Role::Controller, ""),
-            Self::Login => (Role::Login, ""),
-            Self::Nodeset(id) => (Role::Compute, id),
+            Self::Controller => (NodeRole::Controller, ""),
+            Self::Login => (NodeRole::Login, ""),
+            Self::Nodeset(id) => (NodeRole::Compute, id),
         }
     }
 

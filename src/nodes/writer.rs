@@ -7,7 +7,7 @@ use super::render::Rendering;
 use super::{Site, on};
 use crate::error::Result;
 use crate::slurm::{PartitionConf, Slurm};
-use crate::store::nodes::{Model as Node, Role};
+use crate::store::nodes::{Model as Node, NodeRole};
 
 type Partitions = BTreeMap<String, PartitionConf>;
 
@@ -60,7 +60,7 @@ impl Site {
     /// Waits for the writer's turn, so that no rendering in progress reserves its addresses again.
     pub async fn release_cluster(&self) -> Result<()> {
         let _turn = self.memory.written.take_turn().await;
-        self.fleet.provider.release_cluster(self.uid()).await
+        self.fleet.provider.networks.release_cluster(self.uid()).await
     }
 
     /// Brings the nodes' accounts and keys up to date. It leaves slurmctld alone, so it may be called
@@ -96,7 +96,7 @@ impl Site {
             futures::future::join_all(up.iter().map(|node| self.write(node, rendering))).await;
         for (node, outcome) in up.into_iter().zip(outcomes) {
             match outcome.map_err(on(node)) {
-                Err(error) if error.is_passing() && node.role != Role::Controller => {
+                Err(error) if error.is_transient() && node.role != NodeRole::Controller => {
                     tracing::warn!(cluster = %self.name, %error, "files not written");
                 }
                 other => other?,

@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Operation;
-use super::progress::Event;
+use super::progress::OperationEvent;
 use super::runner::{CancelRequest, Runner, Steps};
 use crate::error::{Kind, Result};
-use crate::store::{Lease, Store, clusters, now, operations};
+use crate::store::{Epoch, Store, clusters, now, operations};
 
 #[derive(Clone)]
 pub struct Engine {
@@ -24,7 +24,7 @@ pub struct Engine {
 
 #[derive(Clone)]
 struct Handle {
-    lease: Lease,
+    epoch: Epoch,
     /// Closes when the runner and all its steps have stopped.
     published: watch::Receiver<Arc<Operation>>,
     cancels: mpsc::Sender<CancelRequest>,
@@ -37,11 +37,11 @@ impl Engine {
     }
 
     /// Runs an operation that has just been stored, or leaves it for the replica that leads.
-    pub async fn start(&self, operation: Operation, lease: Lease) {
+    pub async fn start(&self, operation: Operation, epoch: Epoch) {
         match self.store.replica() {
-            None => self.launch(operation, lease),
+            None => self.launch(operation, epoch),
             // The lead looks for it anyway, and may have found it already.
-            Some(_) if self.store.leads() => drop(self.adopt(&operation.record.name).await),
+            Some(_) if self.store.is_leader() => drop(self.adopt(&operation.record.name).await),
             Some(_) => {}
         }
     }
@@ -50,16 +50,16 @@ impl Engine {
     pub async fn adopt(&self, name: &str) -> Result<()> {
         // It cannot end, nor be adopted a second time, while this is open.
         let tx = self.store.begin().await?;
-        self.store.require_lead(&*tx).await?;
+        self.store.require_leader(&*tx).await?;
         let mut operation = Operation::from(operations::get(&*tx, name).await?);
         if operation.is_done() || self.is_running(name) {
             return Ok(());
         }
         let cluster = operation.record.cluster.clone();
-        match clusters::lease_number(&*tx, &cluster).await? {
+        match clusters::epoch_number(&*tx, &cluster).await? {
             Some(number) => {
-                operation.progress.on(Event::Resumed, now());
-                self.launch(operation, Lease { cluster, number });
+                operation.progress.on(OperationEvent::Resumed, now());
+                self.launch(operation, Epoch { cluster, number });
                 Ok(())
             }
             None => {
@@ -80,8 +80,8 @@ impl Engine {
         }
     }
 
-    /// Runs a stored operation, once those that held the cluster's lease before it have stopped.
-    fn launch(&self, operation: Operation, lease: Lease) {
+    /// Runs a stored operation, once those that held the cluster's epoch before it have stopped.
+    fn launch(&self, operation: Operation, epoch: Epoch) {
         let name = operation.record.name.clone();
         let span = tracing::info_span!("operation", id = name.rsplit('/').next());
         let (published, watcher) = watch::channel(Arc::new(operation.clone()));
@@ -90,18 +90,18 @@ impl Engine {
 
         let mut running = self.running.lock().unwrap();
         let is_older = |other: &&Handle| {
-            other.lease.cluster == lease.cluster && other.lease.number < lease.number
+            other.epoch.cluster == epoch.cluster && other.epoch.number < epoch.number
         };
         let older: Vec<Handle> = running.values().filter(is_older).cloned().collect();
         running.insert(
             name.clone(),
-            Handle { lease: lease.clone(), published: watcher, cancels, stop: stop.clone() },
+            Handle { epoch: epoch.clone(), published: watcher, cancels, stop: stop.clone() },
         );
 
         let (store, steps, running) =
             (self.store.clone(), self.steps.clone(), self.running.clone());
         let mut runner =
-            Runner { store, steps, lease, operation, published, tasks: Default::default() };
+            Runner { store, steps, epoch, operation, published, tasks: Default::default() };
         let task = async move {
             for mut other in older {
                 other.stop.cancel();

@@ -75,7 +75,7 @@ impl Operation {
 
     /// Ends it where it stands. The operation `by` takes over whatever it made.
     pub fn preempt(&mut self, by: &str) {
-        self.progress.on(progress::Event::Preempted(by.into()), store::now());
+        self.progress.on(progress::OperationEvent::Preempted(by.into()), store::now());
         self.record.end_time = Some(store::now());
     }
 }

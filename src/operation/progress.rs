@@ -47,7 +47,7 @@ pub struct Progress {
 }
 
 #[derive(Debug, Clone)]
-pub enum Event {
+pub enum OperationEvent {
     Said(usize, String),
     Retried(usize, String),
     Succeeded(usize, String),
@@ -120,42 +120,42 @@ impl Progress {
         self.is_undoing() && self.steps.iter().all(gone)
     }
 
-    pub fn on(&mut self, event: Event, now: i64) {
+    pub fn on(&mut self, event: OperationEvent, now: i64) {
         match event {
-            Event::Said(index, message) => self.steps[index].message = message,
-            Event::Retried(index, message) => {
+            OperationEvent::Said(index, message) => self.steps[index].message = message,
+            OperationEvent::Retried(index, message) => {
                 self.steps[index].attempts += 1;
                 self.steps[index].message = message;
             }
-            Event::Succeeded(index, message) => {
+            OperationEvent::Succeeded(index, message) => {
                 self.steps[index].end(StepState::Done, message, now).completed = true;
             }
-            Event::Failed(index, error) => {
+            OperationEvent::Failed(index, error) => {
                 let summary = error.message.lines().next().unwrap_or_default().into();
                 let step = self.steps[index].end(StepState::Failed, summary, now);
                 step.error = Some(error.clone());
                 self.error.get_or_insert(error.within(format!("step `{}` failed", step.id)));
             }
-            Event::Undone(index) => {
+            OperationEvent::Undone(index) => {
                 self.steps[index].end(StepState::Undone, String::new(), now);
             }
-            Event::UndoFailed(index, error) => {
+            OperationEvent::UndoFailed(index, error) => {
                 let step = self.steps[index].end(StepState::UndoFailed, String::new(), now);
                 if let Some(first) = &mut self.error {
                     first.message += &format!("\nundoing step `{}` failed too: {error}", step.id);
                 }
                 step.undo_error = Some(error);
             }
-            Event::Interrupted => self.interrupt(now),
-            Event::Resumed => {
+            OperationEvent::Interrupted => self.interrupt(now),
+            OperationEvent::Resumed => {
                 let running = self.steps.iter_mut().filter(|step| step.state == StepState::Running);
                 running.for_each(|step| step.attempts += 1);
             }
-            Event::CancelRequested => {
+            OperationEvent::CancelRequested => {
                 self.cancel_requested = true;
                 self.error.get_or_insert(Kind::Cancelled.because("the operation was cancelled"));
             }
-            Event::Preempted(by) => {
+            OperationEvent::Preempted(by) => {
                 self.interrupt(now);
                 self.error.get_or_insert(
                     Kind::Aborted.because(format!("the cluster is being deleted by `{by}`")),
@@ -245,7 +245,7 @@ mod tests {
             loop {
                 match progress.advance(0) {
                     Next::Finish => break,
-                    Next::Interrupt => { progress.on(Event::Interrupted, 0); continue }
+                    Next::Interrupt => { progress.on(OperationEvent::Interrupted, 0); continue }
                     Next::Work => {}
                 }
                 for step in &progress.steps {
@@ -257,15 +257,15 @@ mod tests {
                 }
                 let (pick, luck) = dice.next().expect("a step ends at most twice");
                 if luck == 0 && !progress.committed {
-                    progress.on(Event::CancelRequested, 0);
+                    progress.on(OperationEvent::CancelRequested, 0);
                 }
                 let active: Vec<_> = (0..edges.len()).filter(|i| progress.steps[*i].is_active()).collect();
                 let (index, error) = (active[pick % active.len()], Kind::Internal.because("x"));
                 progress.on(match (progress.steps[index].state, luck == 1) {
-                    (Running, false) => Event::Succeeded(index, String::new()),
-                    (Running, true) => Event::Failed(index, error),
-                    (_, false) => Event::Undone(index),
-                    (_, true) => Event::UndoFailed(index, error),
+                    (Running, false) => OperationEvent::Succeeded(index, String::new()),
+                    (Running, true) => OperationEvent::Failed(index, error),
+                    (_, false) => OperationEvent::Undone(index),
+                    (_, true) => OperationEvent::UndoFailed(index, error),
                 }, 0);
             }
             let any = |state| progress.steps.iter().any(|step| step.state == state);

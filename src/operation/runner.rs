@@ -11,12 +11,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::progress::{Event, Next};
+use super::progress::{Next, OperationEvent};
 use super::{Action, Operation, Step, StepState, Verb};
 use crate::error::{Kind, Result};
 use crate::faults;
 use crate::metrics::{self, Timed};
-use crate::store::{Lease, Store, clusters, now, operations};
+use crate::store::{Epoch, Store, clusters, now, operations};
 
 const MAX_ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -36,11 +36,11 @@ pub trait Steps: Send + Sync {
 }
 
 pub struct StepContext {
-    pub lease: Lease,
+    pub epoch: Epoch,
     /// When the step first began, on whichever server that was.
     pub start_time: i64,
     index: usize,
-    events: mpsc::UnboundedSender<Event>,
+    events: mpsc::UnboundedSender<OperationEvent>,
 }
 
 impl StepContext {
@@ -49,7 +49,7 @@ impl StepContext {
     }
     /// Tells watchers what the step is doing or waiting for.
     pub fn say(&self, message: String) {
-        let _ = self.events.send(Event::Said(self.index, message));
+        let _ = self.events.send(OperationEvent::Said(self.index, message));
     }
 }
 
@@ -58,14 +58,14 @@ pub type CancelRequest = oneshot::Sender<Result<()>>;
 pub struct Runner {
     pub store: Store,
     pub steps: Arc<dyn Steps>,
-    pub lease: Lease,
+    pub epoch: Epoch,
     pub operation: Operation,
     pub published: watch::Sender<Arc<Operation>>,
     pub tasks: JoinSet<()>,
 }
 
 impl Runner {
-    /// Fails only if the lease is lost.
+    /// Fails only if the epoch is lost.
     pub async fn run(&mut self, mut cancels: mpsc::Receiver<CancelRequest>) -> Result<()> {
         let (sender, mut events) = mpsc::unbounded_channel();
         let mut started = BTreeSet::new();
@@ -78,7 +78,7 @@ impl Runner {
                 while let Ok(event) = events.try_recv() {
                     self.apply(event);
                 }
-                self.apply(Event::Interrupted);
+                self.apply(OperationEvent::Interrupted);
                 next = self.operation.progress.advance(now());
             }
             if must_store {
@@ -95,7 +95,7 @@ impl Runner {
             for (index, step) in self.operation.progress.steps.iter().enumerate() {
                 if step.is_active() && started.insert((index, step.state == StepState::Undoing)) {
                     let cx = StepContext {
-                        lease: self.lease.clone(),
+                        epoch: self.epoch.clone(),
                         index,
                         start_time: step.start_time.unwrap_or_default(),
                         events: sender.clone(),
@@ -118,7 +118,7 @@ impl Runner {
                 Some(reply) = cancels.recv() => {
                     must_store = !self.operation.progress.committed;
                     if must_store {
-                        self.apply(Event::CancelRequested);
+                        self.apply(OperationEvent::CancelRequested);
                         cancelling = Some(reply);
                     } else {
                         let why = "the operation is past its commit point, and cannot be cancelled";
@@ -131,9 +131,9 @@ impl Runner {
 
     /// Says whether the event must be stored. A mere message waits for the next one that must, unless
     /// other replicas have no other way to learn of it.
-    fn apply(&mut self, event: Event) -> bool {
+    fn apply(&mut self, event: OperationEvent) -> bool {
         let must_store = match &event {
-            Event::Said(index, message) => {
+            OperationEvent::Said(index, message) => {
                 self.store.replica().is_some()
                     && self.operation.progress.steps[*index].message != *message
             }
@@ -147,7 +147,9 @@ impl Runner {
         let mut pause = FIRST_PAUSE;
         loop {
             match self.store(finished).await {
-                Err(error) if error.is_passing() => tracing::error!(%error, "progress not stored"),
+                Err(error) if error.is_transient() => {
+                    tracing::error!(%error, "progress not stored")
+                }
                 outcome => return outcome,
             }
             pause = back_off(pause).await;
@@ -155,12 +157,12 @@ impl Runner {
     }
 
     async fn store(&mut self, finished: bool) -> Result<()> {
-        let (operation, uid) = (&mut self.operation, &self.lease.cluster);
+        let (operation, uid) = (&mut self.operation, &self.epoch.cluster);
         let succeeded = operation.progress.error.is_none();
         let is_gone = finished
             && ((operation.is(Verb::Delete) && succeeded)
                 || (operation.is(Verb::Create) && operation.progress.is_undone()));
-        let tx = self.store.begin_as(&self.lease).await?;
+        let tx = self.store.begin_as(&self.epoch).await?;
         // A record that was lost claims to be committed, but has an error and no steps.
         let progress = &operation.progress;
         if operation.is(Verb::Update)
@@ -202,7 +204,7 @@ impl Runner {
     }
 }
 
-/// Does or undoes one step, trying again after passing faults, and reports how it ended.
+/// Does or undoes one step, trying again after transient faults, and reports how it ended.
 async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) {
     let undoing = step.state == StepState::Undoing;
     let once = || async {
@@ -220,9 +222,11 @@ async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) 
         match outcome.unwrap_or_else(|_| Err(Kind::Internal.because("the step panicked"))) {
             // An outage is waited out, however long it lasts.
             Err(_) if !store.is_sound().await => pause = back_off(pause).await,
-            Err(error) if error.is_passing() && attempts < MAX_ATTEMPTS => {
+            Err(error) if error.is_transient() && attempts < MAX_ATTEMPTS => {
                 tracing::warn!(%error, "trying again");
-                let _ = cx.events.send(Event::Retried(cx.index, format!("trying again: {error}")));
+                let _ = cx
+                    .events
+                    .send(OperationEvent::Retried(cx.index, format!("trying again: {error}")));
                 (attempts, pause) = (attempts + 1, back_off(pause).await);
             }
             outcome => break outcome,
@@ -241,10 +245,10 @@ async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) 
         Err(error) => tracing::warn!(undoing, error = error.message.lines().next(), "failed"),
     }
     let _ = cx.events.send(match (outcome, undoing) {
-        (Ok(message), false) => Event::Succeeded(cx.index, message),
-        (Err(error), false) => Event::Failed(cx.index, error),
-        (Ok(_), true) => Event::Undone(cx.index),
-        (Err(error), true) => Event::UndoFailed(cx.index, error),
+        (Ok(message), false) => OperationEvent::Succeeded(cx.index, message),
+        (Err(error), false) => OperationEvent::Failed(cx.index, error),
+        (Ok(_), true) => OperationEvent::Undone(cx.index),
+        (Err(error), true) => OperationEvent::UndoFailed(cx.index, error),
     });
 }
 

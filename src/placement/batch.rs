@@ -17,7 +17,7 @@ type Reply = Box<dyn FnOnce(Result<()>) + Send>;
 /// Gets an error in place of the ledger if that could not be opened.
 type Work = Box<dyn FnOnce(Result<&mut Ledger>) -> Reply + Send>;
 
-pub(super) struct Job {
+pub(super) struct Call {
     request_key: Option<String>,
     run: Work,
 }
@@ -57,25 +57,25 @@ impl Placement {
             let outcome = ledger.and_then(change);
             Box::new(move |stored| drop(reply.send(stored.and(outcome))))
         };
-        let _ = self.jobs.send(Job { request_key, run: Box::new(run) }).await;
+        let _ = self.calls.send(Call { request_key, run: Box::new(run) }).await;
         answer.await.unwrap_or_else(|_| Err(Kind::Internal.because("the scheduler failed")))
     }
 }
 
-pub(super) fn start(books: Books) -> mpsc::Sender<Job> {
+pub(super) fn start(books: Books) -> mpsc::Sender<Call> {
     let (sender, mut queue) = mpsc::channel(MOST_AT_ONCE);
     tokio::spawn(async move {
-        let mut jobs = Vec::new();
-        while queue.recv_many(&mut jobs, MOST_AT_ONCE).await > 0 {
+        let mut calls = Vec::new();
+        while queue.recv_many(&mut calls, MOST_AT_ONCE).await > 0 {
             // In a task of its own, so that a panic fails only these calls.
-            let _ = tokio::spawn(run(books.clone(), std::mem::take(&mut jobs))).await;
+            let _ = tokio::spawn(run(books.clone(), std::mem::take(&mut calls))).await;
         }
     });
     sender
 }
 
-async fn run(books: Books, jobs: Vec<Job>) {
-    let keys: Vec<String> = jobs.iter().filter_map(|job| job.request_key.clone()).collect();
+async fn run(books: Books, calls: Vec<Call>) {
+    let keys: Vec<String> = calls.iter().filter_map(|call| call.request_key.clone()).collect();
     let open = async {
         let tx = books.store.begin().await?;
         let mut ledger = books.open(&tx).await?;
@@ -86,10 +86,10 @@ async fn run(books: Books, jobs: Vec<Job>) {
     let (tx, mut ledger) = match open.await {
         Ok(opened) => opened,
         Err(error) => {
-            return jobs.into_iter().for_each(|job| (job.run)(Err(error.clone()))(Ok(())));
+            return calls.into_iter().for_each(|call| (call.run)(Err(error.clone()))(Ok(())));
         }
     };
-    let replies: Vec<Reply> = jobs.into_iter().map(|job| (job.run)(Ok(&mut ledger))).collect();
+    let replies: Vec<Reply> = calls.into_iter().map(|call| (call.run)(Ok(&mut ledger))).collect();
     let stored = match ledger.save(&tx).await {
         Ok(()) => tx.commit().await,
         failed => failed,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 
-use super::batch::{self, Job};
+use super::batch::{self, Call};
 use super::board::Map;
 use super::hold::new_id;
 use super::{Decision, Hold, Host, Request, Scheduler, Settings};
@@ -23,7 +23,7 @@ const MIX: &str = "ledger_mix";
 pub struct Placement {
     pub settings: Arc<Settings>,
     books: Books,
-    pub(super) jobs: mpsc::Sender<Job>,
+    pub(super) calls: mpsc::Sender<Call>,
 }
 
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl Placement {
         let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
         let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
         let books = Books { store, memory, changes: watch::channel(()).0 };
-        let placement = Self { settings, jobs: batch::start(books.clone()), books };
+        let placement = Self { settings, calls: batch::start(books.clone()), books };
         placement.set_hosts(hosts).await.map(|()| placement)
     }
 

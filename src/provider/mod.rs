@@ -9,6 +9,7 @@ mod s3fs;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use location::Location;
 use serde::{Deserialize, Serialize};
@@ -17,87 +18,126 @@ use crate::agent::Stream;
 use crate::cluster::{HostFolder, Machine};
 use crate::error::Result;
 use crate::placement::Host;
-use crate::wait::Say;
+use crate::wait::ProgressReporter;
 
-/// Things are named by ids that are never reused. Every call may be repeated, and every removal
-/// succeeds if its object is half made or already gone. Calls about one thing take effect in the
-/// order they were made, even if their callers are cancelled.
-#[async_trait::async_trait]
-pub trait Provider: Send + Sync {
-    /// As they are now.
-    async fn hosts(&self) -> Result<Vec<Host>>;
+/// One provider's ports, and the facts in which it differs from others.
+///
+/// Resources are named by ids that are never reused. Every call may be repeated, and every removal
+/// succeeds if its object is half made or already gone. Calls about one resource take effect in
+/// the order in which they were made, even if their callers are cancelled.
+#[derive(Clone)]
+pub struct Provider {
+    pub capabilities: Capabilities,
+    pub compute: Arc<dyn Compute>,
+    pub networks: Arc<dyn Networks>,
+    pub volumes: Arc<dyn Volumes>,
+    pub inventory: Arc<dyn Inventory>,
+}
 
-    /// Whether nodes are on other machines. Hosts then come and go, a node has a new address each
-    /// time that it starts, and a connection to it can fall silent.
-    fn is_remote(&self) -> bool {
-        false
+impl Provider {
+    pub fn new<P>(capabilities: Capabilities, ports: P) -> Self
+    where
+        P: Compute + Networks + Volumes + Inventory + 'static,
+    {
+        let ports = Arc::new(ports);
+        Self {
+            capabilities,
+            compute: ports.clone(),
+            networks: ports.clone(),
+            volumes: ports.clone(),
+            inventory: ports,
+        }
     }
+}
 
-    fn enforcement(&self) -> Enforcement;
-
+/// How providers differ, as plain data.
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities {
+    /// Whether nodes are on other machines. Hosts then come and go, a node has a new address each
+    /// time that it starts, and a connection to a node can fall silent.
+    pub is_remote: bool,
+    pub enforcement: Enforcement,
     /// Whether nodes have just one uid, so that daemons and jobs all run as the administrator.
-    fn is_single_user(&self) -> bool;
-
+    pub is_single_user: bool,
     /// The highest uid or gid that nodes can have.
-    fn highest_id(&self) -> u32;
+    pub highest_id: u32,
+}
 
-    /// Says why a folder cannot be shown to nodes.
+/// Hosts, and the nodes that run on them.
+#[async_trait::async_trait]
+pub trait Compute: Send + Sync {
+    /// The hosts as they are now.
+    async fn hosts(&self) -> Result<Vec<Host>>;
+    /// Fails with the reason if a folder of the server's machine cannot be mounted in nodes.
     fn check_host_folder(&self, path: &Path) -> Result<(), String>;
 
-    /// Makes it or joins it. Gives a warning if it works but has no way out.
+    /// Starts the node's agent unless it runs. Returns the address at which sshd is published.
+    async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
+    /// Returns once the agent of a started node answers. If the host refuses the node, this fails
+    /// with `Exhausted`, and [`hosts`](Self::hosts) then lists that host as closed.
+    async fn await_node(&self, _id: &str, _report: ProgressReporter<'_>) -> Result<()> {
+        Ok(())
+    }
+    /// Returns once every process of the node is dead and its disk is gone.
+    async fn remove_node(&self, id: &str) -> Result<()>;
+    /// Kills the node. Unless nodes are remote, it keeps its disk for the next start.
+    async fn stop_node(&self, id: &str) -> Result<()>;
+    /// Returns false only if the node is certainly dead.
+    async fn is_running(&self, id: &str) -> Result<bool>;
+    /// Sets whether other systems, such as `kubectl drain`, must leave the node running. A new
+    /// node is guarded.
+    async fn guard_node(&self, _id: &str, _is_guarded: bool) -> Result<()> {
+        Ok(())
+    }
+    /// Opens a byte stream to the node's agent.
+    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>>;
+}
+
+/// Networks, and the addresses of nodes on them.
+#[async_trait::async_trait]
+pub trait Networks: Send + Sync {
+    /// Creates the network or joins it. Returns a warning if the network has no way out.
     async fn create_network(&self, cluster: &str, id: &str) -> Result<Option<String>>;
-    /// For a cluster that has no node any more.
+    /// Takes a cluster that has no more nodes off its network.
     async fn leave_network(&self, _cluster: &str) -> Result<()> {
         Ok(())
     }
     async fn remove_network(&self, id: &str) -> Result<()>;
 
-    /// Gives those of `names`, and of all other names that have one. Unless nodes are remote, a name
-    /// keeps its address until the cluster's are released.
+    /// Returns the addresses of `names`, and of every other name of the cluster that has one.
+    /// Unless nodes are remote, a name keeps its address until the cluster is released.
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses>;
-    /// For a cluster that has no node any more: frees its addresses, and the place where its nodes were.
+    /// Frees the addresses of a cluster that has no more nodes, and the place where they ran.
     async fn release_cluster(&self, cluster: &str) -> Result<()>;
+}
 
-    /// Makes the place through which a cluster's nodes reach the shares attached to it.
+/// Volumes, and clusters' access to them.
+#[async_trait::async_trait]
+pub trait Volumes: Send + Sync {
+    /// Creates the place through which a cluster's nodes reach the shares attached to it.
     async fn grant_share_access(&self, cluster: &str) -> Result<()>;
     async fn revoke_share_access(&self, cluster: &str) -> Result<()>;
     async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()>;
     /// Undoes whatever let the cluster's nodes mount a share or a bucket.
     async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()>;
 
-    /// Takes it from the trash if it is there. Of the operator's folders and of buckets, it only
-    /// checks that they can be mounted.
+    /// Creates the volume, or takes it from the trash. For an operator's folder or a bucket, this
+    /// only checks that it can be mounted.
     async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()>;
-    /// Says whether there is anything to keep: not if it is gone, or is unused and empty.
+    /// Moves the volume to the trash. Returns false if it is gone, or is unused and empty.
     async fn trash_volume(&self, volume: Volume) -> Result<bool>;
-    /// Destroys it, in the trash or not.
+    /// Destroys the volume, whether or not it is in the trash.
     async fn remove_volume(&self, volume: Volume) -> Result<()>;
-    /// Where a person would look for its contents.
+    /// Where a person would look for the volume's contents.
     fn locate_volume(&self, volume: &Volume) -> String;
+}
 
-    /// Starts the node's agent unless it runs. Gives the address at which sshd is published.
-    async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
-    /// Returns once the agent of a node that was started answers. A host that refuses the node gives
-    /// `Exhausted`, and is then among the closed ones.
-    async fn await_node(&self, _id: &str, _say: Say<'_>) -> Result<()> {
-        Ok(())
-    }
-    /// Returns once every process of the node is dead and its disk is gone.
-    async fn remove_node(&self, id: &str) -> Result<()>;
-    /// Kills it. Unless nodes are remote, it keeps its disk for the next start.
-    async fn stop_node(&self, id: &str) -> Result<()>;
-    /// False only if it is certainly dead.
-    async fn is_running(&self, id: &str) -> Result<bool>;
-
-    /// Says whether others must leave it running, as they must at first.
-    async fn guard_node(&self, _id: &str, _is_guarded: bool) -> Result<()> {
-        Ok(())
-    }
-
-    /// All that it has under this database's owner id, in these pools too.
-    async fn inventory(&self, pools: Vec<Location>) -> Result<Vec<Thing>>;
-    async fn remove_thing(&self, thing: Thing) -> Result<()>;
-    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>>;
+/// What the provider really has, whatever the database says.
+#[async_trait::async_trait]
+pub trait Inventory: Send + Sync {
+    /// Every resource that carries this database's owner id, in these storage pools too.
+    async fn list_resources(&self, pools: Vec<Location>) -> Result<Vec<ProviderResource>>;
+    async fn remove_resource(&self, resource: ProviderResource) -> Result<()>;
 }
 
 /// How far a node is held to its share of its host.
@@ -111,8 +151,8 @@ pub enum Enforcement {
     Cgroups,
 }
 
-pub struct Thing {
-    pub kind: ThingKind,
+pub struct ProviderResource {
+    pub kind: ProviderResourceKind,
     pub id: String,
     /// For people.
     pub description: String,
@@ -121,7 +161,7 @@ pub struct Thing {
 
 /// In the order in which they can be removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ThingKind {
+pub enum ProviderResourceKind {
     Node,
     /// Its addresses, and its access to storage.
     Cluster,
@@ -131,7 +171,7 @@ pub enum ThingKind {
 
 /// What placement gave a node.
 #[derive(Clone)]
-pub struct Share {
+pub struct ResourceLimits {
     pub cpu_ids: Vec<u32>,
     pub memory_mib: i64,
     pub disk_mib: i64,
@@ -207,7 +247,7 @@ pub struct Launch {
     pub volumes: Vec<VolumeMount>,
     pub host_folders: Vec<HostFolder>,
     pub publish_ssh: bool,
-    pub share: Share,
+    pub limits: ResourceLimits,
     /// What the agent demands of its callers.
     pub secret: String,
 }

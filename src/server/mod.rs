@@ -2,7 +2,7 @@
 
 mod admin_token;
 pub mod backup;
-mod lead;
+mod leader;
 mod port;
 
 use std::net::SocketAddr;
@@ -67,8 +67,8 @@ pub async fn serve(options: Options) -> Result<()> {
     }
     tokio::spawn(follow_tokens(control.clone()));
     tokio::spawn(follow_hosts(control.fleet.clone()));
-    let leads = store.persist(|| lead::begin(&control)).await?;
-    let leading = tokio::spawn(lead::run(control.clone(), leads, stop.clone()));
+    let leads = store.persist(|| leader::begin(&control)).await?;
+    let leading = tokio::spawn(leader::run(control.clone(), leads, stop.clone()));
     store.persist(|| admin_token::renew(&control, &data_dir)).await?;
     tokio::spawn(admin_token::keep(control.clone(), data_dir.clone()));
 
@@ -129,22 +129,25 @@ fn choose_database(url: Option<&str>, data_dir: &DataDir) -> Result<Database> {
 async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
     let owner = settings::get_or_set(&store, "owner", new_id()).await?;
     check_provider(&store, config.provider).await?;
-    let provider: Arc<dyn Provider> = match config.provider {
+    let provider: Provider = match config.provider {
         ProviderKind::Kubernetes => {
-            Arc::new(Kubernetes::open(&owner, config.kubernetes_settings(), store.clone()).await?)
+            Kubernetes::open(&owner, config.kubernetes_settings(), store.clone()).await?.into()
         }
         ProviderKind::Local => {
             check_home(&store, data_dir, &owner).await?;
-            Arc::new(Local::open(data_dir.path(), &owner, config.local_settings(), store.clone())?)
+            Local::open(data_dir.path(), &owner, config.local_settings(), store.clone())?.into()
         }
     };
-    let placement =
-        Placement::start(store.clone(), provider.hosts().await?, config.placement_settings())
-            .await?;
+    let placement = Placement::start(
+        store.clone(),
+        provider.compute.hosts().await?,
+        config.placement_settings(),
+    )
+    .await?;
     let storage = Storage {
         store: store.clone(),
         provider: provider.clone(),
-        stock: config.stock(&owner)?,
+        catalog: config.storage_catalog(&owner)?,
         retention: config.trash_retention(),
     };
     let fleet = Fleet::new(store.clone(), provider, placement, storage);
@@ -205,13 +208,13 @@ fn raise_open_file_limit() {
 /// Learns which tokens other replicas have ended.
 async fn follow_tokens(control: Arc<Control>) {
     while let Some(replica) = control.store.replica() {
-        let _ = replica.listen(control.tokens.learn_of_ended(replica.pulse())).await;
-        tokio::time::sleep(lead::period(replica)).await;
+        let _ = replica.listen(control.tokens.learn_of_ended(replica.heartbeat_connection())).await;
+        tokio::time::sleep(leader::period(replica)).await;
     }
 }
 
 async fn follow_hosts(fleet: Arc<Fleet>) {
-    while fleet.provider.is_remote() {
+    while fleet.provider.capabilities.is_remote {
         let started = std::time::Instant::now();
         if let Err(error) = fleet.follow_hosts().await {
             tracing::debug!(%error, "hosts not followed");

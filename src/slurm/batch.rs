@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::commands::{COMMAND_LIMIT, may_pass};
+use super::commands::{COMMAND_LIMIT, is_transient};
 use super::files::environment;
 use super::{Code, Slurm};
 use crate::error::{Kind, Result};
@@ -89,7 +89,7 @@ impl Slurm {
         if outcome.succeeded() {
             return Ok(Verdict::Silent);
         }
-        if may_pass(&outcome) {
+        if is_transient(&outcome) {
             let why = crate::words::last_lines("sbatch said", &said);
             return Err(
                 Kind::Unavailable.because(format!("Slurm did not take the job in time{why}"))

@@ -267,13 +267,13 @@ impl Slurm {
             };
             return Ok(String::from_utf8(outcome.stdout).unwrap_or_else(lossy));
         }
-        let kind = if may_pass(&outcome) { Kind::Unavailable } else { Kind::Precondition };
+        let kind = if is_transient(&outcome) { Kind::Unavailable } else { Kind::Precondition };
         let said = last_lines("it said", &(outcome.stderr_text() + outcome.stdout_text()));
         Err(kind.because(format!("`{shown}` exited with code {}{said}", outcome.exit_code)))
     }
 }
 
-pub(super) fn may_pass(outcome: &Outcome) -> bool {
+pub(super) fn is_transient(outcome: &Outcome) -> bool {
     let said = outcome.stderr_text() + outcome.stdout_text();
     outcome.timed_out || UNREACHABLE.iter().any(|sign| said.contains(sign))
 }

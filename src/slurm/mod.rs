@@ -23,5 +23,5 @@ pub use hostlist::unfold;
 pub use layout::{Layout, Occupancy, Slots};
 pub use listing::{Details, Scope};
 pub use power::SlurmdStarts;
-pub use queue::Job;
+pub use queue::QueuedJob;
 pub use topology::Switch;

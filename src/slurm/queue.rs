@@ -23,7 +23,7 @@ const FIELDS: [&str; 12] = [
 ];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Job {
+pub struct QueuedJob {
     pub id: String,
     pub user: String,
     pub state: String,
@@ -39,7 +39,7 @@ pub struct Job {
     pub anchor: Option<String>,
 }
 
-impl Job {
+impl QueuedJob {
     pub fn is_pending(&self) -> bool {
         self.state == "PENDING"
     }
@@ -55,7 +55,7 @@ impl Job {
 
 impl Slurm {
     /// Those that have not finished.
-    pub async fn jobs(&self) -> Result<Vec<Job>> {
+    pub async fn jobs(&self) -> Result<Vec<QueuedJob>> {
         let listing = self.listing(&FIELDS, Scope::Unfinished).await?;
         Ok(listing.rows()?.iter().filter_map(|row| row.first_chunk().map(parse)).collect())
     }
@@ -78,8 +78,9 @@ impl Slurm {
     }
 
     pub async fn batch_jobs_on(&self, nodes: &[String]) -> Result<Vec<String>> {
-        let is_there =
-            |job: &Job| job.anchor.is_none() && job.nodes.iter().any(|node| nodes.contains(node));
+        let is_there = |job: &QueuedJob| {
+            job.anchor.is_none() && job.nodes.iter().any(|node| nodes.contains(node))
+        };
         Ok(self.jobs().await?.into_iter().filter(is_there).map(|job| job.id).collect())
     }
 
@@ -99,7 +100,7 @@ impl Slurm {
     async fn outwait_kills_and_hasten(&self, mut ids: Vec<String>) -> Result<()> {
         // Slurm sets a requeued job's delay, and sends no new order, once the job has left its nodes.
         let poll = Poll::up_to(Duration::from_secs(40));
-        let is_leaving = |jobs: &[Job], id: &String| {
+        let is_leaving = |jobs: &[QueuedJob], id: &String| {
             jobs.iter()
                 .any(|job| job.id == *id && ["COMPLETING", "CONFIGURING"].contains(&&*job.state))
         };
@@ -135,7 +136,7 @@ impl Slurm {
 /// By default slurmctld tries for up to 12 seconds to tell a dead node to kill a job. The order names
 /// no run, so a node that is back by then would kill the next one. For a job wider than Slurm's tree,
 /// it spends that long on a branch's head before it tries the rest.
-fn latest_kill(queue: &[Job]) -> Duration {
+fn latest_kill(queue: &[QueuedJob]) -> Duration {
     const TREE_WIDTH: u32 = 16;
     // Of any job, since a waiting array's tasks are not listed under their own ids.
     let is_wide = queue.iter().any(|job| job.fewest_nodes > TREE_WIDTH);
@@ -147,7 +148,7 @@ fn bare(id: &str) -> String {
     id.split_once('%').map_or(id.into(), |(start, _)| format!("{start}]"))
 }
 
-fn parse(fields: &[&str; FIELDS.len()]) -> Job {
+fn parse(fields: &[&str; FIELDS.len()]) -> QueuedJob {
     let [
         id,
         user,
@@ -162,7 +163,7 @@ fn parse(fields: &[&str; FIELDS.len()]) -> Job {
         batch,
         origin,
     ] = *fields;
-    Job {
+    QueuedJob {
         id: id.into(),
         user: user.into(),
         state: state.into(),
@@ -179,11 +180,13 @@ fn parse(fields: &[&str; FIELDS.len()]) -> Job {
 
 #[cfg(test)]
 mod tests {
-    use super::{Job, latest_kill};
+    use super::{QueuedJob, latest_kill};
 
     #[test]
     fn the_order_to_kill_a_wide_job_can_take_two_rounds() {
-        let wait = |fewest_nodes| latest_kill(&[Job { fewest_nodes, ..Job::default() }]).as_secs();
+        let wait = |fewest_nodes| {
+            latest_kill(&[QueuedJob { fewest_nodes, ..QueuedJob::default() }]).as_secs()
+        };
         assert_eq!([wait(16), wait(17)], [15, 30]);
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
-use crate::nodes::{Group, Patience, Say, Site, Standing, Target, ids};
-use crate::slurm::Job;
+use crate::nodes::{Group, Patience, ProgressReporter, Site, Standing, Target, ids};
+use crate::slurm::QueuedJob;
 use crate::words::{count, some_of};
 
 pub async fn grow(site: &Site, target: &Target<'_>, patience: Patience<'_>) -> Result<String> {
@@ -44,7 +44,7 @@ pub async fn settle(
     site: &Site,
     spec: &ClusterSpec,
     group: Group<'_>,
-    say: Say<'_>,
+    say: ProgressReporter<'_>,
 ) -> Result<Standing> {
     if let Group::Nodeset(id) = group
         && !spec.nodesets.contains_key(id)
@@ -54,8 +54,9 @@ pub async fn settle(
             layout.partitions.get(*partition).is_some_and(|it| it.nodesets.contains(id))
         };
         let closing: Vec<&String> = layout.closing.iter().filter(has_it).collect();
-        let waits_there =
-            |job: &Job| job.is_pending() && closing.iter().any(|partition| job.is_in(partition));
+        let waits_there = |job: &QueuedJob| {
+            job.is_pending() && closing.iter().any(|partition| job.is_in(partition))
+        };
         if !closing.is_empty() && site.load().await?.jobs.iter().any(waits_there) {
             return Ok(Standing::AwaitsJobs);
         }

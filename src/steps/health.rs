@@ -1,10 +1,10 @@
 //! The health step.
 
 use crate::error::Result;
-use crate::nodes::{Say, Site};
+use crate::nodes::{ProgressReporter, Site};
 use crate::words::count;
 
-pub async fn check(site: &Site, say: Say<'_>) -> Result<String> {
+pub async fn check(site: &Site, say: ProgressReporter<'_>) -> Result<String> {
     Ok(match site.prove(None, say).await? {
         0 => {
             "no job ran, as no compute node is waiting for one; the controller and the logins work"

@@ -24,8 +24,8 @@ pub struct ClusterSteps {
 
 impl ClusterSteps {
     async fn open(&self, cx: &StepContext) -> Result<(clusters::Model, Site)> {
-        let cluster = clusters::get(self.fleet.store.read(), &cx.lease.cluster).await?;
-        let site = self.fleet.site(&cluster, cx.lease.clone());
+        let cluster = clusters::get(self.fleet.store.read(), &cx.epoch.cluster).await?;
+        let site = self.fleet.site(&cluster, cx.epoch.clone());
         if !cluster.kept {
             site.keeper().stop().await;
         }
@@ -122,7 +122,7 @@ impl Steps for ClusterSteps {
             && let Ok(cluster) = clusters::get(self.fleet.store.read(), uid).await
         {
             let event = Event::keepers("fail_operation", operation.id(), &error.message);
-            self.fleet.site(&cluster, cluster.lease()).note(event).await;
+            self.fleet.site(&cluster, cluster.epoch()).note(event).await;
         }
     }
 }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use super::{group, resource};
 use crate::cluster::{ClusterSpec, Resource};
 use crate::error::Result;
-use crate::nodes::{Group, Patience, Say, Site, Target};
+use crate::nodes::{Group, Patience, ProgressReporter, Site, Target};
 use crate::provider::Writers;
-use crate::slurm::{Job, Layout, Occupancy};
+use crate::slurm::{Layout, Occupancy, QueuedJob};
 use crate::store::nodes::{self, Model as Node};
 
 const DESTROY_WITHIN: Duration = Duration::from_secs(30);
 
 /// Declares every nodeset before slurmctld starts, so that it need not restart for them.
-pub async fn create(site: &Site, spec: &ClusterSpec, say: Say<'_>) -> Result<String> {
+pub async fn create(site: &Site, spec: &ClusterSpec, say: ProgressReporter<'_>) -> Result<String> {
     update(site, spec, spec, say).await
 }
 
@@ -21,7 +21,7 @@ pub async fn update(
     site: &Site,
     current: &ClusterSpec,
     wanted: &ClusterSpec,
-    say: Say<'_>,
+    say: ProgressReporter<'_>,
 ) -> Result<String> {
     let nodes = site.nodes().await?;
     let is_new = site.slurm(&nodes).is_err();
@@ -86,7 +86,7 @@ async fn may_prune(site: &Site) -> bool {
     if site.desired().await.is_ok_and(|desired| desired.loaded.is_none()) {
         return true;
     }
-    let names_a_node = |job: &Job| {
+    let names_a_node = |job: &QueuedJob| {
         (job.is_pending() && !job.required_nodes.is_empty()) || job.state == "CONFIGURING"
     };
     site.load().await.is_ok_and(|load| !load.jobs.iter().any(names_a_node))

@@ -38,10 +38,10 @@ pub async fn claim(site: &Site, wanted: &Resource) -> Result<Claim> {
 }
 
 async fn find_or_record(site: &Site, tx: &Tx, wanted: &Resource) -> Result<Record> {
-    let (stock, id) = (&site.fleet.storage.stock, new_id());
+    let (catalog, id) = (&site.fleet.storage.catalog, new_id());
     let alive = resources::alive(&**tx, &wanted.name).await?;
-    let mut usage = Usage::load(&**tx, stock).await?;
-    let backing = stock.provide(wanted, alive.as_ref(), &id, &mut usage)?;
+    let mut usage = Usage::load(&**tx, catalog).await?;
+    let backing = catalog.provide(wanted, alive.as_ref(), &id, &mut usage)?;
     if let Some(alive) = alive {
         return Ok(alive);
     }
@@ -50,7 +50,7 @@ async fn find_or_record(site: &Site, tx: &Tx, wanted: &Resource) -> Result<Recor
         kind: wanted.name.kind.into(),
         name: wanted.name.name.clone(),
         live_name: Some(wanted.name.name.clone()),
-        project: stock.project_of(wanted, &site.name).into(),
+        project: catalog.project_of(wanted, &site.name).into(),
         capacity_gb: wanted.capacity_gb as i64,
         backing: to_json(&backing.unwrap_or_default()),
         mounted: false,

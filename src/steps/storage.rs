@@ -10,7 +10,7 @@ use crate::store::resources;
 use crate::words::{period, some_of};
 
 pub async fn grant_access(site: &Site) -> Result<String> {
-    site.fleet.provider.grant_share_access(site.uid()).await.map(|()| "granted".into())
+    site.fleet.provider.volumes.grant_share_access(site.uid()).await.map(|()| "granted".into())
 }
 
 pub async fn revoke_access(site: &Site) -> Result<String> {
@@ -18,7 +18,7 @@ pub async fn revoke_access(site: &Site) -> Result<String> {
     if held.iter().any(|record| record.resource_name().kind.is_share()) {
         return Ok("kept until the last share is released".into());
     }
-    site.fleet.provider.revoke_share_access(site.uid()).await.map(|()| "revoked".into())
+    site.fleet.provider.volumes.revoke_share_access(site.uid()).await.map(|()| "revoked".into())
 }
 
 pub async fn create(site: &Site, spec: &ClusterSpec, name: &ResourceName) -> Result<String> {
@@ -29,7 +29,11 @@ pub async fn create(site: &Site, spec: &ClusterSpec, name: &ResourceName) -> Res
     let writers = if spec.is_home(name) { Writers::Administrator } else { Writers::Everyone };
     storage.create(&claim.record, writers).await?;
     if name.kind.is_share() {
-        site.fleet.provider.attach_share(site.uid(), storage.volume(&claim.record)?).await?;
+        site.fleet
+            .provider
+            .volumes
+            .attach_share(site.uid(), storage.volume(&claim.record)?)
+            .await?;
     }
     Ok(match Backing::of(&claim.record) {
         backing if backing.is_declared() || !claim.is_sole || claim.record.mounted => {
@@ -57,7 +61,7 @@ pub async fn undo_create(
                 && goes_to_trash(&record)
                 && nodes_mounting(site, name).await?.is_empty() =>
         {
-            site.fleet.provider.detach_volume(site.uid(), &record.id).await?;
+            site.fleet.provider.volumes.detach_volume(site.uid(), &record.id).await?;
             resource::let_go(site, &record).await
         }
         _ => delete(site, name).await.map(drop),
@@ -72,7 +76,7 @@ pub async fn delete(site: &Site, name: &ResourceName) -> Result<String> {
         return Ok(format!("kept until these nodes are idle: {}", some_of(users)));
     }
     if let Some(record) = resource::held(site, name).await? {
-        site.fleet.provider.detach_volume(site.uid(), &record.id).await?;
+        site.fleet.provider.volumes.detach_volume(site.uid(), &record.id).await?;
     }
     let Some(record) = resource::begin_release(site, name).await? else {
         return Ok("detached".into());

@@ -1,15 +1,14 @@
 //! Where shares and buckets really are, and their lives outside any cluster: trash and restore.
 
+mod catalog;
 mod s3;
-mod stock;
 mod trash;
 
-use std::sync::Arc;
 use std::time::Duration;
 
+pub use catalog::{Declared, Pool, StorageCatalog, Usage};
 pub use s3::S3;
 use serde::{Deserialize, Serialize};
-pub use stock::{Declared, Pool, Stock, Usage};
 
 use crate::error::{Kind, Result};
 use crate::provider::{Location, Place, Provider, Volume, Writers};
@@ -18,8 +17,8 @@ use crate::store::{Store, from_json};
 
 pub struct Storage {
     pub store: Store,
-    pub provider: Arc<dyn Provider>,
-    pub stock: Stock,
+    pub provider: Provider,
+    pub catalog: StorageCatalog,
     /// How long the trash keeps things.
     pub retention: Duration,
 }
@@ -83,7 +82,7 @@ impl Storage {
 
     /// Makes it, or checks that it is there. What exists is left as it is.
     pub async fn create(&self, record: &Record, writers: Writers) -> Result<()> {
-        self.provider.create_volume(self.volume(record)?, writers).await?;
+        self.provider.volumes.create_volume(self.volume(record)?, writers).await?;
         match Backing::of(record) {
             Backing::Bucket { endpoint, name } => self.s3(&endpoint)?.create(&name).await,
             Backing::DeclaredBucket { endpoint, name } => self.s3(&endpoint)?.require(&name).await,
@@ -98,7 +97,7 @@ impl Storage {
             Backing::Bucket { endpoint, name } => {
                 Ok(async { self.s3(&endpoint)?.is_empty(&name).await }.await != Ok(true))
             }
-            _ => self.provider.trash_volume(self.volume(record)?).await,
+            _ => self.provider.volumes.trash_volume(self.volume(record)?).await,
         }
     }
 
@@ -107,7 +106,7 @@ impl Storage {
         match Backing::of(record) {
             Backing::DeclaredFolder(_) | Backing::DeclaredBucket { .. } => Ok(()),
             Backing::Bucket { endpoint, name } => self.s3(&endpoint)?.destroy(&name).await,
-            _ => self.provider.remove_volume(self.volume(record)?).await,
+            _ => self.provider.volumes.remove_volume(self.volume(record)?).await,
         }
     }
 
@@ -117,12 +116,15 @@ impl Storage {
             Backing::Bucket { name, .. } | Backing::DeclaredBucket { name, .. } => {
                 format!("s3://{name}")
             }
-            _ => self.volume(record).map(|it| self.provider.locate_volume(&it)).unwrap_or_default(),
+            _ => self
+                .volume(record)
+                .map(|it| self.provider.volumes.locate_volume(&it))
+                .unwrap_or_default(),
         }
     }
 
     fn s3(&self, endpoint: &str) -> Result<&S3> {
-        self.stock.s3.as_ref().filter(|s3| s3.endpoint() == endpoint).ok_or_else(|| {
+        self.catalog.s3.as_ref().filter(|s3| s3.endpoint() == endpoint).ok_or_else(|| {
             Kind::Precondition.because(format!(
                 "the bucket is at {endpoint}, which is no longer the configuration's `s3`"
             ))

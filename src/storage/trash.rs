@@ -28,7 +28,8 @@ impl Storage {
             }
             Some(_) => {}
         }
-        if resources::alive(&*tx, &name).await?.is_some() || self.stock.declared.contains_key(&name)
+        if resources::alive(&*tx, &name).await?.is_some()
+            || self.catalog.declared.contains_key(&name)
         {
             return Err(Kind::AlreadyExists.because(format!(
                 "{name} exists again; restore this one under another name, with `--as`"

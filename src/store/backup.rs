@@ -87,7 +87,7 @@ async fn prepare(file: &Path) -> Result<String> {
     let owner = owner.ok_or_else(|| Kind::Invalid.because("no server has used it"))?;
     let tx = store.begin().await?;
     // Running nodes refuse a lower number than they have seen, and they have seen later ones.
-    clusters::set_leases(&tx, now()).await?;
+    clusters::set_epochs(&tx, now()).await?;
     // What was in the trash then may have been taken out and used since.
     resources::keep_trash_until(&tx, now() + CENTURY).await?;
     settings::put(&tx, vec![(RESTORE_TIME, now().to_string())]).await?;

@@ -1,9 +1,9 @@
-//! Clusters, and their leases.
+//! Clusters, and their epochs.
 
 use sea_orm::entity::prelude::*;
 use sea_orm::{QuerySelect, QueryTrait};
 
-use super::{Db, Lease, Page, Tx, from_json};
+use super::{Db, Epoch, Page, Tx, from_json};
 use crate::cluster::names::Scope;
 use crate::cluster::{ClusterName, ClusterSpec, present};
 use crate::error::{Kind, Result};
@@ -27,7 +27,8 @@ pub struct Model {
     /// What Slurm's configuration is rendered from. Steps change it as they go.
     pub desired: Vec<u8>,
     pub secrets: Vec<u8>,
-    pub lease: i64,
+    #[sea_orm(column_name = "lease")]
+    pub epoch: i64,
     /// The unfinished operation, if there is one.
     pub operation: Option<String>,
     /// What `spec` and `model` become if the running update reaches its commit point.
@@ -44,8 +45,8 @@ pub struct Model {
 super::plain_entity!();
 
 impl Model {
-    pub fn lease(&self) -> Lease {
-        Lease { cluster: self.uid.clone(), number: self.lease }
+    pub fn epoch(&self) -> Epoch {
+        Epoch { cluster: self.uid.clone(), number: self.epoch }
     }
 
     pub fn cluster_name(&self) -> ClusterName {
@@ -186,24 +187,24 @@ pub async fn mark_settled(tx: &Tx, uid: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn lease_number(db: &impl Db, uid: &str) -> Result<Option<i64>> {
-    Ok(Entity::find_by_id(uid).select_only().column(Column::Lease).into_tuple().one(db).await?)
+pub async fn epoch_number(db: &impl Db, uid: &str) -> Result<Option<i64>> {
+    Ok(Entity::find_by_id(uid).select_only().column(Column::Epoch).into_tuple().one(db).await?)
 }
 
-pub async fn take_lease(tx: &Tx, uid: &str) -> Result<Lease> {
-    let number = lease_number(&**tx, uid).await?.ok_or_else(gone)? + 1;
-    set(tx, uid, Column::Lease, number).await?;
-    Ok(Lease { cluster: uid.into(), number })
+pub async fn next_epoch(tx: &Tx, uid: &str) -> Result<Epoch> {
+    let number = epoch_number(&**tx, uid).await?.ok_or_else(gone)? + 1;
+    set(tx, uid, Column::Epoch, number).await?;
+    Ok(Epoch { cluster: uid.into(), number })
 }
 
-pub async fn set_leases(tx: &Tx, number: i64) -> Result<()> {
-    Entity::update_many().col_expr(Column::Lease, Expr::value(number)).exec(&**tx).await?;
+pub async fn set_epochs(tx: &Tx, number: i64) -> Result<()> {
+    Entity::update_many().col_expr(Column::Epoch, Expr::value(number)).exec(&**tx).await?;
     Ok(())
 }
 
-pub async fn raise_leases(tx: &Tx) -> Result<()> {
-    let raised = sea_orm::sea_query::ExprTrait::add(Expr::col(Column::Lease), 1);
-    Entity::update_many().col_expr(Column::Lease, raised).exec(&**tx).await?;
+pub async fn raise_epochs(tx: &Tx) -> Result<()> {
+    let raised = sea_orm::sea_query::ExprTrait::add(Expr::col(Column::Epoch), 1);
+    Entity::update_many().col_expr(Column::Epoch, raised).exec(&**tx).await?;
     Ok(())
 }
 

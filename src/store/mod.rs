@@ -5,17 +5,17 @@
 //! damaged one spoils only its own record.
 
 pub mod backup;
+mod cache;
 pub mod clusters;
 mod database;
 pub mod decisions;
-pub mod errands;
 pub mod events;
 pub mod groups;
 pub mod holds;
 pub mod hosts;
 pub mod jobs;
-mod lead;
-mod memo;
+mod leader;
+pub mod leader_commands;
 mod migrations;
 pub mod nodes;
 pub mod operations;
@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use database::Database;
-pub use lead::{Permit, Replica};
+pub use leader::{LeaderGuard, Replica};
 use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, SqliteTransactionMode,
     TransactionOptions, TransactionTrait,
@@ -44,7 +44,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::error::{Error, Kind, Result};
 
 /// Makes PostgreSQL's writers take turns, as SQLite's do. The number is `muster` in ASCII.
-const TAKE_TURN: &str = "select pg_advisory_xact_lock(120351215281522)";
+const LOCK_WRITERS: &str = "select pg_advisory_xact_lock(120351215281522)";
 
 /// Keeps a statement within the databases' limits on parameters.
 const ROWS_AT_ONCE: usize = 500;
@@ -58,8 +58,8 @@ pub struct Store {
     writer: DatabaseConnection,
     readers: DatabaseConnection,
     /// Writers wait here and not in the pool, whose time limit is for a database that is away.
-    turn: Arc<Mutex<()>>,
-    memo: Arc<memo::Memo>,
+    write_lock: Arc<Mutex<()>>,
+    cache: Arc<cache::Cache>,
     /// Present if the database is embedded.
     file: Option<std::path::PathBuf>,
     /// Present if other servers may share the database.
@@ -68,7 +68,7 @@ pub struct Store {
 
 /// The right to change one cluster. Taking it over raises the number, which shuts out the old holder.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Lease {
+pub struct Epoch {
     pub cluster: String,
     pub number: i64,
 }
@@ -87,8 +87,8 @@ impl Store {
         };
         // SQLite keeps its other files beside a link's target.
         let file = database.file().map(|file| file.canonicalize().unwrap_or(file.into()));
-        let memo = memo::Memo::new(replica.is_none()).into();
-        let store = Self { writer, readers, turn: Arc::default(), memo, file, replica };
+        let cache = cache::Cache::new(replica.is_none()).into();
+        let store = Self { writer, readers, write_lock: Arc::default(), cache, file, replica };
         let migrate = || async {
             let tx = store.begin().await?;
             migrations::require_known(&tx).await?;
@@ -109,21 +109,26 @@ impl Store {
     }
 
     pub async fn begin(&self) -> Result<Tx> {
-        let (writer, turn) = (self.writer.clone(), self.turn.clone().lock_owned().await);
+        let (writer, write_lock) =
+            (self.writer.clone(), self.write_lock.clone().lock_owned().await);
         if !self.is_reachable() {
             return Err(Kind::Unavailable.because("the database is unreachable"));
         }
-        let (is_shared, memo) = (self.replica.is_some(), self.memo.clone());
+        let (is_shared, cache) = (self.replica.is_some(), self.cache.clone());
         let options = TransactionOptions {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..TransactionOptions::default()
         };
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
         let begin = tokio::spawn(async move {
-            let tx =
-                Tx { inner: writer.begin_with_options(options).await?, turn, memo, only: None };
+            let tx = Tx {
+                inner: writer.begin_with_options(options).await?,
+                write_lock,
+                cache,
+                only: None,
+            };
             if is_shared {
-                tx.execute_unprepared(TAKE_TURN).await?;
+                tx.execute_unprepared(LOCK_WRITERS).await?;
             }
             Ok(tx)
         });
@@ -132,29 +137,29 @@ impl Store {
 
     /// Begins a transaction, unless the cluster has passed to another holder or is gone. It must
     /// change no other cluster's row, nodes or operations.
-    pub async fn begin_as(&self, lease: &Lease) -> Result<Tx> {
+    pub async fn begin_as(&self, epoch: &Epoch) -> Result<Tx> {
         let tx = self.begin().await?;
-        if clusters::lease_number(&*tx, &lease.cluster).await? != Some(lease.number) {
+        if clusters::epoch_number(&*tx, &epoch.cluster).await? != Some(epoch.number) {
             return Err(Kind::Aborted.because("another operation has taken over the cluster"));
         }
-        Ok(Tx { only: Some(lease.cluster.clone()), ..tx })
+        Ok(Tx { only: Some(epoch.cluster.clone()), ..tx })
     }
 }
 
 /// A write transaction. Dropping it rolls it back.
 pub struct Tx {
     inner: DatabaseTransaction,
-    turn: OwnedMutexGuard<()>,
-    memo: Arc<memo::Memo>,
-    /// The cluster whose lease it was begun with.
+    write_lock: OwnedMutexGuard<()>,
+    cache: Arc<cache::Cache>,
+    /// The cluster whose epoch it was begun with.
     only: Option<String>,
 }
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        let Self { inner, turn, memo, only } = self;
+        let Self { inner, write_lock, cache, only } = self;
         let commit = async move {
-            memo.forget_around(only.as_deref(), inner.commit()).await.map(|()| drop(turn))
+            cache.forget_around(only.as_deref(), inner.commit()).await.map(|()| drop(write_lock))
         };
         Ok(tokio::spawn(commit).await??)
     }
@@ -297,25 +302,27 @@ mod tests {
         let store = Store::open(&database, Duration::ZERO).await.unwrap();
         let upgrade = "insert into seaql_migrations values ('9999_later', 0)";
         store.read().execute_unprepared(upgrade).await.unwrap();
-        let refusals =
-            [store.take_lead("").await.err(), Store::open(&database, Duration::ZERO).await.err()];
+        let refusals = [
+            store.become_leader("").await.err(),
+            Store::open(&database, Duration::ZERO).await.err(),
+        ];
         assert!(refusals.into_iter().all(|it| it.unwrap().message.contains("a newer Muster")));
     }
 
     #[tokio::test]
-    async fn a_lease_that_was_taken_over_cannot_write() {
+    async fn an_epoch_that_was_taken_over_cannot_write() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&Database::Sqlite(folder.path().join("a?b%20.db")), Duration::ZERO)
             .await
             .unwrap();
-        let cluster = clusters::Model { uid: new_id(), lease: 1, ..Default::default() };
-        let old = cluster.lease();
+        let cluster = clusters::Model { uid: new_id(), epoch: 1, ..Default::default() };
+        let old = cluster.epoch();
         let tx = store.begin().await.unwrap();
         clusters::insert(&tx, cluster).await.unwrap();
         tx.commit().await.unwrap();
 
         let tx = store.begin_as(&old).await.unwrap();
-        let new = clusters::take_lease(&tx, &old.cluster).await.unwrap();
+        let new = clusters::next_epoch(&tx, &old.cluster).await.unwrap();
         tx.commit().await.unwrap();
 
         assert_eq!(store.begin_as(&old).await.err().unwrap().kind, Kind::Aborted);

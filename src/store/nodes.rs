@@ -15,7 +15,7 @@ pub struct Model {
     pub cluster: String,
     /// The hostname.
     pub name: String,
-    pub role: Role,
+    pub role: NodeRole,
     /// Empty unless it is a compute node.
     pub nodeset: String,
     pub slot: i32,
@@ -33,7 +33,7 @@ pub struct Model {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, DeriveActiveEnum)]
 #[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
-pub enum Role {
+pub enum NodeRole {
     Controller,
     Login,
     Compute,
@@ -94,7 +94,7 @@ pub async fn all(db: &impl Db) -> Result<Vec<Model>> {
 pub async fn login_names(db: &impl Db, cluster: &str) -> Result<Vec<String>> {
     let query = Entity::find()
         .filter(Column::Cluster.eq(cluster))
-        .filter(Column::Role.eq(Role::Login))
+        .filter(Column::Role.eq(NodeRole::Login))
         .filter(Column::Phase.is_not_in([Phase::Draining, Phase::Stopping]));
     Ok(query
         .order_by_asc(Column::Slot)

@@ -44,7 +44,7 @@ fn assert_absent(world: &World) {
 }
 
 #[test]
-fn a4_a_create_that_fails_anywhere_leaves_nothing() {
+fn a_create_that_fails_anywhere_leaves_nothing() {
     walk(0, |world, step, moment| {
         world.arm(step, moment, "fail");
         world

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::harness::{World, eventually, is_root, need, specs, step};
 
 #[test]
-fn a1_done_means_that_every_node_runs_jobs() {
+fn done_means_that_every_node_runs_jobs() {
     let world = World::start();
     let fired = ["c-n-1", "c-n-3"].map(|node| world.arm(node, "launch", "hiccup"));
     let operation = world.finish(&world.begin_create("c", &specs::basic("c", 4)));
@@ -19,7 +19,7 @@ fn a1_done_means_that_every_node_runs_jobs() {
 }
 
 #[test]
-fn a2_a_daemons_last_words_outlive_the_rollback() {
+fn a_daemons_last_words_outlive_the_rollback() {
     let mut world = World::start();
     let sabotage = "[ $(hostname) != c-n-1 ] || echo NoSuchSetting=1 >>/etc/slurm/slurm.conf";
     let operation = world.begin_create("c", &specs::with_startup(specs::basic("c", 3), sabotage));
@@ -33,7 +33,7 @@ fn a2_a_daemons_last_words_outlive_the_rollback() {
 }
 
 #[test]
-fn a3_a_startup_script_that_fails_gives_its_code_and_errors() {
+fn a_startup_script_that_fails_gives_its_code_and_errors() {
     let world = World::start();
     let spec = specs::with_startup(specs::basic("c", 1), "echo no disk >&2; seq 5000; exit 7");
     world.create("c", &spec).fails_with(&[
@@ -45,7 +45,7 @@ fn a3_a_startup_script_that_fails_gives_its_code_and_errors() {
 }
 
 #[test]
-fn a3_a_startup_script_that_overruns_is_stopped_by_name() {
+fn a_startup_script_that_overruns_is_stopped_by_name() {
     let world = World::start();
     let mut spec = specs::with_startup(specs::basic("c", 1), "echo fetching; sleep infinity");
     specs::nodeset(&mut spec)["computeInstance"]["startupScriptTimeout"] = json!("1s");
@@ -62,7 +62,7 @@ fn a3_a_startup_script_that_overruns_is_stopped_by_name() {
 }
 
 #[test]
-fn a3_a_startup_script_may_leave_a_child_running() {
+fn a_startup_script_may_leave_a_child_running() {
     let world = World::start();
     let spec =
         specs::with_startup(specs::basic("c", 1), "nohup sleep infinity & echo $! >/tmp/child");
@@ -73,7 +73,7 @@ fn a3_a_startup_script_may_leave_a_child_running() {
 }
 
 #[test]
-fn a5_delete_copes_with_what_was_removed_by_hand() {
+fn delete_copes_with_what_was_removed_by_hand() {
     let mut world = World::start();
     world.create("c", &specs::full("c")).ok();
     world.kill();
@@ -89,7 +89,7 @@ fn a5_delete_copes_with_what_was_removed_by_hand() {
 }
 
 #[test]
-fn a5_delete_finds_processes_whose_folders_were_removed() {
+fn delete_finds_processes_whose_folders_were_removed() {
     need!(is_root().then_some(()), "root, to remove a node's disk");
     let world = World::start();
     world.create("c", &specs::basic("c", 1)).ok();
@@ -101,7 +101,7 @@ fn a5_delete_finds_processes_whose_folders_were_removed() {
 }
 
 #[test]
-fn a6_deleting_a_cluster_spares_one_whose_name_it_begins() {
+fn deleting_a_cluster_spares_one_whose_name_it_begins() {
     let world = World::start();
     // Both have a node called `a-b-n-0`.
     let mut first = specs::basic("a", 1);
@@ -115,7 +115,7 @@ fn a6_deleting_a_cluster_spares_one_whose_name_it_begins() {
 }
 
 #[test]
-fn a7_one_damaged_record_stops_no_other() {
+fn one_damaged_record_stops_no_other() {
     let of_b = "(select uid from clusters where name like '%/b')";
     for damage in [
         format!(
@@ -156,7 +156,7 @@ fn a7_one_damaged_record_stops_no_other() {
 }
 
 #[test]
-fn a8_scripts_run_as_their_authors_meant() {
+fn scripts_run_as_their_authors_meant() {
     let world = World::start();
     let windows = "\u{feff}#!/bin/sh\r\nif true; then\r\n  echo windows >/tmp/ran\r\nfi\r\n";
     let mut spec = specs::with_startup(specs::basic("c", 1), windows);
@@ -183,7 +183,7 @@ fn a8_scripts_run_as_their_authors_meant() {
 }
 
 #[test]
-fn a9_the_longest_ids_work() {
+fn the_longest_ids_work() {
     let world = World::start();
     let [id, first, second, partition] = ["c", "a", "b", "p"].map(|last| "x".repeat(62) + last);
     let mut spec = specs::basic(&id, 1);

@@ -20,7 +20,7 @@ fn hosts_in_use(world: &World) -> std::collections::BTreeSet<String> {
 }
 
 #[test]
-fn d5_a_daemon_a_node_the_controller_and_the_machine_come_back_with_the_queue() {
+fn a_daemon_a_node_the_controller_and_the_machine_come_back_with_the_queue() {
     let mut world = World::start();
     world.create("c", &specs::basic("c", 2)).ok();
     let queued = world.submit("c", "--hold", "true");
@@ -77,7 +77,7 @@ fn d5_a_daemon_a_node_the_controller_and_the_machine_come_back_with_the_queue() 
 }
 
 #[test]
-fn d4_a_drain_and_its_reason_survive_an_update_a_repair_and_a_restart() {
+fn a_drain_and_its_reason_survive_an_update_a_repair_and_a_restart() {
     let mut world = World::start();
     world.create("c", &specs::basic("c", 2)).ok();
     world.muster(&["node", "drain", "c", "c-n-0", "--reason", "a bad fan; $(x) 'y'"]).ok();
@@ -184,7 +184,7 @@ fn nodes_that_die_on_a_disabled_host_come_back_on_another() {
 }
 
 #[test]
-fn d6_metrics_need_a_token_and_jobs_need_neither_them_nor_events() {
+fn metrics_need_a_token_and_jobs_need_neither_them_nor_events() {
     let world = World::start();
     let mut spec = specs::basic("c", 1);
     specs::nodeset(&mut spec)["maxDynamicNodeCount"] = json!(1);

@@ -89,7 +89,7 @@ fn a_rehearsal_says_so_and_has_a_node_limit() {
 }
 
 #[test]
-fn c1_eight_racing_requests_get_eight_different_gpus() {
+fn eight_racing_requests_get_eight_different_gpus() {
     let world = World::with_config(
         "rehearsed_hosts: [{name: h, zone: a, cpus: 8, memory: 8GiB, gpus: {model: h100, count: 8}}]",
     );

@@ -4,7 +4,7 @@ use crate::harness::{World, each, specs};
 use crate::updates::restarts;
 
 #[test]
-fn b7_the_plan_names_stranded_jobs_and_the_others_survive() {
+fn the_plan_names_stranded_jobs_and_the_others_survive() {
     let world = World::start();
     world.create("c", &specs::with_nodeset(specs::basic("c", 2), "m", 1)).ok();
     let (staying, leaving) =

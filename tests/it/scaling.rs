@@ -103,7 +103,7 @@ fn nodes_come_and_go_with_jobs_on_slurm_24_11() {
 }
 
 #[test]
-fn d1_what_slurm_asked_of_a_server_that_was_down_is_done_when_it_returns() {
+fn what_slurm_asked_of_a_server_that_was_down_is_done_when_it_returns() {
     let mut world = World::start();
     world.create("c", &dynamic(1, "2s")).ok();
     let volume = world.on_disk("volumes").into_iter().find_map(|it| find(&it, "admin")).unwrap();
@@ -141,7 +141,7 @@ fn find(folder: &Path, name: &str) -> Option<std::path::PathBuf> {
 }
 
 #[test]
-fn d2_d3_with_room_for_half_a_job_nothing_starts_until_there_is_room_for_all() {
+fn with_room_for_half_a_job_nothing_starts_until_there_is_room_for_all() {
     let world = fleet();
     let other =
         world.muster(&["placement", "schedule", "--gpus", "1", "--commit", "-o", "json"]).json();
@@ -194,7 +194,7 @@ fn dynamic_nodes_that_keep_failing_are_given_up_until_an_operator_says_otherwise
 }
 
 #[test]
-fn d3_a_job_across_nodesets_starts_no_node_unless_all_fit() {
+fn a_job_across_nodesets_starts_no_node_unless_all_fit() {
     let world = fleet();
     let other =
         world.muster(&["placement", "schedule", "--gpus", "1", "--commit", "-o", "json"]).json();
@@ -232,7 +232,7 @@ fn a_dynamic_node_whose_start_went_unrecorded_keeps_its_job() {
 }
 
 #[test]
-fn d4_dynamic_nodes_stay_drained_asleep_or_dead_and_a_death_is_counted() {
+fn dynamic_nodes_stay_drained_asleep_or_dead_and_a_death_is_counted() {
     let world = World::start();
     world.create("c", &dynamic(2, "1h")).ok();
     world.muster(&["node", "drain", "c", "c-n-0", "--reason", "a bad GPU"]).ok();

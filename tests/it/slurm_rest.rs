@@ -60,12 +60,12 @@ fn clients_and_every_field(profile: Value) {
 }
 
 #[test]
-fn e2_every_reply_fits_the_clients_models_and_every_field_is_answered() {
+fn every_reply_fits_the_clients_models_and_every_field_is_answered() {
     clients_and_every_field(json!({}));
 }
 
 #[test]
-fn e3_the_same_on_slurm_24_11() {
+fn the_same_on_slurm_24_11() {
     let image = need!(tool("debian13"), "a Debian 13 root file system");
     clients_and_every_field(json!({"image": image}));
 }
@@ -195,7 +195,7 @@ fn sbatch_lines_are_honoured_and_fields_win() {
 }
 
 #[test]
-fn e1_a_new_user_has_one_uid_by_rest_and_by_ssh_and_signals_only_their_own() {
+fn a_new_user_has_one_uid_by_rest_and_by_ssh_and_signals_only_their_own() {
     let (world, _) = cluster_of(1);
     need!(world.has_many_users().then_some(()), "root or subordinate uids");
     world.muster(&["user", "add", "ann", "--uid", "1201"]).ok();
@@ -232,7 +232,7 @@ fn e1_a_new_user_has_one_uid_by_rest_and_by_ssh_and_signals_only_their_own() {
 
 /// `MUSTER_TEST_POLLS` makes it last as long as one likes.
 #[test]
-fn e4_polling_a_large_array_leaves_memory_flat() {
+fn polling_a_large_array_leaves_memory_flat() {
     let (world, _) = cluster_of(1);
     let polls = crate::harness::setting("MUSTER_TEST_POLLS", 12);
     let array = submit(&world, &world.token(), json!({"array": "0-999", "hold": true}));

@@ -89,7 +89,7 @@ fn a_restored_share_can_be_imported_and_outlasts_a_failed_attempt() {
 }
 
 #[test]
-fn b9_imported_shares_keep_their_contents_through_detach_and_delete() {
+fn imported_shares_keep_their_contents_through_detach_and_delete() {
     let world = World::unstarted(Runner::Us);
     let [one, two] = ["one", "two"].map(|name| folder(&world, name));
     let network = "projects/default/global/networks/campus";

@@ -38,7 +38,7 @@ fn without_cgroups_nodes_are_pinned_and_doctor_says_what_is_missing() {
 }
 
 #[test]
-fn c5_a_job_gets_all_that_its_machine_type_declares_and_no_more_than_it_asked_for() {
+fn a_job_gets_all_that_its_machine_type_declares_and_no_more_than_it_asked_for() {
     let world = World::unstarted(Runner::Us).configured(config());
     need!(has_cgroups(&world).then_some(()), "root and cgroups");
     world.create("c", &spec("c", "two", 1)).ok();
@@ -80,7 +80,7 @@ fn c5_a_job_gets_all_that_its_machine_type_declares_and_no_more_than_it_asked_fo
 }
 
 #[test]
-fn c5_nodes_and_jobs_have_only_their_own_gpus_and_a_missing_one_fails_the_health_check() {
+fn nodes_and_jobs_have_only_their_own_gpus_and_a_missing_one_fails_the_health_check() {
     need!(is_root().then_some(()), "root, to make device files");
     let world = World::unstarted(Runner::WithGpus).configured(config());
     need!(

@@ -29,7 +29,7 @@ pub fn restarts(world: &World) -> usize {
 }
 
 #[test]
-fn b1_after_a_failed_undo_the_cluster_can_be_updated_and_deleted() {
+fn after_a_failed_undo_the_cluster_can_be_updated_and_deleted() {
     let (world, spec) = cluster_of(1);
     world.arm("check-cluster-health", "before", "fail");
     world.arm("update-nodeset/n", "undo", "fail");
@@ -50,7 +50,7 @@ fn b1_after_a_failed_undo_the_cluster_can_be_updated_and_deleted() {
 }
 
 #[test]
-fn b2_a_swap_of_compute_that_fails_at_the_end_leaves_all_as_it_was() {
+fn a_swap_of_compute_that_fails_at_the_end_leaves_all_as_it_was() {
     let (world, spec) = cluster_of(2);
     let look = || {
         (
@@ -139,19 +139,19 @@ fn every_field_is_applied(world: &World, mut spec: Value) {
 }
 
 #[test]
-fn b3_every_field_is_applied_when_the_update_is_done() {
+fn every_field_is_applied_when_the_update_is_done() {
     every_field_is_applied(&World::start(), specs::basic("c", 2));
 }
 
 #[test]
-fn b3_on_slurm_24_11() {
+fn every_field_is_applied_on_slurm_24_11() {
     let image = need!(tool("debian13"), "a Debian 13 root file system");
     let config = json!({"rehearsal": true, "profiles": {"default": {"image": image}}});
     every_field_is_applied(&World::with_config(&config.to_string()), specs::basic("c", 2));
 }
 
 #[test]
-fn b4_settings_that_slurm_rejects_fail_the_update_and_spare_the_job() {
+fn settings_that_slurm_rejects_fail_the_update_and_spare_the_job() {
     let mut world =
         World::with_config("{rehearsal: true, profiles: {default: {slurm: {MaxArraySize: 77}}}}");
     world.create("c", &specs::basic("c", 2)).ok();
@@ -196,7 +196,7 @@ fn refresh_adopts_an_edited_machine_type_and_nothing_else_does() {
 }
 
 #[test]
-fn b5_small_changes_touch_neither_a_long_job_nor_the_controller() {
+fn small_changes_touch_neither_a_long_job_nor_the_controller() {
     let world = World::start();
     let mut spec = specs::with_nodeset(specs::basic("c", 1), "m", 1);
     world.create("c", &spec).ok();
@@ -220,7 +220,7 @@ fn b5_small_changes_touch_neither_a_long_job_nor_the_controller() {
 }
 
 #[test]
-fn b6_a_shrink_takes_idle_nodes_first_waits_for_the_rest_and_can_be_cancelled() {
+fn a_shrink_takes_idle_nodes_first_waits_for_the_rest_and_can_be_cancelled() {
     let (world, _) = cluster_of(4);
     let jobs =
         ["c-n-1", "c-n-2", "c-n-3"].map(|node| world.occupy("c", &format!("-w {node}"), "true"));
@@ -275,7 +275,7 @@ fn a_wait_for_jobs_times_out_and_rolls_back_or_is_ended_on_purpose() {
 }
 
 #[test]
-fn b8_removing_one_share_spares_a_job_that_writes_to_another() {
+fn removing_one_share_spares_a_job_that_writes_to_another() {
     let world = World::start();
     let without = specs::with_bucket(specs::basic("c", 2), "a");
     world.create("c", &specs::with_bucket(without.clone(), "b")).ok();
@@ -301,7 +301,7 @@ fn b8_removing_one_share_spares_a_job_that_writes_to_another() {
 }
 
 #[test]
-fn b10_on_a_full_fleet_nodes_are_replaced_one_at_a_time_across_the_servers_death() {
+fn on_a_full_fleet_nodes_are_replaced_one_at_a_time_across_the_servers_death() {
     let mut world = full_fleet(3);
     let job = world.occupy("c", "-w c-n-1", "true");
     let spec = specs::with_startup(specs::basic("c", 3), "touch /tmp/new");

@@ -58,7 +58,7 @@ fn gpus(count: u32, milli: u32) -> String {
 const H100: &str = "gpus: {model: h100, count: 8}";
 
 #[test]
-fn c3_a_refusal_counts_hosts_by_reason_and_says_how_many_would_fit() {
+fn a_refusal_counts_hosts_by_reason_and_says_how_many_would_fit() {
     let mut scheduler = fleet(
         &[
             &format!("name: far, zone: b, {H100}"),
@@ -87,7 +87,7 @@ fn a_zone_that_has_no_host_is_answered_with_one_that_has() {
 }
 
 #[test]
-fn c4_prefer_and_avoid_change_the_hosts() {
+fn prefer_and_avoid_change_the_hosts() {
     let scheduler = fleet(
         &["name: h1", "name: h2, tags: [ib]", "name: h3, tags: [old]", "name: h4, tags: [private]"],
         "placement: {tags: {private: exclude}}",

@@ -130,7 +130,7 @@ proptest! {
     #![proptest_config(Cases { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Cases::with_cases(24) })]
 
     #[test]
-    fn c2_nothing_is_counted_twice_or_oversold(steps in proptest::collection::vec(any::<(u8, bool, [u8; 4])>(), 60)) {
+    fn nothing_is_counted_twice_or_oversold(steps in proptest::collection::vec(any::<(u8, bool, [u8; 4])>(), 60)) {
         tokio::runtime::Runtime::new().unwrap().block_on(interleave(steps));
     }
 

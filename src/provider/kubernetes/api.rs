@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::error::{Error, Kind, Result};
-use crate::store::{Permit, Store};
+use crate::store::{LeaderGuard, Store};
 use crate::wait::Poll;
 
 /// How long the API server may be away before a call fails.
@@ -22,7 +22,7 @@ const ONE_CALL: Duration = Duration::from_secs(30);
 const CALLS_AT_ONCE: usize = 32;
 
 tokio::task_local! {
-    static PERMIT: Permit;
+    static PERMIT: LeaderGuard;
 }
 
 pub trait Object:
@@ -73,7 +73,7 @@ impl Api {
 
     /// The calls that `work` makes are refused once this replica has lost the lead that it has now.
     pub fn in_this_term<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        PERMIT.scope(self.store.permit(), work)
+        PERMIT.scope(self.store.leader_guard(), work)
     }
 
     pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Objects<K> {
@@ -198,7 +198,7 @@ impl<K: Object> Objects<K> {
         loop {
             let answer = {
                 let _slot = self.calls.acquire().await;
-                PERMIT.try_with(Permit::check).unwrap_or(Ok(()))?;
+                PERMIT.try_with(LeaderGuard::check).unwrap_or(Ok(()))?;
                 tokio::time::timeout(ONE_CALL, call()).await
             };
             let error = match answer {
@@ -209,7 +209,7 @@ impl<K: Object> Objects<K> {
                 Ok(Err(error)) => classify(&error, std::mem::replace(&mut follows_a_fault, true)),
                 Err(_) => Kind::Unavailable.because("the API server does not answer"),
             };
-            if !error.is_passing() || !poll.again().await {
+            if !error.is_transient() || !poll.again().await {
                 let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
                 return Err(error.within(what.trim_end()));
             }

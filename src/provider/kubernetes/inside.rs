@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{self, Control, Credentials, GPU_FOLDER, Inheritance};
+use crate::agent::{self, Credentials, GPU_FOLDER, Inheritance, Listener};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Writers, s3fs};
@@ -134,8 +134,8 @@ fn run_agent() -> Result<()> {
     lock.iter().try_for_each(|path| hold(path)).doing("lock the controller's state")?;
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT))
         .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)));
-    let control = Control::Tls(listener.doing("listen for the server")?, credentials);
-    agent::run(Inheritance { control, published_ssh: None, secret })
+    let listener = Listener::Tls(listener.doing("listen for the server")?, credentials);
+    agent::run(Inheritance { listener, published_ssh: None, secret })
 }
 
 /// Waits for the lock, and ends the node if it is lost. NFS tells of that by failing a write.

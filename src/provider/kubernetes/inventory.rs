@@ -6,18 +6,26 @@ use super::Kubernetes;
 use super::api::{Object, Objects};
 use super::names::{self, CLUSTER, NODE, OWNER, VOLUME};
 use crate::error::Result;
-use crate::provider::{Place, Thing, ThingKind};
+use crate::provider::{Place, ProviderResource, ProviderResourceKind};
 
 impl Kubernetes {
-    pub(super) async fn things(&self) -> Result<Vec<Thing>> {
+    pub(super) async fn things(&self) -> Result<Vec<ProviderResource>> {
         let (nodes, spaces, attachments, volumes) = tokio::try_join!(
-            self.things_among(self.api.everywhere::<Pod>(), NODE, ThingKind::Node),
-            self.things_among(self.api.unscoped::<Namespace>(), CLUSTER, ThingKind::Cluster),
-            self.things_among(self.api.unscoped::<PersistentVolume>(), CLUSTER, ThingKind::Cluster),
+            self.things_among(self.api.everywhere::<Pod>(), NODE, ProviderResourceKind::Node),
+            self.things_among(
+                self.api.unscoped::<Namespace>(),
+                CLUSTER,
+                ProviderResourceKind::Cluster
+            ),
+            self.things_among(
+                self.api.unscoped::<PersistentVolume>(),
+                CLUSTER,
+                ProviderResourceKind::Cluster
+            ),
             self.things_among(
                 self.api.within::<PersistentVolumeClaim>(&self.home),
                 VOLUME,
-                ThingKind::Volume
+                ProviderResourceKind::Volume
             ),
         )?;
         Ok([nodes, spaces, attachments, volumes].into_iter().flatten().collect())
@@ -28,12 +36,12 @@ impl Kubernetes {
         &self,
         objects: Objects<K>,
         key: &str,
-        kind: ThingKind,
-    ) -> Result<Vec<Thing>> {
+        kind: ProviderResourceKind,
+    ) -> Result<Vec<ProviderResource>> {
         let thing = |object: K| {
             let meta = Some(object.meta()).filter(|meta| meta.deletion_timestamp.is_none())?;
             let description = format!("{} {}", K::kind(&()), names::address(meta).1);
-            Some(Thing {
+            Some(ProviderResource {
                 kind,
                 id: names::label(meta, key)?.into(),
                 description,
@@ -43,12 +51,12 @@ impl Kubernetes {
         Ok(objects.labelled(OWNER, &self.owner).await?.into_iter().filter_map(thing).collect())
     }
 
-    pub(super) async fn remove_kind(&self, kind: ThingKind, id: &str) -> Result<()> {
+    pub(super) async fn remove_kind(&self, kind: ProviderResourceKind, id: &str) -> Result<()> {
         match kind {
-            ThingKind::Node => self.remove_pod_and_service(id).await,
-            ThingKind::Cluster => self.remove_space(id).await,
-            ThingKind::Volume => self.destroy_volume(id).await,
-            ThingKind::Network => Ok(()),
+            ProviderResourceKind::Node => self.remove_pod_and_service(id).await,
+            ProviderResourceKind::Cluster => self.remove_space(id).await,
+            ProviderResourceKind::Volume => self.destroy_volume(id).await,
+            ProviderResourceKind::Network => Ok(()),
         }
     }
 }

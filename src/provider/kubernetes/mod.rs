@@ -28,13 +28,16 @@ use k8s_openapi::api::core::v1::Pod;
 use self::api::Api;
 use self::authority::Authority;
 use self::view::View;
-use super::{Addresses, Enforcement, Launch, Location, Provider, Thing, Volume, Writers};
+use super::{
+    Addresses, Capabilities, Compute, Enforcement, Inventory, Launch, Location, Networks, Provider,
+    ProviderResource, Volume, Volumes, Writers,
+};
 use crate::agent::Stream;
 use crate::error::{Error, Result};
+use crate::keyed::KeyedMutex;
 use crate::placement::{Allowance, Host};
 use crate::store::{Store, settings};
-use crate::turns::Turns;
-use crate::wait::Say;
+use crate::wait::ProgressReporter;
 
 /// What the operator decided.
 #[derive(Debug, Clone)]
@@ -67,7 +70,7 @@ pub struct Shared {
     agent_image: String,
     forwards_ports: bool,
     authority: Authority,
-    turns: Turns,
+    locks: KeyedMutex,
     /// By host, when it last refused a pod.
     refusals: Mutex<HashMap<String, Instant>>,
 }
@@ -96,7 +99,7 @@ impl Kubernetes {
             forwards_ports: settings.port_forward.unwrap_or(own_namespace.is_none()),
             home: settings.namespace.clone().or(own_namespace).unwrap_or("muster".into()),
             authority: Authority::open(&key)?,
-            turns: Turns::default(),
+            locks: KeyedMutex::default(),
             refusals: Mutex::default(),
             agent_image,
             settings,
@@ -105,13 +108,13 @@ impl Kubernetes {
     }
 
     /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
-    async fn in_turn<T, F>(&self, id: &str, work: impl FnOnce(Self, String) -> F) -> Result<T>
+    async fn serialized<T, F>(&self, id: &str, work: impl FnOnce(Self, String) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let work = self.api.in_this_term(work(self.clone(), id.into()));
-        let turn = self.turns.take(id).await;
+        let turn = self.locks.lock(id).await;
         tokio::spawn(async move {
             let _turn = turn;
             work.await
@@ -129,41 +132,69 @@ async fn own_image(api: &Api, namespace: &str) -> Result<String> {
     image.ok_or_else(|| Error::invalid("kubernetes.agent_image", NO_IMAGE))
 }
 
+impl From<Kubernetes> for Provider {
+    fn from(provider: Kubernetes) -> Self {
+        let is_rehearsal = provider.settings.rehearsal;
+        let capabilities = Capabilities {
+            is_remote: true,
+            enforcement: if is_rehearsal { Enforcement::OnPaper } else { Enforcement::Pinning },
+            is_single_user: false,
+            highest_id: i32::MAX as u32,
+        };
+        Self::new(capabilities, provider)
+    }
+}
+
 #[async_trait::async_trait]
-impl Provider for Kubernetes {
+impl Compute for Kubernetes {
     async fn hosts(&self) -> Result<Vec<Host>> {
         Ok(self.describe_hosts())
-    }
-
-    fn is_remote(&self) -> bool {
-        true
-    }
-
-    fn enforcement(&self) -> Enforcement {
-        if self.settings.rehearsal { Enforcement::OnPaper } else { Enforcement::Pinning }
-    }
-
-    fn is_single_user(&self) -> bool {
-        false
-    }
-
-    fn highest_id(&self) -> u32 {
-        i32::MAX as u32
     }
 
     fn check_host_folder(&self, _: &Path) -> Result<(), String> {
         Err("the `kubernetes` provider shows nodes no folder of the server's; declare it in `existing_resources`".into())
     }
 
+    async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
+        self.serialized(&launch.id.clone(), async |it, _| it.launch(launch).await).await
+    }
+
+    async fn await_node(&self, id: &str, say: ProgressReporter<'_>) -> Result<()> {
+        self.await_agent(id, say).await
+    }
+
+    async fn remove_node(&self, id: &str) -> Result<()> {
+        self.serialized(id, async |it, id| it.remove_pod_and_service(&id).await).await
+    }
+
+    async fn stop_node(&self, id: &str) -> Result<()> {
+        self.serialized(id, async |it, id| it.remove_pod(&id).await).await
+    }
+
+    async fn is_running(&self, id: &str) -> Result<bool> {
+        self.may_be_alive(id).await
+    }
+
+    async fn guard_node(&self, id: &str, is_guarded: bool) -> Result<()> {
+        self.serialized(id, async move |it, id| it.set_guard(&id, is_guarded).await).await
+    }
+
+    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
+        self.dial(node).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Networks for Kubernetes {
     async fn create_network(&self, cluster: &str, id: &str) -> Result<Option<String>> {
         let network = id.to_owned();
-        self.in_turn(cluster, async move |it, cluster| it.join_network(&cluster, &network).await)
+        self.serialized(cluster, async move |it, cluster| it.join_network(&cluster, &network).await)
             .await
             .map(|()| None)
     }
 
     async fn leave_network(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, async |it, cluster| it.remove_space(&cluster).await).await
+        self.serialized(cluster, async |it, cluster| it.remove_space(&cluster).await).await
     }
 
     /// It is no more than the policies of its clusters.
@@ -178,9 +209,12 @@ impl Provider for Kubernetes {
     async fn release_cluster(&self, cluster: &str) -> Result<()> {
         self.leave_network(cluster).await
     }
+}
 
+#[async_trait::async_trait]
+impl Volumes for Kubernetes {
     async fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, async |it, cluster| it.make_space(&cluster).await).await
+        self.serialized(cluster, async |it, cluster| it.make_space(&cluster).await).await
     }
 
     /// It is no more than the cluster's claims, each of which has been detached.
@@ -194,7 +228,7 @@ impl Provider for Kubernetes {
 
     async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
         let id = id.to_owned();
-        self.in_turn(cluster, async move |it, cluster| it.detach(&cluster, &id).await).await
+        self.serialized(cluster, async move |it, cluster| it.detach(&cluster, &id).await).await
     }
 
     async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
@@ -207,46 +241,21 @@ impl Provider for Kubernetes {
     }
 
     async fn remove_volume(&self, volume: Volume) -> Result<()> {
-        self.in_turn(&volume.id, async |it, id| it.destroy_volume(&id).await).await
+        self.serialized(&volume.id, async |it, id| it.destroy_volume(&id).await).await
     }
 
     fn locate_volume(&self, volume: &Volume) -> String {
         self.describe_volume(volume)
     }
+}
 
-    async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
-        self.in_turn(&launch.id.clone(), async |it, _| it.launch(launch).await).await
-    }
-
-    async fn await_node(&self, id: &str, say: Say<'_>) -> Result<()> {
-        self.await_agent(id, say).await
-    }
-
-    async fn remove_node(&self, id: &str) -> Result<()> {
-        self.in_turn(id, async |it, id| it.remove_pod_and_service(&id).await).await
-    }
-
-    async fn stop_node(&self, id: &str) -> Result<()> {
-        self.in_turn(id, async |it, id| it.remove_pod(&id).await).await
-    }
-
-    async fn is_running(&self, id: &str) -> Result<bool> {
-        self.may_be_alive(id).await
-    }
-
-    async fn guard_node(&self, id: &str, is_guarded: bool) -> Result<()> {
-        self.in_turn(id, async move |it, id| it.set_guard(&id, is_guarded).await).await
-    }
-
-    async fn inventory(&self, _: Vec<Location>) -> Result<Vec<Thing>> {
+#[async_trait::async_trait]
+impl Inventory for Kubernetes {
+    async fn list_resources(&self, _: Vec<Location>) -> Result<Vec<ProviderResource>> {
         self.things().await
     }
 
-    async fn remove_thing(&self, thing: Thing) -> Result<()> {
-        self.in_turn(&thing.id, async move |it, id| it.remove_kind(thing.kind, &id).await).await
-    }
-
-    async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
-        self.dial(node).await
+    async fn remove_resource(&self, thing: ProviderResource) -> Result<()> {
+        self.serialized(&thing.id, async move |it, id| it.remove_kind(thing.kind, &id).await).await
     }
 }

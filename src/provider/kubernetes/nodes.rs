@@ -17,7 +17,7 @@ use super::{Kubernetes, pod};
 use crate::agent::{SSH_PORT, Stream};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};
-use crate::wait::{Poll, Say};
+use crate::wait::{Poll, ProgressReporter};
 
 /// For a name that has no pod. A connection to a multicast address fails at once.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0));
@@ -84,7 +84,7 @@ impl Kubernetes {
         let orders = Orders {
             secret: launch.secret.clone(),
             credentials: self.authority.credentials(&launch.id)?,
-            gpus: launch.share.declared_gpus,
+            gpus: launch.limits.declared_gpus,
             lock,
         };
         secret[ORDERS] = json!(orders).to_string().into();
@@ -138,7 +138,7 @@ impl Kubernetes {
             .map(|(host, port)| SocketAddr::new(host, port as u16).to_string()))
     }
 
-    pub(super) async fn await_agent(&self, id: &str, say: Say<'_>) -> Result<()> {
+    pub(super) async fn await_agent(&self, id: &str, say: ProgressReporter<'_>) -> Result<()> {
         let (started, mut told, mut troubled_since) = (Instant::now(), Instant::now(), None);
         let mut dials = None;
         loop {

@@ -63,7 +63,7 @@ pub fn node(
     }
     let mut ours = parts.into_template(provider, launch);
     let resources = template.spec.as_ref().map(quantity::requests).unwrap_or_default().into_keys();
-    let gpus = (launch.share.declared_gpus > 0).then(|| GPU_RESOURCE.to_owned());
+    let gpus = (launch.limits.declared_gpus > 0).then(|| GPU_RESOURCE.to_owned());
     let tolerated = resources
         .filter(|it| quantity::is_extended(it))
         .chain(gpus)
@@ -192,7 +192,7 @@ impl Parts {
             helper(provider, "muster", &Task::Prepare { volumes: self.new_volumes }, "256Mi");
         prepare["volumeMounts"] = self.early_mounts.into();
         // CUDA's images ask NVIDIA's runtime for all of the host's.
-        let no_gpus = (launch.share.declared_gpus == 0 || provider.settings.rehearsal)
+        let no_gpus = (launch.limits.declared_gpus == 0 || provider.settings.rehearsal)
             .then(|| json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}));
         let on_its_host = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [launch.host]}]});
         json!({
@@ -239,7 +239,7 @@ fn resources(provider: &Shared, launch: &Launch) -> Value {
     let sizes = [
         (CPU, i64::from(launch.machine.cpus) * WHOLE, "m"),
         (MEMORY, launch.machine.memory_mib as i64, "Mi"),
-        (DISK, launch.share.disk_mib, "Mi"),
+        (DISK, launch.limits.disk_mib, "Mi"),
     ];
     for ((name, size, unit), ratio) in
         sizes.into_iter().zip(settings.allowance.ratios).filter(|(it, _)| it.1 > 0)
@@ -248,8 +248,8 @@ fn resources(provider: &Shared, launch: &Launch) -> Value {
         resources["limits"][name] = format!("{size}{unit}").into();
         resources["requests"][name] = format!("{request}{unit}").into();
     }
-    if launch.share.declared_gpus > 0 && !settings.rehearsal {
-        resources["limits"][GPU_RESOURCE] = launch.share.declared_gpus.to_string().into();
+    if launch.limits.declared_gpus > 0 && !settings.rehearsal {
+        resources["limits"][GPU_RESOURCE] = launch.limits.declared_gpus.to_string().into();
     }
     resources
 }

@@ -65,7 +65,7 @@ impl Kubernetes {
         let Some(location) = self.location(&volume).cloned() else { return Ok(()) };
         let (name, is_provisioned) =
             (names::of(&volume.id), matches!(location, Location::Class { .. }));
-        self.in_turn(&volume.id.clone(), async move |it, _| {
+        self.serialized(&volume.id.clone(), async move |it, _| {
             it.claim(&volume, &location, writers).await
         })
         .await?;
@@ -137,7 +137,7 @@ impl Kubernetes {
                 json!({"namespace": space, "name": id, "labels": labels}),
                 format!("{space}-{id}"),
             );
-            self.in_turn(cluster, async move |it, _| it.pair(metadata, &name, source).await)
+            self.serialized(cluster, async move |it, _| it.pair(metadata, &name, source).await)
                 .await?;
             self.await_bound(&space, id).await?;
         }

@@ -6,15 +6,15 @@ use super::Machine;
 use super::layout::{ORDERS, entries};
 use super::sandbox::Orders;
 use crate::error::Result;
-use crate::provider::{Location, Place, Thing, ThingKind, Volume};
+use crate::provider::{Location, Place, ProviderResource, ProviderResourceKind, Volume};
 
 fn id_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 impl Machine {
-    pub(super) fn inventory(&self, pools: Vec<Location>) -> Vec<Thing> {
-        let thing = |kind, path: &Path, place: &Place| Thing {
+    pub(super) fn inventory(&self, pools: Vec<Location>) -> Vec<ProviderResource> {
+        let thing = |kind, path: &Path, place: &Place| ProviderResource {
             kind,
             id: id_of(path),
             description: path.display().to_string(),
@@ -25,15 +25,15 @@ impl Machine {
             let orders = std::fs::read(folder.join(ORDERS))
                 .ok()
                 .and_then(|json| serde_json::from_slice::<Orders>(&json).ok());
-            things.push(Thing {
+            things.push(ProviderResource {
                 description: orders.map(|it| it.hostname).unwrap_or_default(),
-                ..thing(ThingKind::Node, &folder, &Place::Own)
+                ..thing(ProviderResourceKind::Node, &folder, &Place::Own)
             });
         }
         for (kind, folder) in [
-            (ThingKind::Cluster, self.layout.addresses()),
-            (ThingKind::Cluster, self.layout.access("")),
-            (ThingKind::Network, self.layout.network("")),
+            (ProviderResourceKind::Cluster, self.layout.addresses()),
+            (ProviderResourceKind::Cluster, self.layout.access("")),
+            (ProviderResourceKind::Network, self.layout.network("")),
         ] {
             things.extend(
                 entries(&folder)
@@ -52,19 +52,23 @@ impl Machine {
                 })
                 .unwrap_or_default();
             let folders = entries(&shelf.join("volumes")).chain(entries(&shelf.join("trash")));
-            things.extend(folders.map(|folder| thing(ThingKind::Volume, &folder, &place)));
+            things
+                .extend(folders.map(|folder| thing(ProviderResourceKind::Volume, &folder, &place)));
         }
         things
     }
 
-    pub(super) fn remove_thing(&self, Thing { kind, id, place, .. }: Thing) -> Result<()> {
+    pub(super) fn remove_resource(
+        &self,
+        ProviderResource { kind, id, place, .. }: ProviderResource,
+    ) -> Result<()> {
         match kind {
-            ThingKind::Node => self.remove_node(&id),
-            ThingKind::Network => self.remove_network(&id),
-            ThingKind::Volume => {
+            ProviderResourceKind::Node => self.remove_node(&id),
+            ProviderResourceKind::Network => self.remove_network(&id),
+            ProviderResourceKind::Volume => {
                 self.remove_volume(&Volume { id, place, was_used: true, capacity_gb: 0 })
             }
-            ThingKind::Cluster => {
+            ProviderResourceKind::Cluster => {
                 self.layout
                     .mounted_buckets(&id)
                     .iter()

@@ -30,12 +30,15 @@ use tokio::sync::Semaphore;
 
 use self::identity::Identity;
 use self::layout::Layout;
-use super::{Addresses, Enforcement, Launch, Location, Provider, Thing, Volume, Writers};
+use super::{
+    Addresses, Capabilities, Compute, Enforcement, Inventory, Launch, Location, Networks, Provider,
+    ProviderResource, Volume, Volumes, Writers,
+};
 use crate::agent::Stream;
 use crate::error::{IoContext, Kind, Result};
+use crate::keyed::KeyedMutex;
 use crate::placement::{Allowance, Host};
 use crate::store::Store;
-use crate::turns::Turns;
 use crate::words::quoted;
 
 /// Each piece of work in progress takes a thread, which mostly waits on the kernel.
@@ -55,7 +58,7 @@ pub struct Local {
     /// Empty if this machine is the host.
     rehearsed_hosts: Vec<Host>,
     allowance: Allowance,
-    turns: Turns,
+    locks: KeyedMutex,
     /// Says whether this server may still act.
     store: Store,
     workers: Arc<Semaphore>,
@@ -110,7 +113,7 @@ impl Local {
             machine: Arc::new(machine),
             rehearsed_hosts,
             allowance,
-            turns: Turns::default(),
+            locks: KeyedMutex::default(),
             store,
             workers,
         })
@@ -118,13 +121,13 @@ impl Local {
 
     /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
     /// A replica that has lost the lead cannot slip its work in after its successor's.
-    async fn in_turn<T: Send + 'static>(
+    async fn serialized<T: Send + 'static>(
         &self,
         id: &str,
         work: impl FnOnce(&Machine, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (permit, is_shared) = (self.store.permit(), self.store.replica().is_some());
-        let turn = (self.turns.take(id).await, self.workers.clone().acquire_owned().await);
+        let (permit, is_shared) = (self.store.leader_guard(), self.store.replica().is_some());
+        let turn = (self.locks.lock(id).await, self.workers.clone().acquire_owned().await);
         let (machine, id) = (self.machine.clone(), id.to_owned());
         let task = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -136,30 +139,31 @@ impl Local {
     }
 }
 
+impl From<Local> for Provider {
+    fn from(provider: Local) -> Self {
+        let Machine { is_strict, cgroups, identity, .. } = &*provider.machine;
+        let capabilities = Capabilities {
+            is_remote: false,
+            enforcement: match (is_strict, cgroups) {
+                (false, _) => Enforcement::OnPaper,
+                (true, None) => Enforcement::Pinning,
+                (true, Some(_)) => Enforcement::Cgroups,
+            },
+            is_single_user: *identity == Identity::Single,
+            highest_id: identity.highest_id(),
+        };
+        Self::new(capabilities, provider)
+    }
+}
+
 #[async_trait::async_trait]
-impl Provider for Local {
+impl Compute for Local {
     async fn hosts(&self) -> Result<Vec<Host>> {
         Ok(if self.rehearsed_hosts.is_empty() {
             vec![host::detect(self.allowance)]
         } else {
             self.rehearsed_hosts.clone()
         })
-    }
-
-    fn enforcement(&self) -> Enforcement {
-        match (self.machine.is_strict, &self.machine.cgroups) {
-            (false, _) => Enforcement::OnPaper,
-            (true, None) => Enforcement::Pinning,
-            (true, Some(_)) => Enforcement::Cgroups,
-        }
-    }
-
-    fn highest_id(&self) -> u32 {
-        self.machine.identity.highest_id()
-    }
-
-    fn is_single_user(&self) -> bool {
-        self.machine.identity == Identity::Single
     }
 
     fn check_host_folder(&self, path: &Path) -> Result<(), String> {
@@ -174,79 +178,20 @@ impl Provider for Local {
         }
     }
 
-    async fn create_network(&self, _: &str, id: &str) -> Result<Option<String>> {
-        self.in_turn(id, Machine::create_network).await
-    }
-
-    async fn remove_network(&self, id: &str) -> Result<()> {
-        self.in_turn(id, Machine::remove_network).await
-    }
-
-    async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
-        self.in_turn(cluster, |machine, id| machine.addresses.reserve(id, names)).await
-    }
-
-    async fn release_cluster(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, |machine, id| machine.addresses.release(id)).await
-    }
-
-    async fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, Machine::grant_share_access).await
-    }
-
-    async fn revoke_share_access(&self, cluster: &str) -> Result<()> {
-        self.in_turn(cluster, |machine, id| machine.remove_tree(&machine.layout.access(id))).await
-    }
-
-    async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()> {
-        self.in_turn(cluster, move |machine, id| machine.attach_share(id, &volume)).await
-    }
-
-    async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
-        let id = id.to_owned();
-        self.in_turn(cluster, move |machine, cluster| machine.detach_volume(cluster, &id)).await
-    }
-
-    async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
-        self.in_turn(&volume.id.clone(), move |machine, _| machine.create_volume(&volume, writers))
-            .await
-    }
-
-    async fn trash_volume(&self, volume: Volume) -> Result<bool> {
-        self.in_turn(&volume.id.clone(), move |machine, _| machine.trash_volume(&volume)).await
-    }
-
-    async fn remove_volume(&self, volume: Volume) -> Result<()> {
-        self.in_turn(&volume.id.clone(), move |machine, _| machine.remove_volume(&volume)).await
-    }
-
-    fn locate_volume(&self, volume: &Volume) -> String {
-        let trashed = self.machine.layout.trashed(volume).filter(|folder| folder.exists());
-        trashed.unwrap_or_else(|| self.machine.layout.volume(volume)).display().to_string()
-    }
-
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
-        self.in_turn(&launch.id.clone(), |machine, _| machine.start_node(launch)).await
+        self.serialized(&launch.id.clone(), |machine, _| machine.start_node(launch)).await
     }
 
     async fn remove_node(&self, id: &str) -> Result<()> {
-        self.in_turn(id, Machine::remove_node).await
+        self.serialized(id, Machine::remove_node).await
     }
 
     async fn stop_node(&self, id: &str) -> Result<()> {
-        self.in_turn(id, |machine, id| machine.agent_of(id).kill()).await
+        self.serialized(id, |machine, id| machine.agent_of(id).kill()).await
     }
 
     async fn is_running(&self, id: &str) -> Result<bool> {
-        self.in_turn(id, |machine, id| Ok(machine.agent_of(id).find()?.is_some())).await
-    }
-
-    async fn inventory(&self, pools: Vec<Location>) -> Result<Vec<Thing>> {
-        self.in_turn("", |machine, _| Ok(machine.inventory(pools))).await
-    }
-
-    async fn remove_thing(&self, thing: Thing) -> Result<()> {
-        self.in_turn(&thing.id.clone(), |machine, _| machine.remove_thing(thing)).await
+        self.serialized(id, |machine, id| Ok(machine.agent_of(id).find()?.is_some())).await
     }
 
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
@@ -260,5 +205,76 @@ impl Provider for Local {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) => Err(Kind::Unavailable.because(format!("the node is down: {error}"))),
         }
+    }
+}
+
+#[async_trait::async_trait]
+impl Networks for Local {
+    async fn create_network(&self, _: &str, id: &str) -> Result<Option<String>> {
+        self.serialized(id, Machine::create_network).await
+    }
+
+    async fn remove_network(&self, id: &str) -> Result<()> {
+        self.serialized(id, Machine::remove_network).await
+    }
+
+    async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
+        self.serialized(cluster, |machine, id| machine.addresses.reserve(id, names)).await
+    }
+
+    async fn release_cluster(&self, cluster: &str) -> Result<()> {
+        self.serialized(cluster, |machine, id| machine.addresses.release(id)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Volumes for Local {
+    async fn grant_share_access(&self, cluster: &str) -> Result<()> {
+        self.serialized(cluster, Machine::grant_share_access).await
+    }
+
+    async fn revoke_share_access(&self, cluster: &str) -> Result<()> {
+        self.serialized(cluster, |machine, id| machine.remove_tree(&machine.layout.access(id)))
+            .await
+    }
+
+    async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()> {
+        self.serialized(cluster, move |machine, id| machine.attach_share(id, &volume)).await
+    }
+
+    async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
+        let id = id.to_owned();
+        self.serialized(cluster, move |machine, cluster| machine.detach_volume(cluster, &id)).await
+    }
+
+    async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
+        self.serialized(&volume.id.clone(), move |machine, _| {
+            machine.create_volume(&volume, writers)
+        })
+        .await
+    }
+
+    async fn trash_volume(&self, volume: Volume) -> Result<bool> {
+        self.serialized(&volume.id.clone(), move |machine, _| machine.trash_volume(&volume)).await
+    }
+
+    async fn remove_volume(&self, volume: Volume) -> Result<()> {
+        self.serialized(&volume.id.clone(), move |machine, _| machine.remove_volume(&volume)).await
+    }
+
+    fn locate_volume(&self, volume: &Volume) -> String {
+        let trashed = self.machine.layout.trashed(volume).filter(|folder| folder.exists());
+        trashed.unwrap_or_else(|| self.machine.layout.volume(volume)).display().to_string()
+    }
+}
+
+#[async_trait::async_trait]
+impl Inventory for Local {
+    async fn list_resources(&self, pools: Vec<Location>) -> Result<Vec<ProviderResource>> {
+        self.serialized("", |machine, _| Ok(machine.inventory(pools))).await
+    }
+
+    async fn remove_resource(&self, thing: ProviderResource) -> Result<()> {
+        self.serialized(&thing.id.clone(), |machine, _| machine.remove_resource(thing)).await
     }
 }

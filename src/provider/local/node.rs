@@ -9,7 +9,7 @@ use super::sandbox::{Bind, BindKind, Devices, Orders, Task};
 use super::{Machine, cgroups, host};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::{Launch, Location, Place, Share, VolumeMount};
+use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
 
 pub const AGENT: &str = "agent";
 /// Says where its cgroups are, since the next server may be in others.
@@ -52,7 +52,7 @@ impl Machine {
 
     /// A GPU that has gone since it was placed keeps its placeholder, for the health check to count.
     fn enforce(&self, launch: &Launch, orders: &mut Orders) -> Result<()> {
-        let Share { cpu_ids, memory_mib, gpu_ids, .. } = &launch.share;
+        let ResourceLimits { cpu_ids, memory_mib, gpu_ids, .. } = &launch.limits;
         let (own, others): (Vec<_>, Vec<_>) =
             host::gpus().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
         for (link, gpu) in orders.devices.gpus.iter_mut().zip(&own) {
@@ -124,7 +124,7 @@ impl Machine {
             address,
             binds,
             devices: Devices {
-                gpus: vec!["/dev/null".into(); launch.share.declared_gpus as usize],
+                gpus: vec!["/dev/null".into(); launch.limits.declared_gpus as usize],
                 passed: Vec::new(),
             },
             cpus: Vec::new(),

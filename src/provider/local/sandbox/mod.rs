@@ -144,7 +144,7 @@ pub fn main(task: &str) -> ExitCode {
 fn exit_code(outcome: Result<()>) -> u8 {
     let Err(error) = outcome else { return 0 };
     eprintln!("{error}");
-    if error.is_passing() { TRY_AGAIN } else { 1 }
+    if error.is_transient() { TRY_AGAIN } else { 1 }
 }
 
 /// The error of a task that ended badly, having printed `said`.

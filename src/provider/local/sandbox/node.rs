@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rootfs::{self, Bind, BindKind, Devices};
 use super::{enter, network};
-use crate::agent::{self, Control, Inheritance};
+use crate::agent::{self, Inheritance, Listener};
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::provider::local::addresses::resolver;
@@ -47,7 +47,7 @@ pub fn launch(folder: &Path) -> Result<()> {
 
     let _ = std::fs::remove_file(AGENT_SOCKET);
     let inheritance = Inheritance {
-        control: Control::Socket(
+        listener: Listener::Socket(
             UnixListener::bind(AGENT_SOCKET).doing("create the agent's socket")?,
         ),
         published_ssh: orders.publish_ssh_on.map(|address| publish(folder, address)).transpose()?,

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::Control;
 use crate::error::{Kind, Result};
-use crate::store::{errands, from_json, new_id, now, to_json};
+use crate::store::{from_json, leader_commands, new_id, now, to_json};
 use crate::wait::Poll;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Each may be done twice.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum LeaderCommand {
     Cancel { operation: String },
     EndAwaitedJobs { operation: String },
     FinishEvictions { hosts: Option<Vec<String>> },
@@ -30,14 +30,14 @@ pub enum Errand {
 type Answer = Result<Vec<String>>;
 
 impl Control {
-    pub async fn run_errand(&self, errand: Errand) -> Answer {
-        if self.store.leads() {
+    pub async fn ask_leader(&self, errand: LeaderCommand) -> Answer {
+        if self.store.is_leader() {
             return Box::pin(self.carry_out(errand)).await;
         }
         let (id, tx) = (new_id(), self.store.begin().await?);
-        errands::insert(
+        leader_commands::insert(
             &tx,
-            errands::Model {
+            leader_commands::Model {
                 id: id.clone(),
                 create_time: now(),
                 errand: to_json(&errand),
@@ -48,7 +48,7 @@ impl Control {
         tx.commit().await?;
         let poll = Poll::up_to(PATIENCE);
         while poll.again().await {
-            if let Some(answer) = errands::answer_to(self.store.read(), &id).await? {
+            if let Some(answer) = leader_commands::answer_to(self.store.read(), &id).await? {
                 return from_json(&answer, "answer")?;
             }
         }
@@ -56,11 +56,13 @@ impl Control {
             .because("the replica that leads has not answered; it may yet do this"))
     }
 
-    async fn carry_out(&self, errand: Errand) -> Answer {
+    async fn carry_out(&self, errand: LeaderCommand) -> Answer {
         match errand {
-            Errand::EndAwaitedJobs { operation } => return self.end_awaited_jobs(&operation).await,
-            Errand::Cancel { operation } => self.engine.cancel(&operation).await?,
-            Errand::FinishEvictions { hosts } => {
+            LeaderCommand::EndAwaitedJobs { operation } => {
+                return self.end_awaited_jobs(&operation).await;
+            }
+            LeaderCommand::Cancel { operation } => self.engine.cancel(&operation).await?,
+            LeaderCommand::FinishEvictions { hosts } => {
                 // Another replica may have only just decided them.
                 self.fleet.placement.catch_up().await?;
                 match hosts {
@@ -68,14 +70,14 @@ impl Control {
                     Some(hosts) => self.fleet.finish_evictions_on(&Vec::from_iter(&hosts)).await?,
                 }
             }
-            Errand::SpreadUsers => self.spread_users().await,
-            Errand::Wake { cluster } => self.fleet.call_keeper(&cluster),
+            LeaderCommand::SpreadUsers => self.spread_users().await,
+            LeaderCommand::Wake { cluster } => self.fleet.call_keeper(&cluster),
         }
         Ok(Vec::new())
     }
 }
 
-/// The other replicas' errands that the lead has in hand. Dropping it stops them.
+/// The other replicas' leader_commands that the lead has in hand. Dropping it stops them.
 #[derive(Default)]
 pub struct Inbox {
     taken: HashSet<String>,
@@ -88,7 +90,7 @@ impl Inbox {
         while let Some(ended) = self.tasks.try_join_next() {
             self.taken.remove(&ended.unwrap_or_default());
         }
-        for row in errands::unanswered(control.store.read()).await? {
+        for row in leader_commands::unanswered(control.store.read()).await? {
             if self.taken.insert(row.id.clone()) {
                 let control = control.clone();
                 self.tasks.spawn(async move {
@@ -101,11 +103,11 @@ impl Inbox {
     }
 }
 
-async fn answer(control: &Control, row: &errands::Model) -> Result<()> {
+async fn answer(control: &Control, row: &leader_commands::Model) -> Result<()> {
     let answer = async { control.carry_out(from_json(&row.errand, "errand")?).await }.await;
     // If it has lost the lead meanwhile, its successor answers.
     let tx = control.store.begin().await?;
-    control.store.require_lead(&*tx).await?;
-    errands::answer(&tx, &row.id, to_json(&answer)).await?;
+    control.store.require_leader(&*tx).await?;
+    leader_commands::answer(&tx, &row.id, to_json(&answer)).await?;
     tx.commit().await
 }

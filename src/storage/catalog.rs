@@ -10,7 +10,7 @@ use crate::store::Db;
 use crate::store::resources::{self, Model as Record};
 
 #[derive(Default)]
-pub struct Stock {
+pub struct StorageCatalog {
     /// The database's id, which marks the buckets that it makes.
     pub owner: String,
     pub pools: BTreeMap<String, Pool>,
@@ -43,9 +43,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub async fn load(db: &impl Db, stock: &Stock) -> Result<Self> {
+    pub async fn load(db: &impl Db, catalog: &StorageCatalog) -> Result<Self> {
         let mut usage = Self::default();
-        if stock.pools.is_empty() {
+        if catalog.pools.is_empty() {
             return Ok(usage);
         }
         for record in resources::all(db).await? {
@@ -68,7 +68,7 @@ impl Usage {
     }
 }
 
-impl Stock {
+impl StorageCatalog {
     /// The project that a resource belongs to if it has no record yet.
     pub fn project_of<'a>(&'a self, wanted: &'a Resource, cluster: &'a ClusterName) -> &'a str {
         let declared = self.declared.get(&wanted.name).map(|declared| declared.project.as_str());

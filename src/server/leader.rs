@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::control::{Control, Inbox};
 use crate::error::Result;
 use crate::storage::Storage;
-use crate::store::{Replica, Store, errands, events, now, operations, tokens};
+use crate::store::{Replica, Store, events, leader_commands, now, operations, tokens};
 
 /// How often the lead looks for what other replicas have stored.
 const TICK: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ pub fn period(replica: &Replica) -> Duration {
 
 /// Takes the lead if nobody has it, so that a server that is alone has resumed its work before it listens.
 pub async fn begin(control: &Control) -> Result<bool> {
-    let leads = control.store.take_lead("").await? || control.store.leads();
+    let leads = control.store.become_leader("").await? || control.store.is_leader();
     if leads {
         adopt_operations(control, &mut HashSet::new()).await?;
     }
@@ -38,7 +38,7 @@ pub async fn run(control: Arc<Control>, mut leads: bool, stop: CancellationToken
     while leads || stop.run_until_cancelled(await_turn(&control, replica)).await.is_some() {
         tracing::info!("this replica leads");
         let hold = async {
-            while replica.beat().await {
+            while replica.heartbeat().await {
                 sleep(period(replica)).await;
             }
         };
@@ -67,7 +67,7 @@ async fn await_turn(control: &Control, replica: &Replica) {
         });
         if let Some((seen, since)) = &unchanged
             && (seen.is_empty() || since.elapsed() >= replica.timeout)
-            && store.take_lead(seen).await == Ok(true)
+            && store.become_leader(seen).await == Ok(true)
         {
             return;
         }
@@ -113,7 +113,7 @@ async fn adopt_operations(control: &Control, adopted: &mut HashSet<String>) -> R
     for name in unfinished {
         if !adopted.contains(&name) {
             match control.engine.adopt(&name).await {
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(error) => tracing::error!(operation = name, %error, "cannot resume"),
                 Ok(()) => {}
             }
@@ -164,7 +164,7 @@ async fn forget_old_records(store: &Store) -> Result<()> {
     const HOUR: i64 = 3_600_000_000;
     let tx = store.begin().await?;
     events::remove_strays(&tx).await?;
-    errands::remove_older(&tx, now() - HOUR).await?;
+    leader_commands::remove_older(&tx, now() - HOUR).await?;
     // Late enough for a replica whose clock is behind.
     tokens::remove_older(&tx, now() - 24 * HOUR).await?;
     tx.commit().await

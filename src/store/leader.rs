@@ -1,7 +1,7 @@
 //! Which of the replicas that share a database leads: runs the operations, keepers and chores.
 //!
 //! The lead keeps changing one row. A replica that has seen it unchanged for the timeout takes it,
-//! and in that transaction raises every cluster's lease. No two clocks are ever compared.
+//! and in that transaction raises every cluster's epoch. No two clocks are ever compared.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ const KEY: &str = "lead";
 
 pub struct Replica {
     /// Its own, so that no queue of work delays a beat.
-    pulse: DatabaseConnection,
+    heartbeat_connection: DatabaseConnection,
     pub timeout: Duration,
     term: Mutex<Option<Term>>,
     /// When the database last answered, unless it has failed since.
@@ -31,9 +31,9 @@ struct Term {
 }
 
 /// Taken when work is asked for, and checked just before it is done, however much later that is.
-pub struct Permit(Option<(Arc<Replica>, String)>);
+pub struct LeaderGuard(Option<(Arc<Replica>, String)>);
 
-impl Permit {
+impl LeaderGuard {
     pub fn check(&self) -> Result<()> {
         let holds = |(replica, id): &(Arc<Replica>, String)| {
             replica.term().is_some_and(|term| term.id == *id && Instant::now() < term.until)
@@ -47,8 +47,13 @@ fn lost() -> crate::error::Error {
 }
 
 impl Replica {
-    pub(super) fn new(pulse: DatabaseConnection, timeout: Duration) -> Self {
-        Self { pulse, timeout, term: Mutex::default(), heard: Some(Instant::now()).into() }
+    pub(super) fn new(heartbeat_connection: DatabaseConnection, timeout: Duration) -> Self {
+        Self {
+            heartbeat_connection,
+            timeout,
+            term: Mutex::default(),
+            heard: Some(Instant::now()).into(),
+        }
     }
 
     fn term(&self) -> Option<Term> {
@@ -59,8 +64,8 @@ impl Replica {
         *self.term.lock().unwrap() = Some(Term { id, until: from + self.timeout.mul_f32(0.8) });
     }
 
-    pub fn pulse(&self) -> &DatabaseConnection {
-        &self.pulse
+    pub fn heartbeat_connection(&self) -> &DatabaseConnection {
+        &self.heartbeat_connection
     }
 
     /// Gives up on a database that hangs, and notes whether it answered.
@@ -74,14 +79,15 @@ impl Replica {
 
     /// What the lead last wrote.
     pub async fn observe(&self) -> Result<String> {
-        Ok(self.listen(settings::get(&self.pulse, KEY)).await?.unwrap_or_default())
+        Ok(self.listen(settings::get(&self.heartbeat_connection, KEY)).await?.unwrap_or_default())
     }
 
     /// Says whether it still leads. It may, for a while, without the database.
-    pub async fn beat(&self) -> bool {
+    pub async fn heartbeat(&self) -> bool {
         let (Some(term), sent) = (self.term(), Instant::now()) else { return false };
         let value = format!("{}/{}", term.id, new_id());
-        let beat = self.listen(settings::replace(&self.pulse, KEY, &term.id, &value));
+        let beat =
+            self.listen(settings::replace(&self.heartbeat_connection, KEY, &term.id, &value));
         match tokio::time::timeout_at(term.until.into(), beat).await {
             // Once the term has run out, work has been refused, and only a new term puts that right.
             _ if Instant::now() >= term.until => false,
@@ -103,20 +109,21 @@ impl Replica {
     pub async fn resign(&self) {
         let term = self.term.lock().unwrap().take();
         if let Some(term) = term {
-            let _ = self.listen(settings::replace(&self.pulse, KEY, &term.id, "")).await;
+            let _ =
+                self.listen(settings::replace(&self.heartbeat_connection, KEY, &term.id, "")).await;
         }
     }
 }
 
 impl Store {
     /// A server with an embedded database always does.
-    pub fn leads(&self) -> bool {
+    pub fn is_leader(&self) -> bool {
         self.replica.as_ref().is_none_or(|replica| replica.term().is_some())
     }
 
     /// One that is taken while another replica leads is for a caller's own work, and always holds.
-    pub fn permit(&self) -> Permit {
-        Permit(
+    pub fn leader_guard(&self) -> LeaderGuard {
+        LeaderGuard(
             self.replica.as_ref().and_then(|replica| Some((replica.clone(), replica.term()?.id))),
         )
     }
@@ -138,9 +145,11 @@ impl Store {
         loop {
             tries += 1;
             match (work().await, &self.replica) {
-                (Err(error), Some(replica)) if error.is_passing() && tries < 10 => {
+                (Err(error), Some(replica)) if error.is_transient() && tries < 10 => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
-                    let _ = replica.listen(async { Ok(replica.pulse.ping().await?) }).await;
+                    let _ = replica
+                        .listen(async { Ok(replica.heartbeat_connection.ping().await?) })
+                        .await;
                 }
                 (outcome, _) => return outcome,
             }
@@ -150,25 +159,25 @@ impl Store {
     /// Whether a failure of this server's work can be the work's own fault.
     pub async fn is_sound(&self) -> bool {
         let Some(replica) = &self.replica else { return true };
-        replica.observe().await.is_ok() && self.permit().check().is_ok()
+        replica.observe().await.is_ok() && self.leader_guard().check().is_ok()
     }
 
-    /// A lease number that was read before this succeeds is of this term, and not a successor's.
-    pub async fn require_lead(&self, db: &impl Db) -> Result<()> {
+    /// An epoch that was read before this succeeds is of this term, and not a successor's.
+    pub async fn require_leader(&self, db: &impl Db) -> Result<()> {
         let Some(replica) = &self.replica else { return Ok(()) };
         let (stored, term) =
             (settings::get(db, KEY).await?.unwrap_or_default(), replica.term().ok_or_else(lost)?);
-        if stored.starts_with(&term.id) { self.permit().check() } else { Err(lost()) }
+        if stored.starts_with(&term.id) { self.leader_guard().check() } else { Err(lost()) }
     }
 
-    /// With a lease that is this server's to use.
+    /// With an epoch that is this server's to use.
     pub async fn own_cluster(&self, uid: &str) -> Result<clusters::Model> {
         let cluster = clusters::get(self.read(), uid).await?;
-        self.require_lead(self.read()).await.map(|()| cluster)
+        self.require_leader(self.read()).await.map(|()| cluster)
     }
 
     /// Takes the lead, unless the row is no longer as it was `observed`.
-    pub async fn take_lead(&self, observed: &str) -> Result<bool> {
+    pub async fn become_leader(&self, observed: &str) -> Result<bool> {
         let (tx, id) = (self.begin().await?, new_id());
         super::migrations::require_known(&tx).await?;
         let sent = Instant::now();
@@ -180,7 +189,7 @@ impl Store {
                 return Ok(false);
             }
         }
-        clusters::raise_leases(&tx).await?;
+        clusters::raise_epochs(&tx).await?;
         tx.commit().await?;
         self.replica.iter().for_each(|replica| replica.extend(id.clone(), sent));
         Ok(true)

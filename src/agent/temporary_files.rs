@@ -8,9 +8,9 @@ use crate::error::{IoContext, Result};
 use crate::pb::agent::File;
 
 /// Removes the files when dropped, and their folders if that empties them.
-pub struct Loan(Vec<PathBuf>);
+pub struct TemporaryFiles(Vec<PathBuf>);
 
-impl Loan {
+impl TemporaryFiles {
     pub fn new(lent: &[File], uid: Option<u32>) -> Result<Self> {
         let loan = Self(lent.iter().map(|file| file.path.clone().into()).collect());
         for file in lent {
@@ -21,7 +21,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for TemporaryFiles {
     fn drop(&mut self) {
         for path in &self.0 {
             let _ = fs::remove_file(path);

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::OwnedMutexGuard;
 
 #[derive(Default)]
-pub struct ByName<T>(Mutex<HashMap<String, Weak<T>>>);
+pub struct Keyed<T>(Mutex<HashMap<String, Weak<T>>>);
 
-impl<T: Default> ByName<T> {
+impl<T: Default> Keyed<T> {
     /// The one that others are using, or else a new one.
     pub fn share(&self, name: &str) -> Arc<T> {
         let mut all = self.0.lock().unwrap();
@@ -22,11 +22,11 @@ impl<T: Default> ByName<T> {
 }
 
 /// A lock for each name.
-pub type Turns = ByName<tokio::sync::Mutex<()>>;
+pub type KeyedMutex = Keyed<tokio::sync::Mutex<()>>;
 
-impl Turns {
+impl KeyedMutex {
     /// Turns are given in the order in which they were asked for.
-    pub async fn take(&self, name: &str) -> OwnedMutexGuard<()> {
+    pub async fn lock(&self, name: &str) -> OwnedMutexGuard<()> {
         self.share(name).lock_owned().await
     }
 }

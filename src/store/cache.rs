@@ -14,7 +14,7 @@ const MOST_OF_A_KIND: usize = 256;
 /// Each value comes after the uid of the cluster that it is about.
 type Table<T> = HashMap<String, (String, T)>;
 
-pub(super) struct Memo {
+pub(super) struct Cache {
     /// A replica does not see others' commits, so it keeps nothing.
     is_on: bool,
     rows: Mutex<Rows>,
@@ -30,7 +30,7 @@ struct Rows {
     operations: Table<Operation>,
 }
 
-impl Memo {
+impl Cache {
     pub(super) fn new(is_on: bool) -> Self {
         Self { is_on, rows: Mutex::default() }
     }
@@ -88,13 +88,13 @@ impl Store {
     pub async fn cluster_named(&self, name: &ClusterName) -> Result<clusters::Model> {
         let read =
             || async { clusters::named(self.read(), name).await.map(|row| (row.uid.clone(), row)) };
-        self.memo.recall(|rows| &mut rows.clusters, &name.to_string(), read).await
+        self.cache.recall(|rows| &mut rows.clusters, &name.to_string(), read).await
     }
 
     pub async fn nodes_of(&self, cluster: &str) -> Result<Vec<nodes::Model>> {
         let read =
             || async { Ok((cluster.into(), nodes::of_cluster(self.read(), cluster).await?)) };
-        self.memo.recall(|rows| &mut rows.nodes, cluster, read).await
+        self.cache.recall(|rows| &mut rows.nodes, cluster, read).await
     }
 
     pub async fn present(&self, name: &ClusterName) -> Result<Cluster> {
@@ -102,7 +102,7 @@ impl Store {
             let row = clusters::named(self.read(), name).await?;
             row.present(self.read()).await.map(|cluster| (row.uid, cluster))
         };
-        self.memo.recall(|rows| &mut rows.presented, &name.to_string(), read).await
+        self.cache.recall(|rows| &mut rows.presented, &name.to_string(), read).await
     }
 
     /// `present` must depend on the row alone.
@@ -114,7 +114,7 @@ impl Store {
         let read = || async {
             operations::get(self.read(), name).await.map(|row| (row.cluster.clone(), present(row)))
         };
-        self.memo.recall(|rows| &mut rows.operations, name, read).await
+        self.cache.recall(|rows| &mut rows.operations, name, read).await
     }
 }
 
@@ -123,31 +123,31 @@ mod tests {
     use super::*;
 
     /// Whether it had to read cluster `c`, which it does by running `meanwhile`.
-    async fn reads(memo: &Memo, meanwhile: impl Future<Output = ()>) -> bool {
+    async fn reads(cache: &Cache, meanwhile: impl Future<Output = ()>) -> bool {
         let mut has_read = false;
         let read = || async {
             meanwhile.await;
             has_read = true;
             Ok(("c".into(), Vec::new()))
         };
-        memo.recall(|rows| &mut rows.nodes, "key", read).await.unwrap();
+        cache.recall(|rows| &mut rows.nodes, "key", read).await.unwrap();
         has_read
     }
 
-    async fn twice(memo: &Memo) -> [bool; 2] {
-        [reads(memo, async {}).await, reads(memo, async {}).await]
+    async fn twice(cache: &Cache) -> [bool; 2] {
+        [reads(cache, async {}).await, reads(cache, async {}).await]
     }
 
     #[tokio::test]
     async fn nothing_is_kept_that_a_commit_may_have_changed() {
         for only in [None, Some("c")] {
-            let memo = Memo::new(true);
-            assert_eq!(twice(&memo).await, [true, false]);
-            assert_eq!(memo.forget_around(Some("other"), twice(&memo)).await, [false, false]);
-            assert_eq!(memo.forget_around(only, twice(&memo)).await, [true, true]);
-            assert!(reads(&memo, memo.forget_around(only, async {})).await);
-            assert_eq!(twice(&memo).await, [true, false]);
+            let cache = Cache::new(true);
+            assert_eq!(twice(&cache).await, [true, false]);
+            assert_eq!(cache.forget_around(Some("other"), twice(&cache)).await, [false, false]);
+            assert_eq!(cache.forget_around(only, twice(&cache)).await, [true, true]);
+            assert!(reads(&cache, cache.forget_around(only, async {})).await);
+            assert_eq!(twice(&cache).await, [true, false]);
         }
-        assert_eq!(twice(&Memo::new(false)).await, [true, true]);
+        assert_eq!(twice(&Cache::new(false)).await, [true, true]);
     }
 }
