@@ -6,6 +6,7 @@
 mod agent;
 mod api;
 mod cli;
+mod clock;
 mod cluster;
 mod config;
 mod control;
@@ -13,21 +14,24 @@ mod data_dir;
 mod document;
 mod error;
 mod faults;
+mod ids;
 mod jobs;
-mod keeper;
 mod keyed;
 mod keys;
 mod metrics;
-mod nodes;
 mod operation;
 mod pb;
 mod placement;
 mod provider;
+mod reconcile;
 #[cfg(test)]
 mod released;
 #[cfg(test)]
 mod seeded;
 mod server;
+mod sessions;
+#[cfg(test)]
+mod simulation;
 mod slurm;
 mod status;
 mod steps;

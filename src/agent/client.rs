@@ -13,7 +13,7 @@ use crate::pb::agent::{self as pb, agent_client::AgentClient};
 use crate::pb::muster::{ExecResponse, NodeLog};
 
 /// How long an agent may take beyond the work that it was given.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A connection to an agent, however its provider makes one.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -23,12 +23,12 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub struct Agent {
     channel: Channel,
     secret: String,
-    /// Absent when it acts for a user.
+    /// Without an epoch, the agent runs users' commands and refuses changes.
     epoch: Option<i64>,
 }
 
 impl Agent {
-    /// Dials when first used, and again after each break. A remote one is pinged while a call is open.
+    /// The client dials when first used, and again after each break. A remote agent is pinged while a call is open.
     pub fn new<F>(secret: String, is_remote: bool, dial: impl Fn() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<Box<dyn Stream>>> + Send + 'static,
@@ -37,27 +37,24 @@ impl Agent {
             tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
         let mut endpoint = Endpoint::from_static("http://agent");
         if is_remote {
-            endpoint =
-                endpoint.http2_keep_alive_interval(PATIENCE / 4).keep_alive_timeout(PATIENCE / 2);
+            endpoint = endpoint
+                .http2_keep_alive_interval(CALL_TIMEOUT / 4)
+                .keep_alive_timeout(CALL_TIMEOUT / 2);
         }
         Self { channel: endpoint.connect_with_connector_lazy(connector), secret, epoch: None }
     }
 
-    pub fn holding(&self, epoch: i64) -> Self {
-        Self { epoch: Some(epoch), ..self.clone() }
-    }
-
-    /// It can run commands whoever holds the epoch, and can change nothing else.
-    pub fn for_users(self) -> Self {
-        Self { epoch: None, ..self }
+    /// The same connection, with the right to change the node for as long as `epoch` is the newest.
+    pub fn at_epoch(self, epoch: i64) -> Self {
+        Self { epoch: Some(epoch), ..self }
     }
 
     pub async fn status(&self) -> Result<pb::StatusResponse> {
         answer(Duration::ZERO, self.client().status(self.request(pb::StatusRequest {}))).await
     }
 
-    /// Has no time limit.
-    pub async fn await_sign(&self, seen: u64) -> Result<pb::StatusResponse> {
+    /// Unlike the other calls, this one has no time limit.
+    pub async fn await_event(&self, seen: u64) -> Result<pb::StatusResponse> {
         Ok(self
             .client()
             .await_sign(self.request(pb::AwaitSignRequest { seen }))
@@ -146,7 +143,7 @@ async fn answer<T>(
     work: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T> {
-    match tokio::time::timeout(work + PATIENCE, call).await {
+    match tokio::time::timeout(work + CALL_TIMEOUT, call).await {
         Ok(reply) => Ok(reply?.into_inner()),
         Err(_) => Err(Kind::Unavailable.because("the node's agent does not answer")),
     }

@@ -1,6 +1,6 @@
 //! Short ways to build the agent's messages.
 
-use crate::pb::agent::{Command, Daemon, File, Outcome, daemon::Ready, file::Kind};
+use crate::pb::agent::{Command, Daemon, File, Outcome, StatusResponse, daemon::Ready, file::Kind};
 
 impl File {
     pub fn text(path: impl Into<String>, mode: u32, text: &str) -> Self {
@@ -32,6 +32,13 @@ impl Daemon {
 impl Command {
     pub fn new(words: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { command: words.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+impl StatusResponse {
+    /// Whether the agent is new enough to fill in `digests`.
+    pub fn reports_digests(&self) -> bool {
+        self.protocol >= 2
     }
 }
 

@@ -30,7 +30,7 @@ use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::agent_server::AgentServer;
 
 /// Rises whenever the protocol gains a call or a field.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const SECRET_KEY: &str = "muster-secret";
 const EPOCH_KEY: &str = "muster-lease";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;

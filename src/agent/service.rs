@@ -1,5 +1,6 @@
 //! The agent's gRPC service.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub struct Service {
     events: watch::Sender<u64>,
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
+    digests: Mutex<BTreeMap<String, String>>,
     /// Each running `exec` holds a clone.
     sessions: Arc<()>,
 }
@@ -46,6 +48,7 @@ impl Service {
             startup: Startup::default(),
             accounts: Mutex::default(),
             manifest: Mutex::default(),
+            digests: Mutex::default(),
             sessions: Arc::default(),
         }
     }
@@ -60,6 +63,7 @@ impl Service {
             protocol: PROTOCOL,
             daemons: self.daemons.status(),
             sessions,
+            digests: self.digests.lock().unwrap().clone(),
             events: *self.events.borrow(),
         }
     }
@@ -79,7 +83,7 @@ impl Service {
     }
 }
 
-/// Admits only this node's server, and for changes only the newest holder of the cluster's epoch.
+/// Admits only this node's server, and for changes only one at the cluster's newest epoch.
 struct Gate {
     secret: String,
     highest_epoch: AtomicI64,
@@ -99,7 +103,7 @@ impl Gate {
         let epoch = epoch.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
         let message = self.admit(request)?;
         if self.highest_epoch.fetch_max(epoch, Ordering::Relaxed) > epoch {
-            return Err(Kind::Aborted.because("the node has heard from a newer epoch holder"));
+            return Err(Kind::Aborted.because("the node has heard from a server at a newer epoch"));
         }
         Ok(message)
     }
@@ -123,6 +127,14 @@ impl Agent for Service {
 
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Reply<pb::Done> {
         let request = self.gate.admit_change(request)?;
+        let mut digests = self.digests.lock().unwrap();
+        if request.base_digests.iter().any(|(part, base)| digests.get(part) != Some(base)) {
+            return Err(Kind::Unavailable
+                .because("the node has other files than the server thinks")
+                .into());
+        }
+        // A part that is only half written has no digest.
+        digests.retain(|part, _| !request.digests.contains_key(part));
         request.files.iter().try_for_each(files::apply)?;
         if !request.manifest.is_empty() {
             let mut earlier = self.manifest.lock().unwrap();
@@ -134,6 +146,7 @@ impl Agent for Service {
             accounts::apply(&present, &wanted)?;
             *present = wanted;
         }
+        digests.extend(request.digests);
         Ok(Response::new(pb::Done {}))
     }
 
@@ -163,7 +176,7 @@ impl Agent for Service {
         {
             *program = process::installed(program).unwrap_or(program.clone());
         }
-        let _loan = TemporaryFiles::new(&request.temporary_files, self.uid_of(&command.user))?;
+        let _files = TemporaryFiles::new(&request.temporary_files, self.uid_of(&command.user))?;
         Ok(Response::new(match self.start(command)? {
             Ok(running) => running.collect(Duration::from_millis(request.timeout_ms)).await,
             Err(refusal) => refusal,

@@ -52,7 +52,7 @@ async fn gather(control: &Control) -> Result<String> {
         (control.store.read(), |it: &dyn std::fmt::Debug| format!("{it:?}").to_lowercase());
     let node =
         |node: nodes::Model| (vec![("role", word(&node.role)), ("phase", word(&node.phase))], 1);
-    let capacity = control.fleet.placement.read(|scheduler| {
+    let capacity = control.ports().placement.read(|scheduler| {
         let mut sums = [Amounts::default(); 4];
         for report in (0..scheduler.board.map.hosts.len()).map(|host| scheduler.board.report(host))
         {

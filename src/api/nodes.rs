@@ -153,7 +153,7 @@ fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
         NodeRole::Compute => pb::node::Role::Compute,
     };
     let state = match node.phase {
-        Phase::Placed => pb::node::State::Starting,
+        Phase::Placed | Phase::Down | Phase::Restarting => pb::node::State::Starting,
         Phase::Joined => pb::node::State::Joined,
         Phase::Serving => pb::node::State::Ready,
         Phase::Draining => pb::node::State::Draining,

@@ -62,14 +62,14 @@ impl Storage for Api {
             )
             .into());
         }
-        let restored = self.control.fleet.storage.restore(&record.id, name).await?;
+        let restored = self.control.ports().storage.restore(&record.id, name).await?;
         Ok(Response::new(self.volume(&restored).await?))
     }
 
     async fn purge_volume(&self, request: Request<pb::PurgeVolumeRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
         let record = self.volume_named(&request.name).await?;
-        Ok(Response::new(self.control.fleet.storage.purge(&record.id).await?))
+        Ok(Response::new(self.control.ports().storage.purge(&record.id).await?))
     }
 
     async fn list_storage_pools(
@@ -77,7 +77,7 @@ impl Storage for Api {
         request: Request<pb::ListStoragePoolsRequest>,
     ) -> Reply<pb::ListStoragePoolsResponse> {
         self.open(request)?;
-        let catalog = &self.control.fleet.storage.catalog;
+        let catalog = &self.control.ports().storage.catalog;
         let usage = Usage::load(self.control.store.read(), catalog).await?;
         let pools = catalog.pools.iter().map(|(name, pool)| {
             let [used_gb, trashed_gb] = usage.in_pool(name).map(|gb| gb as i64);
@@ -121,7 +121,7 @@ impl Api {
             capacity_gb: record.capacity_gb,
             declared: backing.is_declared(),
             pool: if let Backing::Pool { name, .. } = backing { name } else { String::new() },
-            uri: self.control.fleet.storage.locate(record),
+            uri: self.control.ports().storage.locate(record),
             create_time: Some(super::views::time(record.create_time)),
             purge_time: record.purge_time.map(super::views::time),
         })

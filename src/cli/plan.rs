@@ -64,7 +64,7 @@ pub fn show(plan: &Plan) -> String {
     let job = |job: &JobSummary| {
         format!("{} ({}, {}) {}", job.slurm_id, job.user, job.state.to_lowercase(), job.reason)
     };
-    let sections: [(&str, Vec<String>); 8] = [
+    let sections: [(&str, Vec<String>); 9] = [
         ("Differences", differences.collect()),
         ("Steps", steps.collect()),
         ("New nodes", placements.collect()),
@@ -74,6 +74,7 @@ pub fn show(plan: &Plan) -> String {
         ),
         ("Jobs to wait for", plan.awaited_jobs.iter().map(job).collect()),
         ("Jobs that would be stranded", plan.stranded_jobs.iter().map(job).collect()),
+        ("Slurm reservations that would lose nodes", plan.stranded_reservations.clone()),
         ("Not found, so the rehearsal makes an empty stand-in", plan.stand_ins.clone()),
         ("Storage that goes to the trash", plan.trashed_storage.clone()),
     ];

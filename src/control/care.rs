@@ -1,108 +1,203 @@
-//! An operator's orders about nodes, hosts and the jobs that hold up an update.
+//! An operator's orders about nodes, hosts and the jobs that hold up an update. Each order is
+//! stored, and the cluster's reconciler carries it out.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::sessions::named;
-use super::{Caller, Control, LeaderCommand};
+use super::access::Caller;
+use super::service::Control;
+use super::sessions::no_node;
 use crate::cluster::ClusterName;
 use crate::error::{Kind, Result};
+use crate::pb::muster::ClusterHealth;
+use crate::reconcile::{ClusterEvent, ClusterState, Group, NodeOrder, Records, health, store_wish};
+use crate::slurm::{OWN_REASON, SlurmChange};
+use crate::steps::awaited_jobs;
+use crate::store::clusters;
 use crate::store::nodes::{self, Model as Node, NodeRole};
-use crate::store::{clusters, operations};
+use crate::wait::Poll;
+
+/// How long a caller waits for an order to take effect.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Control {
+    /// Observes the cluster now.
+    pub async fn health(&self, name: &ClusterName) -> Result<ClusterHealth> {
+        health(self.ports(), &self.records(name).await?).await
+    }
+
+    /// The drain is Slurm's own, so it is the same as one made with `scontrol`.
     pub async fn drain_node(
         &self,
         caller: &Caller,
         cluster: &ClusterName,
-        node: &str,
+        name: &str,
         reason: &str,
     ) -> Result<()> {
-        let site = self.site(cluster).await?;
-        site.drain_for(&caller.user, node, named(&site, node).await.ok().as_ref(), reason).await
+        let records = self.records(cluster).await?;
+        if !matches!(group_of(&records, name)?, Group::Nodeset(_)) {
+            return Err(Kind::Precondition.because("only compute nodes can be drained"));
+        }
+        // A reason that began like Muster's own would be taken for one.
+        let reason = match reason.starts_with(OWN_REASON) {
+            true => format!("{}: {reason}", caller.user),
+            false => reason.into(),
+        };
+        let event = ClusterEvent::by_user(&caller.user, "drain_node", name, &reason);
+        let order = |state: &mut ClusterState| {
+            _ = state.node_orders.insert(name.into(), NodeOrder::Drain { reason })
+        };
+        self.order(&records.row, &[], vec![event], order).await?;
+        self.await_order(&records.row.uid, name).await
     }
 
+    /// Ends a drain, and also the back-off of a node that keeps failing.
     pub async fn resume_node(
         &self,
         caller: &Caller,
         cluster: &ClusterName,
         name: &str,
     ) -> Result<()> {
-        let site = self.site(cluster).await?;
-        site.resume_for(&caller.user, name, named(&site, name).await.ok().as_ref()).await?;
-        self.wake(site.uid()).await
+        let records = self.records(cluster).await?;
+        let (group, node) = (group_of(&records, name)?, records.node_named(name));
+        if node.is_some_and(|node| node.retired) {
+            return Err(Kind::Precondition
+                .because("the node is being replaced, which cannot be taken back"));
+        }
+        let order = |state: &mut ClusterState| {
+            state.failures.retain(|subject, _| subject != name && *subject != group.to_string());
+            if matches!(group, Group::Nodeset(_)) {
+                state.node_orders.insert(name.into(), NodeOrder::Resume);
+            }
+        };
+        let event = ClusterEvent::by_user(&caller.user, "resume_node", name, "");
+        self.order(&records.row, &[], vec![event], order).await?;
+        self.await_order(&records.row.uid, name).await
     }
 
-    /// With `now`, it is declared dead: it is stopped with whatever runs on it.
+    /// The node gets a successor, and goes when it is idle. With `now`, it is declared dead
+    /// instead, and is stopped with whatever runs on it.
     pub async fn replace_node(
         &self,
         caller: &Caller,
         cluster: &ClusterName,
-        node: &str,
+        name: &str,
         now: bool,
     ) -> Result<()> {
-        let site = self.site(cluster).await?;
-        let record = clusters::get(site.db(), site.uid()).await?;
-        let node = named(&site, node).await?;
-        if !record.kept || !node.phase.has_served() {
+        let records = self.records(cluster).await?;
+        let node = records.node_named(name).ok_or_else(|| no_node(name, &records.nodes))?;
+        if !records.row.kept || !node.phase.has_served() {
             return Err(
                 Kind::Precondition.because("an operation is still making or removing the node")
             );
         }
-        if let Some(reason) = record.degraded.filter(|_| node.role != NodeRole::Controller) {
-            return Err(Kind::Precondition
-                .because(format!("the cluster is degraded, and needs an update first: {reason}")));
+        if let Some(reason) =
+            records.row.degraded.as_ref().filter(|_| node.role != NodeRole::Controller)
+        {
+            let why = format!("the cluster is degraded, and needs an update first: {reason}");
+            return Err(Kind::Precondition.because(why));
         }
-        site.retire_for(
-            &caller.user,
-            std::slice::from_ref(&node),
-            if now { "at once" } else { "when it is idle" },
-        )
-        .await?;
-        if now {
-            self.fleet.provider.compute.stop_node(&node.id).await?;
-        }
-        self.wake(site.uid()).await
-    }
-
-    async fn wake(&self, cluster: &str) -> Result<()> {
-        self.ask_leader(LeaderCommand::Wake { cluster: cluster.into() }).await.map(drop)
+        let why = if now { "at once" } else { "when it is idle" };
+        self.retire(caller, &records.row, std::slice::from_ref(node), why, now).await?;
+        let poll = Poll::up_to(ORDER_TIMEOUT);
+        while now && nodes::exists(self.store.read(), &node.id).await? && poll.again().await {}
+        Ok(())
     }
 
     /// Disables the host, and has each of its nodes replaced. The caller checks who is asking.
     pub async fn drain_host(&self, caller: &Caller, host: &str) -> Result<()> {
-        self.fleet.placement.set_enabled(host, false).await?;
+        self.ports().placement.set_enabled(host, false).await?;
         let mut by_cluster: BTreeMap<String, Vec<Node>> = BTreeMap::new();
-        for node in nodes::all(self.store.read())
-            .await?
-            .into_iter()
-            .filter(|node| node.host == host && !node.retired)
-        {
+        let all = nodes::all(self.store.read()).await?;
+        for node in all.into_iter().filter(|node| node.host == host && !node.retired) {
             by_cluster.entry(node.cluster.clone()).or_default().push(node);
         }
         for (uid, nodes) in by_cluster {
             let cluster = clusters::get(self.store.read(), &uid).await?;
-            self.fleet
-                .site(&cluster, cluster.epoch())
-                .retire_for(&caller.user, &nodes, &format!("host {host} is being drained"))
+            self.retire(caller, &cluster, &nodes, &format!("host {host} is being drained"), false)
                 .await?;
-            self.wake(&uid).await?;
         }
         Ok(())
     }
 
-    /// Cancels the jobs that an operation is waiting for, and gives their ids.
+    async fn retire(
+        &self,
+        caller: &Caller,
+        cluster: &clusters::Model,
+        nodes: &[Node],
+        why: &str,
+        now: bool,
+    ) -> Result<()> {
+        let event =
+            |node: &Node| ClusterEvent::by_user(&caller.user, "retire_node", &node.name, why);
+        let order = |state: &mut ClusterState| {
+            state.failures.retain(|subject, _| !nodes.iter().any(|node| node.name == *subject));
+            state.declared_dead.extend(nodes.iter().filter(|_| now).map(|node| node.id.clone()));
+        };
+        self.order(cluster, nodes, nodes.iter().map(event).collect(), order).await
+    }
+
+    /// Stores an order with its events, and marks the `retiring` nodes for replacement.
+    async fn order(
+        &self,
+        cluster: &clusters::Model,
+        retiring: &[Node],
+        events: Vec<ClusterEvent>,
+        order: impl FnOnce(&mut ClusterState),
+    ) -> Result<()> {
+        let (uid, tx) = (&cluster.uid, self.store.begin_for(&cluster.uid).await?);
+        store_wish(&tx, uid, order).await?;
+        if !retiring.is_empty() {
+            nodes::retire(&tx, &Vec::from_iter(retiring.iter().map(|node| node.id.as_str())))
+                .await?;
+            clusters::set_unsettled(&tx, uid, true).await?;
+        }
+        ClusterEvent::store_all(&events, &tx, uid, &cluster.cluster_name()).await;
+        tx.commit().await?;
+        self.reconcilers.wake(uid).await;
+        Ok(())
+    }
+
+    async fn await_order(&self, uid: &str, node: &str) -> Result<()> {
+        let poll = Poll::up_to(ORDER_TIMEOUT);
+        while ClusterState::decode(&clusters::desired(self.store.read(), uid).await?)?
+            .node_orders
+            .contains_key(node)
+        {
+            if !poll.again().await {
+                let why = "the order is stored, and takes effect as soon as Slurm has the node\n\
+                           hint: `muster cluster health` says what is in the way";
+                return Err(Kind::Unavailable.because(why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Cancels the jobs that an operation is waiting for, and returns their ids.
     pub(super) async fn end_awaited_jobs(&self, operation: &str) -> Result<Vec<String>> {
-        let record = operations::get(self.store.read(), operation).await?;
         let not_waiting = || Kind::Precondition.because("the operation is not waiting for any job");
-        if record.end_time.is_some() {
+        let operation = self.engine.get(operation).await?;
+        if operation.is_done() {
             return Err(not_waiting());
         }
-        let cluster = clusters::get(self.store.read(), &record.cluster).await?;
-        let site = self.fleet.site(&cluster, cluster.epoch());
-        let ids = site.awaited_jobs();
+        let status =
+            self.reconcilers.handle(&operation.record.cluster).status().ok_or_else(not_waiting)?;
+        let ids = awaited_jobs(&operation, &status);
         if ids.is_empty() {
             return Err(not_waiting());
         }
-        site.slurm(&site.nodes().await?)?.cancel(&ids).await.map(|()| ids)
+        self.ports()
+            .slurm(&status.records)?
+            .change(&SlurmChange::CancelJobs(ids.clone()))
+            .await
+            .map(|()| ids)
     }
+}
+
+/// A dynamic node that is asleep, and a lost node that awaits its successor, have no record.
+fn group_of(records: &Records, name: &str) -> Result<Group> {
+    let asleep = || Some(Group::Nodeset(records.dynamic_slots.get(name)?.0.clone()));
+    let lost = || Some(records.state.vacancies.get(name)?.group.clone());
+    let group = records.node_named(name).map(Group::of).or_else(asleep).or_else(lost);
+    group.ok_or_else(|| no_node(name, &records.nodes))
 }

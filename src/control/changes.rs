@@ -8,14 +8,14 @@ use super::{Caller, Control, Role};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
 use crate::cluster::{ClusterName, ClusterSpec, ResourceName, names, present};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::nodes::{Desired, Event, Secrets};
 use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
 use crate::pb::{director, muster::SpecExtras};
+use crate::reconcile::{ClusterEvent, ClusterState, Secrets, store_wish};
 use crate::storage::Usage;
 use crate::store::nodes::NodeRole;
 use crate::store::{
-    Db, Epoch, Tx, clusters, from_json, new_id, nodes, operations, requests, resources, to_json,
+    Db, Epoch, Tx, clusters, new_id, nodes, operations, requests, resources, to_json,
 };
 
 pub struct CreateRequest {
@@ -27,7 +27,7 @@ pub struct CreateRequest {
 pub(super) struct Intent {
     pub verb: Verb,
     pub target: ClusterName,
-    /// Empty if the caller gave none.
+    /// This is empty if the caller gave none.
     pub request_id: String,
     pub user: String,
 }
@@ -38,7 +38,7 @@ impl Control {
         caller: Caller,
         create: CreateRequest,
     ) -> Result<Operation> {
-        // In a task of its own: a caller who hangs up must not leave an operation stored but not started.
+        // The work has a task of its own, since a caller who hangs up must not leave an operation stored but not started.
         tokio::spawn(async move { self.create(&caller, create).await }).await?
     }
 
@@ -105,7 +105,7 @@ impl Control {
             update_time: operation.record.create_time,
             spec: sent.encode_to_vec(),
             model: to_json(&spec),
-            desired: to_json(&Desired::default()),
+            desired: to_json(&ClusterState::default()),
             secrets: to_json(&secrets),
             epoch: 1,
             ..Default::default()
@@ -151,6 +151,10 @@ impl Control {
             operations::update(&tx, running.to_record()).await?;
         }
         clusters::set_kept(&tx, &cluster.uid, false).await?;
+        match store_wish(&tx, &cluster.uid, |state| state.targets.clear()).await {
+            Err(error) if error.kind != Kind::Damaged => return Err(error),
+            _ => {}
+        }
         let epoch = clusters::next_epoch(&tx, &cluster.uid).await?;
         self.start(tx, &intent, operation, epoch).await
     }
@@ -165,10 +169,23 @@ impl Control {
         operations::insert(&tx, operation.to_record()).await?;
         clusters::set_operation(&tx, &epoch.cluster, Some(operation.record.name.clone())).await?;
         intent.remember(&tx, &operation).await?;
-        let site = self.fleet.site(&clusters::get(&*tx, &epoch.cluster).await?, epoch.clone());
-        tx.commit().await?;
-        self.engine.start(operation.clone(), epoch).await;
-        site.note(Event::by(&intent.user, intent.verb.as_str(), operation.id(), "")).await;
+        let event = ClusterEvent::by_user(&intent.user, intent.verb.as_str(), operation.id(), "");
+        ClusterEvent::store_all(&[event], &tx, &epoch.cluster, &intent.target).await;
+        let committed = tx.commit().await;
+        // A commit can take effect and still report a failure. The operation must then run too.
+        if committed.is_ok()
+            || self
+                .store
+                .persist(|| operations::get(self.store.read(), &operation.record.name))
+                .await
+                .is_ok()
+        {
+            let uid = epoch.cluster.clone();
+            self.engine.start(operation.clone(), epoch).await;
+            self.reconcilers.wake(&uid).await;
+        } else {
+            committed?;
+        }
         Ok(operation)
     }
 
@@ -190,7 +207,7 @@ impl Control {
             caller.require_admin("mount a folder of the server's machine")?;
             violations.check(
                 format!("cluster.labels[{key:?}]"),
-                self.fleet.provider.compute.check_host_folder(path.as_ref()),
+                self.ports().provider.compute.check_host_folder(path.as_ref()),
             );
         }
         Ok(())
@@ -205,7 +222,7 @@ impl Control {
         spec: &mut ClusterSpec,
         held: &[ResourceName],
     ) -> Result<()> {
-        let catalog = &self.fleet.storage.catalog;
+        let catalog = &self.ports().storage.catalog;
         let mut usage = Usage::load(db, catalog).await?;
         for wanted in spec.storage.iter_mut().chain([&mut spec.network]) {
             if held.contains(&wanted.name) {
@@ -224,9 +241,10 @@ impl Control {
     }
 }
 
-/// Makes do with whatever can be read, since a damaged cluster must be deletable.
+/// What the cluster is recorded to have. This makes do with whatever can be read, since
+/// a damaged cluster must be deletable.
 pub(super) async fn holdings(db: &impl Db, cluster: &clusters::Model) -> Result<Holdings> {
-    let slurm = from_json::<Desired>(&cluster.desired, "state").unwrap_or_default().slurm;
+    let slurm = ClusterState::decode(&cluster.desired).unwrap_or_default().slurm;
     let nodes = nodes::of_cluster(db, &cluster.uid).await.unwrap_or_default();
     let with_nodes =
         nodes.into_iter().filter(|node| node.role == NodeRole::Compute).map(|node| node.nodeset);

@@ -21,24 +21,24 @@ pub struct Finding {
 fn direct<'a>(scheduler: &'a Scheduler, project: &str, id: &str) -> Result<Option<&'a Hold>> {
     match scheduler.board.holds.get(id).filter(|hold| hold.project == project) {
         Some(hold) if !hold.is_direct() => {
-            let keeper = if hold.cluster.is_empty() {
+            let holder = if hold.cluster.is_empty() {
                 "a reservation".into()
             } else {
                 format!("a node of `{}`", hold.cluster)
             };
             Err(Kind::Precondition
-                .because(format!("hold `{id}` belongs to {keeper}, and goes only with that")))
+                .because(format!("hold `{id}` belongs to {holder}, and goes only with that")))
         }
         found => Ok(found),
     }
 }
 
-/// The callers of these check who is asking.
+/// The callers of these methods check who is asking.
 impl Control {
     /// Returns once any spot nodes that made way have stopped.
     pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
         self.store.require_room()?;
-        let decision = self.fleet.placement.schedule(request).await?;
+        let decision = self.ports().placement.schedule(request).await?;
         let holds = decision.granted()?;
         if decision.follows_evictions
             && let Err(error) = self
@@ -49,7 +49,7 @@ impl Control {
         {
             // Without a request id, the caller could never learn of them.
             if decision.request.request_id.is_empty() {
-                self.fleet
+                self.ports()
                     .placement
                     .release(holds.iter().map(|hold| hold.id.clone()).collect())
                     .await?;
@@ -60,7 +60,7 @@ impl Control {
     }
 
     pub async fn commit_holds(&self, project: String, ids: Vec<String>) -> Result<Vec<Hold>> {
-        self.fleet.placement.apply(move |ledger| {
+        self.ports().placement.apply(move |ledger| {
             for id in &ids {
                 let gone = || Kind::NotFound.because(format!("project `{project}` has no hold `{id}`; it may have expired, or been released or evicted"));
                 direct(ledger, &project, id)?.ok_or_else(gone)?;
@@ -71,7 +71,7 @@ impl Control {
     }
 
     pub async fn release_holds(&self, project: String, ids: Vec<String>) -> Result<()> {
-        self.fleet
+        self.ports()
             .placement
             .apply(move |ledger| {
                 let mut present = Vec::new();
@@ -90,7 +90,7 @@ impl Control {
         let tx = self.store.begin().await?;
         let mut running = HashMap::new();
         for thing in self
-            .fleet
+            .ports()
             .provider
             .inventory
             .list_resources(Vec::new())
@@ -98,12 +98,14 @@ impl Control {
             .into_iter()
             .filter(|it| it.kind == ProviderResourceKind::Node)
         {
-            running
-                .insert(thing.id.clone(), self.fleet.provider.compute.is_running(&thing.id).await?);
+            running.insert(
+                thing.id.clone(),
+                self.ports().provider.compute.is_running(&thing.id).await?,
+            );
         }
         let nodes: HashMap<_, _> =
             nodes::all(&*tx).await?.into_iter().map(|node| (node.id.clone(), node)).collect();
-        let mut ledger = self.fleet.placement.open(&tx).await?;
+        let mut ledger = self.ports().placement.open(&tx).await?;
 
         let mut findings = Vec::new();
         for hold in ledger
@@ -139,8 +141,7 @@ impl Control {
             .iter()
             .filter(|it| it.released && !validate_only)
             .for_each(|it| ledger.evict(&it.id, "it was dead"));
-        ledger.save(&tx).await?;
-        tx.commit().await?;
+        ledger.save_and_commit(tx).await?;
         self.ask_leader(LeaderCommand::FinishEvictions { hosts: None }).await.map(|_| findings)
     }
 }

@@ -8,12 +8,12 @@ use crate::jobs::{Jobs, Visitor};
 impl Control {
     pub async fn jobs(&self, caller: &Caller, name: &ClusterName) -> Result<Jobs> {
         let cluster = self.store.cluster_named(name).await?;
-        let (site, spec) = (self.fleet.site(&cluster, cluster.epoch()), cluster.cluster_spec()?);
+        let (access, spec) = (self.gateway.to(&cluster), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
         let private = spec.profile.setting("PrivateData").unwrap_or_default().to_lowercase();
         let sees_all = is_editor || !private.contains("job");
         Ok(self.queues.open(
-            site,
+            access,
             Visitor {
                 user: caller.user.clone(),
                 is_editor,

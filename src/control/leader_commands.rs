@@ -1,83 +1,95 @@
-//! The few things that a caller asks for and only the lead can do. Other replicas pass them on
+//! The few things that a caller asks for and only the leader can do. Other replicas pass them on
 //! through the database, so replicas need not reach each other.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use futures::future::join_all;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::Control;
+use super::service::Control;
 use crate::error::{Kind, Result};
-use crate::store::{from_json, leader_commands, new_id, now, to_json};
+use crate::reconcile::{Handle, Status};
+use crate::store::leader_commands::{self, LeaderCommand};
+use crate::store::{from_json, to_json};
 use crate::wait::Poll;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(25);
+const ACCOUNTING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each may be done twice.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LeaderCommand {
-    Cancel { operation: String },
-    EndAwaitedJobs { operation: String },
-    FinishEvictions { hosts: Option<Vec<String>> },
-    SpreadUsers,
-    Wake { cluster: String },
-}
-
-/// The ids of the jobs that were ended, if that was the errand.
+/// The ids of the jobs that were ended, if that was the command.
 type Answer = Result<Vec<String>>;
 
 impl Control {
-    pub async fn ask_leader(&self, errand: LeaderCommand) -> Answer {
+    pub async fn ask_leader(&self, command: LeaderCommand) -> Answer {
         if self.store.is_leader() {
-            return Box::pin(self.carry_out(errand)).await;
+            return Box::pin(self.carry_out(command)).await;
         }
-        let (id, tx) = (new_id(), self.store.begin().await?);
-        leader_commands::insert(
-            &tx,
-            leader_commands::Model {
-                id: id.clone(),
-                create_time: now(),
-                errand: to_json(&errand),
-                answer: None,
-            },
-        )
-        .await?;
-        tx.commit().await?;
-        let poll = Poll::up_to(PATIENCE);
+        let id = leader_commands::send(&self.store, &command).await?;
+        let poll = Poll::up_to(ANSWER_TIMEOUT);
         while poll.again().await {
             if let Some(answer) = leader_commands::answer_to(self.store.read(), &id).await? {
                 return from_json(&answer, "answer")?;
             }
         }
-        Err(Kind::Unavailable
-            .because("the replica that leads has not answered; it may yet do this"))
+        Err(Kind::Unavailable.because("the leader has not answered; it may yet do this"))
     }
 
-    async fn carry_out(&self, errand: LeaderCommand) -> Answer {
-        match errand {
+    async fn carry_out(&self, command: LeaderCommand) -> Answer {
+        match command {
             LeaderCommand::EndAwaitedJobs { operation } => {
                 return self.end_awaited_jobs(&operation).await;
             }
             LeaderCommand::Cancel { operation } => self.engine.cancel(&operation).await?,
             LeaderCommand::FinishEvictions { hosts } => {
-                // Another replica may have only just decided them.
-                self.fleet.placement.catch_up().await?;
-                match hosts {
-                    None => self.fleet.finish_evictions().await?,
-                    Some(hosts) => self.fleet.finish_evictions_on(&Vec::from_iter(&hosts)).await?,
-                }
+                self.await_evictions(hosts.as_deref()).await?
             }
-            LeaderCommand::SpreadUsers => self.spread_users().await,
-            LeaderCommand::Wake { cluster } => self.fleet.call_keeper(&cluster),
+            LeaderCommand::SpreadUsers => self.await_users().await,
+            LeaderCommand::Wake { cluster } => drop(self.reconcilers.handle(&cluster).reload()),
         }
         Ok(Vec::new())
     }
+
+    /// Returns once no evicted node runs on these hosts, or on any.
+    async fn await_evictions(&self, hosts: Option<&[String]>) -> Result<()> {
+        let poll = Poll::up_to(EVICTION_TIMEOUT);
+        loop {
+            let evicted = self.ports().placement.evicted().await?;
+            let Some(hold) =
+                evicted.iter().find(|hold| hosts.is_none_or(|hosts| hosts.contains(&hold.host)))
+            else {
+                return Ok(());
+            };
+            if !poll.again().await {
+                return Err(Kind::Unavailable
+                    .because(format!("evicted nodes of `{}` still run", hold.cluster)));
+            }
+        }
+    }
+
+    /// Returns once every node that answers has the stored users. One that does not answer gets
+    /// them from its reconciler when it does.
+    async fn await_users(&self) {
+        let wait = async |handle: Arc<Handle>| {
+            let ticket = handle.reload();
+            let is_published =
+                |status: &Arc<Status>| status.report.are_users_published.then_some(());
+            let _ = timeout(ANSWER_TIMEOUT / 2, handle.until(ticket, is_published)).await;
+            // Whoever slurmdbd misses now is enrolled in the background.
+            let is_enrolled = |status: &Arc<Status>| {
+                (status.report.are_users_enrolled || status.report.accounting_error.is_some())
+                    .then_some(())
+            };
+            let _ = timeout(ACCOUNTING_TIMEOUT, handle.until(ticket, is_enrolled)).await;
+        };
+        join_all(Vec::from_iter(self.reconcilers.handles().into_iter().map(wait))).await;
+    }
 }
 
-/// The other replicas' leader_commands that the lead has in hand. Dropping it stops them.
+/// The other replicas' commands that the leader is carrying out. Dropping it stops them.
 #[derive(Default)]
 pub struct Inbox {
     taken: HashSet<String>,
@@ -86,7 +98,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub async fn take_new(&mut self, control: &Arc<Control>) -> Result<()> {
-        // Before the read, so that none is taken again between its answer and its task's end.
+        // This comes before the read, so that no command is taken again between its answer and its task's end.
         while let Some(ended) = self.tasks.try_join_next() {
             self.taken.remove(&ended.unwrap_or_default());
         }
@@ -104,8 +116,8 @@ impl Inbox {
 }
 
 async fn answer(control: &Control, row: &leader_commands::Model) -> Result<()> {
-    let answer = async { control.carry_out(from_json(&row.errand, "errand")?).await }.await;
-    // If it has lost the lead meanwhile, its successor answers.
+    let answer = async { control.carry_out(from_json(&row.command, "command")?).await }.await;
+    // If this replica is no longer the leader, its successor answers.
     let tx = control.store.begin().await?;
     control.store.require_leader(&*tx).await?;
     leader_commands::answer(&tx, &row.id, to_json(&answer)).await?;

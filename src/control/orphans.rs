@@ -16,15 +16,16 @@ impl Control {
 
     async fn unrecorded(&self) -> Result<Vec<ProviderResource>> {
         // A record outlasts its thing at both ends, so what is there before and after had one between.
-        let pools =
-            Vec::from_iter(self.fleet.storage.catalog.pools.values().map(|pool| pool.path.clone()));
-        let before = self.fleet.provider.inventory.list_resources(pools.clone()).await?;
+        let pools = Vec::from_iter(
+            self.ports().storage.catalog.pools.values().map(|pool| pool.path.clone()),
+        );
+        let before = self.ports().provider.inventory.list_resources(pools.clone()).await?;
         let before: HashSet<String> = before.into_iter().map(|thing| thing.id).collect();
         let db = self.store.read();
         let mut recorded: HashSet<String> = clusters::all_ids(db).await?.into_iter().collect();
         recorded.extend(nodes::all(db).await?.into_iter().map(|node| node.id));
         recorded.extend(resources::all(db).await?.into_iter().map(|resource| resource.id));
-        let mut things = self.fleet.provider.inventory.list_resources(pools).await?;
+        let mut things = self.ports().provider.inventory.list_resources(pools).await?;
         things.retain(|thing| before.contains(&thing.id) && !recorded.contains(&thing.id));
         things.sort_by(|a, b| (a.kind, &a.id).cmp(&(b.kind, &b.id)));
         things.dedup_by(|a, b| (a.kind, &a.id) == (b.kind, &b.id));
@@ -42,7 +43,7 @@ impl Control {
         }
         for orphan in orphans {
             tracing::info!(kind = ?orphan.kind, id = orphan.id, "removing an orphan");
-            self.fleet.provider.inventory.remove_resource(orphan).await?;
+            self.ports().provider.inventory.remove_resource(orphan).await?;
         }
         Ok(())
     }

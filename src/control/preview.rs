@@ -4,11 +4,11 @@ use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
 use crate::error::{Error, Result, Violations};
-use crate::nodes::{Group, Load, Site, Target};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
-use crate::slurm::{Layout, QueuedJob};
+use crate::reconcile::{Group, Load, Needs, Ports, Records, Stage, Target, read_slurm_now};
+use crate::slurm::{Layout, QueuedJob, Reservation};
 use crate::store::nodes::Model as Node;
 use crate::store::{clusters, references, resources};
 
@@ -60,16 +60,23 @@ impl Control {
             differences: shown(differences),
             ..Plan::default()
         };
-        let site = self.fleet.site(&cluster, cluster.epoch());
+        let records = self.records(&name).await?;
         self.add_arrivals(
             &name,
             &update.spec,
-            &site.nodes().await?,
+            &records.nodes,
             Some((update.layout, &update.steps)),
             &mut plan,
         )
         .await?;
-        add_consequences(&site, [&current, &update.spec], &update.steps, &mut plan).await?;
+        add_consequences(
+            self.ports(),
+            &records,
+            [&current, &update.spec],
+            &update.steps,
+            &mut plan,
+        )
+        .await?;
         Ok((plan, update.steps))
     }
 
@@ -82,20 +89,16 @@ impl Control {
         mut update: Option<(Layout, &[Step])>,
         plan: &mut Plan,
     ) -> Result<()> {
-        let mut sketch = self.fleet.placement.sketch().await?;
-        for group in [Group::Controller, Group::Login]
-            .into_iter()
-            .chain(spec.nodesets.keys().map(|id| Group::Nodeset(id)))
-        {
+        let mut sketch = self.ports().placement.sketch().await?;
+        for group in Group::all_in(spec) {
             let grows = |step: &Step| match &step.action {
                 Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
-                    group == Group::Nodeset(id)
+                    group == Group::Nodeset(id.clone())
                 }
                 action => *action == Action::UpdateLoginNodes && group == Group::Login,
             };
-            let target = Target::of(spec, group);
-            let members: Vec<Node> =
-                nodes.iter().filter(|node| group.holds(node)).cloned().collect();
+            let target = Target::of(spec, group.clone(), Stage::Start);
+            let members = group.members(nodes);
             let request = target.request(name, target.missing(&members));
             if request.count == 0
                 || update.as_ref().is_some_and(|(_, steps)| !steps.iter().any(grows))
@@ -127,9 +130,10 @@ impl Control {
             }
             if let Some((layout, _)) = &mut update {
                 let before = layout.restart_digest();
+                let free = target.free_slots(layout, nodes);
                 target.seat(
                     layout,
-                    nodes,
+                    free,
                     &sketch,
                     &placement.hosts.iter().map(String::as_str).collect::<Vec<_>>(),
                 );
@@ -138,7 +142,7 @@ impl Control {
             plan.placements.push(placement);
         }
         for wanted in spec.storage.iter().chain([&spec.network]).filter(|it| it.existing) {
-            if !self.fleet.storage.catalog.declared.contains_key(&wanted.name)
+            if !self.ports().storage.catalog.declared.contains_key(&wanted.name)
                 && resources::alive(self.store.read(), &wanted.name).await?.is_none()
             {
                 plan.stand_ins.push(wanted.name.name.clone());
@@ -171,7 +175,8 @@ fn summary(job: &QueuedJob, reason: String) -> JobSummary {
 }
 
 async fn add_consequences(
-    site: &Site,
+    ports: &Ports,
+    records: &Records,
     [current, spec]: [&ClusterSpec; 2],
     steps: &[Step],
     plan: &mut Plan,
@@ -185,15 +190,23 @@ async fn add_consequences(
                 | Action::RemoveLoginNodes
         )
     };
-    let load = if steps.iter().any(removes) { site.load().await? } else { Load::default() };
+    let view = match steps.iter().any(removes) {
+        true => read_slurm_now(ports, records, Needs::LOAD.and(Needs::RESERVATIONS)).await?,
+        false => Default::default(),
+    };
+    let (load, db) = (&view.load, ports.store.read());
     for step in steps {
         match &step.action {
             Action::UpdateOrchestrator { restart } => plan.restarts_controller |= *restart,
             Action::RemoveNodes { nodeset, .. } => {
-                add_removals(site, &Target::of(spec, Group::Nodeset(nodeset)), &load, plan).await?
+                let target = Target::of(spec, Group::Nodeset(nodeset.clone()), Stage::Settle);
+                let going = add_removals(records, &target, load, plan);
+                let stranded =
+                    view.reservations.iter().filter(|it| is_stranded(it, records, &target, &going));
+                plan.stranded_reservations.extend(stranded.map(|it| it.name.clone()));
             }
             Action::RemoveLoginNodes => {
-                add_removals(site, &Target::of(spec, Group::Login), &load, plan).await?
+                add_removals(records, &Target::of(spec, Group::Login, Stage::Settle), load, plan);
             }
             Action::DrainPartitions(ids) => {
                 for (job, id) in load
@@ -209,9 +222,9 @@ async fn add_consequences(
                 }
             }
             Action::DeleteStorage(name) => {
-                if let Some(record) = resources::alive(site.db(), name).await?
+                if let Some(record) = resources::alive(db, name).await?
                     && crate::storage::goes_to_trash(&record)
-                    && references::count(site.db(), &record.id).await? == 1
+                    && references::count(db, &record.id).await? == 1
                 {
                     plan.trashed_storage.push(record.name);
                 }
@@ -222,6 +235,8 @@ async fn add_consequences(
     for job in load.jobs.iter().filter(|job| job.is_pending()) {
         plan.stranded_jobs.extend(loss(job, current, spec).map(|reason| summary(job, reason)));
     }
+    plan.stranded_reservations.sort();
+    plan.stranded_reservations.dedup();
     for jobs in [&mut plan.awaited_jobs, &mut plan.stranded_jobs] {
         let mut seen = std::collections::HashSet::new();
         jobs.retain(|job| seen.insert(job.slurm_id.clone()));
@@ -269,14 +284,15 @@ fn loss(job: &QueuedJob, current: &ClusterSpec, wanted: &ClusterSpec) -> Option<
         .map(|(at, _)| format!("works in {at}"))
 }
 
-async fn add_removals(
-    site: &Site,
-    target: &Target<'_>,
+/// Returns the nodes that would go.
+fn add_removals<'a>(
+    records: &'a Records,
+    target: &Target,
     load: &Load,
     plan: &mut Plan,
-) -> Result<()> {
-    let going = target.surplus(&site.members(target.group).await?, |node| load.is_on(node));
-    let (_, jobs) = load.in_the_way(&going, site.may_linger(target, &going).await?);
+) -> Vec<&'a Node> {
+    let going = target.surplus(&target.group.members(&records.nodes), |node| load.is_on(node));
+    let (_, jobs) = load.in_the_way(&going, target.may_linger(&going, &records.state.templates));
     plan.awaited_jobs
         .extend(jobs.iter().map(|job| summary(job, format!("runs on {}", job.nodes.join(",")))));
     for job in load.jobs.iter().filter(|job| job.is_pending()) {
@@ -284,6 +300,18 @@ async fn add_removals(
             plan.stranded_jobs.push(summary(job, format!("requires node {}", node.name)));
         }
     }
-    plan.removed_nodes.extend(going.into_iter().map(|node| node.name));
-    Ok(())
+    plan.removed_nodes.extend(going.iter().map(|node| node.name.clone()));
+    going
+}
+
+/// A reservation follows a node that is replaced, as far as the nodeset still has enough nodes.
+fn is_stranded(
+    reservation: &Reservation,
+    records: &Records,
+    target: &Target,
+    going: &[&Node],
+) -> bool {
+    let is_reserved = |node: &&&Node| !node.dynamic && reservation.nodes.contains(&node.name);
+    let reserved = target.group.members(&records.nodes).iter().filter(is_reserved).count();
+    going.iter().filter(is_reserved).any(|node| target.is_current(node) || reserved > target.count)
 }

@@ -2,15 +2,15 @@
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::{Caller, Control, Role};
 use crate::cluster::{ClusterName, NodeTemplate};
-use crate::error::{Kind, Result};
-use crate::nodes::{Door, GLANCE, Site, is_open_to_users, on};
+use crate::error::{Error, Kind, Result};
 use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
+use crate::reconcile::{AgentFact, Needs, Records, SessionGuard, survey};
+use crate::sessions::{ClusterAccess, is_open_to_users};
 use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{clusters, users};
 use crate::words::{quoted, suggest};
@@ -31,9 +31,8 @@ pub struct ExecStart {
 }
 
 impl Control {
-    pub(super) async fn site(&self, name: &ClusterName) -> Result<Site> {
-        let cluster = clusters::named(self.store.read(), name).await?;
-        Ok(self.fleet.site(&cluster, cluster.epoch()))
+    async fn access(&self, name: &ClusterName) -> Result<ClusterAccess> {
+        Ok(self.gateway.to(&clusters::named(self.store.read(), name).await?))
     }
 
     /// Reports on up to `limit` nodes after the one at this position.
@@ -43,28 +42,34 @@ impl Control {
         after: &str,
         limit: usize,
     ) -> Result<Vec<NodeReport>> {
-        let site = self.site(cluster).await?;
-        let (all, desired) = (site.nodes().await?, site.desired().await.unwrap_or_default());
+        let db = self.store.read();
+        let mut records = Records::load(db, clusters::named(db, cluster).await?).await?;
+        if records.secrets.is_err() {
+            // The nodes of a damaged cluster are still listed, as not answering.
+            let nodes = crate::store::nodes::of_cluster(db, &records.row.uid).await?;
+            records = Records::new(records.row, None, records.state, nodes, records.secrets);
+        }
         let addresses =
-            self.fleet.provider.networks.reserve_addresses(site.uid(), Vec::new()).await?;
-        let page: Vec<&Node> =
-            all.iter().skip_while(|node| *node.position() <= *after).take(limit).collect();
-
-        let states = async { timeout(GLANCE, site.slurm(&all).ok()?.nodes()).await.ok()?.ok() };
-        let answers = futures::future::join_all(page.iter().map(|node| site.is_reachable(node)));
-        let (states, answers) = tokio::join!(states, answers);
-        let states = states.unwrap_or_default();
-        let report = |(node, reachable): (&Node, bool)| NodeReport {
+            self.ports().provider.networks.reserve_addresses(&records.row.uid, Vec::new()).await?;
+        let page: Vec<&Node> = records
+            .nodes
+            .iter()
+            .skip_while(|node| *node.position() <= *after)
+            .take(limit)
+            .collect();
+        let observed = survey(self.ports(), &records, &page, Needs::STATES).await;
+        let states = observed.slurm.view.as_ref().map(|view| &view.states.nodes);
+        let report = |node: &Node| NodeReport {
             node: node.clone(),
-            template: desired.templates.get(&node.template).cloned().unwrap_or_default(),
+            template: records.state.template_of(node).cloned().unwrap_or_default(),
             address: addresses.get(&node.name).map(ToString::to_string).unwrap_or_default(),
-            reachable,
+            reachable: matches!(observed.of(node).agent, AgentFact::Answers { .. }),
             slurm_state: states
-                .get(&node.name)
-                .map(|state| state.state.clone())
+                .and_then(|it| it.get(&node.name))
+                .map(|it| it.state.clone())
                 .unwrap_or_default(),
         };
-        Ok(page.into_iter().zip(answers).map(report).collect())
+        Ok(page.into_iter().map(report).collect())
     }
 
     pub async fn read_logs(
@@ -74,9 +79,9 @@ impl Control {
         log: &str,
         lines: u32,
     ) -> Result<Vec<NodeLog>> {
-        let site = self.site(cluster).await?;
-        let node = named(&site, node).await?;
-        site.agent(&node)?.read_logs(log, lines).await.map_err(on(&node))
+        let access = self.access(cluster).await?;
+        let node = named(&access, node).await?;
+        access.agent(&node)?.read_logs(log, lines).await.map_err(node.in_errors())
     }
 
     pub async fn exec(
@@ -86,22 +91,22 @@ impl Control {
         input: BoxStream<'static, Input>,
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
-        let site = self.site(&cluster).await?;
-        let (node, _door) = entrance(&site, caller, &node).await?;
+        let access = self.access(&cluster).await?;
+        let (node, _guard) = pick_node(&access, caller, &node).await?;
         if command.user.is_empty() {
             command.user.clone_from(&caller.user);
         } else if command.user != caller.user {
             // Through startup scripts, an editor can be anyone on the node anyway.
             caller.require(Role::Editor, &cluster.project)?;
         }
-        if command.user == "root" && !self.fleet.provider.capabilities.is_single_user {
+        if command.user == "root" && !self.ports().provider.capabilities.is_single_user {
             command.user.clear();
         } else if users::get(self.store.read(), &command.user).await?.is_none() {
             return Err(super::no_user(&command.user));
         }
         let frames = futures::stream::iter([Input::Start(command)]).chain(input);
         let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
-        site.agent(&node)?.exec(frames).await.map_err(on(&node))
+        access.agent(&node)?.exec(frames).await.map_err(node.in_errors())
     }
 
     /// Gives the hostname of the login node that now accepts `key`, and its host key.
@@ -112,14 +117,15 @@ impl Control {
         node: &str,
         key: &str,
     ) -> Result<(String, String)> {
-        let site = self.site(cluster).await?;
-        let (node, _door) = entrance(&site, caller, node).await?;
+        let access = self.access(cluster).await?;
+        let (node, _guard) = pick_node(&access, caller, node).await?;
         if node.role != NodeRole::Login {
             return Err(
                 Kind::Precondition.because("only login nodes run sshd; use `muster exec --node`")
             );
         }
-        let host_key = site.authorize_ssh(&node, &caller.user, key).await.map_err(on(&node))?;
+        let host_key =
+            access.authorize_ssh(&node, &caller.user, key).await.map_err(node.in_errors())?;
         Ok((node.name, host_key))
     }
 
@@ -130,29 +136,36 @@ impl Control {
         node: &str,
         input: BoxStream<'static, Chunk>,
     ) -> Result<Streaming<Chunk>> {
-        let site = self.site(cluster).await?;
-        let (node, _door) = entrance(&site, caller, node).await?;
-        site.agent(&node)?.dial_ssh(input).await.map_err(on(&node))
+        let access = self.access(cluster).await?;
+        let (node, _guard) = pick_node(&access, caller, node).await?;
+        access.agent(&node)?.dial_ssh(input).await.map_err(node.in_errors())
     }
 }
 
-pub(super) async fn named(site: &Site, name: &str) -> Result<Node> {
-    let nodes = site.nodes().await?;
-    nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| {
-        let nearest = suggest(name, nodes.iter().map(|node| &node.name));
-        Kind::NotFound.because(format!("the cluster has no node {}{nearest}", quoted(name)))
-    })
+pub(super) fn no_node(name: &str, nodes: &[Node]) -> Error {
+    let nearest = suggest(name, nodes.iter().map(|node| &node.name));
+    Kind::NotFound.because(format!("the cluster has no node {}{nearest}", quoted(name)))
+}
+
+async fn named(access: &ClusterAccess, name: &str) -> Result<Node> {
+    let nodes = access.nodes().await?;
+    nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| no_node(name, &nodes))
 }
 
 /// The named node, or else a login node. Only editors may go around Slurm and the health check.
-async fn entrance(site: &Site, caller: &Caller, name: &str) -> Result<(Node, Door)> {
-    site.greet(&caller.user, caller.has(Role::Editor, &site.name.project)).await;
+async fn pick_node(
+    access: &ClusterAccess,
+    caller: &Caller,
+    name: &str,
+) -> Result<(Node, SessionGuard)> {
+    access.enrol(&caller.user, caller.has(Role::Editor, &access.name.project)).await;
     if name.is_empty() {
-        return site.enter().await;
+        return access.pick_login_node().await;
     }
-    let (door, node) = (site.hold_door().await, named(site, name).await?);
+    let (_choosing, node) = (access.guard(None), named(access, name).await?);
     if !is_open_to_users(&node) {
-        caller.require(Role::Editor, &site.name.project)?;
+        caller.require(Role::Editor, &access.name.project)?;
     }
-    Ok((node, door))
+    let guard = access.guard(Some(&node.id));
+    Ok((node, guard))
 }

@@ -7,14 +7,14 @@ use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::nodes::{Desired, Group, Target};
 use crate::operation::plan::{self, Situation};
 use crate::operation::{Operation, Step, Verb};
 use crate::pb::director::{Cluster, UpdateClusterRequest};
 use crate::pb::muster::SpecExtras;
+use crate::reconcile::{ClusterState, Group, Stage, Target, store_wish};
 use crate::slurm::Layout;
 use crate::steps::layout_for;
-use crate::store::{Db, clusters, from_json, nodes, to_json};
+use crate::store::{Db, clusters, nodes, to_json};
 
 /// An update that has passed every check.
 pub struct Update {
@@ -61,6 +61,16 @@ impl Control {
             to_json(&update.spec),
         )
         .await?;
+        // Until a step says otherwise, each group is still held to the spec from before the update.
+        let (current, nodes) =
+            (cluster.cluster_spec()?, nodes::of_cluster(&*tx, &cluster.uid).await?);
+        let is_sound = cluster.kept && cluster.degraded.is_none();
+        let hold_to_current = |state: &mut ClusterState| {
+            state.targets = state.targets_for(&current, &nodes, Stage::Settle);
+            state.targets.retain(|_, _| is_sound);
+            state.hook_trial = None;
+        };
+        store_wish(&tx, &cluster.uid, hold_to_current).await?;
         let operation = Operation::new(Verb::Update, &intent.target, &cluster.uid, update.steps);
         self.start(tx, &intent, operation, cluster.epoch()).await
     }
@@ -107,17 +117,17 @@ impl Control {
 
         let holdings = holdings(db, cluster).await?;
         self.check_resources(db, caller, &name, &mut spec, &holdings.resources).await?;
-        let desired: Desired = from_json(&cluster.desired, "state of the cluster")?;
+        let state = ClusterState::decode(&cluster.desired)?;
         let nodes = nodes::of_cluster(db, &cluster.uid).await?;
-        let layout = layout_for(&desired.slurm, &spec, &nodes);
+        let layout = layout_for(&state.slurm, &spec, &nodes);
         let has_ended = |id: &String| {
-            let target = Target::of(&spec, Group::Nodeset(id));
+            let target = Target::of(&spec, Group::Nodeset(id.clone()), Stage::Start);
             target.is_flex_start()
                 && nodes.iter().filter(|node| target.group.holds(node) && !node.dynamic).count()
                     < target.count
         };
         let situation = Situation {
-            restart: desired.loaded != Some(layout.restart_digest()),
+            restart: state.loaded != Some(layout.restart_digest()),
             // A refresh also asks again for flex-start nodes whose time was up.
             degraded: cluster.degraded.is_some()
                 || (refresh && spec.nodesets.keys().any(has_ended)),

@@ -1,22 +1,18 @@
 //! Changing users, and telling every node.
 
-use futures::StreamExt;
-
 use super::{Control, LeaderCommand};
 use crate::cluster::directory::Directory;
 use crate::cluster::getent;
 use crate::cluster::user::{ADMIN, User};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::store::{clusters, groups, now, users};
+use crate::store::{groups, now, users};
 use crate::words::quoted;
-
-const CLUSTERS_AT_ONCE: usize = 8;
 
 pub fn no_user(name: &str) -> Error {
     Kind::NotFound.because(format!("there is no user {}", quoted(name)))
 }
 
-/// The callers of these check who is asking.
+/// The callers of these methods check who is asking.
 impl Control {
     /// Stores what `edit` makes of the user of this name, or of there being none.
     pub async fn edit_user(
@@ -81,17 +77,17 @@ impl Control {
         &self,
         change: impl FnOnce(&mut Directory, &mut Violations) -> Result<Vec<User>>,
     ) -> Result<Vec<User>> {
-        let (tx, provider) = (self.store.begin().await?, &self.fleet.provider);
+        let (tx, provider) = (self.store.begin().await?, &self.ports().provider.capabilities);
         let before = users::all(&*tx).await?;
         let mut directory = Directory::new(
             before.clone(),
             users::owners(&*tx).await?,
             groups::all(&*tx).await?,
-            provider.capabilities.highest_id,
+            provider.highest_id,
         );
         let mut violations = Violations::default();
         let admitted = change(&mut directory, &mut violations)?;
-        if provider.capabilities.is_single_user
+        if provider.is_single_user
             && admitted.iter().any(|user| user.name != ADMIN || !user.groups.is_empty())
         {
             return Err(Kind::Precondition.because(
@@ -120,33 +116,9 @@ impl Control {
         .await?;
         tx.commit().await?;
         if !changed.is_empty() {
-            // It is stored, and whoever leads next begins by spreading all users.
+            // The users are stored, so reconcilers get them to the nodes even if this fails.
             let _ = self.ask_leader(LeaderCommand::SpreadUsers).await;
         }
         Ok(admitted)
-    }
-
-    /// In a task of its own, so that it finishes even if the caller hangs up. A node that is down
-    /// learns of users when it boots.
-    pub async fn spread_users(&self) {
-        let fleet = self.fleet.clone();
-        let spread = async move {
-            let (fleet, store) = (&fleet, &fleet.store);
-            // An outage that outlasts these tries ends the term, and the next begins with this.
-            let ids = store.persist(|| clusters::all_ids(store.read())).await.unwrap_or_default();
-            let tell = |uid: String| async move {
-                if let Ok(cluster) = store.persist(|| store.own_cluster(&uid)).await
-                    && let site = fleet.site(&cluster, cluster.epoch())
-                    && let Err(error) = site.sync_users().await
-                {
-                    tracing::warn!(cluster = cluster.name, %error, "accounts not written");
-                    // The keeper's next round tries again.
-                    let _ = store.persist(|| site.unsettle()).await;
-                    fleet.call_keeper(&uid);
-                }
-            };
-            futures::stream::iter(ids).for_each_concurrent(CLUSTERS_AT_ONCE, tell).await;
-        };
-        let _ = tokio::spawn(spread).await;
     }
 }

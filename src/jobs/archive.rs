@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::queue::Queue;
 use super::{Job, Queues, submit};
 use crate::error::Result;
-use crate::nodes::Site;
+use crate::sessions::ClusterAccess;
 use crate::store::{self, Store, from_json, jobs, to_json};
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -17,15 +17,15 @@ const LONGEST_BACKLOG: usize = 10_000;
 
 impl Queues {
     /// Stores the cluster's jobs as they end, until it is dropped.
-    pub fn archive(&self, site: Site) -> impl Future<Output = ()> + use<> {
-        let queue = self.of(&site);
+    pub fn archive(&self, cluster: ClusterAccess) -> impl Future<Output = ()> + use<> {
+        let queue = self.of(&cluster);
         async move {
             let mut backlog = Backlog::default();
             loop {
-                if let Err(error) = sweep(&site, &queue, &mut backlog).await {
+                if let Err(error) = sweep(&cluster, &queue, &mut backlog).await {
                     tracing::debug!(error = error.message.lines().next(), "jobs not archived");
                 }
-                let profile = site.desired().await.map(|it| it.slurm.profile).unwrap_or_default();
+                let profile = cluster.state().await.map(|it| it.slurm.profile).unwrap_or_default();
                 let age = profile.setting("MinJobAge").and_then(|age| age.parse::<u64>().ok());
                 let pause = age.filter(|age| *age > 0).map_or(LONGEST_PAUSE, |age| age / 3);
                 tokio::time::sleep(Duration::from_secs(pause.clamp(1, LONGEST_PAUSE))).await;
@@ -55,14 +55,14 @@ impl Backlog {
     }
 }
 
-async fn sweep(site: &Site, queue: &Queue, backlog: &mut Backlog) -> Result<()> {
-    backlog.see(queue.all(&super::controller(site).await?).await?.jobs);
+async fn sweep(cluster: &ClusterAccess, queue: &Queue, backlog: &mut Backlog) -> Result<()> {
+    backlog.see(queue.all(&cluster.slurm().await?).await?.jobs);
     if backlog.unstored.is_empty() {
         return Ok(());
     }
-    site.fleet.store.require_room()?;
+    cluster.store().require_room()?;
     let row = |job: &Arc<Job>| jobs::Model {
-        cluster: site.uid().into(),
+        cluster: cluster.uid.clone(),
         id: job.id.into(),
         leader: job.leader().into(),
         submission: submit::submission_of(&job.user, &job.command, &job.state, &job.batch_host),
@@ -70,22 +70,26 @@ async fn sweep(site: &Site, queue: &Queue, backlog: &mut Backlog) -> Result<()> 
         job: to_json(job),
     };
     let rows: Vec<_> = backlog.unstored.values().map(row).collect();
-    // With no epoch, since any server would write the same.
-    let tx = site.fleet.store.begin().await?;
+    // This needs no epoch, since any server would write the same.
+    let tx = cluster.store().begin().await?;
     jobs::put(&tx, &rows).await?;
     tx.commit().await?;
     backlog.unstored.clear();
     Ok(())
 }
 
-pub async fn family(site: &Site, id: u32) -> Result<Vec<Arc<Job>>> {
-    let rows = jobs::family(site.db(), site.uid(), id.into()).await?;
+pub async fn family(cluster: &ClusterAccess, id: u32) -> Result<Vec<Arc<Job>>> {
+    let rows = jobs::family(cluster.store().read(), &cluster.uid, id.into()).await?;
     rows.iter().map(|row| from_json(&row.job, "job")).collect()
 }
 
 /// A damaged one has only its id.
-pub async fn below(site: &Site, id: u32, limit: usize) -> Result<Vec<(u32, Option<Arc<Job>>)>> {
-    let rows = jobs::below(site.db(), site.uid(), id.into(), limit as u64).await?;
+pub async fn below(
+    cluster: &ClusterAccess,
+    id: u32,
+    limit: usize,
+) -> Result<Vec<(u32, Option<Arc<Job>>)>> {
+    let rows = jobs::below(cluster.store().read(), &cluster.uid, id.into(), limit as u64).await?;
     Ok(rows.iter().map(|row| (row.id as u32, from_json(&row.job, "job").ok())).collect())
 }
 

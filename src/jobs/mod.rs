@@ -29,9 +29,8 @@ pub use submit::Receipt;
 
 use self::queue::{Queue, Snapshot};
 use crate::error::{Kind, Result};
-use crate::nodes::Site;
+use crate::sessions::ClusterAccess;
 use crate::slurm::{Code, Slurm};
-use crate::store::clusters;
 use crate::wait::Poll;
 
 /// What the server remembers of each cluster's queue, for as long as anything uses it.
@@ -39,12 +38,12 @@ use crate::wait::Poll;
 pub struct Queues(crate::keyed::Keyed<Queue>);
 
 impl Queues {
-    fn of(&self, site: &Site) -> Arc<Queue> {
-        self.0.share(site.uid())
+    fn of(&self, cluster: &ClusterAccess) -> Arc<Queue> {
+        self.0.share(&cluster.uid)
     }
 
-    pub fn open(&self, site: Site, visitor: Visitor) -> Jobs {
-        Jobs { queue: self.of(&site), site, visitor }
+    pub fn open(&self, cluster: ClusterAccess, visitor: Visitor) -> Jobs {
+        Jobs { queue: self.of(&cluster), cluster, visitor }
     }
 }
 
@@ -62,14 +61,14 @@ pub struct Visitor {
 /// One cluster's jobs, as one caller may see and act on them.
 #[derive(Clone)]
 pub struct Jobs {
-    site: Site,
+    cluster: ClusterAccess,
     queue: Arc<Queue>,
     visitor: Visitor,
 }
 
 impl Jobs {
     async fn slurm(&self) -> Result<Slurm> {
-        controller(&self.site).await
+        self.cluster.slurm().await
     }
 
     fn sees(&self, job: &Job) -> bool {
@@ -100,7 +99,7 @@ impl Jobs {
         limit: usize,
     ) -> Result<Vec<(u32, Option<Arc<Job>>)>> {
         let mut all: BTreeMap<_, _> =
-            archive::below(&self.site, id, limit).await?.into_iter().collect();
+            archive::below(&self.cluster, id, limit).await?.into_iter().collect();
         let live = current.iter().rev().filter(|job| job.id < id).take(limit);
         all.extend(live.map(|job| (job.id, Some(job.clone()))));
         let show = |(id, job): (u32, Option<Arc<Job>>)| (id, job.filter(|job| self.sees(job)));
@@ -111,7 +110,7 @@ impl Jobs {
     pub async fn find(&self, selector: Selector) -> Answer<Vec<Arc<Job>>> {
         // In this order, so that a job which Slurm forgets in between is still found.
         let live = self.queue.family(&self.slurm().await?, selector.id).await?;
-        let archived = archive::family(&self.site, selector.id).await?;
+        let archived = archive::family(&self.cluster, selector.id).await?;
         let by_id: BTreeMap<_, _> =
             archived.into_iter().chain(live).map(|job| (job.id, job)).collect();
         let mut parts: Vec<_> = by_id
@@ -147,23 +146,13 @@ impl Jobs {
     /// The controller's name, and whether slurmctld answers there.
     pub async fn ping(&self) -> (String, bool) {
         let ping = async { self.slurm().await?.ping().await };
-        (self.site.name.controller(), ping.await.unwrap_or(false))
+        (self.cluster.name.controller(), ping.await.unwrap_or(false))
     }
 
     /// Slurm's, such as `22.05.8`. Empty if it cannot be had.
     pub async fn release(&self) -> String {
         let ask = async || self.slurm().await?.release().await;
         self.queue.release.get_or_try_init(ask).await.cloned().unwrap_or_default()
-    }
-}
-
-/// It is away for a moment while it is healed or moved.
-async fn controller(site: &Site) -> Result<Slurm> {
-    match site.slurm(&site.nodes_for_users().await?) {
-        Ok(Slurm(agent)) => Ok(Slurm(agent.for_users())),
-        Err(error) => clusters::get(site.db(), site.uid())
-            .await
-            .and(Err(Kind::Unavailable.because(error.message))),
     }
 }
 

@@ -122,17 +122,16 @@ impl Jobs {
         let part = [format!("skip={}", reading.offset), format!("bs={CHUNK_BYTES}")];
         let words = ["sh", "-c", READ, &path, &part[0], &part[1]];
         let command = Command { user: job.user.clone(), ..Command::new(words) };
-        let nodes = self.site.nodes().await?;
+        let nodes = self.cluster.nodes().await?;
         if let Some(host) =
             nodes.iter().find(|node| node.name == job.batch_host && node.phase.is_up())
-            && let Ok(outcome) =
-                self.site.agent(host)?.for_users().run(command.clone(), READ_LIMIT).await
+            && let Ok(outcome) = self.cluster.agent(host)?.run(command.clone(), READ_LIMIT).await
             && outcome.succeeded()
         {
             return Ok(outcome.stdout);
         }
-        let (login, _door) = self.site.enter().await?;
-        let outcome = self.site.agent(&login)?.for_users().run(command, READ_LIMIT).await?;
+        let (login, _guard) = self.cluster.pick_login_node().await?;
+        let outcome = self.cluster.agent(&login)?.run(command, READ_LIMIT).await?;
         if outcome.succeeded()
             || (!job.has_ended() && outcome.stderr_text().contains("No such file"))
         {

@@ -66,14 +66,15 @@ impl Jobs {
         if let Some(row) = live {
             return Ok(row[1].parse().or(row[0].parse()).ok());
         }
-        let archived = jobs::submitted_as(self.site.db(), self.site.uid(), &wanted).await?;
+        let archived =
+            jobs::submitted_as(self.cluster.store().read(), &self.cluster.uid, &wanted).await?;
         Ok(archived.map(|row| row.leader as u32))
     }
 
     async fn submit_as(&self, mut description: Description, key: &str) -> Answer<Receipt> {
         let mut warnings = self.prepare(&mut description).await?;
         if self.visitor.is_accounted {
-            self.site.greet(&self.visitor.user, self.visitor.is_editor).await;
+            self.cluster.enrol(&self.visitor.user, self.visitor.is_editor).await;
         }
         let options = |settings: &Vec<Setting>| settings.iter().filter_map(Setting::word).collect();
         let batch = Batch {
@@ -95,8 +96,8 @@ impl Jobs {
             }),
             components: description.components.iter().map(options).collect(),
         };
-        let (login, _door) = self.site.enter().await?;
-        let verdict = Slurm(self.site.agent(&login)?.for_users()).submit(batch).await?;
+        let (login, _guard) = self.cluster.pick_login_node().await?;
+        let verdict = Slurm(self.cluster.agent(&login)?).submit(batch).await?;
         match verdict {
             Verdict::Accepted(id, notes) => {
                 let is_held =
@@ -135,7 +136,7 @@ impl Jobs {
     /// Checks whom it is for, and says what will not work as sent.
     async fn prepare(&self, description: &mut Description) -> Answer<Vec<(String, String)>> {
         if !description.users.is_empty() || !description.groups.is_empty() {
-            let user = users::get(self.site.db(), &self.visitor.user).await?;
+            let user = users::get(self.cluster.store().read(), &self.visitor.user).await?;
             let user =
                 user.ok_or_else(|| Kind::Unauthenticated.because("the token's user was deleted"))?;
             check_identity(description, &user)?;

@@ -36,11 +36,11 @@ impl Engine {
         Self { store, steps, running: Arc::default() }
     }
 
-    /// Runs an operation that has just been stored, or leaves it for the replica that leads.
+    /// Runs an operation that has just been stored, or leaves it for the leader.
     pub async fn start(&self, operation: Operation, epoch: Epoch) {
         match self.store.replica() {
             None => self.launch(operation, epoch),
-            // The lead looks for it anyway, and may have found it already.
+            // The leader looks for it anyway, and may have found it already.
             Some(_) if self.store.is_leader() => drop(self.adopt(&operation.record.name).await),
             Some(_) => {}
         }
@@ -48,7 +48,7 @@ impl Engine {
 
     /// Runs a stored operation, unless it is running here or has ended.
     pub async fn adopt(&self, name: &str) -> Result<()> {
-        // It cannot end, nor be adopted a second time, while this is open.
+        // The operation cannot end, nor be adopted a second time, while this transaction is open.
         let tx = self.store.begin().await?;
         self.store.require_leader(&*tx).await?;
         let mut operation = Operation::from(operations::get(&*tx, name).await?);
@@ -80,7 +80,7 @@ impl Engine {
         }
     }
 
-    /// Runs a stored operation, once those that held the cluster's epoch before it have stopped.
+    /// Runs a stored operation, once those of the cluster's earlier epochs have stopped.
     fn launch(&self, operation: Operation, epoch: Epoch) {
         let name = operation.record.name.clone();
         let span = tracing::info_span!("operation", id = name.rsplit('/').next());
@@ -130,7 +130,7 @@ impl Engine {
         self.running.lock().unwrap().get(name).cloned()
     }
 
-    /// Unless it does not run here.
+    /// The operation's live state, or `None` if it has ended or another replica is running it.
     pub fn live(&self, name: &str) -> Option<Arc<Operation>> {
         Some(self.running.lock().unwrap().get(name)?.published.borrow().clone())
     }
@@ -162,7 +162,7 @@ impl Engine {
                     if last.as_ref().is_none_or(has_moved) {
                         break stored;
                     }
-                    // It is about to be launched, or another replica runs it.
+                    // The operation is about to be launched, or another replica runs it.
                     tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                     published = engine.handle(&name).map(|handle| handle.published);
                 };

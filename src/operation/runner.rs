@@ -5,34 +5,42 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::progress::{Next, OperationEvent};
 use super::{Action, Operation, Step, StepState, Verb};
+use crate::clock;
 use crate::error::{Kind, Result};
 use crate::faults;
 use crate::metrics::{self, Timed};
 use crate::store::{Epoch, Store, clusters, now, operations};
 
-const MAX_ATTEMPTS: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// For how many back-off units a step is tried again after transient faults.
+const RETRY_UNITS: u32 = 120;
+
+/// The pauses between tries, which go on for ever.
+fn pauses() -> ExponentialBuilder {
+    let unit = clock::back_off_unit();
+    ExponentialBuilder::new().with_min_delay(unit / 20).with_max_delay(unit * 2).without_max_times()
+}
 
 /// What the steps of a plan do. Both calls may be repeated, and may be dropped at any await.
 #[async_trait::async_trait]
 pub trait Steps: Send + Sync {
-    /// Adopts whatever an earlier attempt left. Gives a line that says what was done.
+    /// Adopts whatever an earlier attempt left. Returns a line that says what was done.
     async fn run(&self, action: &Action, cx: &StepContext) -> Result<String>;
 
     /// Succeeds even if `run` never began or stopped halfway.
     async fn undo(&self, action: &Action, cx: &StepContext) -> Result<()>;
 
-    /// Told when an operation has ended, and whether the cluster's record went with it.
-    async fn ended(&self, operation: &Operation, is_gone: bool);
+    /// Is called when an operation has ended. The cluster's record may have gone with it.
+    async fn ended(&self, operation: &Operation);
 }
 
 pub struct StepContext {
@@ -45,10 +53,11 @@ pub struct StepContext {
 
 impl StepContext {
     pub fn elapsed(&self) -> Duration {
-        Duration::from_micros((now() - self.start_time).max(0) as u64)
+        clock::between(self.start_time, now())
     }
+
     /// Tells watchers what the step is doing or waiting for.
-    pub fn say(&self, message: String) {
+    pub fn report(&self, message: String) {
         let _ = self.events.send(OperationEvent::Said(self.index, message));
     }
 }
@@ -65,7 +74,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Fails only if the epoch is lost.
+    /// Fails only if another operation or leader has started a new epoch.
     pub async fn run(&mut self, mut cancels: mpsc::Receiver<CancelRequest>) -> Result<()> {
         let (sender, mut events) = mpsc::unbounded_channel();
         let mut started = BTreeSet::new();
@@ -109,6 +118,7 @@ impl Runner {
             }
 
             tokio::select! {
+                biased;
                 Some(event) = events.recv() => {
                     must_store = self.apply(event);
                     while let Ok(event) = events.try_recv() {
@@ -144,7 +154,7 @@ impl Runner {
     }
 
     async fn store_until_it_works(&mut self, finished: bool) -> Result<()> {
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = pauses().build();
         loop {
             match self.store(finished).await {
                 Err(error) if error.is_transient() => {
@@ -152,7 +162,7 @@ impl Runner {
                 }
                 outcome => return outcome,
             }
-            pause = back_off(pause).await;
+            sleep(pauses.next().unwrap_or_default()).await;
         }
     }
 
@@ -192,13 +202,13 @@ impl Runner {
             let outcome = operation.progress.error.as_ref().map_or("succeeded", |error| {
                 if error.kind == Kind::Cancelled { "cancelled" } else { "failed" }
             });
-            let took = Duration::from_micros((now() - operation.record.create_time).max(0) as u64);
+            let took = clock::between(operation.record.create_time, now());
             metrics::time(
                 Timed::Operation,
                 [("verb", &operation.record.verb), ("outcome", outcome)],
                 took,
             );
-            self.steps.ended(operation, is_gone).await;
+            self.steps.ended(operation).await;
         }
         Ok(())
     }
@@ -216,21 +226,26 @@ async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) 
         let message = steps.run(&step.action, &cx).await?;
         faults::point(&step.id, "after").await.map(|()| message)
     };
-    let (started, mut attempts, mut pause) = (std::time::Instant::now(), 1, FIRST_PAUSE);
+    let (started, mut pauses, mut faults) = (Instant::now(), pauses().build(), None);
     let outcome = loop {
+        let attempt = Instant::now();
         let outcome = AssertUnwindSafe(once()).catch_unwind().await;
+        // Faults count as one outage unless an attempt between them has lasted as long as one may.
+        let limit = clock::back_off_unit() * RETRY_UNITS;
+        let first_fault = *faults
+            .insert(faults.filter(|_| attempt.elapsed() < limit).unwrap_or_else(Instant::now));
         match outcome.unwrap_or_else(|_| Err(Kind::Internal.because("the step panicked"))) {
-            // An outage is waited out, however long it lasts.
-            Err(_) if !store.is_sound().await => pause = back_off(pause).await,
-            Err(error) if error.is_transient() && attempts < MAX_ATTEMPTS => {
-                tracing::warn!(%error, "trying again");
+            // An outage of the database is waited out, however long it lasts.
+            Err(_) if !store.is_sound().await => {}
+            Err(error) if error.is_transient() && first_fault.elapsed() < limit => {
+                tracing::warn!(error = error.message.lines().next(), "trying again");
                 let _ = cx
                     .events
                     .send(OperationEvent::Retried(cx.index, format!("trying again: {error}")));
-                (attempts, pause) = (attempts + 1, back_off(pause).await);
             }
             outcome => break outcome,
         }
+        sleep(pauses.next().unwrap_or_default()).await;
     };
     let ending = [["failed", "done"], ["undo_failed", "undone"]][usize::from(undoing)]
         [usize::from(outcome.is_ok())];
@@ -250,10 +265,4 @@ async fn work(steps: Arc<dyn Steps>, store: Store, step: Step, cx: StepContext) 
         (Ok(_), true) => OperationEvent::Undone(cx.index),
         (Err(error), true) => OperationEvent::UndoFailed(cx.index, error),
     });
-}
-
-/// Sleeps for `pause`, and gives the next one.
-async fn back_off(pause: Duration) -> Duration {
-    tokio::time::sleep(pause).await;
-    (pause * 2).min(LONGEST_PAUSE)
 }

@@ -90,9 +90,6 @@ async fn run(books: Books, calls: Vec<Call>) {
         }
     };
     let replies: Vec<Reply> = calls.into_iter().map(|call| (call.run)(Ok(&mut ledger))).collect();
-    let stored = match ledger.save(&tx).await {
-        Ok(()) => tx.commit().await,
-        failed => failed,
-    };
+    let stored = ledger.save_and_commit(tx).await;
     replies.into_iter().for_each(|reply| reply(stored.clone()));
 }

@@ -84,7 +84,7 @@ pub enum Shared {
 
 /// In the order of time, which keeps the store's indexes compact.
 pub fn new_id() -> String {
-    uuid::Uuid::now_v7().to_string()
+    crate::ids::ordered()
 }
 
 impl Hold {

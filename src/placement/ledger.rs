@@ -1,13 +1,14 @@
 //! Keeping the scheduler and the store in step.
 //!
 //! Every decision is made inside a write transaction. The store has a stamp that changes with each
-//! one; if it is not the one that memory has, because a transaction was rolled back or another
+//! one. If it is not the one that memory has, because a transaction was rolled back or another
 //! server wrote, memory is loaded again. So no decision is ever made on a stale fleet.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
 
 use super::batch::{self, Call};
 use super::board::Map;
@@ -30,7 +31,22 @@ pub struct Placement {
 pub(super) struct Books {
     pub store: Store,
     memory: Arc<Mutex<Memory>>,
-    changes: watch::Sender<()>,
+    changes: Arc<Changes>,
+}
+
+/// Counts changes, for those who keep answers that they got from the scheduler.
+#[derive(Default)]
+struct Changes {
+    version: AtomicU64,
+    hosts_version: AtomicU64,
+    notify: Notify,
+}
+
+impl Changes {
+    fn announce(&self) {
+        self.version.fetch_add(1, Ordering::SeqCst);
+        self.notify.notify_waiters();
+    }
 }
 
 struct Memory {
@@ -43,7 +59,7 @@ struct Memory {
 pub struct Ledger {
     memory: OwnedMutexGuard<Memory>,
     stamp: String,
-    changes: watch::Sender<()>,
+    changes: Arc<Changes>,
     /// Answers to request ids, by key.
     answers: HashMap<String, Arc<Decision>>,
     history: Vec<Arc<Decision>>,
@@ -55,7 +71,7 @@ impl Placement {
         let settings = Arc::new(settings);
         let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
         let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
-        let books = Books { store, memory, changes: watch::channel(()).0 };
+        let books = Books { store, memory, changes: Arc::default() };
         let placement = Self { settings, calls: batch::start(books.clone()), books };
         placement.set_hosts(hosts).await.map(|()| placement)
     }
@@ -64,22 +80,27 @@ impl Placement {
         self.books.open(tx).await
     }
 
-    /// Lets `look` use the scheduler, which it must leave as it was.
+    /// Lets `look` use the scheduler, which it must leave as it was. This takes no write lock.
     pub async fn read<T>(&self, look: impl FnOnce(&mut Scheduler) -> T) -> Result<T> {
-        let tx = self.books.store.begin().await?;
-        let mut ledger = self.open(&tx).await?;
-        let seen = look(&mut ledger);
-        ledger.memory.stamp = Some(ledger.stamp.clone());
+        let Books { store, memory, changes } = &self.books;
+        let mut memory = memory.lock().await;
+        let stamp = match memory.stamp.clone().filter(|_| store.replica().is_none()) {
+            Some(stamp) => stamp,
+            // The stamp is read before the holds, so it can be too old, and never too new.
+            None => settings::get(store.read(), STAMP).await?.unwrap_or_default(),
+        };
+        if memory.stamp.take().as_ref() != Some(&stamp) {
+            memory.scheduler = load(store.read(), &memory.scheduler).await?;
+            changes.announce();
+        }
+        let seen = look(&mut memory.scheduler);
+        memory.stamp = Some(stamp);
         Ok(seen)
     }
 
     /// Learns of what other replicas have held or released, for those who wait for room.
     pub async fn catch_up(&self) -> Result<()> {
-        let stored = settings::get(self.books.store.read(), STAMP).await?;
-        if self.books.memory.lock().await.stamp != stored {
-            self.read(|_| ()).await?;
-        }
-        Ok(())
+        self.read(|_| ()).await
     }
 
     /// The hosts as they were last set.
@@ -92,13 +113,39 @@ impl Placement {
         self.read(|scheduler| scheduler.clone()).await
     }
 
-    /// Changes whenever there may be more room, or less.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.books.changes.subscribe()
+    /// Rises whenever there may be more room, or less.
+    pub fn version(&self) -> u64 {
+        self.books.changes.version.load(Ordering::SeqCst)
+    }
+
+    /// Rises whenever a host comes, goes, opens or closes.
+    pub fn hosts_version(&self) -> u64 {
+        self.books.changes.hosts_version.load(Ordering::SeqCst)
+    }
+
+    pub async fn changed_since(&self, version: u64) {
+        let next = self.books.changes.notify.notified();
+        if self.version() == version {
+            next.await;
+        }
+    }
+
+    /// Takes the provider's hosts, if they differ from the known ones.
+    pub async fn update_hosts(&self, mut hosts: Vec<Host>) -> Result<()> {
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        let known = self.map().await;
+        if hosts == known.hosts {
+            return Ok(());
+        }
+        let closure = |host: &Host| (host.name.clone(), host.traits.closed);
+        let has_closure_changed = !hosts.iter().map(closure).eq(known.hosts.iter().map(closure));
+        let stored = self.set_hosts(hosts).await;
+        self.books.changes.hosts_version.fetch_add(has_closure_changed.into(), Ordering::SeqCst);
+        stored
     }
 
     /// Holds on hosts that are gone stay on record, and count again if their host returns.
-    pub async fn set_hosts(&self, hosts: Vec<Host>) -> Result<()> {
+    async fn set_hosts(&self, hosts: Vec<Host>) -> Result<()> {
         let map = Arc::new(Map::new(hosts));
         let tx = self.books.store.begin().await?;
         let mut memory = self.books.memory.lock().await;
@@ -111,8 +158,7 @@ impl Placement {
         for (reservation, missing) in ledger.short_reservations() {
             tracing::warn!(reservation, missing, "the fleet has no room for all of a reservation");
         }
-        ledger.save(&tx).await?;
-        tx.commit().await
+        ledger.save_and_commit(tx).await
     }
 
     pub async fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
@@ -122,24 +168,18 @@ impl Placement {
         ledger.set_enabled(host, enabled);
         ledger.has_grown = true;
         hosts::set_disabled(&tx, name, !enabled).await?;
-        ledger.save(&tx).await?;
-        tx.commit().await
+        ledger.save_and_commit(tx).await
     }
 
     /// Ends the holds whose time is up, and gives those whose nodes must still be stopped.
     pub async fn evicted(&self) -> Result<Vec<Hold>> {
-        let memory = self.books.memory.lock().await;
-        if memory.stamp.is_some()
-            && !memory.scheduler.is_due(now())
-            && memory.scheduler.board.evicted.is_empty()
-        {
-            return Ok(Vec::new());
+        let evicted = |scheduler: &Scheduler| {
+            scheduler.board.evicted.iter().map(|id| scheduler.board.holds[id].clone()).collect()
+        };
+        match self.read(|scheduler| (!scheduler.is_due(now())).then(|| evicted(scheduler))).await? {
+            Some(holds) => Ok(holds),
+            None => self.apply(move |ledger| Ok(evicted(ledger))).await,
         }
-        drop(memory);
-        self.apply(|ledger| {
-            Ok(ledger.board.evicted.iter().map(|id| ledger.board.holds[id].clone()).collect())
-        })
-        .await
     }
 
     pub async fn trim_history(&self) -> Result<()> {
@@ -160,9 +200,7 @@ impl Books {
         let stamp = settings::get(&**tx, STAMP).await?.unwrap_or_default();
         if memory.stamp.take().as_ref() != Some(&stamp) {
             memory.scheduler = load(&**tx, &memory.scheduler).await?;
-            if self.store.replica().is_some() {
-                self.changes.send_replace(());
-            }
+            self.changes.announce();
         }
         Ok(Ledger {
             memory,
@@ -233,7 +271,43 @@ impl Ledger {
         Ok(decision)
     }
 
-    pub async fn save(mut self, tx: &Tx) -> Result<()> {
+    /// Places all the requests or none, and fails with the reason if none.
+    pub fn decide_all(&mut self, requests: Vec<Request>) -> Result<Vec<Arc<Decision>>> {
+        // A copy goes first, so that nothing is evicted for a request whose sibling does not fit.
+        if requests.len() > 1 {
+            let mut sketch = Scheduler::clone(self);
+            for decision in requests.iter().map(|request| sketch.schedule(request.clone(), now())) {
+                if let Err(refusal) = decision.granted() {
+                    self.history.push(decision.into());
+                    return Err(refusal);
+                }
+            }
+        }
+        let decide = |request| {
+            let decision = self.decide(request)?;
+            decision.granted()?;
+            Ok(decision)
+        };
+        requests.into_iter().map(decide).collect()
+    }
+
+    /// Memory stays locked until the commit has ended, so no reader sees what may yet be rolled back.
+    pub async fn save_and_commit(mut self, tx: Tx) -> Result<()> {
+        let has_changed = self.has_grown || !self.changed.is_empty();
+        self.save(&tx).await?;
+        // The commit has a task of its own, so that a cancelled caller cannot unlock memory early.
+        let commit = tokio::spawn(async move {
+            let committed = tx.commit().await;
+            self.memory.stamp = committed.is_ok().then_some(self.stamp);
+            if has_changed {
+                self.changes.announce();
+            }
+            committed
+        });
+        commit.await?
+    }
+
+    async fn save(&mut self, tx: &Tx) -> Result<()> {
         if self.has_grown
             || self
                 .changed
@@ -241,9 +315,6 @@ impl Ledger {
                 .any(|id| !self.board.holds.contains_key(id) || self.board.evicted.contains(id))
         {
             self.scheduler_mut().tend_reservations(now());
-        }
-        if self.has_grown || !self.changed.is_empty() {
-            self.changes.send_replace(());
         }
         let (mut kept, mut gone) = (Vec::new(), Vec::new());
         for id in std::mem::take(&mut self.scheduler_mut().changed) {
@@ -274,7 +345,6 @@ impl Ledger {
             holds::put(tx, kept).await?;
             decisions::put(tx, history).await?;
         }
-        self.memory.stamp = Some(self.stamp);
         Ok(())
     }
 }

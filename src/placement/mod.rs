@@ -31,7 +31,7 @@ pub use filters::{Filter, Ignored};
 pub use forecast::Forecast;
 pub use hold::{Hold, HoldState};
 pub use host::{Allowance, Amounts, Closure, Device, Disk, Host, Taint, Traits};
-pub use ledger::Placement;
+pub use ledger::{Ledger, Placement};
 pub use request::{Request, Terms};
 pub use scheduler::{Decision, Scheduler};
 

@@ -10,9 +10,9 @@ use crate::cluster::user::User;
 use crate::config::Config;
 use crate::control::Caller;
 use crate::jobs::Job;
-use crate::nodes::Desired;
 use crate::operation::Progress;
 use crate::placement::{Decision, Hold};
+use crate::reconcile::ClusterState;
 use crate::storage::Backing;
 
 const CONFIGURATIONS: [&[u8]; 2] =
@@ -59,7 +59,7 @@ fn records_are_read_whole_and_replace_no_node() {
         read::<User>(&records, "account");
         read::<Caller>(&records, "holder");
         let specs = read::<ClusterSpec>(&records, "model");
-        for (spec, desired) in specs.iter().zip(read::<Desired>(&records, "desired")) {
+        for (spec, desired) in specs.iter().zip(read::<ClusterState>(&records, "desired")) {
             assert!(!desired.needs_restart());
             let templates = spec.nodesets.values().map(|it| &it.template);
             for template in templates.chain([&spec.controller, &spec.login.template]) {

@@ -1,4 +1,4 @@
-//! The work that one server does for all: operations, keepers and chores.
+//! The work that one server does for all: operations, reconcilers and garbage collection.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,18 +9,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::control::{Control, Inbox};
 use crate::error::Result;
+use crate::reconcile::Companion;
 use crate::storage::Storage;
 use crate::store::{Replica, Store, events, leader_commands, now, operations, tokens};
 
-/// How often the lead looks for what other replicas have stored.
+/// How often the leader looks for what other replicas have stored.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Often enough for a few beats to be lost.
+/// The time between heartbeats, which is short enough for a few to be lost.
 pub fn period(replica: &Replica) -> Duration {
     (replica.timeout / 8).min(Duration::from_secs(1))
 }
 
-/// Takes the lead if nobody has it, so that a server that is alone has resumed its work before it listens.
+/// Becomes the leader if there is none, so that a server that is alone has resumed its work before it listens.
 pub async fn begin(control: &Control) -> Result<bool> {
     let leads = control.store.become_leader("").await? || control.store.is_leader();
     if leads {
@@ -29,13 +30,13 @@ pub async fn begin(control: &Control) -> Result<bool> {
     Ok(leads)
 }
 
-/// Leads whenever it can. Returns when told to stop, with the work handed over.
+/// Leads whenever this replica can. Returns when told to stop, with the work handed over.
 pub async fn run(control: Arc<Control>, mut leads: bool, stop: CancellationToken) {
     let Some(replica) = control.store.replica() else {
         stop.run_until_cancelled(work(&control)).await;
         return;
     };
-    while leads || stop.run_until_cancelled(await_turn(&control, replica)).await.is_some() {
+    while leads || stop.run_until_cancelled(await_leadership(&control, replica)).await.is_some() {
         tracing::info!("this replica leads");
         let hold = async {
             while replica.heartbeat().await {
@@ -49,18 +50,19 @@ pub async fn run(control: Arc<Control>, mut leads: bool, stop: CancellationToken
         }
         replica.end_term();
         control.engine.stop_all().await;
-        control.fleet.stand_down().await;
+        control.reconcilers.stand_down();
+        control.gateway.connections.forget_all();
         replica.resign().await;
         tracing::info!("this replica no longer leads");
         leads = false;
     }
 }
 
-async fn await_turn(control: &Control, replica: &Replica) {
+async fn await_leadership(control: &Control, replica: &Replica) {
     let (store, mut tidied) = (&control.store, Instant::now());
     let mut unchanged: Option<(String, Instant)> = None;
     loop {
-        // After an outage the count begins again, since the lead could not beat either.
+        // After an outage the count begins again, since the leader could not write its heartbeat either.
         unchanged = replica.observe().await.ok().map(|seen| match unchanged.take() {
             Some((before, since)) if before == seen => (seen, since),
             _ => (seen, Instant::now()),
@@ -71,9 +73,9 @@ async fn await_turn(control: &Control, replica: &Replica) {
         {
             return;
         }
-        // Nothing tells it when a cluster that it has served is deleted.
+        // Nothing tells a follower when a cluster that it has served is deleted.
         if tidied.elapsed() > Duration::from_secs(600) {
-            control.fleet.stand_down().await;
+            control.gateway.connections.forget_all();
             tidied = Instant::now();
         }
         sleep(period(replica).min(2 * TICK)).await;
@@ -81,12 +83,13 @@ async fn await_turn(control: &Control, replica: &Replica) {
 }
 
 async fn work(control: &Arc<Control>) {
-    let keepers = crate::keeper::run(control.fleet.clone(), control.queues.clone());
-    // Together they would not fit on a thread's stack.
+    let (queues, gateway) = (control.queues.clone(), control.gateway.clone());
+    let archive: Companion = Arc::new(move |cluster| Box::pin(queues.archive(gateway.to(cluster))));
+    // The futures are boxed, since together they would not fit on a thread's stack.
     tokio::join!(
-        Box::pin(keepers),
-        Box::pin(keep_house(control)),
-        Box::pin(empty_trash(&control.fleet.storage)),
+        Box::pin(control.reconcilers.run(archive)),
+        Box::pin(collect_garbage(control)),
+        Box::pin(empty_trash(&control.ports().storage)),
         Box::pin(serve_replicas(control))
     );
 }
@@ -97,7 +100,7 @@ async fn serve_replicas(control: &Arc<Control>) {
         let look = async {
             adopt_operations(control, &mut adopted).await?;
             inbox.take_new(control).await?;
-            control.fleet.placement.catch_up().await
+            control.ports().placement.catch_up().await
         };
         if let Err(error) = look.await {
             tracing::debug!(%error, "other replicas' work not taken up");
@@ -106,7 +109,7 @@ async fn serve_replicas(control: &Arc<Control>) {
     }
 }
 
-/// Each is taken up once in a term, so that one which cannot run is not tried for ever.
+/// Each operation is taken up once in a term, so that one which cannot run is not tried for ever.
 async fn adopt_operations(control: &Control, adopted: &mut HashSet<String>) -> Result<()> {
     let unfinished = operations::unfinished(control.store.read()).await?;
     adopted.retain(|name| unfinished.contains(name));
@@ -123,9 +126,7 @@ async fn adopt_operations(control: &Control, adopted: &mut HashSet<String>) -> R
     Ok(())
 }
 
-async fn keep_house(control: &Control) {
-    // The last server may have died between storing a user and telling the nodes.
-    control.spread_users().await;
+async fn collect_garbage(control: &Control) {
     if let Ok(orphans @ [_, ..]) = control.orphans().await.as_deref() {
         tracing::warn!(
             count = orphans.len(),
@@ -134,29 +135,29 @@ async fn keep_house(control: &Control) {
     }
     loop {
         control.store.keep_reserve();
-        let chores = [
-            control.fleet.placement.trim_history().await,
+        let outcomes = [
+            control.ports().placement.trim_history().await,
             crate::jobs::forget_old(&control.store).await,
             forget_old_records(&control.store).await,
         ];
-        for error in chores.into_iter().filter_map(Result::err) {
-            tracing::warn!(%error, "housekeeping failed");
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "garbage collection failed");
         }
-        sleep(chore_period(&control.fleet.storage)).await;
+        sleep(collection_period(&control.ports().storage)).await;
     }
 }
 
-/// Apart from the other chores, since storage can hang.
+/// This is apart from the other garbage collection, since storage can hang.
 async fn empty_trash(storage: &Storage) {
     loop {
         if let Err(error) = storage.empty_trash().await {
             tracing::warn!(%error, "the trash was not emptied");
         }
-        sleep(chore_period(storage)).await;
+        sleep(collection_period(storage)).await;
     }
 }
 
-fn chore_period(storage: &Storage) -> Duration {
+fn collection_period(storage: &Storage) -> Duration {
     storage.retention.clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
@@ -165,7 +166,7 @@ async fn forget_old_records(store: &Store) -> Result<()> {
     let tx = store.begin().await?;
     events::remove_strays(&tx).await?;
     leader_commands::remove_older(&tx, now() - HOUR).await?;
-    // Late enough for a replica whose clock is behind.
+    // A day is late enough for a replica whose clock is behind.
     tokens::remove_older(&tx, now() - 24 * HOUR).await?;
     tx.commit().await
 }

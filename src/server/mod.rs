@@ -22,12 +22,13 @@ use crate::control::{Control, Tokens};
 use crate::data_dir::{DataDir, LastStart};
 use crate::error::{IoContext, Kind, Result};
 use crate::keys::random_hex;
-use crate::nodes::Fleet;
 use crate::operation::Engine;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::provider::kubernetes::Kubernetes;
 use crate::provider::local::Local;
+use crate::reconcile::{Connections, Ports, Reconcilers};
+use crate::sessions::Gateway;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
 use crate::store::{Database, Store, clusters, new_id, resources, settings};
@@ -66,9 +67,9 @@ pub async fn serve(options: Options) -> Result<()> {
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
     tokio::spawn(follow_tokens(control.clone()));
-    tokio::spawn(follow_hosts(control.fleet.clone()));
+    tokio::spawn(follow_hosts(control.clone()));
     let leads = store.persist(|| leader::begin(&control)).await?;
-    let leading = tokio::spawn(leader::run(control.clone(), leads, stop.clone()));
+    let mut leading = tokio::spawn(leader::run(control.clone(), leads, stop.clone()));
     store.persist(|| admin_token::renew(&control, &data_dir)).await?;
     tokio::spawn(admin_token::keep(control.clone(), data_dir.clone()));
 
@@ -90,7 +91,7 @@ pub async fn serve(options: Options) -> Result<()> {
     if is_announced {
         announce()?;
     }
-    let announce_in_turn = async {
+    let announce_when_first = async {
         if !is_announced {
             claim.until_first().await;
             let _ = announce().inspect_err(|error| tracing::warn!(%error, "address not announced"));
@@ -111,9 +112,11 @@ pub async fn serve(options: Options) -> Result<()> {
     tokio::select! {
         served = serving.with_graceful_shutdown(stop.clone().cancelled_owned()) => served.doing("serve")?,
         () = cut_off => {}
-        () = announce_in_turn => {}
+        () = announce_when_first => {}
+        // A server whose own loops are dead must not go on looking healthy.
+        Err(panic) = &mut leading, if !stop.is_cancelled() => return Err(panic.into()),
     }
-    Ok(leading.await?)
+    if leading.is_finished() { Ok(()) } else { Ok(leading.await?) }
 }
 
 fn choose_database(url: Option<&str>, data_dir: &DataDir) -> Result<Database> {
@@ -150,15 +153,28 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
         catalog: config.storage_catalog(&owner)?,
         retention: config.trash_retention(),
     };
-    let fleet = Fleet::new(store.clone(), provider, placement, storage);
+    let connections = Arc::new(Connections::new(provider.clone()));
+    let (connector, sessions) = (connections.clone(), Arc::default());
+    let reconcilers = Reconcilers::new(Ports {
+        store: store.clone(),
+        placement,
+        storage,
+        provider,
+        connector,
+        sessions,
+    });
     let key = settings::get_or_set(&store, "token_key", random_hex()).await?;
     let tokens = Tokens::load(&key, store.read()).await?;
     Ok(Control {
-        engine: Engine::new(store.clone(), Arc::new(ClusterSteps { fleet: fleet.clone() })),
+        engine: Engine::new(
+            store.clone(),
+            Arc::new(ClusterSteps { reconcilers: reconcilers.clone() }),
+        ),
         tokens,
         catalog: config.catalog(),
         queues: Arc::default(),
-        fleet,
+        gateway: Gateway { reconcilers: reconcilers.clone(), connections },
+        reconcilers,
         store,
     })
 }
@@ -213,10 +229,10 @@ async fn follow_tokens(control: Arc<Control>) {
     }
 }
 
-async fn follow_hosts(fleet: Arc<Fleet>) {
-    while fleet.provider.capabilities.is_remote {
+async fn follow_hosts(control: Arc<Control>) {
+    while control.ports().provider.capabilities.is_remote {
         let started = std::time::Instant::now();
-        if let Err(error) = fleet.follow_hosts().await {
+        if let Err(error) = control.follow_hosts().await {
             tracing::debug!(%error, "hosts not followed");
         }
         // Each change has the ledger read again, which in a large fleet takes a while.

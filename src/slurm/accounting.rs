@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::files::{CONF_FOLDER, STATE_FOLDER, environment};
+use super::paths::{CONF_FOLDER, STATE_FOLDER, environment};
 use super::{Roster, Slurm};
 use crate::error::Result;
 use crate::pb::agent::{Daemon, File, daemon::Ready};
 
-/// In the order in which they start.
+/// The daemons, in the order in which they start.
 pub const DAEMONS: [&str; 2] = ["mariadbd", "slurmdbd"];
 const DEFAULT_ACCOUNT: &str = "default";
 const PORT: u32 = 6819;
 /// The database asks for no password, so it has no port, and only the daemons' user can enter this.
 const SOCKET_FOLDER: &str = "/run/muster-accounting";
 
-/// What the controller needs. Both are empty for a cluster without accounting.
+/// The files and daemons that the controller needs. Both are empty for a cluster without accounting.
 pub fn files_and_daemons(roster: &Roster) -> (Vec<File>, Vec<Daemon>) {
     if !roster.layout.accounting {
         return Default::default();
@@ -51,12 +51,13 @@ pub fn files_and_daemons(roster: &Roster) -> (Vec<File>, Vec<Daemon>) {
 }
 
 impl Slurm {
-    /// Gives the default account to those that slurmdbd does not know. The rest stay as they are.
-    pub async fn enrol(&self, cluster: &str, users: &[&str]) -> Result<()> {
+    /// Gives the default account to the users that slurmdbd does not know. The rest stay as they are.
+    pub async fn enrol(&self, cluster: &str, users: &[String]) -> Result<()> {
         let listed = self.sacctmgr(&["show", "associations", "format=Account,User"]).await?;
         let pairs: Vec<_> = listed.lines().filter_map(|line| line.split_once('|')).collect();
         let known: BTreeSet<&str> = pairs.iter().map(|(_, user)| *user).collect();
-        let new: Vec<&str> = users.iter().copied().filter(|user| !known.contains(user)).collect();
+        let new: Vec<&str> =
+            users.iter().map(String::as_str).filter(|user| !known.contains(user)).collect();
         // slurmctld adds it too, but in its own time.
         if pairs.is_empty()
             && let Err(error) = self.sacctmgr(&["add", "cluster", &format!("Name={cluster}")]).await

@@ -1,7 +1,5 @@
 //! Keeping Slurm from using an address that a node no longer has.
 
-use std::net::IpAddr;
-
 use serde::{Deserialize, Serialize};
 
 use super::Slurm;
@@ -21,7 +19,7 @@ pub enum AddressCache {
 }
 
 impl Slurm {
-    /// Needs no daemon and no configuration.
+    /// Finds how the node's release of Slurm remembers addresses. This needs no daemon and no files.
     pub async fn address_cache(&self) -> Result<AddressCache> {
         let said = self
             .output(["slurmctld", "-V"])
@@ -37,19 +35,5 @@ impl Slurm {
                 crate::words::quoted(&said)
             ))),
         }
-    }
-
-    pub async fn set_addresses(&self, nodes: &[(&str, IpAddr)]) -> Result<()> {
-        // A command's argument has at most 128 KiB.
-        for nodes in nodes.chunks(1000) {
-            let (names, addresses): (Vec<_>, Vec<_>) =
-                nodes.iter().map(|(name, address)| (*name, address.to_string())).unzip();
-            let settings = [
-                format!("NodeName={}", names.join(",")),
-                format!("NodeAddr={}", addresses.join(",")),
-            ];
-            self.output(["scontrol".into(), "update".into()].into_iter().chain(settings)).await?;
-        }
-        Ok(())
     }
 }

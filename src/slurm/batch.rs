@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::commands::{COMMAND_LIMIT, is_transient};
-use super::files::environment;
+use super::client::{COMMAND_LIMIT, is_transient};
+use super::paths::environment;
 use super::{Code, Slurm};
 use crate::error::{Kind, Result};
 use crate::pb::agent::{Command, File};

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::AddressCache;
-use super::files::{CONF_FOLDER, CONTROLLER_PORT, SPOOL_FOLDER, STATE_FOLDER};
+use super::addresses::AddressCache;
 use super::hostlist::fold;
 use super::layout::{Layout, Pool, Slots};
+use super::paths::{CONF_FOLDER, CONTROLLER_PORT, SPOOL_FOLDER, STATE_FOLDER};
+use super::states::PartitionState;
 use crate::agent::GPU_FOLDER;
 use crate::cluster::profile::Settings;
 use crate::cluster::validate::HEALTH_PARTITION;
@@ -13,7 +14,7 @@ use crate::cluster::{ClusterName, Machine, Partition};
 
 /// A profile may replace these.
 const DEFAULTS: [(&str, &str); 9] = [
-    // Or a user's new groups would go unnoticed for ten minutes.
+    // Otherwise a user's new groups would go unnoticed for ten minutes.
     ("GroupUpdateTime", "1"),
     ("MailProg", "/bin/true"),
     ("MpiDefault", "none"),
@@ -40,9 +41,9 @@ const REQUIRED_FLAGS: [(&str, &str); 4] = [
 /// Compute nodes, by name.
 #[derive(Debug, Clone, Default)]
 pub struct Members {
-    /// Known to Slurm, or about to be.
+    /// The nodes that Slurm knows, or is about to.
     pub joined: BTreeSet<String>,
-    /// Those that users' jobs may reach, with the dynamic ones that would start for them.
+    /// The nodes that users' jobs may reach, with the dynamic ones that would start for them.
     pub serving: BTreeSet<String>,
 }
 
@@ -51,6 +52,8 @@ pub struct Roster<'a> {
     pub cluster: &'a ClusterName,
     pub layout: &'a Layout,
     pub members: &'a Members,
+    /// The states that operators have given partitions, by id.
+    pub operator_partitions: &'a BTreeMap<String, PartitionState>,
     /// Whom the daemons run as.
     pub daemon_user: &'a str,
     /// Whether partitions take jobs and start none, as they do across a restart.
@@ -249,13 +252,12 @@ impl Roster<'_> {
             "Default".into(),
             if partition.default && !is_closing { "YES" } else { "NO" }.into(),
         );
-        let state = match (is_closing, self.paused) {
-            (false, false) => "UP",
-            (false, true) => "DOWN",
-            (true, false) => "DRAIN",
-            (true, true) => "INACTIVE",
-        };
-        conf.insert("State".into(), state.into());
+        let chosen = self.operator_partitions.get(id).copied().unwrap_or_default();
+        let state = PartitionState::of(
+            chosen.takes_jobs() && !is_closing,
+            chosen.starts_jobs() && !self.paused,
+        );
+        conf.insert("State".into(), state.as_str().into());
         conf
     }
 
@@ -322,6 +324,7 @@ mod tests {
             cluster: &fixtures::name(),
             layout: &layout,
             members: &members,
+            operator_partitions: &BTreeMap::new(),
             daemon_user: "root",
             paused: false,
             confines_jobs: false,

@@ -1,22 +1,17 @@
 //! The files and daemons that make a node part of a Slurm cluster.
 
-use std::collections::BTreeMap;
-
-use super::Roster;
+use super::conf::Roster;
+use super::paths::{CONF_FOLDER, CONTROLLER_PORT, environment};
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
 use crate::cluster::names::digest;
 use crate::pb::agent::{Daemon, File, daemon::Ready, file::Kind};
 
-pub const CONF_FOLDER: &str = "/etc/slurm";
-pub const STATE_FOLDER: &str = "/var/spool/slurmctld";
-pub const SPOOL_FOLDER: &str = "/var/spool/slurmd";
-pub const CONTROLLER_PORT: u16 = 6817;
 const MUNGE_KEY: &str = "/etc/munge/munge.key";
-/// The default, since 22.05 sometimes ignores any other.
+/// This is MUNGE's default socket. Slurm 22.05 sometimes ignores any other.
 const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
 
-/// What every node of the cluster has.
+/// The files that every node of the cluster has.
 pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
     let conf = |name: &str, text: &str| File::text(format!("{CONF_FOLDER}/{name}"), 0o644, text);
     let mut files = vec![
@@ -83,11 +78,6 @@ fn hook(name: &str, confine: Option<&str>, scripts: &[Script]) -> Vec<File> {
     files
 }
 
-/// For builds of Slurm whose default is elsewhere.
-pub fn environment() -> BTreeMap<String, String> {
-    BTreeMap::from([("SLURM_CONF".into(), format!("{CONF_FOLDER}/slurm.conf"))])
-}
-
 pub struct Daemons;
 
 impl Daemons {
@@ -103,7 +93,8 @@ impl Daemons {
         Daemon { env: environment(), ..Daemon::new("slurmctld", &["-D"], Some(ready)) }
     }
 
-    /// It is ready when slurmctld says so. A dynamic node counts only if it says that it has just booted.
+    /// Only slurmctld can tell when slurmd is ready. A dynamic node's slurmd must say that the node
+    /// has just booted (`-b`), or slurmctld goes on waiting.
     pub fn slurmd(dynamic: bool) -> Daemon {
         let first_arguments = if dynamic { vec!["-b".into()] } else { Vec::new() };
         Daemon { env: environment(), first_arguments, ..Daemon::new("slurmd", &["-D"], None) }

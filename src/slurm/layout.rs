@@ -22,13 +22,20 @@ pub struct Layout {
     pub idle_seconds: u64,
     pub accounting: bool,
     /// By nodeset and slot.
-    pub switches: BTreeMap<String, BTreeMap<u32, super::Switch>>,
+    pub switches: BTreeMap<String, BTreeMap<u32, Switch>>,
 }
 
 /// The node names that slurmctld knows for a nodeset. It learns new ones only by restarting, which
 /// can harm jobs, so spare ones are declared from the start. A slot never changes its kind.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Slots(pub Vec<Pool>);
+
+/// Where in the network a slot's host is. Either name may be empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Switch {
+    pub block: String,
+    pub rack: String,
+}
 
 /// Slots of one kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -87,7 +94,7 @@ impl Layout {
         self.switches.retain(|id, _| self.nodesets.contains_key(id));
     }
 
-    /// Covers what slurmctld reads only when it starts.
+    /// A digest of the settings that slurmctld reads only when it starts.
     pub fn restart_digest(&self) -> String {
         let Profile { cluster, partitions, nodesets, files, .. } = &self.profile;
         let read = (

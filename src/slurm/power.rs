@@ -10,7 +10,7 @@ use crate::error::Result;
 pub type SlurmdStarts = BTreeMap<String, String>;
 
 impl Slurm {
-    /// Leaves out those that are neither powered down nor powering up, or have never reported.
+    /// Leaves out the nodes that are neither powered down nor powering up, or have never reported.
     pub async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
         let shown = self.output(["scontrol", "--oneliner", "show", "node", &fold(nodes)]).await?;
         Ok(shown.lines().filter_map(parse_sleeper).collect())
@@ -18,7 +18,7 @@ impl Slurm {
 }
 
 fn parse_sleeper(line: &str) -> Option<(String, String)> {
-    // The first of each, since an operator's reason comes later.
+    // The first field of each name counts, since an operator's reason comes later and could forge one.
     let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
     let (name, started) = (field("NodeName=")?, field("SlurmdStartTime=")?);
     let sleeps =

@@ -5,18 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::Layout;
 use super::hostlist::fold;
+use super::layout::{Layout, Switch};
 use crate::cluster::ClusterName;
-
-/// Either may be empty.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Switch {
-    pub block: String,
-    pub rack: String,
-}
 
 impl Layout {
     /// Gives one of the `free` slots for each new node, given where those are.
@@ -48,7 +39,7 @@ impl Layout {
             || self.profile.cluster.keys().any(|key| key.eq_ignore_ascii_case("TopologyPlugin"))
     }
 
-    /// Absent if no host has a rack or a block.
+    /// The text of `topology.conf`, or `None` if no host has a rack or a block.
     pub fn topology_conf(&self, cluster: &ClusterName) -> Option<String> {
         if self.has_own_topology() || !self.nodesets.keys().any(|id| self.switches.contains_key(id))
         {

@@ -1,24 +1,26 @@
 //! The cluster's network.
 
-use super::resource;
+use super::context::Context;
 use crate::cluster::{ClusterSpec, ResourceName};
 use crate::error::Result;
-use crate::nodes::Site;
+use crate::storage::claims;
 
-pub async fn create(site: &Site, spec: &ClusterSpec) -> Result<String> {
-    let claim = resource::claim(site, &spec.network).await?;
-    let warning = site.fleet.provider.networks.create_network(site.uid(), &claim.record.id).await?;
+pub async fn create(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String> {
+    let claim = claims::claim(&cx.ports.storage, cx.epoch(), &spec.network).await?;
+    let warning =
+        cx.ports.provider.networks.create_network(&cx.cluster.uid, &claim.record.id).await?;
     let verb = if claim.is_sole { "made" } else { "joined" };
     let warning = warning.map(|warning| format!("; {warning}")).unwrap_or_default();
     Ok(format!("{verb} `{}`{warning}", spec.network.name.id()))
 }
 
-pub async fn delete(site: &Site, name: &ResourceName) -> Result<String> {
-    site.fleet.provider.networks.leave_network(site.uid()).await?;
-    let Some(record) = resource::begin_release(site, name).await? else {
+pub async fn delete(cx: &Context<'_>, name: &ResourceName) -> Result<String> {
+    let (networks, storage) = (&cx.ports.provider.networks, &cx.ports.storage);
+    networks.leave_network(&cx.cluster.uid).await?;
+    let Some(record) = claims::begin_release(storage, cx.epoch(), name).await? else {
         return Ok(format!("left `{}`", name.id()));
     };
-    site.fleet.provider.networks.remove_network(&record.id).await?;
-    resource::finish_release(site, record, None).await?;
+    networks.remove_network(&record.id).await?;
+    claims::finish_release(storage, cx.epoch(), record, None).await?;
     Ok(format!("removed `{}`", name.id()))
 }

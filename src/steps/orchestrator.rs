@@ -2,94 +2,116 @@
 
 use std::time::Duration;
 
-use super::{group, resource};
+use super::context::Context;
+use super::group;
 use crate::cluster::{ClusterSpec, Resource};
 use crate::error::Result;
-use crate::nodes::{Group, Patience, ProgressReporter, Site, Target};
 use crate::provider::Writers;
+use crate::reconcile::{ClusterState, Group, HookTrial, Records, Standing};
 use crate::slurm::{Layout, Occupancy, QueuedJob};
-use crate::store::nodes::{self, Model as Node};
+use crate::storage::claims;
+use crate::store::nodes::Model as Node;
 
 const DESTROY_WITHIN: Duration = Duration::from_secs(30);
 
 /// Declares every nodeset before slurmctld starts, so that it need not restart for them.
-pub async fn create(site: &Site, spec: &ClusterSpec, say: ProgressReporter<'_>) -> Result<String> {
-    update(site, spec, spec, say).await
+pub async fn create(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String> {
+    create_state_volume(cx).await?;
+    let declare = |state: &mut ClusterState| {
+        state.slurm.declare(spec, &Occupancy::new());
+        state.os_login = spec.login.os_login;
+        state.loaded = Some(state.slurm.restart_digest());
+    };
+    cx.wishes.store(declare).await?;
+    group::grow(cx, spec, Group::Controller).await
+}
+
+async fn create_state_volume(cx: &Context<'_>) -> Result<()> {
+    let storage = &cx.ports.storage;
+    let claim =
+        claims::claim(storage, cx.epoch(), &Resource::new(cx.cluster.controller_state())).await?;
+    storage.create(&claim.record, Writers::Daemons).await
 }
 
 pub async fn update(
-    site: &Site,
+    cx: &Context<'_>,
     current: &ClusterSpec,
     wanted: &ClusterSpec,
-    say: ProgressReporter<'_>,
 ) -> Result<String> {
-    let nodes = site.nodes().await?;
-    let is_new = site.slurm(&nodes).is_err();
-    if is_new {
-        let state = resource::claim(site, &Resource::new(site.controller_state())).await?;
-        site.fleet.storage.create(&state.record, Writers::Daemons).await?;
+    let records = cx.records().await?;
+    if records.controller().is_none() {
+        // A create that ended halfway is being finished.
+        create_state_volume(cx).await?;
+    } else if have_other_hooks(&records.state.slurm, wanted) {
+        try_hooks(cx, wanted).await?;
     }
-    site.try_hooks(wanted).await?;
-    let may_prune = is_new || may_prune(site).await;
-    let mut restarts = false;
-    site.desire(|desired| {
-        let before = desired.slurm.restart_digest();
-        desired.slurm = layout_for(&desired.slurm, wanted, &nodes);
+    let records = cx.records().await?;
+    let (may_prune, mut restarts) = (may_prune(cx, &records).await, false);
+    let store = cx.wishes.store(|state| {
+        let before = state.slurm.restart_digest();
+        declare(state, wanted, &records.nodes);
         // Slots that earlier changes left go only if there is a restart anyway.
-        if may_prune && desired.slurm.restart_digest() != before {
-            desired.slurm.prune(&[current, wanted], &occupancy(&nodes));
+        if may_prune && state.slurm.restart_digest() != before {
+            state.slurm.prune(&[current, wanted], &occupancy(&records.nodes));
         }
-        desired.os_login = wanted.login.os_login;
-        if is_new {
-            desired.loaded = Some(desired.slurm.restart_digest());
-        }
-        restarts = desired.needs_restart();
-    })
-    .await?;
+        restarts = state.needs_restart();
+    });
+    store.await?;
     if restarts {
-        say("pausing the scheduler to restart slurmctld".into());
+        cx.step.report("pausing the scheduler to restart slurmctld".into());
     }
-    let message =
-        group::grow(site, &Target::of(current, Group::Controller), Patience::none(say)).await?;
-    if (&current.prologs, &current.epilogs) != (&wanted.prologs, &wanted.epilogs) {
-        site.forgive_hooks().await?;
+    if !cx.cluster.kept {
+        group::grow(cx, current, Group::Controller).await?;
     }
-    Ok(match (is_new, restarts) {
-        (true, _) => message,
-        (false, true) => "restarted slurmctld".into(),
-        (false, false) => "no restart was needed".into(),
-    })
+    cx.until_published().await?;
+    Ok(if restarts { "restarted slurmctld" } else { "no restart was needed" }.into())
 }
 
 /// `restarted` says whether the update added slots, which can then go again.
-pub async fn restore(site: &Site, old: &ClusterSpec, restarted: bool) -> Result<()> {
-    let (occupancy, prunes) = (occupancy(&site.nodes().await?), restarted && may_prune(site).await);
-    let tried = site.desired().await?.slurm;
-    site.desire(|desired| {
+pub async fn restore(cx: &Context<'_>, old: &ClusterSpec, restarted: bool) -> Result<()> {
+    let records = cx.records().await?;
+    let prunes = restarted && may_prune(cx, &records).await;
+    let store = cx.wishes.store(|state| {
         if prunes {
-            desired.slurm.prune(&[old], &occupancy);
+            state.slurm.prune(&[old], &occupancy(&records.nodes));
         }
-        desired.slurm.declare(old, &occupancy);
-        desired.os_login = old.login.os_login;
-    })
-    .await?;
-    site.sync().await?;
-    if (&tried.prologs, &tried.epilogs) != (&old.prologs, &old.epilogs) {
-        site.forgive_hooks().await?;
-    }
-    Ok(())
+        declare(state, old, &records.nodes);
+    });
+    store.await?;
+    cx.until_published().await
 }
 
-/// Slurm fails a waiting job that requires a node which it no longer knows. If slurmctld cannot be
-/// asked, it has refused the very settings that are being taken back.
-async fn may_prune(site: &Site) -> bool {
-    if site.desired().await.is_ok_and(|desired| desired.loaded.is_none()) {
-        return true;
-    }
+fn declare(state: &mut ClusterState, spec: &ClusterSpec, nodes: &[Node]) {
+    state.hooks_changed |= have_other_hooks(&state.slurm, spec);
+    state.slurm.declare(spec, &occupancy(nodes));
+    (state.os_login, state.hook_trial) = (spec.login.os_login, None);
+}
+
+fn have_other_hooks(layout: &Layout, spec: &ClusterSpec) -> bool {
+    (&layout.prologs, &layout.epilogs) != (&spec.prologs, &spec.epilogs)
+}
+
+async fn try_hooks(cx: &Context<'_>, spec: &ClusterSpec) -> Result<()> {
+    let (prologs, epilogs) = (spec.prologs.clone(), spec.epilogs.clone());
+    let templates = spec.nodesets.values().map(|nodeset| nodeset.template.digest()).collect();
+    let trial = |generation| HookTrial { prologs, epilogs, templates, generation };
+    cx.wishes.store(|state| state.hook_trial = Some(trial(state.generation))).await?;
+    cx.until(|status| match &status.report.hook_trial {
+        Standing::Failed(error) => Some(Err(error.clone())),
+        Standing::Done { .. } => Some(Ok(())),
+        _ => None,
+    })
+    .await
+}
+
+/// Slurm fails a waiting job that requires a node which it no longer knows. A slurmctld that is in
+/// the middle of a restart has refused the very settings that are being taken back.
+async fn may_prune(cx: &Context<'_>, records: &Records) -> bool {
     let names_a_node = |job: &QueuedJob| {
         (job.is_pending() && !job.required_nodes.is_empty()) || job.state == "CONFIGURING"
     };
-    site.load().await.is_ok_and(|load| !load.jobs.iter().any(names_a_node))
+    let jobs = async { cx.ports.slurm(records)?.jobs().await };
+    records.state.loaded.is_none() || jobs.await.is_ok_and(|jobs| !jobs.iter().any(names_a_node))
 }
 
 /// The layout during a change.
@@ -102,25 +124,24 @@ pub fn layout_for(before: &Layout, wanted: &ClusterSpec, nodes: &[Node]) -> Layo
 fn occupancy(nodes: &[Node]) -> Occupancy {
     let mut occupancy = Occupancy::new();
     for node in nodes {
-        occupancy
-            .entry(node.nodeset.clone())
-            .or_default()
-            .insert(node.slot as u32, node.template.clone());
+        let slots = occupancy.entry(node.nodeset.clone()).or_default();
+        slots.insert(node.slot as u32, node.template.clone());
     }
     occupancy
 }
 
-/// It comes after all other nodes' steps, so it removes every node that is still recorded.
-pub async fn delete(site: &Site) -> Result<String> {
-    let ids = nodes::ids_in(site.db(), site.uid()).await?;
-    site.destroy(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
-    site.release_cluster().await?;
-    if let Some(state) = resource::begin_release(site, &site.controller_state()).await? {
+/// This step comes after those of all other nodes, so it removes every node that is still recorded.
+pub async fn delete(cx: &Context<'_>) -> Result<String> {
+    let storage = &cx.ports.storage;
+    group::destroy(cx, None).await?;
+    cx.ports.provider.networks.release_cluster(&cx.cluster.uid).await?;
+    if let Some(state) =
+        claims::begin_release(storage, cx.epoch(), &cx.cluster.controller_state()).await?
+    {
         // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
-        let destroyed =
-            tokio::time::timeout(DESTROY_WITHIN, site.fleet.storage.destroy(&state)).await;
+        let destroyed = tokio::time::timeout(DESTROY_WITHIN, storage.destroy(&state)).await;
         let kept_for = (destroyed != Ok(Ok(()))).then_some(Duration::ZERO);
-        resource::finish_release(site, state, kept_for).await?;
+        claims::finish_release(storage, cx.epoch(), state, kept_for).await?;
     }
     Ok("removed the controller".into())
 }

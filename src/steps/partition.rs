@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
+use super::context::Context;
 use crate::cluster::ClusterSpec;
 use crate::error::Result;
-use crate::nodes::{Load, Patience, Site};
+use crate::slurm::SlurmChange;
 use crate::words::some_of;
 
 /// How long Slurm gets to cancel jobs in good order before their nodes are removed anyway.
-const COURTESY: Duration = Duration::from_secs(2);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Makes the partitions as `spec` has them. One that it lacks is closed to new jobs.
-pub async fn set(site: &Site, spec: &ClusterSpec, ids: &[String]) -> Result<String> {
-    site.desire(|desired| {
-        let layout = &mut desired.slurm;
+/// Makes the partitions as `spec` has them. A partition that it lacks is closed to new jobs.
+pub async fn set(cx: &Context<'_>, spec: &ClusterSpec, ids: &[String]) -> Result<String> {
+    let store = cx.wishes.store(|state| {
+        let layout = &mut state.slurm;
         for id in ids {
             if let Some(partition) = spec.partitions.get(id) {
                 layout.partitions.insert(id.clone(), partition.clone());
@@ -26,64 +27,51 @@ pub async fn set(site: &Site, spec: &ClusterSpec, ids: &[String]) -> Result<Stri
         for (id, partition) in &mut layout.partitions {
             partition.default = spec.partitions.get(id).is_some_and(|it| it.default);
         }
-    })
-    .await?;
-    site.sync().await?;
-    // Slurm holds a job for good once its partition has no node that suits it.
-    site.slurm(&site.nodes().await?)?
-        .release_held_for("BadConstraints")
-        .await
-        .map(|()| some_of(ids))
+    });
+    store.await?;
+    cx.until_published().await.map(|()| some_of(ids))
 }
 
 /// Closes the partitions to new jobs, and lets those that they have run to their ends.
-pub async fn drain(site: &Site, ids: &[String], patience: Patience<'_>) -> Result<String> {
-    site.desire(|desired| desired.slurm.closing.extend(ids.iter().cloned())).await?;
-    site.sync().await?;
-    let blocking = |load: &Load| {
-        let jobs: Vec<_> =
-            load.jobs.iter().filter(|job| ids.iter().any(|id| job.is_in(id))).cloned().collect();
-        (!jobs.is_empty()).then(|| (jobs, format!("in {}", some_of(ids))))
+pub async fn drain(cx: &Context<'_>, spec: &ClusterSpec, ids: &[String]) -> Result<String> {
+    cx.wishes.store(|state| state.slurm.closing.extend(ids.iter().cloned())).await?;
+    cx.until(|status| {
+        let mut jobs = status.report.closing_jobs.clone()?;
+        jobs.retain(|job| ids.iter().any(|id| job.is_in(id)));
+        match jobs.is_empty() {
+            true => Some(Ok(some_of(ids))),
+            false => cx.wait_for_jobs(&jobs, &format!("in {}", some_of(ids)), spec.drain_timeout),
+        }
+    })
+    .await
+}
+
+/// Removes the closed partitions that have no jobs. The reconciler removes the rest later.
+pub async fn remove_empty(cx: &Context<'_>, ids: &[String]) -> Result<String> {
+    let jobs = cx.until(|status| match status.records.state.slurm.closing.is_empty() {
+        true => Some(Ok(Vec::new())),
+        false => status.report.closing_jobs.clone().map(Ok),
+    });
+    let jobs = jobs.await?;
+    cx.wishes.store(|state| state.remove_empty_partitions(&jobs)).await?;
+    cx.until_published().await.map(|()| some_of(ids))
+}
+
+/// Cancels the partitions' jobs. The partitions themselves go with the controller. A cluster must
+/// go even if its controller is dead or its state is damaged, so this never holds a deletion up.
+pub async fn delete(cx: &Context<'_>, ids: &[String]) -> Result<String> {
+    let cancel = async {
+        let cancel = SlurmChange::CancelJobsIn { partition: ids.join(","), nodes: Vec::new() };
+        cx.ports.slurm(&cx.records().await?)?.change(&cancel).await
     };
-    site.await_jobs(&blocking, patience).await.map(|()| some_of(ids))
-}
-
-pub async fn remove(site: &Site, ids: &[String]) -> Result<String> {
-    remove_empty(site).await.map(|_| some_of(ids))
-}
-
-/// Removes the closed partitions that have no jobs, and says whether that was all of them.
-pub async fn remove_empty(site: &Site) -> Result<bool> {
-    let mut empty = site.desired().await?.slurm.closing;
-    let closing = empty.len();
-    if closing > 0 {
-        let jobs = site.load().await?.jobs;
-        empty.retain(|id| !jobs.iter().any(|job| job.is_in(id)));
-    }
-    if !empty.is_empty() {
-        site.desire(|desired| {
-            desired.slurm.partitions.retain(|id, _| !empty.contains(id));
-            desired.slurm.closing.retain(|id| !empty.contains(id));
-        })
-        .await?;
-    }
-    site.sync().await.map(|()| empty.len() == closing)
-}
-
-/// Cancels the partitions' jobs and closes them. A cluster must go even if its controller is dead
-/// or its state is damaged, so this never holds a deletion up.
-pub async fn delete(site: &Site, ids: &[String]) -> Result<String> {
-    let close = async {
-        site.desire(|desired| desired.slurm.partitions.retain(|id, _| !ids.contains(id))).await?;
-        site.slurm(&site.nodes().await?)?.cancel_jobs_in(&ids.join(",")).await?;
-        site.sync().await
-    };
-    Ok(match tokio::time::timeout(COURTESY, close).await {
+    Ok(match tokio::time::timeout(CANCEL_TIMEOUT, cancel).await {
         Ok(Ok(())) => some_of(ids),
-        Ok(Err(error)) => format!(
-            "left to go with the controller: {}",
-            error.message.lines().next().unwrap_or("")
-        ),
+        Ok(Err(error)) => {
+            format!(
+                "left to go with the controller: {}",
+                error.message.lines().next().unwrap_or("")
+            )
+        }
         Err(_) => "left to go with the controller, which does not answer".into(),
     })
 }

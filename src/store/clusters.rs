@@ -5,7 +5,7 @@ use sea_orm::{QuerySelect, QueryTrait};
 
 use super::{Db, Epoch, Page, Tx, from_json};
 use crate::cluster::names::Scope;
-use crate::cluster::{ClusterName, ClusterSpec, present};
+use crate::cluster::{ClusterName, ClusterSpec, ResourceKind, ResourceName, present};
 use crate::error::{Kind, Result};
 use crate::pb::{self, director};
 
@@ -24,7 +24,7 @@ pub struct Model {
     pub spec: Vec<u8>,
     /// The [`ClusterSpec`] that it resolved to.
     pub model: Vec<u8>,
-    /// What Slurm's configuration is rendered from. Steps change it as they go.
+    /// The reconciler's `ClusterState`: what is wanted of the cluster, and what is known to be so.
     pub desired: Vec<u8>,
     pub secrets: Vec<u8>,
     #[sea_orm(column_name = "lease")]
@@ -36,9 +36,9 @@ pub struct Model {
     pub pending_model: Option<Vec<u8>>,
     /// Why it may differ from its spec, so that the next update must check everything.
     pub degraded: Option<String>,
-    /// Whether an update may have left work for the background.
+    /// Whether the reconciler has work left, such as nodes to replace as they fall idle.
     pub unsettled: bool,
-    /// Whether it has a keeper: from the end of its create to the start of its delete.
+    /// Whether the cluster is in service: from the end of its create to the start of its delete.
     pub kept: bool,
 }
 
@@ -47,6 +47,11 @@ super::plain_entity!();
 impl Model {
     pub fn epoch(&self) -> Epoch {
         Epoch { cluster: self.uid.clone(), number: self.epoch }
+    }
+
+    /// The volume on which slurmctld keeps its queue.
+    pub fn controller_state(&self) -> ResourceName {
+        ResourceName::new(ResourceKind::ControllerState, &self.uid)
     }
 
     pub fn cluster_name(&self) -> ClusterName {
@@ -173,18 +178,8 @@ pub async fn set_kept(tx: &Tx, uid: &str, kept: bool) -> Result<()> {
     set(tx, uid, Column::Kept, kept).await
 }
 
-pub async fn mark_unsettled(tx: &Tx, uid: &str) -> Result<()> {
-    set(tx, uid, Column::Unsettled, true).await
-}
-
-pub async fn mark_degraded(tx: &Tx, uid: &str, reason: String) -> Result<()> {
-    set(tx, uid, Column::Degraded, super::storable(&reason)).await
-}
-
-pub async fn mark_settled(tx: &Tx, uid: &str) -> Result<()> {
-    let update = Entity::update_many().col_expr(Column::Unsettled, Expr::value(false));
-    update.filter(Column::Uid.eq(uid)).filter(Column::Operation.is_null()).exec(&**tx).await?;
-    Ok(())
+pub async fn set_unsettled(tx: &Tx, uid: &str, is_unsettled: bool) -> Result<()> {
+    set(tx, uid, Column::Unsettled, is_unsettled).await
 }
 
 pub async fn epoch_number(db: &impl Db, uid: &str) -> Result<Option<i64>> {

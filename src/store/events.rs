@@ -3,7 +3,7 @@
 use sea_orm::entity::prelude::*;
 use sea_orm::{QueryOrder, QuerySelect};
 
-use super::{Db, Page, Tx};
+use super::{Db, Page, ROWS_AT_ONCE, Tx};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -21,16 +21,30 @@ pub struct Model {
     pub reason: String,
 }
 
-super::plain_entity!();
+super::bare_entity!();
 
 fn of_cluster(cluster: &str) -> Select<Entity> {
     Entity::find().filter(Column::Cluster.eq(cluster))
 }
 
-/// Drops all but the cluster's `kept` newest.
-pub async fn add(tx: &Tx, row: Model, kept: u64) -> Result<()> {
-    let cluster = row.cluster.clone();
-    insert(tx, Model { reason: super::storable(&row.reason), ..row }).await?;
+/// Adds events of one cluster, and drops all but its `kept` newest. If this fails, the rest of
+/// the transaction can still be committed.
+pub async fn add(tx: &Tx, rows: Vec<Model>, kept: u64) -> Result<()> {
+    let Some(cluster) = rows.first().map(|row| row.cluster.clone()) else { return Ok(()) };
+    tx.execute_unprepared("savepoint events").await?;
+    let added = add_and_trim(tx, cluster, rows, kept).await;
+    if added.is_err() {
+        tx.execute_unprepared("rollback to savepoint events").await?;
+    }
+    added
+}
+
+async fn add_and_trim(tx: &Tx, cluster: String, rows: Vec<Model>, kept: u64) -> Result<()> {
+    for rows in rows.chunks(ROWS_AT_ONCE) {
+        let storable = |row: &Model| Model { reason: super::storable(&row.reason), ..row.clone() };
+        let rows = rows.iter().map(|row| ActiveModel::from(storable(row)).reset_all());
+        Entity::insert_many(rows).exec_without_returning(&**tx).await?;
+    }
     let newest_first =
         of_cluster(&cluster).select_only().column(Column::Id).order_by_desc(Column::Id);
     if let Some(cutoff) =
@@ -49,7 +63,7 @@ pub async fn list(db: &impl Db, cluster: &str, page: &Page) -> Result<Vec<Model>
     Ok(page.apply(of_cluster(cluster), Column::Id, Column::Id).all(db).await?)
 }
 
-/// Those of clusters that are gone.
+/// Removes the events of clusters that are gone.
 pub async fn remove_strays(tx: &Tx) -> Result<()> {
     Entity::delete_many().filter(super::clusters::is_gone(Column::Cluster)).exec(&**tx).await?;
     Ok(())

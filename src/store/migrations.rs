@@ -7,7 +7,7 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial)]
+        vec![Box::new(Initial), Box::new(Reconciler)]
     }
 }
 
@@ -119,6 +119,23 @@ impl MigrationTrait for Initial {
         for index in indexes {
             schema.create_index(index).await?;
         }
+        Ok(())
+    }
+}
+
+/// Nodes can be `down` or `restarting`, and a cluster's state holds targets, orders and deadlines.
+/// No table changes: this only keeps an older Muster out.
+struct Reconciler;
+
+impl MigrationName for Reconciler {
+    fn name(&self) -> &str {
+        "0002_reconciler"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Reconciler {
+    async fn up(&self, _: &SchemaManager) -> Result<(), DbErr> {
         Ok(())
     }
 }

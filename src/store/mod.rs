@@ -41,9 +41,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+pub use crate::clock::now;
 use crate::error::{Error, Kind, Result};
+pub use crate::ids::random as new_id;
 
-/// Makes PostgreSQL's writers take turns, as SQLite's do. The number is `muster` in ASCII.
+/// Makes PostgreSQL's writers run one at a time, as SQLite's do. The number is `muster` in ASCII.
 const LOCK_WRITERS: &str = "select pg_advisory_xact_lock(120351215281522)";
 
 /// Keeps a statement within the databases' limits on parameters.
@@ -66,7 +68,8 @@ pub struct Store {
     replica: Option<Arc<Replica>>,
 }
 
-/// The right to change one cluster. Taking it over raises the number, which shuts out the old holder.
+/// The right to change one cluster. A delete or a new leader starts the next epoch, and the store
+/// and the agents then refuse changes that carry this one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Epoch {
     pub cluster: String,
@@ -135,14 +138,19 @@ impl Store {
         begin.await?
     }
 
-    /// Begins a transaction, unless the cluster has passed to another holder or is gone. It must
-    /// change no other cluster's row, nodes or operations.
+    /// The same as [`begin_for`](Self::begin_for), but it fails if the epoch is over or the cluster gone.
     pub async fn begin_as(&self, epoch: &Epoch) -> Result<Tx> {
-        let tx = self.begin().await?;
+        let tx = self.begin_for(&epoch.cluster).await?;
         if clusters::epoch_number(&*tx, &epoch.cluster).await? != Some(epoch.number) {
             return Err(Kind::Aborted.because("another operation has taken over the cluster"));
         }
-        Ok(Tx { only: Some(epoch.cluster.clone()), ..tx })
+        Ok(tx)
+    }
+
+    /// Begins a transaction that changes no other cluster's row, nodes or operations, which spares
+    /// what is cached of those.
+    pub async fn begin_for(&self, cluster: &str) -> Result<Tx> {
+        Ok(Tx { only: Some(cluster.into()), ..self.begin().await? })
     }
 }
 
@@ -151,7 +159,7 @@ pub struct Tx {
     inner: DatabaseTransaction,
     write_lock: OwnedMutexGuard<()>,
     cache: Arc<cache::Cache>,
-    /// The cluster whose epoch it was begun with.
+    /// The only cluster whose rows this may change, if that is known.
     only: Option<String>,
 }
 
@@ -213,10 +221,6 @@ fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }
 
-pub fn new_id() -> String {
-    uuid::Uuid::new_v4().to_string()
-}
-
 /// One stretch of a list, after the last row already seen.
 #[derive(Debug, Clone, Default)]
 pub struct Page {
@@ -254,11 +258,6 @@ impl Page {
         }
         query.order_by(name, order).limit(self.limit)
     }
-}
-
-/// Times are stored as microseconds since 1970, which sort the same in every database.
-pub fn now() -> i64 {
-    chrono::Utc::now().timestamp_micros()
 }
 
 pub fn time(micros: i64) -> chrono::DateTime<chrono::Utc> {

@@ -106,6 +106,9 @@ pub async fn expired(db: &impl Db, now: i64) -> Result<Vec<Model>> {
 }
 
 pub async fn mark_mounted(tx: &Tx, ids: Vec<String>) -> Result<()> {
+    if ids.is_empty() {
+        return Ok(());
+    }
     let update = Entity::update_many().col_expr(Column::Mounted, Expr::value(true));
     update.filter(Column::Id.is_in(ids)).exec(&**tx).await?;
     Ok(())

@@ -109,19 +109,20 @@ fn a_drain_and_its_reason_survive_an_update_a_repair_and_a_restart() {
 }
 
 #[test]
-fn a_node_that_keeps_failing_is_given_up_with_its_reason() {
+fn a_node_that_keeps_failing_is_reported_with_its_reason_and_returns_when_it_can() {
     let world = World::start();
     let script = "if [ -e /home/admin/broken ]; then echo no luck >&2; exit 3; fi";
     world.create("c", &specs::with_startup(specs::basic("c", 1), script)).ok();
     world.sh("c", "touch broken").ok();
     world.kill_node("c-n-0");
-    world.await_health("c", "the keeper gave up after 5 tries");
+    assert_eq!(world.count_events_before_giving_up("c", "restart_node"), 4);
+    world.await_health("c", "will be tried again in");
     world.await_health("c", "no luck");
-    world.await_output("c", "sinfo -p main -ho %E | cut -c1-14", "Muster gave up");
-    assert_eq!(world.count_events("c", "restart_node"), 4);
+    world.await_output("c", "sinfo -p main -ho %E | cut -c1-19", "Muster keeps trying");
     world.sh("c", "rm broken").ok();
-    world.muster(&["node", "resume", "c", "c-n-0"]).ok();
     assert_eq!(world.sh("c", "srun hostname").ok(), "c-n-0");
+    world.await_health("c", "healthy");
+    assert_eq!(world.count_events("c", "give_up"), 1);
 }
 
 #[test]

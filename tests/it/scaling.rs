@@ -180,15 +180,15 @@ fn a_job_gets_its_nodes_while_an_update_waits() {
 }
 
 #[test]
-fn dynamic_nodes_that_keep_failing_are_given_up_until_an_operator_says_otherwise() {
+fn dynamic_nodes_that_keep_failing_send_their_job_back_to_the_queue_and_are_tried_again() {
     let world = World::start();
     world.create("c", &specs::with_startup(dynamic(1, "1h"), "test -e /home/admin/mended")).ok();
     let job = world.submit("c", "--requeue", "true");
-    world.await_health("c", "the keeper gave up after 5 tries");
+    assert_eq!(world.count_events_before_giving_up("c", "scale_up"), 5);
+    world.await_health("c", "it has failed");
     world.await_output("c", "squeue -ho %T", "PENDING");
-    assert_eq!((world.compute_nodes("c").len(), world.count_events("c", "scale_up")), (0, 5));
+    world.await_compute_nodes("c", &[]);
     world.sh("c", "touch mended").ok();
-    world.muster(&["node", "resume", "c", "c-n-0"]).ok();
     world.await_output("c", "squeue -ho %T", "RUNNING");
     world.release("c", &job);
 }
@@ -205,13 +205,11 @@ fn a_job_across_nodesets_starts_no_node_unless_all_fit() {
     let decisions = || world.sql("select count(*) from decisions");
     let before = decisions();
     let job = world.submit("c", "-N2", "true");
-    eventually("the keeper to try", || (decisions() != before).then_some(()));
+    eventually("the reconciler to try", || (decisions() != before).then_some(()));
     world.await_compute_nodes("c", &[]);
     assert_eq!(world.count_events("c", "scale_up"), 0);
 
     world.muster(&["placement", "release", &each(&other["holds"], "name")[0]]).ok();
-    // Any order wakes the keeper, which spares the wait for its sweep.
-    world.muster(&["node", "resume", "c", "c-n-0"]).ok();
     world.await_output("c", "squeue -ho %T", "RUNNING");
     world.release("c", &job);
     assert_eq!(world.count_events("c", "scale_up"), 1);

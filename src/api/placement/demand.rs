@@ -134,7 +134,7 @@ fn sized(
         }
         (None, "", name) if !name.is_empty() => {
             let mut ours = control
-                .fleet
+                .ports()
                 .placement
                 .settings
                 .reservations

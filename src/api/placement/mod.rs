@@ -51,7 +51,7 @@ impl Placement for Api {
         };
         let wanted =
             demand::read(request.demand, &caller, project, &self.control, Violations::default())?;
-        let forecast = self.control.fleet.placement.read(|scheduler| {
+        let forecast = self.control.ports().placement.read(|scheduler| {
             scheduler.check_hosts(&wanted).map(|()| scheduler.forecast(&wanted, limit, request.all))
         });
         Ok(Response::new(views::forecast(forecast.await??)))
@@ -115,7 +115,7 @@ impl Placement for Api {
         let listing =
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let fetch = |page: Page| {
-            self.control.fleet.placement.read(move |scheduler| {
+            self.control.ports().placement.read(move |scheduler| {
                 let (board, last) = (&scheduler.board, page.after.unwrap_or_default().1);
                 let rest = board.map.hosts.partition_point(|host| host.name <= last)
                     ..board.map.hosts.len();
@@ -151,7 +151,7 @@ impl Placement for Api {
         request: Request<pb::RefreshHostsRequest>,
     ) -> Reply<pb::RefreshHostsResponse> {
         self.open(request)?;
-        let host_count = self.control.fleet.follow_hosts().await? as i32;
+        let host_count = self.control.follow_hosts().await? as i32;
         Ok(Response::new(pb::RefreshHostsResponse { host_count }))
     }
 
@@ -218,7 +218,7 @@ impl Api {
     /// Gives the host, after enabling or disabling it if asked to.
     async fn host(&self, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
         let name = host_named(name)?;
-        let placement = &self.control.fleet.placement;
+        let placement = &self.control.ports().placement;
         if let Some(enabled) = enabled {
             placement.set_enabled(name, enabled).await?;
         }

@@ -1,4 +1,4 @@
-//! What the keeper sees and does.
+//! What the reconciler sees and does.
 
 use serde_json::Value;
 
@@ -16,6 +16,16 @@ impl World {
 
     pub fn count_events(&self, cluster: &str, start: &str) -> usize {
         self.events(cluster).iter().filter(|event| event.starts_with(start)).count()
+    }
+
+    /// Trying goes on after `give_up`, so only the events before it have a fixed number.
+    pub fn count_events_before_giving_up(&self, cluster: &str, start: &str) -> usize {
+        self.await_event(cluster, "give_up");
+        let events = self.events(cluster).into_iter();
+        events
+            .take_while(|it| !it.starts_with("give_up"))
+            .filter(|it| it.starts_with(start))
+            .count()
     }
 
     #[track_caller]

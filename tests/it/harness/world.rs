@@ -174,6 +174,7 @@ impl World {
             }
         };
         command.arg("serve").args(options).env("MUSTER_FAULTS", self.root.join("faults"));
+        command.env("MUSTER_BACK_OFF_MS", "250");
         if self.root.join("config.yaml").exists() {
             command.args(["--config", "config.yaml"]);
         }

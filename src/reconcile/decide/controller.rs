@@ -1,0 +1,105 @@
+//! Restarting slurmctld for the few changes that it cannot take while it runs, and moving the
+//! controller to another host.
+//!
+//! A job that is allocated while slurmctld shuts down never launches, so scheduling is paused
+//! first. Submitting keeps working: Slurm's commands wait for the controller to return.
+
+use super::files;
+use super::pass::Pass;
+use crate::reconcile::action::{Action, Needs, Task};
+use crate::reconcile::observed::{AgentFact, HostClosure, Restart};
+use crate::reconcile::phase::Transition;
+use crate::reconcile::render::Part;
+use crate::reconcile::target::Group;
+use crate::store::nodes::{Model as Node, Phase};
+
+pub fn decide(pass: &mut Pass) {
+    let records = pass.records;
+    if let Some(cache) = pass.observed.address_cache.filter(|it| *it != records.state.address_cache)
+    {
+        pass.state().address_cache = cache;
+    }
+    let is_alive = |node: &&Node| pass.observed.of(node).agent != AgentFact::Dead;
+    match records.controller().filter(is_alive).map(|node| (node, node.phase)) {
+        Some((node, Phase::Draining)) => hand_over(pass, node),
+        Some((_, Phase::Serving)) if records.needs_restart() => restart(pass),
+        Some((node, Phase::Serving)) => move_if_asked(pass, node),
+        // The first release left a new controller so until the health step.
+        Some((node, Phase::Joined)) => drop(pass.transition(node, Transition::Admit)),
+        _ => {
+            pass.cancel(&Task::Slurmctld);
+            let mut subjects =
+                [records.name.controller(), Group::Controller.to_string()].into_iter();
+            let failure = subjects.find_map(|subject| records.state.failures.get(&subject));
+            let why = failure.map(|failure| format!(": {}", failure.reason)).unwrap_or_default();
+            pass.report.outage = Some(format!("the controller is not up{why}"));
+        }
+    }
+}
+
+fn restart(pass: &mut Pass) {
+    let records = pass.records;
+    pass.report_failure(&Task::Slurmctld);
+    if pass.is_busy(&Task::Slurmctld) {
+        return;
+    }
+    match (pass.observed.slurm.restart_of(records), &records.state.loaded) {
+        // Most mistakes show here, and then the running slurmctld is never touched.
+        (None, _) => pass.start(Task::Slurmctld, Action::CheckSettings),
+        (Some(_), Some(_)) => drop(pause(pass)),
+        (Some(Restart::SettingsChecked), None) => {
+            // A write of the controller's files that was under way could land on top of the new ones.
+            let write = records.controller().map(|node| Task::Files(node.id.clone()));
+            if !pass.is_busy(&Task::Slurm) && !write.is_some_and(|task| pass.is_busy(&task)) {
+                pass.start(Task::Slurmctld, Action::RestartSlurmctld);
+            }
+        }
+        // slurmd forwards messages by its own table of nodes, which it must read again.
+        (Some(Restart::Restarted), None) if files::is_everywhere(pass, Part::Slurm) => {
+            pass.start(Task::Slurmctld, Action::Reconfigure);
+        }
+        (Some(Restart::Restarted), None) => {}
+        // `partitions` then opens the partitions again.
+        (Some(Restart::Reconfigured), None) => {
+            pass.state().loaded = Some(records.layout_digest.clone());
+        }
+    }
+}
+
+/// Records that slurmctld is about to stop, and says whether it did. That waits for a fresh view,
+/// from which `partitions` and `drains` first save what an operator has closed.
+fn pause(pass: &mut Pass) -> bool {
+    let Some(view) = pass.poll(Needs::STATES) else { return false };
+    if view.states.nodes.values().any(|state| state.is_down_by_operator()) {
+        return false;
+    }
+    let state = pass.state();
+    state.loaded = None;
+    state.closed_partitions.extend(state.slurm.partitions.keys().cloned());
+    true
+}
+
+/// The queue is on a volume, so the controller can move. It does so only when there is room, since
+/// the cluster is down from its stop until its successor's start.
+fn move_if_asked<'a>(pass: &mut Pass<'a>, node: &'a Node) {
+    let fleet = &pass.observed.fleet;
+    let why = match fleet.closed_hosts.get(&node.host) {
+        _ if node.retired => "an operator asked",
+        Some(HostClosure::Cordoned) => "its host is cordoned",
+        _ => return,
+    };
+    let phase = pass.records.phase;
+    let has_room = fleet.room.get(&Group::Controller).is_some_and(|room| room.fitting > 0);
+    if has_room && phase.is_in_service() && !phase.has_operation() && pause(pass) {
+        pass.transition(node, Transition::Drain);
+        pass.note("replace_node", &node.name, why);
+    }
+}
+
+fn hand_over<'a>(pass: &mut Pass<'a>, node: &'a Node) {
+    if pass.observed.of(node).is_stopped {
+        pass.transition(node, Transition::Remove);
+    } else {
+        pass.start(Task::Slurmctld, Action::StopSlurmctld(node.clone()));
+    }
+}

@@ -1,0 +1,191 @@
+//! Which nodes Slurm may give jobs to: Muster's own drains, cordons, and operators' orders.
+//!
+//! Muster undoes only its own drains, which it knows by their reasons.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::evict;
+use super::pass::Pass;
+use crate::reconcile::action::{Action, Needs, SlurmView, Task};
+use crate::reconcile::observed::{AgentFact, HostClosure};
+use crate::reconcile::state::NodeOrder;
+use crate::slurm::SlurmChange;
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
+
+const DRAIN_REASON: &str = "Muster is removing this node";
+const CORDON_REASON: &str = "Muster: its host is cordoned";
+/// No event comes when a node falls idle, so a cordoned one is looked at this often.
+const CORDON_PACE: Duration = Duration::from_secs(2);
+/// Slurm gives an undrained node no job until it has answered a ping, which a dead one never will.
+const PING_WITHIN: Duration = Duration::from_secs(10);
+
+pub fn decide(pass: &mut Pass) {
+    let records = pass.records;
+    for node in records.nodes.iter().filter(|node| !pass.has_moved(node)).collect::<Vec<_>>() {
+        let is_recorded = records.state.closed_nodes.contains(&node.id);
+        match (own_reason(pass, node), is_recorded) {
+            (Some(_), false) => drop(pass.state().closed_nodes.insert(node.id.clone())),
+            (Some(CORDON_REASON), true) => guard(pass, node),
+            (None, true) => reopen(pass, node),
+            _ => {}
+        }
+    }
+    carry_out_orders(pass);
+    if let Some(view) = pass.view_if_read() {
+        correct(pass, view);
+    }
+    let times = &pass.observed.slurm.undrain_times;
+    if times.values().any(|time| !pass.has_passed(PING_WITHIN, *time)) {
+        pass.poll(Needs::STATES);
+        pass.report.is_published = false;
+    }
+}
+
+/// Why Muster wants the node closed, if it does.
+fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
+    let is_cordoned =
+        pass.observed.fleet.closed_hosts.get(&node.host) == Some(&HostClosure::Cordoned);
+    match node.phase {
+        _ if node.role == NodeRole::Controller => None,
+        Phase::Evicted => Some(evict::REASON),
+        Phase::Serving | Phase::Draining if is_cordoned => Some(CORDON_REASON),
+        Phase::Draining | Phase::Stopping => Some(DRAIN_REASON),
+        _ => None,
+    }
+}
+
+/// Lets the provider evict a node of a cordoned host once the node is closed and idle.
+fn guard(pass: &mut Pass, node: &Node) {
+    let Some(view) = pass.view(Needs::LOAD, CORDON_PACE) else { return };
+    let is_closed = view.states.nodes.get(&node.name).is_none_or(|state| state.is_refused());
+    set_guard(pass, node, !is_closed || view.load.is_on(node));
+}
+
+/// Says whether the provider is known to have the guard so.
+fn set_guard(pass: &mut Pass, node: &Node, is_guarded: bool) -> bool {
+    let is_set =
+        !pass.observed.provider.is_remote || pass.observed.of(node).is_guarded == Some(is_guarded);
+    if !is_set {
+        pass.start(Task::Node(node.id.clone()), Action::Guard { node: node.clone(), is_guarded });
+    }
+    is_set
+}
+
+/// Forgets the node's drain once it is guarded again, and `correct` has opened it.
+fn reopen(pass: &mut Pass, node: &Node) {
+    let is_open = |view: &SlurmView| {
+        view.states.nodes.get(&node.name).is_none_or(|it| !(it.is_drained() && it.has_own_reason()))
+    };
+    if !node.phase.is_up() {
+        return;
+    }
+    if set_guard(pass, node, true)
+        && (node.role != NodeRole::Compute || pass.poll(Needs::STATES).is_some_and(is_open))
+    {
+        pass.state().closed_nodes.remove(&node.id);
+    }
+}
+
+/// Corrects the state of every running compute node that the view shows otherwise than it should be.
+fn correct(pass: &mut Pass, view: &SlurmView) {
+    let records = pass.records;
+    let (mut drains, mut undrains) = (BTreeMap::<&str, Vec<String>>::new(), Vec::new());
+    for node in records.nodes.iter().filter(|node| node.role == NodeRole::Compute) {
+        let state = view.states.nodes.get(&node.name);
+        let is_guarded = !pass.observed.provider.is_remote
+            || !records.state.closed_nodes.contains(&node.id)
+            || pass.observed.of(node).is_guarded == Some(true);
+        match (state, own_reason(pass, node)) {
+            _ if node.phase == Phase::Stopping
+                || records.state.node_orders.contains_key(&node.name) => {}
+            (Some(state), _) if state.is_down_by_operator() => {}
+            (Some(state), Some(reason)) if !state.is_drained() => {
+                drains.entry(reason).or_default().push(node.name.clone());
+            }
+            (Some(state), None)
+                if node.phase.is_up()
+                    && is_guarded
+                    && state.is_drained()
+                    && state.has_own_reason() =>
+            {
+                undrains.push(node.name.clone());
+            }
+            (state, None)
+                if node.phase.is_up()
+                    && !node.dynamic
+                    && state.is_none_or(|it| it.is_down() && it.has_own_reason()) =>
+            {
+                register_again(pass, node, view);
+            }
+            _ => {}
+        }
+    }
+    // A DOWN node returns to service when its slurmd next registers, and a drained one does not.
+    for (name, state) in view.states.nodes.iter().filter(|(_, state)| state.is_down_by_operator()) {
+        drains.entry(&state.reason).or_default().push(name.clone());
+    }
+    for (reason, nodes) in drains {
+        pass.change_slurm(SlurmChange::Drain { nodes, reason: reason.into() });
+    }
+    pass.change_slurm(SlurmChange::Undrain(undrains));
+}
+
+/// A slurmctld that crashed may have come back with a state from before the node's return.
+fn register_again(pass: &mut Pass, node: &Node, view: &SlurmView) {
+    let facts = pass.observed.of(node);
+    let last_start = match facts.boot {
+        crate::reconcile::observed::Boot::Started(time) => time.max(facts.phase_time),
+        _ => facts.phase_time,
+    };
+    let has_had_time = crate::clock::between(last_start, view.begin_time) > PING_WITHIN;
+    if has_had_time && matches!(facts.agent, AgentFact::Answers { .. }) {
+        pass.start(
+            Task::Node(node.id.clone()),
+            Action::RestartSlurmd { node: node.clone(), start: None },
+        );
+    } else {
+        pass.view(Needs::STATES, CORDON_PACE);
+    }
+}
+
+fn carry_out_orders(pass: &mut Pass) {
+    let records = pass.records;
+    for (name, order) in &records.state.node_orders {
+        let (node, nodes) = (records.node_named(name), vec![name.clone()]);
+        let is_dynamic = records.dynamic_slots.contains_key(name);
+        if node.is_none() && !is_dynamic {
+            // The order waits for the lost node's successor.
+            if !records.state.vacancies.contains_key(name) {
+                pass.state().node_orders.remove(name);
+            }
+            continue;
+        }
+        let Some(view) = pass.poll(Needs::STATES) else { continue };
+        let Some(state) = view.states.nodes.get(name) else { continue };
+        // Slurm forgets a node's drain at the moment when it is forced to sleep.
+        if node.is_none_or(|node| node.phase.is_leaving()) && state.is_awake() {
+            continue;
+        }
+        let is_open = node.is_some_and(|node| own_reason(pass, node).is_none());
+        let change = match order {
+            NodeOrder::Drain { reason } if state.is_drained() && state.has_reason(reason) => None,
+            NodeOrder::Drain { reason } => {
+                Some(SlurmChange::Drain { nodes, reason: reason.clone() })
+            }
+            NodeOrder::Resume if state.is_down() && state.is_closed_by_operator() => {
+                Some(SlurmChange::Reopen(nodes))
+            }
+            NodeOrder::Resume if !state.is_drained_by_others() => None,
+            NodeOrder::Resume if is_open => Some(SlurmChange::Undrain(nodes)),
+            // The drain becomes Muster's, whose other rules decide whether the node may have jobs.
+            NodeOrder::Resume => Some(SlurmChange::Drain { nodes, reason: DRAIN_REASON.into() }),
+        };
+        let undrain_time = pass.observed.slurm.undrain_times.get(name);
+        match change {
+            Some(change) => pass.change_slurm(change),
+            None if undrain_time.is_some_and(|time| !pass.has_passed(PING_WITHIN, *time)) => {}
+            None => drop(pass.state().node_orders.remove(name)),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Every node's files converge on the rendering. A missed write is only a difference in digests,
+//! which the first pass after the node answers again will see.
+
+use super::pass::Pass;
+use crate::reconcile::action::{Action, Task};
+use crate::reconcile::observed::{AgentFact, Boot, Restart};
+use crate::reconcile::render::Part;
+use crate::store::nodes::{Model as Node, Phase};
+
+pub fn decide(pass: &mut Pass) {
+    let (records, observed) = (pass.records, pass.observed);
+    // Check, then publish: no node gets settings that slurmctld has not started with.
+    let is_accepted =
+        !records.needs_restart() || observed.slurm.restart_of(records) >= Some(Restart::Restarted);
+    pass.report.is_published &= !records.needs_restart();
+    for node in records.nodes.iter().filter(|node| takes_files(pass, node)).collect::<Vec<_>>() {
+        let (facts, task) = (observed.of(node), Task::Files(node.id.clone()));
+        let is_due = |part: &Part| {
+            (is_accepted || *part != Part::Slurm)
+                && !observed.rendering.is_held(*part, node.role, &facts.files)
+        };
+        let parts = Vec::from_iter(Part::ALL.into_iter().filter(is_due));
+        if parts.is_empty() {
+            continue;
+        }
+        for part in &parts {
+            let has_it = pass.has_files(node, *part);
+            pass.report.is_published &= has_it;
+            pass.report.are_users_published &= has_it || *part != Part::Users;
+        }
+        if pass.failure(&task).is_some_and(|failure| !failure.error.is_transient()) {
+            pass.report_failure(&task);
+        }
+        if matches!(facts.agent, AgentFact::Answers { .. }) {
+            let held = facts.files.clone();
+            pass.start(task, Action::WriteFiles { node: node.clone(), parts, held });
+        }
+    }
+}
+
+/// A booting node gets its first files as part of its boot.
+pub fn takes_files(pass: &Pass, node: &Node) -> bool {
+    match node.phase {
+        Phase::Placed | Phase::Restarting => pass.observed.of(node).boot > Boot::Launched,
+        phase => phase.is_up(),
+    }
+}
+
+/// Whether every node that answers has this part of its files.
+pub fn is_everywhere(pass: &mut Pass, part: Part) -> bool {
+    let records = pass.records;
+    records.nodes.iter().all(|node| !takes_files(pass, node) || pass.has_files(node, part))
+}

@@ -1,0 +1,157 @@
+//! The three stages of a node's boot.
+
+use super::check;
+use super::context::{Context, lacks};
+use crate::cluster::{ResourceKind, ResourceName, Startup};
+use crate::error::{Kind, Result};
+use crate::faults;
+use crate::pb::agent::{ApplyRequest, File};
+use crate::placement::Hold;
+use crate::provider::{Launch, ResourceLimits, VolumeMount};
+use crate::reconcile::action::Outcome;
+use crate::reconcile::ports::AgentPort;
+use crate::reconcile::render::{HeldFiles, Part, Rendering};
+use crate::reconcile::ssh;
+use crate::slurm::{AddressCache, Daemons, STATE_FOLDER, SlurmChange};
+use crate::store::nodes::{Model as Node, NodeRole};
+use crate::store::{from_json, holds};
+use crate::wait::ProgressReporter;
+use crate::words::last_lines;
+
+const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
+
+pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> Result<Outcome> {
+    faults::point(&node.name, "launch").await?;
+    let provider = &cx.ports.provider;
+    let ssh_endpoint = provider.compute.start_node(describe(cx, node).await?).await?;
+    if let Err(error) = provider.compute.await_node(&node.id, report).await {
+        // A host that refused the node is closed now, which the next pass must already know.
+        cx.ports.placement.update_hosts(provider.compute.hosts().await?).await?;
+        return Err(error);
+    }
+    let address_cache = match node.role == NodeRole::Controller && provider.capabilities.is_remote {
+        true => Some(cx.ports.slurm_on(&cx.records, node)?.address_cache().await?),
+        false => None,
+    };
+    Ok(Outcome::Launched { ssh_endpoint, address_cache })
+}
+
+pub async fn prepare(cx: &Context, node: &Node, probes: bool) -> Result<Outcome> {
+    let agent = cx.agent(node)?;
+    let prepare = async {
+        agent.apply(cx.rendering.request(node.role, &Part::ALL, &HeldFiles::new())).await?;
+        agent.start_daemon(Daemons::munged()).await?;
+        if let Some(startup) = &cx.template(node)?.startup {
+            run_startup(&*agent, startup).await?;
+            // The script may have installed users' shells, which their accounts can now name.
+            agent.apply(cx.rendering.request(node.role, &[Part::Users], &HeldFiles::new())).await?;
+        }
+        if probes { check::probe_directly(cx, node).await } else { Ok(()) }
+    };
+    let (prepared, slurmd_start) = tokio::join!(prepare, earlier_slurmd_start(cx, node));
+    prepared.map(|()| Outcome::Prepared { slurmd_start })
+}
+
+/// When the slurmd that last reported under this dynamic node's name had started. It is absent if
+/// that may be this node's own slurmd, which an earlier server started.
+async fn earlier_slurmd_start(cx: &Context, node: &Node) -> Option<String> {
+    if !node.dynamic {
+        return None;
+    }
+    let daemons = cx.agent(node).ok()?.status().await.ok()?.daemons;
+    if daemons.iter().any(|daemon| daemon.name == "slurmd") {
+        return None;
+    }
+    let names = std::slice::from_ref(&node.name);
+    cx.slurm().ok()?.slurmd_starts_of_sleepers(names).await.ok()?.remove(&node.name)
+}
+
+pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
+    let agent = cx.agent(node)?;
+    match node.role {
+        NodeRole::Controller => start_slurmctld(&*agent, &cx.rendering).await,
+        NodeRole::Login => agent.start_daemon(ssh::daemon()).await,
+        NodeRole::Compute => {
+            // slurmctld would go on using the address that the name had before.
+            if cx.records.state.address_cache == AddressCache::PerNode
+                && !node.dynamic
+                && let Some(address) = cx.rendering.addresses.get(&node.name)
+            {
+                let change = SlurmChange::SetAddress { node: node.name.clone(), address: *address };
+                cx.slurm()?.change(&change).await?;
+            }
+            agent.start_daemon(Daemons::slurmd(node.dynamic)).await
+        }
+    }
+}
+
+/// Starts slurmctld, after the daemons that it keeps its accounts in.
+pub async fn start_slurmctld(agent: &dyn AgentPort, rendering: &Rendering) -> Result<()> {
+    for daemon in rendering.accounting.iter().cloned().chain([Daemons::slurmctld()]) {
+        agent.start_daemon(daemon).await?;
+    }
+    Ok(())
+}
+
+async fn run_startup(agent: &dyn AgentPort, startup: &Startup) -> Result<()> {
+    let files = vec![File::text(STARTUP_SCRIPT, 0o700, startup.script.text())];
+    agent.apply(ApplyRequest { files, ..ApplyRequest::default() }).await?;
+    let outcome = agent.run_startup(STARTUP_SCRIPT, startup.timeout).await?;
+    let said = last_lines("its output ends", &outcome.stdout_text())
+        + &last_lines("its errors end", &outcome.stderr_text());
+    if outcome.timed_out {
+        let limit = humantime::format_duration(startup.timeout);
+        let why =
+            format!("the startup script timed out after {limit} (`startupScriptTimeout`){said}");
+        return Err(Kind::Deadline.because(why));
+    }
+    match outcome.exit_code {
+        0 => Ok(()),
+        code => {
+            Err(Kind::Precondition
+                .because(format!("the startup script exited with code {code}{said}")))
+        }
+    }
+}
+
+/// All that the provider needs to know to start the node.
+async fn describe(cx: &Context, node: &Node) -> Result<Launch> {
+    let (records, template) = (&cx.records, cx.template(node)?);
+    let hold = holds::get(cx.ports.store.read(), &node.id).await?;
+    let Hold { claim, .. } = from_json(&hold.map(|row| row.hold).unwrap_or_default(), "hold")?;
+    let mount = |at: &str, name: &ResourceName| {
+        let resource = records.resources.iter().find(|resource| resource.resource_name() == *name);
+        let volume = cx.ports.storage.volume(resource.ok_or_else(|| lacks(name))?)?;
+        Ok(VolumeMount { volume, is_share: name.kind.is_share(), at: at.into() })
+    };
+    let mut volumes: Vec<_> =
+        template.mounts.iter().map(|(at, name)| mount(at, name)).collect::<Result<_>>()?;
+    if node.role == NodeRole::Controller {
+        volumes.push(mount(STATE_FOLDER, &records.row.controller_state())?);
+    }
+    let network =
+        records.resources.iter().find(|it| it.resource_name().kind == ResourceKind::Network);
+    let patches = template.pod.iter().map(|it| &it.template).chain(&template.machine.pod);
+    Ok(Launch {
+        id: node.id.clone(),
+        cluster: records.row.uid.clone(),
+        hostname: node.name.clone(),
+        network: network.ok_or_else(|| lacks("its network"))?.id.clone(),
+        address: *cx.rendering.addresses.get(&node.name).ok_or_else(|| lacks("this address"))?,
+        host: node.host.clone(),
+        machine: template.machine.clone(),
+        image: template.image.clone(),
+        patches: patches.cloned().collect(),
+        volumes,
+        host_folders: template.host_folders.clone(),
+        publish_ssh: template.publish_ssh,
+        limits: ResourceLimits {
+            disk_mib: claim.amounts().disk_mib,
+            cpu_ids: claim.cpu_ids,
+            memory_mib: claim.memory_mib,
+            gpu_ids: claim.devices.into_iter().filter(|it| it.is_gpu).map(|it| it.id).collect(),
+            declared_gpus: template.machine.gpu_count(),
+        },
+        secret: records.secrets()?.agent.clone(),
+    })
+}

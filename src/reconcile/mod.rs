@@ -1,0 +1,51 @@
+//! One reconciler for each cluster makes the cluster what its records say, and keeps it so.
+//!
+//! Nothing else changes a node, its files, or Slurm's nodes and partitions. Steps and operators
+//! store what they want ([`Wishes`]) and wait. A pass of the reconciler loads the [`Records`],
+//! gathers what has been observed, calls the pure `decide`, and then either stores the decision's
+//! changes or starts its actions. Read `reconciler.rs` first, and then `decide/mod.rs`.
+
+mod action;
+mod commit;
+mod decide;
+mod decision;
+mod event;
+mod execute;
+mod handle;
+mod health;
+mod load;
+mod observe;
+mod observed;
+mod phase;
+mod ports;
+mod reconciler;
+mod records;
+mod render;
+mod report;
+mod secrets;
+mod ssh;
+mod state;
+mod supervisor;
+mod target;
+mod watch;
+mod wishes;
+
+pub use action::Needs;
+pub use event::ClusterEvent;
+pub use handle::{Handle, Status};
+pub use health::health;
+pub use load::Load;
+pub use observe::{SURVEY_TIMEOUT, read_slurm_now, survey};
+pub use observed::AgentFact;
+#[cfg(test)]
+pub use ports::{AgentPort, Connector, SlurmPort};
+pub use ports::{Connections, Ports, SessionGuard};
+pub use reconciler::Companion;
+pub use records::Records;
+pub use report::Standing;
+pub use secrets::Secrets;
+pub use ssh::TEMPORARY_KEYS;
+pub use state::{AccountLevel, ClusterState, HookTrial, NodeOrder};
+pub use supervisor::Reconcilers;
+pub use target::{Group, Stage, Target};
+pub use wishes::{Wishes, store_wish};

@@ -1,0 +1,211 @@
+//! From a cluster's records to the files that each kind of node must hold. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::records::Records;
+use super::secrets::Secrets;
+use super::ssh;
+use crate::cluster::names::digest;
+use crate::cluster::user::{ADMIN, USERS_GID, User};
+use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
+use crate::provider::{Addresses, Capabilities, Enforcement};
+use crate::slurm::{self, Members, PartitionConf, Roster};
+use crate::store::nodes::{NodeRole, Phase};
+
+/// A node's files come in parts, each with its own digest, since one part may have to wait. A new
+/// `slurm.conf` waits until slurmctld has accepted it, and a deleted user must not wait for that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Hosts,
+    Slurm,
+    Users,
+}
+
+impl Part {
+    pub const ALL: [Self; 3] = [Self::Hosts, Self::Slurm, Self::Users];
+
+    /// The name under which agents report the part's digest.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Hosts => "hosts",
+            Self::Slurm => "slurm",
+            Self::Users => "users",
+        }
+    }
+}
+
+/// One part's contents. This type has no `Debug`, since the files hold keys.
+#[derive(Default)]
+pub struct FileSet {
+    pub digest: String,
+    /// Absent if only the digest is known, because an earlier server wrote the files.
+    contents: Option<ApplyRequest>,
+}
+
+/// What a node holds. A part that is absent may hold anything.
+pub type HeldFiles = BTreeMap<Part, Arc<FileSet>>;
+
+impl FileSet {
+    fn new(files: Vec<File>, accounts: Option<Accounts>) -> Arc<Self> {
+        let contents = ApplyRequest { files, accounts, ..ApplyRequest::default() };
+        Arc::new(Self { digest: digest(contents.encode_to_vec()), contents: Some(contents) })
+    }
+
+    pub fn known_by(digest: &str) -> Arc<Self> {
+        Arc::new(Self { digest: digest.into(), contents: None })
+    }
+
+    fn files(&self) -> &[File] {
+        self.contents.as_ref().map_or(&[], |contents| &contents.files)
+    }
+}
+
+#[derive(Default)]
+pub struct Rendering {
+    pub addresses: Addresses,
+    pub partitions: BTreeMap<String, PartitionConf>,
+    pub slurm_conf: String,
+    /// The daemons that must run before slurmctld does.
+    pub accounting: Vec<Daemon>,
+    hosts: Arc<FileSet>,
+    slurm: Arc<FileSet>,
+    slurm_on_controller: Arc<FileSet>,
+    users: Arc<FileSet>,
+    users_on_logins: Arc<FileSet>,
+}
+
+impl Rendering {
+    pub fn new(
+        records: &Records,
+        secrets: &Secrets,
+        addresses: Addresses,
+        provider: Capabilities,
+    ) -> Self {
+        let Records { name, state, users, .. } = records;
+        let roster = Roster {
+            paused: state.loaded.is_none(),
+            confines_jobs: provider.enforcement == Enforcement::Cgroups,
+            address_cache: state.address_cache,
+            cluster: name,
+            layout: &state.slurm,
+            members: &members(records),
+            operator_partitions: &state.operator_partitions,
+            daemon_user: if provider.is_single_user { ADMIN } else { "root" },
+        };
+        let everywhere = slurm::files(&roster, &secrets.munge);
+        let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
+        let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
+        let accounts = Some(accounts(users));
+        Self {
+            hosts: FileSet::new(vec![hosts_file(&addresses)], None),
+            slurm_on_controller: FileSet::new([everywhere.clone(), for_accounting].concat(), None),
+            slurm: FileSet::new(everywhere, None),
+            users_on_logins: FileSet::new(ssh::files(secrets, users, is_trusted), accounts.clone()),
+            users: FileSet::new(Vec::new(), accounts),
+            partitions: roster.partitions(),
+            slurm_conf: roster.slurm_conf(),
+            accounting,
+            addresses,
+        }
+    }
+
+    pub fn part(&self, part: Part, role: NodeRole) -> &Arc<FileSet> {
+        match (part, role) {
+            (Part::Hosts, _) => &self.hosts,
+            (Part::Slurm, NodeRole::Controller) => &self.slurm_on_controller,
+            (Part::Slurm, _) => &self.slurm,
+            (Part::Users, NodeRole::Login) => &self.users_on_logins,
+            (Part::Users, _) => &self.users,
+        }
+    }
+
+    pub fn is_held(&self, part: Part, role: NodeRole, held: &HeldFiles) -> bool {
+        held.get(&part).is_some_and(|files| files.digest == self.part(part, role).digest)
+    }
+
+    /// The request that brings these `parts` up to date on a node that has `held`.
+    pub fn request(&self, role: NodeRole, parts: &[Part], held: &HeldFiles) -> ApplyRequest {
+        let mut request = ApplyRequest::default();
+        for part in parts {
+            let wanted = self.part(*part, role);
+            let base = held.get(part).filter(|base| base.contents.is_some());
+            let old = base.iter().flat_map(|base| base.files());
+            let old: BTreeMap<&str, &File> = old.map(|file| (file.path.as_str(), file)).collect();
+            let changed = wanted.files().iter().filter(|file| old.get(&*file.path) != Some(file));
+            request.files.extend(changed.cloned());
+            request.digests.insert(part.key().into(), wanted.digest.clone());
+            request.base_digests.extend(base.map(|base| (part.key().into(), base.digest.clone())));
+            if *part == Part::Users {
+                request.accounts = wanted.contents.as_ref().and_then(|it| it.accounts.clone());
+            }
+        }
+        // The manifest removes what it lacks, so it is sent only if the node ends up with every part.
+        if Part::ALL.iter().all(|part| parts.contains(part) || self.is_held(*part, role, held)) {
+            let files = Part::ALL.iter().flat_map(|part| self.part(*part, role).files());
+            let removable = files.filter(|file| !slurm::stays_for_good(file));
+            request.manifest = removable.map(|file| file.path.clone()).collect();
+        }
+        request
+    }
+}
+
+/// Every name that Slurm may look up. One slow lookup of a missing name would stall slurmctld.
+pub fn hostnames(records: &Records) -> Vec<String> {
+    let logins = records.nodes.iter().filter(|node| node.role == NodeRole::Login);
+    let mut names = vec![records.name.controller()];
+    names.extend(records.state.slurm.node_names(&records.name));
+    names.extend(logins.map(|node| node.name.clone()));
+    names
+}
+
+fn members(records: &Records) -> Members {
+    let named = |wanted: fn(Phase) -> bool| -> BTreeSet<String> {
+        let computes = records.nodes.iter().filter(|node| node.role == NodeRole::Compute);
+        computes.filter(|node| wanted(node.phase)).map(|node| node.name.clone()).collect()
+    };
+    let mut serving = named(Phase::has_served);
+    for (id, offer) in &records.state.offers {
+        serving.extend(offer.slots.iter().map(|slot| records.name.compute_node(id, *slot)));
+    }
+    Members { joined: named(|phase| !phase.is_leaving()), serving }
+}
+
+/// Addresses are padded to one width. A new address thus moves no other line, and a program that
+/// reads the file while it is being overwritten still finds every name.
+fn hosts_file(addresses: &Addresses) -> File {
+    let width = if addresses.values().any(|it| it.is_ipv6()) { 39 } else { 15 };
+    let lines: String =
+        addresses.iter().map(|(name, address)| format!("{address:width$} {name}\n")).collect();
+    // Slurm 24.11's daemons look up the address they listen on, and would wait for a silent DNS.
+    let fixed = "127.0.0.1 localhost\n::1 ip6-localhost\n0.0.0.0 any.invalid";
+    File::block("/etc/hosts", format!("{fixed}\n{lines}"))
+}
+
+fn accounts(users: &[User]) -> Accounts {
+    let mut groups: BTreeMap<u32, Group> = BTreeMap::new();
+    let empty = |name: &str, gid| Group { name: name.into(), gid, members: Vec::new() };
+    for (user, group) in
+        users.iter().flat_map(|user| user.groups.iter().map(move |group| (user, group)))
+    {
+        groups
+            .entry(group.gid)
+            .or_insert(empty(&group.name, group.gid))
+            .members
+            .push(user.name.clone());
+    }
+    let names: BTreeSet<String> = groups.values().map(|group| group.name.clone()).collect();
+    for user in users.iter().filter(|user| user.gid != USERS_GID) {
+        // A group that nobody named is called after its owner, if it has one and that name is free.
+        let is_own = user.gid == user.uid && !names.contains(&user.name);
+        let name = if is_own { user.name.clone() } else { format!("group-{}", user.gid) };
+        groups.entry(user.gid).or_insert(empty(&name, user.gid));
+    }
+    let account = |user: &User| {
+        let User { name, uid, gid, home, shell, .. } = user.clone();
+        Account { name, uid, gid, home, shell }
+    };
+    Accounts { users: users.iter().map(account).collect(), groups: groups.into_values().collect() }
+}

@@ -1,0 +1,184 @@
+//! The JSON that a cluster's row holds beside its spec: what is wanted, and what is known to be so.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::target::{Group, Stage, Target};
+use crate::clock::{self, Time};
+use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, Script};
+use crate::error::Result;
+use crate::slurm::{AddressCache, Layout, PartitionState, QueuedJob};
+use crate::store::from_json;
+use crate::store::nodes::Model as Node;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterState {
+    // What steps and operators want.
+    /// Rises with each wish that is stored.
+    pub generation: u64,
+    /// What Slurm's configuration is rendered from.
+    pub slurm: Layout,
+    /// Whether login nodes accept users' stored SSH keys.
+    pub os_login: bool,
+    /// What the running operation wants of each group of nodes.
+    pub targets: BTreeMap<Group, Target>,
+    pub hook_trial: Option<HookTrial>,
+    /// Set from a change of prologs or epilogs until what the old ones took out has been put back.
+    pub hooks_changed: bool,
+    /// Operators' orders that Slurm has yet to take, by hostname.
+    pub node_orders: BTreeMap<String, NodeOrder>,
+    /// The ids of the nodes that an operator wants replaced at once, with whatever runs on them.
+    pub declared_dead: BTreeSet<String>,
+    /// The level that each user's last token called for.
+    pub wanted_levels: BTreeMap<String, AccountLevel>,
+
+    // What the reconciler has recorded.
+    /// The restart digest of the layout that slurmctld has read. Absent during a restart.
+    pub loaded: Option<String>,
+    /// By digest, as node records refer to them.
+    pub templates: BTreeMap<String, NodeTemplate>,
+    /// By nodeset.
+    pub offers: BTreeMap<String, Offer>,
+    /// By subject: a hostname, a group, or a task that keeps failing.
+    #[serde(rename = "troubles")]
+    pub failures: BTreeMap<String, FailureRecord>,
+    /// The hostnames of removed compute nodes that Slurm may still have. They cannot be reused yet.
+    pub unreported: BTreeSet<String>,
+    /// By hostname, the static nodes that were lost. Their successors take their names.
+    pub vacancies: BTreeMap<String, Vacancy>,
+    /// The nodeset of each replaced node whose name may still be in one of Slurm's reservations.
+    pub replaced: BTreeMap<String, String>,
+    /// By id, the batch jobs that lost a node and that still have Slurm's requeue delay.
+    pub requeues: BTreeMap<String, Requeue>,
+    /// The ids of the nodes that Muster may have drained in Slurm, or left unguarded.
+    #[serde(rename = "cordoned")]
+    pub closed_nodes: BTreeSet<String>,
+    /// The partitions that Muster may have closed or paused. Any other's state is the operator's.
+    pub closed_partitions: BTreeSet<String>,
+    /// The partitions that an operator has closed. `slurm.conf` repeats it, so a restart keeps it.
+    pub operator_partitions: BTreeMap<String, PartitionState>,
+    /// The users that slurmdbd has been told of.
+    pub enrolled: BTreeMap<String, AccountLevel>,
+    pub address_cache: AddressCache,
+}
+
+/// Prologs and epilogs to try on a node before users' jobs meet them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HookTrial {
+    pub prologs: Vec<Script>,
+    pub epilogs: Vec<Script>,
+    /// The digests of the templates whose nodes the update keeps.
+    pub templates: BTreeSet<String>,
+    /// The generation at which the step stored this.
+    pub generation: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeOrder {
+    Drain { reason: String },
+    Resume,
+}
+
+/// A user's rights in slurmdbd.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AccountLevel {
+    User,
+    /// Recorded before each change, so that no right that was given is ever forgotten.
+    Changing,
+    Editor,
+}
+
+/// The dynamic nodes that a nodeset's jobs may have.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub slots: BTreeSet<u32>,
+    pub template: NodeTemplate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Vacancy {
+    pub group: Group,
+    pub slot: u32,
+    /// False if an operator asked for the replacement, which then ends their drain.
+    pub keeps_drain: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Requeue {
+    pub lost_time: Time,
+    /// When the job can safely run again. Absent until it has left its nodes.
+    pub safe_time: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FailureRecord {
+    pub tries: u32,
+    pub last_time: Time,
+    pub reason: String,
+    /// Whether health reports it: from the fifth failure in a row until the next success.
+    #[serde(rename = "is_final")]
+    pub is_persistent: bool,
+}
+
+impl FailureRecord {
+    /// The first retry is at once. The waits then double from one `unit` up to sixty.
+    pub fn retry_time(&self, unit: Duration) -> Time {
+        let units = if self.tries < 2 { 0 } else { (1 << (self.tries - 2).min(6)).min(60) };
+        clock::after(self.last_time, unit * units)
+    }
+}
+
+impl ClusterState {
+    pub fn decode(json: &[u8]) -> Result<Self> {
+        from_json(json, "state of the cluster")
+    }
+
+    /// Whether slurmctld must restart to learn of the layout.
+    pub fn needs_restart(&self) -> bool {
+        self.loaded != Some(self.slurm.restart_digest())
+    }
+
+    pub fn template_of(&self, node: &Node) -> Option<&NodeTemplate> {
+        self.templates.get(&node.template)
+    }
+
+    /// The targets that hold the cluster to `spec`, also for nodesets that it no longer has.
+    pub fn targets_for(
+        &self,
+        spec: &ClusterSpec,
+        nodes: &[Node],
+        stage: Stage,
+    ) -> BTreeMap<Group, Target> {
+        let offered = self.offers.keys().cloned().map(Group::Nodeset);
+        let groups = Group::all_in(spec).chain(nodes.iter().map(Group::of)).chain(offered);
+        let groups = BTreeSet::from_iter(groups).into_iter();
+        groups.map(|group| (group.clone(), Target::of(spec, group, stage))).collect()
+    }
+
+    /// Stores a step's target. Failures from before it no longer count against the group.
+    pub fn set_target(&mut self, target: Target) {
+        self.failures.remove(&target.group.to_string());
+        self.targets.insert(target.group.clone(), Target { generation: self.generation, ..target });
+    }
+
+    /// Takes the closing partitions that hold none of `jobs` out of the layout.
+    pub fn remove_empty_partitions(&mut self, jobs: &[QueuedJob]) {
+        let Layout { partitions, closing, .. } = &mut self.slurm;
+        for id in closing.extract_if(.., |id| !jobs.iter().any(|job| job.is_in(id))) {
+            partitions.remove(&id);
+            self.closed_partitions.insert(id);
+        }
+    }
+
+    /// The nodeset and the number of each dynamic slot, by hostname.
+    pub fn dynamic_slots(&self, cluster: &ClusterName) -> BTreeMap<String, (String, u32)> {
+        let nodesets = self.slurm.nodesets.iter();
+        let slots = nodesets.flat_map(|(id, slots)| slots.dynamic().map(move |slot| (id, slot)));
+        slots.map(|(id, slot)| (cluster.compute_node(id, slot), (id.clone(), slot))).collect()
+    }
+}
