@@ -1,16 +1,13 @@
 //! The configuration's hosts and machine types.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use super::Config;
-use super::placement::{Overcommit, Reserve};
-use super::values::Mebibytes;
-use crate::cluster::shape::{
-    Affinity, Array, DeviceNeed, DiskNeed, GPU, NetworkNeed, Policy, Rules, Shape, Strategy, WHOLE,
+use super::schema::{
+    Config, DeviceSection, HostDisk, HostSection, MachineType, NeededDisk, Topology,
 };
+use super::values::Mebibytes;
+use crate::cluster::shape::{DeviceNeed, DiskNeed, GPU, Rules, Shape, WHOLE};
 use crate::cluster::{Gpus, Machine, names};
 use crate::error::Violations;
 use crate::placement::{Device, Disk, Host, Traits};
@@ -19,99 +16,6 @@ use crate::slurm::unfold;
 const MAX_HOSTS: usize = 100_000;
 const MAX_PARTS: u32 = 256;
 const LOCAL_BACKEND: &str = "local";
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HostSection {
-    /// Or several, as in `h[1-40]`.
-    name: String,
-    zone: String,
-    #[serde(default)]
-    pool: String,
-    cpus: u32,
-    memory: Mebibytes,
-    disk: Option<Mebibytes>,
-    #[serde(default)]
-    disks: Vec<HostDisk>,
-    gpus: Option<Gpus>,
-    #[serde(default)]
-    devices: Vec<DeviceSection>,
-    #[serde(default)]
-    fabrics: BTreeSet<String>,
-    #[serde(default)]
-    topology: Topology,
-    #[serde(default)]
-    tags: BTreeSet<String>,
-    overcommit: Option<Overcommit>,
-    #[serde(alias = "systemReserve")]
-    system_reserve: Option<Reserve>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Topology {
-    block: String,
-    rack: String,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct HostDisk {
-    size: Mebibytes,
-    count: Option<u32>,
-    backend: Option<String>,
-    #[serde(default)]
-    medium: String,
-    adapter: Option<u32>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DeviceSection {
-    r#type: String,
-    #[serde(default)]
-    vendor: String,
-    #[serde(default)]
-    model: String,
-    count: Option<u32>,
-    id: Option<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct MachineType {
-    cpus: u32,
-    memory: Mebibytes,
-    gpus: Option<Gpus>,
-    #[serde(default, alias = "wholeHost")]
-    whole_host: bool,
-    #[serde(default)]
-    disks: Vec<NeededDisk>,
-    #[serde(default)]
-    networks: Vec<NetworkNeed>,
-    #[serde(default)]
-    devices: Vec<DeviceSection>,
-    #[serde(default)]
-    raid: Vec<Array>,
-    #[serde(default)]
-    pool: String,
-    #[serde(default)]
-    tags: BTreeMap<String, Strategy>,
-    #[serde(default)]
-    affinities: Vec<Affinity>,
-    policy: Option<Policy>,
-    pub(super) pod: Option<super::kubernetes::PodSection>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NeededDisk {
-    size: Option<Mebibytes>,
-    #[serde(default)]
-    backend: String,
-    #[serde(default)]
-    medium: String,
-}
 
 impl Config {
     pub(super) fn check_fleet(&self, violations: &mut Violations) {

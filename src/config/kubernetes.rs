@@ -1,65 +1,13 @@
 //! The configuration's `kubernetes` section, and what else differs between providers.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::storage::locate;
-use super::values::Period;
-use super::{Config, ProviderKind};
-use crate::cluster::{PodPatch, names};
+use super::schema::{Config, KubernetesSection, ProviderKind};
+use super::storage::{NEEDS_KUBERNETES, locate};
+use crate::cluster::names;
 use crate::error::Violations;
 use crate::provider::Location;
-use crate::provider::kubernetes::{Settings, patch};
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct KubernetesSection {
-    namespace: Option<String>,
-    #[serde(alias = "nodeImage")]
-    pub(super) node_image: Option<String>,
-    #[serde(alias = "agentImage")]
-    agent_image: Option<String>,
-    #[serde(alias = "nodeSelector")]
-    node_selector: BTreeMap<String, String>,
-    #[serde(alias = "defaultZone")]
-    default_zone: Option<String>,
-    #[serde(alias = "blockLabel")]
-    block_label: Option<String>,
-    #[serde(alias = "rackLabel")]
-    rack_label: Option<String>,
-    storage: Option<StorageSection>,
-    #[serde(alias = "hostTimeout")]
-    host_timeout: Option<Period>,
-    #[serde(alias = "startTimeout")]
-    start_timeout: Option<Period>,
-    #[serde(alias = "portForward")]
-    port_forward: Option<bool>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StorageSection {
-    path: Option<String>,
-    #[serde(alias = "storageClass")]
-    storage_class: Option<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct PodSection(pub PodPatch);
-
-impl TryFrom<Value> for PodSection {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        patch::parse(&value).map(Self)
-    }
-}
-
-pub const NEEDS_KUBERNETES: &str = "needs `provider: kubernetes`";
+use crate::provider::kubernetes::Settings;
 
 impl Config {
     pub(super) fn is_on_kubernetes(&self) -> bool {

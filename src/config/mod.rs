@@ -3,122 +3,27 @@
 mod fleet;
 mod kubernetes;
 mod placement;
+mod schema;
 mod storage;
 mod values;
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
-use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use ipnet::Ipv4Net;
-use serde::Deserialize;
+pub use schema::{Config, Limits, ProviderKind};
 use serde_json::Value;
 
-use self::values::{Period, SettingValue};
+use self::schema::{ProfileSection, Section};
 use crate::cluster::validate::Catalog;
 use crate::cluster::{Profile, names};
 use crate::document::{self, snake_case};
 use crate::error::{IoContext, Kind, Result, Violations};
-
 use crate::provider::local;
 
 /// The MiB in a size such as `16GiB`.
 pub fn parse_size(text: &str) -> Result<i64, String> {
     values::Mebibytes::try_from(Value::from(text)).map(|size| size.0 as i64)
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    pub provider: ProviderKind,
-    kubernetes: Option<kubernetes::KubernetesSection>,
-    pub rehearsal: bool,
-    /// The most nodes, of all kinds and clusters, that a rehearsal runs.
-    pub rehearsal_node_limit: usize,
-    rehearsed_hosts: Vec<fleet::HostSection>,
-    machine_types: BTreeMap<String, fleet::MachineType>,
-    placement: placement::PlacementSection,
-    reservations: BTreeMap<String, placement::ReservationSection>,
-    profiles: BTreeMap<String, ProfileSection>,
-    /// Where nodes' private addresses come from.
-    pub node_addresses: Ipv4Net,
-    /// Where login nodes with public IPs publish sshd.
-    pub publish_address: IpAddr,
-    storage_pools: BTreeMap<String, storage::PoolSection>,
-    s3: Option<storage::S3Section>,
-    existing_resources: Vec<storage::ExistingSection>,
-    trash_retention: Period,
-    pub limits: Limits,
-    /// How long the replica that leads may be silent before another takes over.
-    replica_timeout: Period,
-}
-
-/// For each user who is no administrator, on each replica.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    #[serde(alias = "callsPerSecond")]
-    pub calls_per_second: NonZeroU32,
-    #[serde(alias = "openCalls")]
-    pub open_calls: NonZeroU32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        const {
-            Self {
-                calls_per_second: NonZeroU32::new(500).unwrap(),
-                open_calls: NonZeroU32::new(256).unwrap(),
-            }
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProviderKind {
-    Local,
-    Kubernetes,
-}
-
-type Section = BTreeMap<String, SettingValue>;
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ProfileSection {
-    image: Option<String>,
-    pod: Option<kubernetes::PodSection>,
-    slurm: Section,
-    partitions: BTreeMap<String, Section>,
-    nodesets: BTreeMap<String, Section>,
-    files: BTreeMap<String, String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            provider: ProviderKind::Local,
-            kubernetes: None,
-            rehearsal: false,
-            // One Linux bridge has 1,023 ports.
-            rehearsal_node_limit: 1000,
-            rehearsed_hosts: Vec::new(),
-            machine_types: BTreeMap::new(),
-            placement: Default::default(),
-            reservations: BTreeMap::new(),
-            profiles: BTreeMap::new(),
-            node_addresses: Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16),
-            publish_address: Ipv4Addr::LOCALHOST.into(),
-            storage_pools: BTreeMap::new(),
-            s3: None,
-            existing_resources: Vec::new(),
-            limits: Limits::default(),
-            replica_timeout: Period(Duration::from_secs(10)),
-            trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
-        }
-    }
 }
 
 impl Config {

@@ -3,91 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::Config;
-use super::values::{Mebibytes, Period};
-use crate::cluster::shape::{Policy, Strategy, WHOLE};
+use super::schema::{
+    Config, Overcommit, PlacementSection, QuotaSection, ReservationSection, Reserve,
+    SharedDiskSection,
+};
+use super::values::Mebibytes;
+use crate::cluster::shape::WHOLE;
 use crate::cluster::{Machine, names};
 use crate::error::Violations;
 use crate::placement::{Allowance, Amounts, Quota, Reservation, Settings, SharedDisk};
 use crate::words::{quoted, suggest};
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PlacementSection {
-    policy: Policy,
-    overcommit: Overcommit,
-    #[serde(alias = "systemReserve")]
-    system_reserve: Reserve,
-    #[serde(alias = "gpuEarmark")]
-    gpu_earmark: Earmark,
-    tags: BTreeMap<String, Strategy>,
-    fabrics: BTreeMap<String, Fabric>,
-    #[serde(alias = "sharedDisks")]
-    shared_disks: BTreeMap<String, SharedDiskSection>,
-    quotas: BTreeMap<String, QuotaSection>,
-    #[serde(alias = "holdTtl")]
-    hold_ttl: Option<Period>,
-    #[serde(alias = "historyLimit")]
-    history_limit: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Overcommit {
-    cpus: Option<f64>,
-    memory: Option<f64>,
-    disk: Option<f64>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Reserve {
-    cpus: Option<u16>,
-    memory: Option<Mebibytes>,
-    disk: Option<Mebibytes>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Earmark {
-    cpus: u16,
-    memory: Option<Mebibytes>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Fabric {
-    addresses: u32,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SharedDiskSection {
-    size: Mebibytes,
-    #[serde(default)]
-    fabric: String,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct QuotaSection {
-    nodes: Option<u32>,
-    cpus: Option<u32>,
-    memory: Option<Mebibytes>,
-    gpus: Option<u32>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ReservationSection {
-    project: String,
-    zone: String,
-    #[serde(alias = "machineType")]
-    machine_type: String,
-    count: u16,
-}
 
 fn mib(size: Option<Mebibytes>) -> i64 {
     size.map_or(0, |size| size.0 as i64)

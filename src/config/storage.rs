@@ -1,49 +1,18 @@
 //! The configuration's storage pools, S3 endpoint and existing resources.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use reqwest::Url;
-use serde::Deserialize;
 
-use super::Config;
-use super::kubernetes::NEEDS_KUBERNETES;
-use super::values::Mebibytes;
+use super::schema::{Config, ExistingSection, PoolSection, S3Section};
 use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, ResourceName, names};
 use crate::error::{Error, IoContext, Result, Violations};
 use crate::provider::Location;
 use crate::storage::{Declared, Pool, S3, StorageCatalog};
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PoolSection {
-    path: Option<String>,
-    #[serde(alias = "storageClass")]
-    storage_class: Option<String>,
-    capacity: Mebibytes,
-    kinds: Option<BTreeSet<ResourceKind>>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct S3Section {
-    endpoint: String,
-    region: Option<String>,
-    #[serde(alias = "accessKeyId")]
-    access_key_id: String,
-    #[serde(alias = "secretAccessKeyFile")]
-    secret_access_key_file: PathBuf,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ExistingSection {
-    kind: ResourceKind,
-    name: String,
-    path: Option<String>,
-    project: Option<String>,
-}
+pub const NEEDS_KUBERNETES: &str = "needs `provider: kubernetes`";
 
 impl Config {
     pub(super) fn check_storage(&self, violations: &mut Violations) {

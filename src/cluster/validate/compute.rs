@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Check;
+use super::check::Check;
 use crate::cluster::{BootDisk, Capacity, Machine, names};
 use crate::pb::director::{self as pb, compute_resource_config::Config};
 use crate::words::{quoted, suggest};

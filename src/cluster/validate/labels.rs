@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Check;
+use super::check::Check;
 use super::slurm::check_mount_point;
 use crate::cluster::{HostFolder, Profile};
 use crate::words::{quoted, suggest};

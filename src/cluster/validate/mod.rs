@@ -1,5 +1,7 @@
 //! From a `Cluster` as sent to a [`ClusterSpec`], or to a list of all that is wrong with it.
 
+mod catalog;
+mod check;
 mod compute;
 mod labels;
 mod resources;
@@ -7,47 +9,17 @@ mod slurm;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
+pub use catalog::Catalog;
 pub use labels::{DEFAULT_PROFILE, MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
 pub use resources::check_resource_name;
 pub use slurm::HEALTH_PARTITION;
 
-use super::{ClusterName, ClusterSpec, Machine, NodeTemplate, Profile, machine, present};
+use self::check::Check;
+use super::{ClusterName, ClusterSpec, NodeTemplate, machine, present};
 use crate::error::{Result, Violations};
 use crate::pb::{director as pb, muster::SpecExtras};
-use crate::words::{quoted, suggest};
 
 const MAX_DESCRIPTION_BYTES: usize = 4096;
-/// Of compute resources, storage resources, nodesets, partitions, mounts and labels.
-const MAX_ITEMS: usize = 256;
-
-/// What the names in a spec can refer to.
-#[derive(Debug, Clone, Default)]
-pub struct Catalog {
-    pub machine_types: BTreeMap<String, Machine>,
-    /// The machine type of each, by resource name.
-    pub reservations: BTreeMap<String, Machine>,
-    pub profiles: BTreeMap<String, Profile>,
-    /// For a cluster whose profile names none.
-    pub image: Option<String>,
-    /// Whether unknown machine types and reservations get stand-ins.
-    pub rehearsal: bool,
-}
-
-impl Catalog {
-    pub fn machine(&self, name: &str) -> Result<Machine, String> {
-        if name.is_empty() {
-            return Err("is required".into());
-        }
-        super::names::check_label(name)?;
-        let known = self.machine_types.get(name).cloned().or_else(|| Machine::built_in(name));
-        known.or_else(|| self.rehearsal.then(|| Machine::stand_in(name))).ok_or_else(|| {
-            let nearest = suggest(name, self.machine_types.keys());
-            format!("{} is neither built in nor in the configuration{nearest}", quoted(name))
-        })
-    }
-}
 
 /// Checks the whole spec. `violations` holds what is already known to be wrong with the request.
 pub fn validate(
@@ -63,16 +35,6 @@ pub fn validate(
         Some(spec) if check.violations.is_empty() => Ok(spec),
         _ => Err(check.violations.into_error()),
     }
-}
-
-/// One pass over a spec. Its methods note what is wrong and carry on with what they can use.
-struct Check<'a> {
-    name: &'a ClusterName,
-    catalog: &'a Catalog,
-    extras: &'a SpecExtras,
-    violations: Violations,
-    /// The first good zone seen, which all others must equal.
-    zone: Option<String>,
 }
 
 impl Check<'_> {
@@ -121,47 +83,5 @@ impl Check<'_> {
             idle_timeout: options.idle_timeout,
             accounting: options.accounting,
         })
-    }
-
-    fn required<T>(&mut self, field: &str, value: Option<T>) -> Option<T> {
-        self.violations.check(field, value.ok_or_else(|| "is required".into()))
-    }
-
-    fn within<T: TryFrom<i64> + Default>(&mut self, field: &str, value: i64, range: [i64; 2]) -> T {
-        let [low, high] = range;
-        if !(low..=high).contains(&value) {
-            self.violations.add(field, format!("must be from {low} to {high}, not {value}"));
-            return T::default();
-        }
-        T::try_from(value).unwrap_or_default()
-    }
-
-    /// Gives the items if there are few enough, and else none, so that refusal is quick.
-    fn at_most<I>(&mut self, field: &str, items: I) -> std::iter::Take<I::IntoIter>
-    where
-        I: IntoIterator<IntoIter: ExactSizeIterator>,
-    {
-        let items = items.into_iter();
-        if items.len() > MAX_ITEMS {
-            let why = format!("has {} entries; the limit is {MAX_ITEMS}", items.len());
-            self.violations.add(field, why);
-            return items.take(0);
-        }
-        items.take(MAX_ITEMS)
-    }
-
-    /// Looks up an id that another part of the spec defines.
-    fn refer<'m, T>(
-        &mut self,
-        field: &str,
-        id: &str,
-        what: &str,
-        defined: &'m BTreeMap<&str, T>,
-    ) -> Option<&'m T> {
-        let found = defined.get(id).ok_or_else(|| match id {
-            "" => "is required".into(),
-            _ => format!("there is no {what} {}{}", quoted(id), suggest(id, defined.keys())),
-        });
-        self.violations.check(field, found)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Check;
+use super::check::Check;
 use crate::cluster::{Resource, ResourceKind, ResourceName, names};
 use crate::pb::director::{self as pb, network_resource_config, storage_resource_config};
 use crate::words::quoted;

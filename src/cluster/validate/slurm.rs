@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use super::Check;
+use super::check::{Check, MAX_ITEMS};
 use super::compute::{Compute, Computes};
 use super::resources::Storages;
 use crate::cluster::{
@@ -191,7 +191,7 @@ impl Check<'_> {
         slurm: &pb::SlurmOrchestrator,
     ) -> BTreeMap<String, Partition> {
         let path = format!("{PATH}.partitions");
-        let nodesets = slurm.node_sets.iter().take(super::MAX_ITEMS);
+        let nodesets = slurm.node_sets.iter().take(MAX_ITEMS);
         let nodesets: BTreeMap<&str, ()> = nodesets.map(|n| (n.id.as_str(), ())).collect();
         let mut partitions = BTreeMap::new();
         for (index, partition) in self.at_most(&path, &slurm.partitions).enumerate() {

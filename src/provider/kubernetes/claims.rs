@@ -5,8 +5,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
 use serde_json::{Value, json};
 
-use super::Kubernetes;
 use super::names;
+use super::state::Kubernetes;
 use crate::error::{Kind, Result};
 use crate::provider::Location;
 use crate::wait::Poll;

@@ -9,8 +9,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::names::{GPU_RESOURCE, label};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
+use super::state::{Settings, Shared};
 use super::view::Nodes;
-use super::{Settings, Shared};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
 use crate::provider::gpus::short_model;

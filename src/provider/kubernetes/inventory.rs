@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod};
 
-use super::Kubernetes;
 use super::api::{Object, Objects};
 use super::names::{self, CLUSTER, NODE, OWNER, VOLUME};
+use super::state::Kubernetes;
 use crate::error::Result;
 use crate::provider::{Place, ProviderResource, ProviderResourceKind};
 

@@ -15,122 +15,22 @@ mod pod;
 mod progress;
 mod quantity;
 mod spaces;
+mod state;
 mod view;
 mod volumes;
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Pod;
+pub use state::{Kubernetes, Settings};
 
-use self::api::Api;
-use self::authority::Authority;
-use self::view::View;
 use super::{
     Addresses, Capabilities, Compute, Enforcement, Inventory, Launch, Location, Networks, Provider,
     ProviderResource, Volume, Volumes, Writers,
 };
 use crate::agent::Stream;
-use crate::error::{Error, Result};
-use crate::keyed::KeyedMutex;
-use crate::placement::{Allowance, Host};
-use crate::store::{Store, settings};
+use crate::error::Result;
+use crate::placement::Host;
 use crate::wait::ProgressReporter;
-
-/// What the operator decided.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub namespace: Option<String>,
-    pub agent_image: Option<String>,
-    pub node_selector: BTreeMap<String, String>,
-    pub default_zone: String,
-    pub block_label: String,
-    pub rack_label: String,
-    /// For volumes that no pool takes.
-    pub storage: Location,
-    pub host_timeout: Duration,
-    pub start_timeout: Duration,
-    pub port_forward: Option<bool>,
-    pub allowance: Allowance,
-    pub rehearsal: bool,
-}
-
-#[derive(Clone)]
-pub struct Kubernetes(Arc<Shared>);
-
-pub struct Shared {
-    api: Api,
-    view: View,
-    settings: Settings,
-    owner: String,
-    /// The server's own Namespace, which holds the claims that outlive clusters.
-    home: String,
-    agent_image: String,
-    forwards_ports: bool,
-    authority: Authority,
-    locks: KeyedMutex,
-    /// By host, when it last refused a pod.
-    refusals: Mutex<HashMap<String, Instant>>,
-}
-
-impl std::ops::Deref for Kubernetes {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
-impl Kubernetes {
-    /// `owner` is the database's id, which keeps its things apart from any other's.
-    pub async fn open(owner: &str, settings: Settings, store: Store) -> Result<Self> {
-        let key = settings::get_or_set(&store, "agent_key", Authority::new_key()?).await?;
-        let (api, own_namespace) = Api::connect(store).await?;
-        let agent_image = match (&settings.agent_image, &own_namespace) {
-            (Some(image), _) => image.clone(),
-            (None, Some(namespace)) => own_image(&api, namespace).await?,
-            (None, None) => return Err(Error::invalid("kubernetes.agent_image", NO_IMAGE)),
-        };
-        Ok(Self(Arc::new(Shared {
-            view: View::open(&api, owner).await?,
-            owner: owner.into(),
-            forwards_ports: settings.port_forward.unwrap_or(own_namespace.is_none()),
-            home: settings.namespace.clone().or(own_namespace).unwrap_or("muster".into()),
-            authority: Authority::open(&key)?,
-            locks: KeyedMutex::default(),
-            refusals: Mutex::default(),
-            agent_image,
-            settings,
-            api,
-        })))
-    }
-
-    /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
-    async fn serialized<T, F>(&self, id: &str, work: impl FnOnce(Self, String) -> F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let work = self.api.in_this_term(work(self.clone(), id.into()));
-        let turn = self.locks.lock(id).await;
-        tokio::spawn(async move {
-            let _turn = turn;
-            work.await
-        })
-        .await?
-    }
-}
-
-const NO_IMAGE: &str = "is required, unless the server runs in a pod whose name is its hostname";
-
-async fn own_image(api: &Api, namespace: &str) -> Result<String> {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let pod = api.within::<Pod>(namespace).get(&name).await?;
-    let image = pod.and_then(|pod| pod.spec?.containers.into_iter().next()?.image);
-    image.ok_or_else(|| Error::invalid("kubernetes.agent_image", NO_IMAGE))
-}
 
 impl From<Kubernetes> for Provider {
     fn from(provider: Kubernetes) -> Self {

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::inside::{AGENT_PORT, ORDERS, Orders};
 use super::names::{self, CLUSTER, GUARDED, NODE, OWNER, label};
+use super::pod::{self, Contents};
 use super::progress::{self, Progress, STUCK_FOR};
+use super::state::Kubernetes;
 use super::view::has_ended;
-use super::volumes::Contents;
-use super::{Kubernetes, pod};
 use crate::agent::{SSH_PORT, Stream};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};

@@ -7,15 +7,14 @@ use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::hosts::STATE_TAINTS;
 use super::inside::{self, AGENT_FOLDER, DATA, ORDERS, ORDERS_FOLDER, Task};
 use super::names::{self, CLUSTER, CONTAINER, GPU_RESOURCE, GUARDED, NODE, OWNER, PUBLISHED};
 use super::quantity::{self, CPU, DISK, MEMORY};
-use super::volumes::Contents;
+use super::state::Shared;
 use crate::cluster::shape::WHOLE;
 use crate::error::{Kind, Result};
-use crate::provider::{Launch, Place};
+use crate::provider::{Launch, Place, Writers};
 
 /// Begins the name of each container that mounts a bucket.
 pub const MOUNTER: &str = "bucket-";
@@ -23,6 +22,14 @@ pub const MOUNTER: &str = "bucket-";
 pub const HOST: &str = "muster/host";
 /// Slurm's daemons need this long to save their state when a pod is evicted.
 const GRACE_SECONDS: u32 = 10;
+
+/// How a pod finds a volume in the cluster's claim.
+pub enum Contents {
+    /// The operator's, which is mounted as it is.
+    Declared,
+    /// Muster's, in a folder that may not be there yet.
+    Made { folder: String, writers: Writers },
+}
 
 /// Also of the node's Secret.
 pub fn name(launch: &Launch) -> String {
@@ -100,7 +107,7 @@ struct Parts {
     mounts: Vec<Value>,
     /// Those of the container that prepares the node.
     early_mounts: Vec<Value>,
-    new_volumes: Vec<(PathBuf, crate::provider::Writers)>,
+    new_volumes: Vec<(PathBuf, Writers)>,
     mounters: Vec<Value>,
 }
 

@@ -5,9 +5,9 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::json;
 
-use super::Kubernetes;
 use super::inside::AGENT_PORT;
 use super::names::{self, CLUSTER, GUARDED, NETWORK, OWNER, PUBLISHED};
+use super::state::Kubernetes;
 use crate::agent::SSH_PORT;
 use crate::error::Result;
 

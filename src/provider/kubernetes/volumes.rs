@@ -7,12 +7,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, ServiceAccount};
 use serde_json::json;
 
-use super::Kubernetes;
 use super::claims::{is_bound, source_of};
 use super::inside::DATA;
 use super::names::{self, CLUSTER, OWNER, VOLUME};
+use super::pod::{self, Contents};
 use super::progress::{self, Progress};
-use super::{pod, view};
+use super::state::Kubernetes;
+use super::view;
 use crate::error::{Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};
 use crate::wait::Poll;
@@ -21,14 +22,6 @@ use crate::wait::Poll;
 const FOLDER: &str = "muster/folder";
 const WRITERS: &str = "muster/writers";
 const WIPE_WITHIN: Duration = Duration::from_secs(3600);
-
-/// How a pod finds a volume in the cluster's claim.
-pub enum Contents {
-    /// The operator's, which is mounted as it is.
-    Declared,
-    /// Muster's, in a folder that may not be there yet.
-    Made { folder: String, writers: Writers },
-}
 
 fn annotation<'a>(claim: &'a PersistentVolumeClaim, key: &str) -> &'a str {
     claim.metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str)

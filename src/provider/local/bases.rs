@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::Machine;
+use super::backend::Machine;
+use super::helper::Task;
 use super::layout::{BASE_LINK, entries, relink};
-use super::sandbox::Task;
 use crate::cluster::names::digest;
 use crate::error::{IoContext, Kind, Result};
 

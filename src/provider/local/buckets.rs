@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::Machine;
+use super::backend::Machine;
+use super::helper::Task;
 use super::layout::make_private;
 use super::programs::obstacle;
 use super::resident::Resident;
-use super::sandbox::Task;
 use crate::data_dir::write_atomically;
 use crate::error::{Kind, Result};
 use crate::provider::{BucketAccess, Launch};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use super::host::Gpu;
+use super::gpus::Gpu;
 use super::layout::entries;
 use crate::error::{IoContext, Result};
 

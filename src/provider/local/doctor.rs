@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::buckets::{FUSE, MOUNTER};
 use super::cgroups::Cgroups;
+use super::helper::Task;
 use super::identity::{Identity, user_name};
 use super::network::{TUN, UPLINK_PROGRAM};
 use super::programs::{find_program, obstacle};
-use super::sandbox::Task;
 use crate::words::count;
 
 pub struct Finding {

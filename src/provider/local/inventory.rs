@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Machine;
+use super::backend::Machine;
 use super::layout::{ORDERS, entries};
 use super::sandbox::Orders;
 use crate::error::Result;

@@ -4,10 +4,13 @@
 //! this program (`sandbox`), which leave long-lived processes that do not depend on the server.
 
 mod addresses;
+mod backend;
 mod bases;
 mod buckets;
 mod cgroups;
 pub mod doctor;
+mod gpus;
+mod helper;
 mod host;
 mod identity;
 mod inventory;
@@ -28,6 +31,7 @@ use std::sync::{Arc, Mutex};
 use ipnet::Ipv4Net;
 use tokio::sync::Semaphore;
 
+use self::backend::Machine;
 use self::identity::Identity;
 use self::layout::Layout;
 use super::{
@@ -64,23 +68,6 @@ pub struct Local {
     workers: Arc<Semaphore>,
 }
 
-/// The blocking side of the provider.
-struct Machine {
-    layout: Layout,
-    identity: Identity,
-    subnet: Ipv4Net,
-    publish_address: IpAddr,
-    /// Whether nodes really get what placement gave them.
-    is_strict: bool,
-    cgroups: Option<cgroups::Cgroups>,
-    addresses: addresses::Book,
-
-    /// Held while a network's processes are started.
-    networks: Mutex<()>,
-    /// Held while a bucket is mounted.
-    mounters: Mutex<()>,
-}
-
 impl Local {
     /// `owner` is the database's id, which keeps its things apart from any other's.
     pub fn open(data_dir: &Path, owner: &str, settings: Settings, store: Store) -> Result<Self> {
@@ -104,7 +91,6 @@ impl Local {
             layout,
             subnet,
             publish_address,
-
             networks: Mutex::default(),
             mounters: Mutex::default(),
         };

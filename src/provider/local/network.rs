@@ -1,10 +1,10 @@
 //! A network: a namespace with a bridge, which one process holds open, and an uplink.
 
-use super::Machine;
+use super::backend::Machine;
+use super::helper::Task;
 use super::layout::make_private;
 use super::programs::obstacle;
 use super::resident::Resident;
-use super::sandbox::Task;
 use crate::error::Result;
 
 pub const HOLDER: &str = "holder";

@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::backend::Machine;
+use super::helper::Task;
 use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, make_private, relink, write_json};
 use super::resident::Resident;
-use super::sandbox::{Bind, BindKind, Devices, Orders, Task};
-use super::{Machine, cgroups, host};
+use super::sandbox::{Bind, BindKind, Devices, Orders};
+use super::{cgroups, gpus};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
@@ -54,15 +56,15 @@ impl Machine {
     fn enforce(&self, launch: &Launch, orders: &mut Orders) -> Result<()> {
         let ResourceLimits { cpu_ids, memory_mib, gpu_ids, .. } = &launch.limits;
         let (own, others): (Vec<_>, Vec<_>) =
-            host::gpus().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
+            gpus::detect().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
         for (link, gpu) in orders.devices.gpus.iter_mut().zip(&own) {
             *link = gpu.file();
         }
-        let controls = host::NVIDIA_CONTROLS
+        let controls = gpus::NVIDIA_CONTROLS
             .map(PathBuf::from)
             .into_iter()
             .filter(|file| !own.is_empty() && file.exists());
-        orders.devices.passed = controls.chain(own.iter().map(host::Gpu::file)).collect();
+        orders.devices.passed = controls.chain(own.iter().map(gpus::Gpu::file)).collect();
         orders.cpus.clone_from(cpu_ids);
 
         let Some(cgroups) = &self.cgroups else { return Ok(()) };

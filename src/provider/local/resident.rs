@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
+use super::helper::{Task, await_helper, failure, has_exited};
 use crate::data_dir::{is_locked, write_atomically};
 use crate::error::{IoContext, Kind, Result};
 
@@ -73,7 +73,7 @@ impl Resident {
         if status.success() {
             return Ok(());
         }
-        Err(super::sandbox::failure(status, &self.log()))
+        Err(failure(status, &self.log()))
     }
 
     pub fn log(&self) -> String {
@@ -84,8 +84,7 @@ impl Resident {
     /// another uid hides its files, so it is known by the folder, a UUID, in its arguments.
     fn find_unrecorded(&self) -> Option<(Pid, OwnedFd)> {
         let lock = PathBuf::from(format!("{} (deleted)", self.file("lock").display()));
-        let as_agent =
-            super::sandbox::Task::Node { folder: self.0.parent()?.into() }.command().ok()?;
+        let as_agent = Task::Node { folder: self.0.parent()?.into() }.command().ok()?;
         let task = as_agent.get_args().last()?.as_encoded_bytes();
         super::layout::entries(Path::new("/proc")).find_map(|process| {
             let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
@@ -113,21 +112,4 @@ impl Resident {
         }
         Ok(())
     }
-}
-
-/// Gives up on a helper that hangs, as one does on a dead network file system.
-pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
-    const LIMIT: Duration = Duration::from_secs(120);
-    let pid = Pid::from_child(helper);
-    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, LIMIT) {
-        return Ok(());
-    }
-    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    Err(std::io::Error::other(format!("it took over {LIMIT:?}; is a file system hanging?")))
-}
-
-fn has_exited(handle: &OwnedFd, within: Duration) -> bool {
-    let within = Timespec::try_from(within).unwrap_or_default();
-    let mut watched = [PollFd::new(handle, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut watched, Some(&within))) == Ok(1)
 }

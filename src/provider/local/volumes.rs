@@ -5,9 +5,10 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
+use super::backend::Machine;
+use super::helper::Task;
+use super::identity::Identity;
 use super::layout::{entries, make_private, relink};
-use super::sandbox::Task;
-use super::{Identity, Machine};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};

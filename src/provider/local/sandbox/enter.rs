@@ -10,6 +10,7 @@ use rustix::process::{Gid, Pid, Uid, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::error::{IoContext, Kind, Result};
+use crate::provider::local::helper::{TRY_AGAIN, exit_code};
 use crate::provider::local::identity::{IdMap, Identity};
 use crate::provider::local::resident::Resident;
 
@@ -64,11 +65,11 @@ pub fn detach(resident: &Resident) -> Result<Readiness> {
         let recorded = resident.record(child).inspect_err(|_| {
             let _ = rustix::process::kill_process(child, rustix::process::Signal::KILL);
         });
-        std::process::exit(super::exit_code(recorded).into());
+        std::process::exit(exit_code(recorded).into());
     }
     let ended = rustix::process::waitpid(Some(child), WaitOptions::empty()).ok().flatten();
     std::process::exit(
-        ended.and_then(|(_, status)| status.exit_status()).unwrap_or(super::TRY_AGAIN.into()),
+        ended.and_then(|(_, status)| status.exit_status()).unwrap_or(TRY_AGAIN.into()),
     );
 }
 

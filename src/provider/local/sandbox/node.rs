@@ -1,15 +1,13 @@
 //! From a process on the host to the first process of a node.
 
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ipnet::Ipv4Net;
 use rustix::thread::{CapabilitySet, UnshareFlags};
-use serde::{Deserialize, Serialize};
 
-use super::rootfs::{self, Bind, BindKind, Devices};
-use super::{enter, network};
+use super::spec::{Bind, BindKind, Orders};
+use super::{enter, network, rootfs};
 use crate::agent::{self, Inheritance, Listener};
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
@@ -18,25 +16,6 @@ use crate::provider::local::identity::{Identity, admin_as_root};
 use crate::provider::local::layout::{AGENT_SOCKET, ORDERS, SSH_ENDPOINT};
 use crate::provider::local::node::AGENT;
 use crate::provider::local::resident::Resident;
-
-/// Written to a file, since it holds a secret.
-#[derive(Serialize, Deserialize)]
-pub struct Orders {
-    pub hostname: String,
-    pub identity: Identity,
-    pub network: PathBuf,
-    pub subnet: Ipv4Net,
-    pub address: Ipv4Addr,
-    pub binds: Vec<Bind>,
-    pub devices: Devices,
-    /// Empty for any.
-    pub cpus: Vec<u32>,
-    pub cgroups: Vec<PathBuf>,
-    /// Paths in the node at which the data folder would otherwise show.
-    pub hidden: Vec<PathBuf>,
-    pub publish_ssh_on: Option<IpAddr>,
-    pub secret: String,
-}
 
 pub fn launch(folder: &Path) -> Result<()> {
     std::env::set_current_dir(folder).doing("enter the node's folder")?;

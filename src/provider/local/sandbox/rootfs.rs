@@ -13,10 +13,10 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
     mount_bind, mount_change, move_mount, open_tree, unmount,
 };
-use serde::{Deserialize, Serialize};
 
 use super::base::PROGRAM_FOLDERS;
 use super::enter;
+use super::spec::{Bind, BindKind, Devices};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::MOUNT_POINT;
 use crate::provider::local::identity::Identity;
@@ -31,32 +31,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-
-/// What a node's `/dev` has besides the usual.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Devices {
-    pub passed: Vec<PathBuf>,
-    /// What each of its GPUs' links leads to.
-    pub gpus: Vec<PathBuf>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Bind {
-    pub source: PathBuf,
-    pub at: PathBuf,
-    pub kind: BindKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BindKind {
-    Volume,
-    /// Its source is the folder of its mounter.
-    Bucket,
-    /// A host folder, in which `admin` acts as the server's user.
-    Writable,
-    ReadOnly,
-}
 
 /// `mounters` has an entry for each bind, with a process for each bucket.
 /// `admin_map` is the user namespace through which writable host folders are seen, if they need one.

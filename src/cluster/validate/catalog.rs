@@ -1,0 +1,33 @@
+//! The machine types, reservations and profiles that the configuration offers.
+
+use std::collections::BTreeMap;
+
+use crate::cluster::{Machine, Profile, names};
+use crate::words::{quoted, suggest};
+
+/// What the names in a spec can refer to.
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    pub machine_types: BTreeMap<String, Machine>,
+    /// The machine type of each, by resource name.
+    pub reservations: BTreeMap<String, Machine>,
+    pub profiles: BTreeMap<String, Profile>,
+    /// For a cluster whose profile names none.
+    pub image: Option<String>,
+    /// Whether unknown machine types and reservations get stand-ins.
+    pub rehearsal: bool,
+}
+
+impl Catalog {
+    pub fn machine(&self, name: &str) -> Result<Machine, String> {
+        if name.is_empty() {
+            return Err("is required".into());
+        }
+        names::check_label(name)?;
+        let known = self.machine_types.get(name).cloned().or_else(|| Machine::built_in(name));
+        known.or_else(|| self.rehearsal.then(|| Machine::stand_in(name))).ok_or_else(|| {
+            let nearest = suggest(name, self.machine_types.keys());
+            format!("{} is neither built in nor in the configuration{nearest}", quoted(name))
+        })
+    }
+}

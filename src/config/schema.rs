@@ -1,0 +1,353 @@
+//! The configuration file as it is written: its sections, keys and defaults. The files beside this
+//! one check each section and turn it into settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::values::{Mebibytes, Period, SettingValue};
+use crate::cluster::shape::{Affinity, Array, NetworkNeed, Policy, Strategy};
+use crate::cluster::{Gpus, PodPatch, ResourceKind};
+use crate::provider::kubernetes::patch;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub provider: ProviderKind,
+    pub(super) kubernetes: Option<KubernetesSection>,
+    pub rehearsal: bool,
+    /// The most nodes, of all kinds and clusters, that a rehearsal runs.
+    pub rehearsal_node_limit: usize,
+    pub(super) rehearsed_hosts: Vec<HostSection>,
+    pub(super) machine_types: BTreeMap<String, MachineType>,
+    pub(super) placement: PlacementSection,
+    pub(super) reservations: BTreeMap<String, ReservationSection>,
+    pub(super) profiles: BTreeMap<String, ProfileSection>,
+    /// Where nodes' private addresses come from.
+    pub node_addresses: Ipv4Net,
+    /// Where login nodes with public IPs publish sshd.
+    pub publish_address: IpAddr,
+    pub(super) storage_pools: BTreeMap<String, PoolSection>,
+    pub(super) s3: Option<S3Section>,
+    pub(super) existing_resources: Vec<ExistingSection>,
+    pub(super) trash_retention: Period,
+    pub limits: Limits,
+    /// How long the replica that leads may be silent before another takes over.
+    pub(super) replica_timeout: Period,
+}
+
+/// For each user who is no administrator, on each replica.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(alias = "callsPerSecond")]
+    pub calls_per_second: NonZeroU32,
+    #[serde(alias = "openCalls")]
+    pub open_calls: NonZeroU32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const {
+            Self {
+                calls_per_second: NonZeroU32::new(500).unwrap(),
+                open_calls: NonZeroU32::new(256).unwrap(),
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProviderKind {
+    Local,
+    Kubernetes,
+}
+
+pub type Section = BTreeMap<String, SettingValue>;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProfileSection {
+    pub(super) image: Option<String>,
+    pub(super) pod: Option<PodSection>,
+    pub(super) slurm: Section,
+    pub(super) partitions: BTreeMap<String, Section>,
+    pub(super) nodesets: BTreeMap<String, Section>,
+    pub(super) files: BTreeMap<String, String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            provider: ProviderKind::Local,
+            kubernetes: None,
+            rehearsal: false,
+            // One Linux bridge has 1,023 ports.
+            rehearsal_node_limit: 1000,
+            rehearsed_hosts: Vec::new(),
+            machine_types: BTreeMap::new(),
+            placement: Default::default(),
+            reservations: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+            node_addresses: Ipv4Net::new_assert(Ipv4Addr::new(10, 213, 0, 0), 16),
+            publish_address: Ipv4Addr::LOCALHOST.into(),
+            storage_pools: BTreeMap::new(),
+            s3: None,
+            existing_resources: Vec::new(),
+            limits: Limits::default(),
+            replica_timeout: Period(Duration::from_secs(10)),
+            trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostSection {
+    /// Or several, as in `h[1-40]`.
+    pub(super) name: String,
+    pub(super) zone: String,
+    #[serde(default)]
+    pub(super) pool: String,
+    pub(super) cpus: u32,
+    pub(super) memory: Mebibytes,
+    pub(super) disk: Option<Mebibytes>,
+    #[serde(default)]
+    pub(super) disks: Vec<HostDisk>,
+    pub(super) gpus: Option<Gpus>,
+    #[serde(default)]
+    pub(super) devices: Vec<DeviceSection>,
+    #[serde(default)]
+    pub(super) fabrics: BTreeSet<String>,
+    #[serde(default)]
+    pub(super) topology: Topology,
+    #[serde(default)]
+    pub(super) tags: BTreeSet<String>,
+    pub(super) overcommit: Option<Overcommit>,
+    #[serde(alias = "systemReserve")]
+    pub(super) system_reserve: Option<Reserve>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Topology {
+    pub(super) block: String,
+    pub(super) rack: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostDisk {
+    pub(super) size: Mebibytes,
+    pub(super) count: Option<u32>,
+    pub(super) backend: Option<String>,
+    #[serde(default)]
+    pub(super) medium: String,
+    pub(super) adapter: Option<u32>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceSection {
+    pub(super) r#type: String,
+    #[serde(default)]
+    pub(super) vendor: String,
+    #[serde(default)]
+    pub(super) model: String,
+    pub(super) count: Option<u32>,
+    pub(super) id: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MachineType {
+    pub(super) cpus: u32,
+    pub(super) memory: Mebibytes,
+    pub(super) gpus: Option<Gpus>,
+    #[serde(default, alias = "wholeHost")]
+    pub(super) whole_host: bool,
+    #[serde(default)]
+    pub(super) disks: Vec<NeededDisk>,
+    #[serde(default)]
+    pub(super) networks: Vec<NetworkNeed>,
+    #[serde(default)]
+    pub(super) devices: Vec<DeviceSection>,
+    #[serde(default)]
+    pub(super) raid: Vec<Array>,
+    #[serde(default)]
+    pub(super) pool: String,
+    #[serde(default)]
+    pub(super) tags: BTreeMap<String, Strategy>,
+    #[serde(default)]
+    pub(super) affinities: Vec<Affinity>,
+    pub(super) policy: Option<Policy>,
+    pub(super) pod: Option<PodSection>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NeededDisk {
+    pub(super) size: Option<Mebibytes>,
+    #[serde(default)]
+    pub(super) backend: String,
+    #[serde(default)]
+    pub(super) medium: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlacementSection {
+    pub(super) policy: Policy,
+    pub(super) overcommit: Overcommit,
+    #[serde(alias = "systemReserve")]
+    pub(super) system_reserve: Reserve,
+    #[serde(alias = "gpuEarmark")]
+    pub(super) gpu_earmark: Earmark,
+    pub(super) tags: BTreeMap<String, Strategy>,
+    pub(super) fabrics: BTreeMap<String, Fabric>,
+    #[serde(alias = "sharedDisks")]
+    pub(super) shared_disks: BTreeMap<String, SharedDiskSection>,
+    pub(super) quotas: BTreeMap<String, QuotaSection>,
+    #[serde(alias = "holdTtl")]
+    pub(super) hold_ttl: Option<Period>,
+    #[serde(alias = "historyLimit")]
+    pub(super) history_limit: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overcommit {
+    pub(super) cpus: Option<f64>,
+    pub(super) memory: Option<f64>,
+    pub(super) disk: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reserve {
+    pub(super) cpus: Option<u16>,
+    pub(super) memory: Option<Mebibytes>,
+    pub(super) disk: Option<Mebibytes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Earmark {
+    pub(super) cpus: u16,
+    pub(super) memory: Option<Mebibytes>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fabric {
+    pub(super) addresses: u32,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SharedDiskSection {
+    pub(super) size: Mebibytes,
+    #[serde(default)]
+    pub(super) fabric: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct QuotaSection {
+    pub(super) nodes: Option<u32>,
+    pub(super) cpus: Option<u32>,
+    pub(super) memory: Option<Mebibytes>,
+    pub(super) gpus: Option<u32>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReservationSection {
+    pub(super) project: String,
+    pub(super) zone: String,
+    #[serde(alias = "machineType")]
+    pub(super) machine_type: String,
+    pub(super) count: u16,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolSection {
+    pub(super) path: Option<String>,
+    #[serde(alias = "storageClass")]
+    pub(super) storage_class: Option<String>,
+    pub(super) capacity: Mebibytes,
+    pub(super) kinds: Option<BTreeSet<ResourceKind>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct S3Section {
+    pub(super) endpoint: String,
+    pub(super) region: Option<String>,
+    #[serde(alias = "accessKeyId")]
+    pub(super) access_key_id: String,
+    #[serde(alias = "secretAccessKeyFile")]
+    pub(super) secret_access_key_file: PathBuf,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExistingSection {
+    pub(super) kind: ResourceKind,
+    pub(super) name: String,
+    pub(super) path: Option<String>,
+    pub(super) project: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSection {
+    pub(super) namespace: Option<String>,
+    #[serde(alias = "nodeImage")]
+    pub(super) node_image: Option<String>,
+    #[serde(alias = "agentImage")]
+    pub(super) agent_image: Option<String>,
+    #[serde(alias = "nodeSelector")]
+    pub(super) node_selector: BTreeMap<String, String>,
+    #[serde(alias = "defaultZone")]
+    pub(super) default_zone: Option<String>,
+    #[serde(alias = "blockLabel")]
+    pub(super) block_label: Option<String>,
+    #[serde(alias = "rackLabel")]
+    pub(super) rack_label: Option<String>,
+    pub(super) storage: Option<StorageSection>,
+    #[serde(alias = "hostTimeout")]
+    pub(super) host_timeout: Option<Period>,
+    #[serde(alias = "startTimeout")]
+    pub(super) start_timeout: Option<Period>,
+    #[serde(alias = "portForward")]
+    pub(super) port_forward: Option<bool>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StorageSection {
+    pub(super) path: Option<String>,
+    #[serde(alias = "storageClass")]
+    pub(super) storage_class: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct PodSection(pub PodPatch);
+
+impl TryFrom<Value> for PodSection {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        patch::parse(&value).map(Self)
+    }
+}

@@ -1,0 +1,27 @@
+//! The state that the local provider's blocking work shares.
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+
+use ipnet::Ipv4Net;
+
+use super::addresses::Book;
+use super::cgroups::Cgroups;
+use super::identity::Identity;
+use super::layout::Layout;
+
+/// The blocking side of the provider.
+pub(super) struct Machine {
+    pub(super) layout: Layout,
+    pub(super) identity: Identity,
+    pub(super) subnet: Ipv4Net,
+    pub(super) publish_address: IpAddr,
+    /// Whether nodes really get what placement gave them.
+    pub(super) is_strict: bool,
+    pub(super) cgroups: Option<Cgroups>,
+    pub(super) addresses: Book,
+    /// Held while a network's processes are started.
+    pub(super) networks: Mutex<()>,
+    /// Held while a bucket is mounted.
+    pub(super) mounters: Mutex<()>,
+}

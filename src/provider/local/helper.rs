@@ -1,0 +1,137 @@
+//! Helpers: short-lived copies of this program, which do the work in `sandbox` for the server.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
+use serde::{Deserialize, Serialize};
+
+use super::identity::Identity;
+use crate::error::{Error, IoContext, Kind, Result};
+
+/// The first argument that selects this module instead of the command line.
+pub const COMMAND: &str = "agent";
+/// The exit code of a failure that may pass.
+pub const TRY_AGAIN: u8 = 75;
+
+/// What a helper process is to do. It is passed as JSON on the command line, where later servers
+/// look for it to find running nodes, so the tags and fields must not change.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    Network {
+        folder: PathBuf,
+        identity: Identity,
+        with_tap: bool,
+    },
+    Uplink {
+        folder: PathBuf,
+        subnet: Ipv4Net,
+    },
+    Node {
+        folder: PathBuf,
+    },
+    Bucket {
+        folder: PathBuf,
+        network: PathBuf,
+        identity: Identity,
+        endpoint: String,
+        region: String,
+        name: String,
+    },
+    Base {
+        image: PathBuf,
+        base: PathBuf,
+        identity: Identity,
+    },
+    Remove {
+        path: PathBuf,
+        identity: Identity,
+    },
+    Rename {
+        from: PathBuf,
+        to: PathBuf,
+        identity: Identity,
+    },
+    /// Tries the kinds of namespace and mount that a node needs, in a scratch folder.
+    Probe {
+        folder: PathBuf,
+        identity: Identity,
+    },
+}
+
+impl Task {
+    pub fn command(&self) -> Result<Command> {
+        use std::os::unix::process::CommandExt;
+        // This very program, even if an upgrade has replaced its file.
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("muster")
+            .arg(COMMAND)
+            .arg(serde_json::to_string(self).doing("encode a path")?);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        // Out of the server's group from the first instant, so that Ctrl-C there cannot reach it.
+        command.current_dir("/").process_group(0);
+        Ok(command)
+    }
+
+    pub fn run(&self) -> Result<()> {
+        self.run_holding(Stdio::null())
+    }
+
+    /// Runs it with a locked file as its standard input.
+    pub fn run_holding(&self, lock: impl Into<Stdio>) -> Result<()> {
+        let helper =
+            self.command()?.stdin(lock).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let helper = helper.doing("start a helper")?;
+        let output = await_helper(&helper).and_then(|()| helper.wait_with_output());
+        let output = output.doing(format!("finish {self:?}"))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        Err(failure(output.status, &String::from_utf8_lossy(&output.stderr)))
+    }
+}
+
+/// Prints the error, if there is one, and returns the exit code that [`failure`] reads.
+pub fn exit_code(outcome: Result<()>) -> u8 {
+    let Err(error) = outcome else { return 0 };
+    eprintln!("{error}");
+    if error.is_transient() { TRY_AGAIN } else { 1 }
+}
+
+/// The error of a task that ended badly, having printed `said`.
+pub fn failure(status: ExitStatus, said: &str) -> Error {
+    let said = if said.trim().is_empty() {
+        format!("a helper ended with {status}")
+    } else {
+        said.trim().into()
+    };
+    match status.code() {
+        Some(code) if code != i32::from(TRY_AGAIN) => {
+            Kind::Precondition.because(format!("{said}\nhint: `muster doctor` checks this machine"))
+        }
+        _ => Kind::Unavailable.because(said),
+    }
+}
+
+/// Gives up on a helper that hangs, as one does on a dead network file system.
+pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
+    const LIMIT: Duration = Duration::from_secs(120);
+    let pid = Pid::from_child(helper);
+    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, LIMIT) {
+        return Ok(());
+    }
+    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+    Err(std::io::Error::other(format!("it took over {LIMIT:?}; is a file system hanging?")))
+}
+
+pub fn has_exited(handle: &OwnedFd, within: Duration) -> bool {
+    let within = Timespec::try_from(within).unwrap_or_default();
+    let mut watched = [PollFd::new(handle, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut watched, Some(&within))) == Ok(1)
+}
