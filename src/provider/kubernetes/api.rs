@@ -17,12 +17,12 @@ use crate::store::{LeaderGuard, Store};
 use crate::wait::Poll;
 
 /// How long the API server may be away before a call fails.
-const OUTAGE: Duration = Duration::from_secs(120);
-const ONE_CALL: Duration = Duration::from_secs(30);
-const CALLS_AT_ONCE: usize = 32;
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_CALLS: usize = 32;
 
 tokio::task_local! {
-    static PERMIT: LeaderGuard;
+    static LEADER_GUARD: LeaderGuard;
 }
 
 pub trait Object:
@@ -34,7 +34,7 @@ impl<K> Object for K where
 {
 }
 
-pub struct Api {
+pub struct ApiClient {
     client: kube::Client,
     store: Store,
     calls: Arc<Semaphore>,
@@ -46,7 +46,7 @@ pub struct Objects<K> {
     calls: Arc<Semaphore>,
 }
 
-impl Api {
+impl ApiClient {
     /// Also gives the server's Namespace, if it runs in a pod.
     pub async fn connect(store: Store) -> Result<(Self, Option<String>)> {
         let unusable = |why: String| {
@@ -64,16 +64,22 @@ impl Api {
         };
         config.default_retry = false;
         let client = kube::Client::try_from(config).map_err(|error| unusable(error.to_string()))?;
-        match tokio::time::timeout(ONE_CALL, client.apiserver_version()).await {
-            Ok(version) => version.map_err(|error| unusable(in_words(&error)))?,
+        match tokio::time::timeout(CALL_TIMEOUT, client.apiserver_version()).await {
+            Ok(version) => version.map_err(|error| unusable(error_message(&error)))?,
             Err(_) => return Err(unusable("its API server does not answer".into())),
         };
-        Ok((Self { client, store, calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }, namespace))
+        Ok((
+            Self { client, store, calls: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)) },
+            namespace,
+        ))
     }
 
     /// The calls that `work` makes are refused once this replica has lost the lead that it has now.
-    pub fn in_this_term<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        PERMIT.scope(self.store.leader_guard(), work)
+    pub fn with_leader_guard<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        LEADER_GUARD.scope(self.store.leader_guard(), work)
     }
 
     pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Objects<K> {
@@ -90,10 +96,11 @@ impl Api {
     }
 
     /// What Kubernetes last said of an object, preferring a warning.
-    pub async fn last_word(&self, namespace: &str, name: &str) -> Option<String> {
+    pub async fn last_event(&self, namespace: &str, name: &str) -> Option<String> {
         let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
         let events = self.within::<Event>(namespace).raw;
-        let events = tokio::time::timeout(ONE_CALL, events.list(&about)).await.ok()?.ok()?.items;
+        let events =
+            tokio::time::timeout(CALL_TIMEOUT, events.list(&about)).await.ok()?.ok()?.items;
         let weight = |event: &Event| {
             (event.type_.as_deref() == Some("Warning"), event.last_timestamp.clone())
         };
@@ -116,7 +123,7 @@ impl<K: Object> Objects<K> {
     /// Gives the one of that name if there is one already.
     pub async fn ensure(&self, manifest: Value) -> Result<K> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
-        let poll = Poll::up_to(OUTAGE);
+        let poll = Poll::up_to(OUTAGE_TIMEOUT);
         loop {
             let made = self.call("create", &name, &[409], || self.raw.create(&options, &object));
             let found = match made.await? {
@@ -135,7 +142,7 @@ impl<K: Object> Objects<K> {
     }
 
     /// For objects that the server may not read. Leaves one of that name as it is.
-    pub async fn offer(&self, manifest: Value) -> Result<()> {
+    pub async fn create_if_absent(&self, manifest: Value) -> Result<()> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         self.call("create", &name, &[409], || self.raw.create(&options, &object)).await.map(drop)
     }
@@ -194,12 +201,12 @@ impl<K: Object> Objects<K> {
         expected: &[u16],
         call: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        let (poll, mut follows_a_fault) = (Poll::up_to(OUTAGE), false);
+        let (poll, mut follows_a_fault) = (Poll::up_to(OUTAGE_TIMEOUT), false);
         loop {
             let answer = {
                 let _slot = self.calls.acquire().await;
-                PERMIT.try_with(LeaderGuard::check).unwrap_or(Ok(()))?;
-                tokio::time::timeout(ONE_CALL, call()).await
+                LEADER_GUARD.try_with(LeaderGuard::check).unwrap_or(Ok(()))?;
+                tokio::time::timeout(CALL_TIMEOUT, call()).await
             };
             let error = match answer {
                 Ok(Ok(answer)) => return Ok(Some(answer)),
@@ -228,10 +235,10 @@ fn classify(error: &kube::Error, follows_a_fault: bool) -> Error {
         },
         _ => Kind::Unavailable,
     };
-    kind.because(in_words(error))
+    kind.because(error_message(error))
 }
 
-pub fn in_words(error: &kube::Error) -> String {
+pub fn error_message(error: &kube::Error) -> String {
     let mut cause: &dyn std::error::Error = match error {
         kube::Error::Api(status) => return status.message.clone(),
         other => other,

@@ -11,10 +11,10 @@ use crate::error::{Kind, Result};
 use crate::provider::Location;
 use crate::wait::Poll;
 
-const BIND_WITHIN: Duration = Duration::from_secs(120);
+const BIND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Only a volume that is there already can be bound then.
-const WITHOUT_A_CLASS: Duration = Duration::from_secs(3);
+const NO_CLASS_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a PersistentVolume needs to show a folder. A class has none until a claim is bound.
 pub fn source_of(location: &Location) -> Option<Value> {
@@ -35,7 +35,7 @@ pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
 
 impl Kubernetes {
     /// Makes the claim that `metadata` describes, and for it alone a volume that shows `source`.
-    pub(super) async fn pair(
+    pub(super) async fn create_claim_and_volume(
         &self,
         metadata: Value,
         volume_name: &str,
@@ -67,7 +67,12 @@ impl Kubernetes {
         self.api.within::<PersistentVolumeClaim>(namespace).ensure(claim).await.map(drop)
     }
 
-    pub(super) async fn unpair(&self, namespace: &str, claim: &str, volume: &str) -> Result<()> {
+    pub(super) async fn delete_claim_and_volume(
+        &self,
+        namespace: &str,
+        claim: &str,
+        volume: &str,
+    ) -> Result<()> {
         self.api.within::<PersistentVolumeClaim>(namespace).delete(claim).await?;
         self.api.unscoped::<PersistentVolume>().delete(volume).await
     }
@@ -77,7 +82,7 @@ impl Kubernetes {
         namespace: &str,
         name: &str,
     ) -> Result<PersistentVolumeClaim> {
-        let limit = self.settings.start_timeout.min(BIND_WITHIN);
+        let limit = self.settings.start_timeout.min(BIND_TIMEOUT);
         let (claims, poll) =
             (self.api.within::<PersistentVolumeClaim>(namespace), Poll::up_to(limit));
         loop {
@@ -91,7 +96,7 @@ impl Kubernetes {
                     );
                 }
                 Some(claim)
-                    if poll.elapsed() > WITHOUT_A_CLASS
+                    if poll.elapsed() > NO_CLASS_TIMEOUT
                         && claim
                             .spec
                             .as_ref()
@@ -103,7 +108,7 @@ impl Kubernetes {
                 Some(_) if is_last => {
                     let why = self
                         .api
-                        .last_word(namespace, name)
+                        .last_event(namespace, name)
                         .await
                         .unwrap_or("Kubernetes gives no reason".into());
                     let limit = humantime::format_duration(limit);

@@ -7,10 +7,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
+use super::cache::Nodes;
 use super::names::{GPU_RESOURCE, label};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
-use super::state::{Settings, Shared};
-use super::view::Nodes;
+use super::state::{KubernetesState, Settings};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
 use crate::provider::gpus::short_model;
@@ -28,14 +28,14 @@ pub const STATE_TAINTS: [&str; 3] = [
 ];
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// Some device plugins offer a shared device a thousand times.
-const MOST_DEVICES: usize = 256;
+const MAX_DEVICES: usize = 256;
 /// How long a host that has refused a pod gets no other.
-const SHUNNED_FOR: Duration = Duration::from_secs(30);
+const REFUSAL_BACKOFF: Duration = Duration::from_secs(30);
 
-impl Shared {
+impl KubernetesState {
     /// For a pod that may run on whichever host is well.
     pub(super) fn tolerations_of_any_host(&self) -> Vec<serde_json::Value> {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let keys = nodes.0.values().flat_map(taints).map(|taint| taint.key.as_str());
         let keys: std::collections::BTreeSet<_> =
             keys.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
@@ -47,16 +47,16 @@ impl Shared {
 
     pub(super) fn describe_hosts(&self) -> Vec<Host> {
         let mut taken: HashMap<String, Resources> = HashMap::new();
-        for (host, requests) in self.view.pods.borrow().others.values() {
+        for (host, requests) in self.cache.pods.borrow().others.values() {
             quantity::add(taken.entry(host.clone()).or_default(), requests);
         }
         let mut refusals = self.refusals.lock().unwrap();
-        refusals.retain(|_, time| time.elapsed() < SHUNNED_FOR);
+        refusals.retain(|_, time| time.elapsed() < REFUSAL_BACKOFF);
         let is_selected = |node: &Node| {
             let mut selector = self.settings.node_selector.iter();
             selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
         };
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let timeout = self.host_timeout(&nodes);
         let describe = |(name, node): (&String, &Node)| {
             let closed = if is_lost(node, timeout) {
@@ -73,18 +73,18 @@ impl Shared {
 
     /// When no Node is ready, as after an outage, the fault is taken to be Kubernetes' own.
     fn host_timeout(&self, nodes: &Nodes) -> Duration {
-        let is_heard = nodes.0.values().any(|node| unready_for(node).is_none());
-        if is_heard { self.settings.host_timeout } else { Duration::MAX }
+        let any_is_ready = nodes.0.values().any(|node| unready_for(node).is_none());
+        if any_is_ready { self.settings.host_timeout } else { Duration::MAX }
     }
 
     pub(super) fn is_lost(&self, host: &str) -> bool {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         nodes.0.get(host).is_none_or(|node| is_lost(node, self.host_timeout(&nodes)))
     }
 
     /// Whether an operator has said that it is off.
     pub(super) fn is_declared_dead(&self, host: &str) -> bool {
-        self.view
+        self.cache
             .nodes
             .borrow()
             .0
@@ -98,12 +98,12 @@ impl Shared {
             taints(node).any(|taint| STATE_TAINTS[..2].contains(&&*taint.key))
                 || unready_for(node).is_some()
         };
-        self.view.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
+        self.cache.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
     }
 
     /// Where people reach its node ports.
     pub(super) fn public_address(&self, host: &str) -> Option<std::net::IpAddr> {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let addresses = nodes.0.get(host)?.status.as_ref()?.addresses.as_ref()?;
         let of_type =
             |kind: &str| addresses.iter().find(|it| it.type_ == kind)?.address.parse().ok();
@@ -184,9 +184,11 @@ fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &
             let model = labelled(GPU_MODEL).map(|name| name.to_lowercase());
             device.model = model.or_else(product).unwrap_or_default();
         }
-        let listed = (*count as usize).min(MOST_DEVICES);
-        if let lent @ 1.. = listed.saturating_sub((count - amount(taken, resource)) as usize) {
-            traits.lent.insert(device.kind.clone(), lent);
+        let listed = (*count as usize).min(MAX_DEVICES);
+        if let used_by_others @ 1.. =
+            listed.saturating_sub((count - amount(taken, resource)) as usize)
+        {
+            traits.lent.insert(device.kind.clone(), used_by_others);
         }
         device_ids.extend((0..listed).map(|number| format!("{}{number}", device.kind)));
         traits.devices.extend(std::iter::repeat_n(device, listed));

@@ -20,8 +20,8 @@ use crate::provider::{Writers, s3fs};
 pub const COMMAND: &str = "agent-in-pod";
 pub const AGENT_PORT: u16 = 7469;
 pub const AGENT_FOLDER: &str = "/run/muster-agent";
-pub const ORDERS_FOLDER: &str = "/run/muster-orders";
-pub const ORDERS: &str = "orders.json";
+pub const AGENT_SPEC_FOLDER: &str = "/run/muster-orders";
+pub const AGENT_SPEC_FILE: &str = "orders.json";
 /// In the agent's folder.
 pub const HOSTS: &str = "hosts";
 const LOADER: &str = "ld.so";
@@ -32,7 +32,7 @@ const MADE: &str = "made";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Task {
+pub enum PodCommand {
     /// Copies the agent to where the node's container finds it, and makes new volumes' folders.
     Prepare {
         volumes: Vec<(PathBuf, Writers)>,
@@ -52,7 +52,7 @@ pub enum Task {
 
 /// In a Secret.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct AgentSpec {
     pub secret: String,
     pub credentials: Credentials,
     pub gpus: u32,
@@ -60,7 +60,7 @@ pub struct Orders {
     pub lock: Option<PathBuf>,
 }
 
-impl Task {
+impl PodCommand {
     /// For a container of the server's image.
     pub fn command(&self) -> Vec<String> {
         vec![PROGRAM.into(), COMMAND.into(), serde_json::json!(self).to_string()]
@@ -70,19 +70,19 @@ impl Task {
 /// With the loader and libraries that came with it, so that any image will do.
 pub fn agent_command() -> Vec<String> {
     let loader = [format!("{AGENT_FOLDER}/{LOADER}"), "--library-path".into(), AGENT_FOLDER.into()];
-    let mut command = Task::Agent {}.command();
+    let mut command = PodCommand::Agent {}.command();
     command[0] = format!("{AGENT_FOLDER}/{PROGRAM}");
     loader.into_iter().chain(command).collect()
 }
 
 pub fn main(task: &str) -> ExitCode {
     let outcome = match serde_json::from_str(task) {
-        Ok(Task::Prepare { volumes }) => copy_agent().doing("copy the agent").and_then(|()| {
+        Ok(PodCommand::Prepare { volumes }) => copy_agent().doing("copy the agent").and_then(|()| {
             volumes.iter().try_for_each(|(top, writers)| make_volume(top, *writers))
         }),
-        Ok(Task::Agent {}) => run_agent(),
-        Ok(Task::Mount { at, keys, endpoint, region, name }) => mount(&at, &keys, [&endpoint, &region, &name]),
-        Ok(Task::Wipe { folder }) => wipe(&folder),
+        Ok(PodCommand::Agent {}) => run_agent(),
+        Ok(PodCommand::Mount { at, keys, endpoint, region, name }) => mount(&at, &keys, [&endpoint, &region, &name]),
+        Ok(PodCommand::Wipe { folder }) => wipe(&folder),
         Err(_) => Err(Kind::Invalid.because("this image's `muster` does not know the server's task; use the image of the server's version")),
     };
     outcome.map_or_else(
@@ -127,9 +127,10 @@ fn make_volume(top: &Path, writers: Writers) -> Result<()> {
 }
 
 fn run_agent() -> Result<()> {
-    let orders = fs::read(Path::new(ORDERS_FOLDER).join(ORDERS)).doing("read the node's orders")?;
-    let Orders { secret, credentials, gpus, lock } =
-        serde_json::from_slice(&orders).doing("read the node's orders")?;
+    let agent_spec = fs::read(Path::new(AGENT_SPEC_FOLDER).join(AGENT_SPEC_FILE))
+        .doing("read the node's orders")?;
+    let AgentSpec { secret, credentials, gpus, lock } =
+        serde_json::from_slice(&agent_spec).doing("read the node's orders")?;
     link_gpus(gpus).doing("list the node's GPUs")?;
     lock.iter().try_for_each(|path| hold(path)).doing("lock the controller's state")?;
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT))

@@ -9,36 +9,36 @@ use crate::error::Result;
 use crate::provider::{Place, ProviderResource, ProviderResourceKind};
 
 impl Kubernetes {
-    pub(super) async fn things(&self) -> Result<Vec<ProviderResource>> {
-        let (nodes, spaces, attachments, volumes) = tokio::try_join!(
-            self.things_among(self.api.everywhere::<Pod>(), NODE, ProviderResourceKind::Node),
-            self.things_among(
+    pub(super) async fn resources(&self) -> Result<Vec<ProviderResource>> {
+        let (nodes, namespaces, attachments, volumes) = tokio::try_join!(
+            self.resources_among(self.api.everywhere::<Pod>(), NODE, ProviderResourceKind::Node),
+            self.resources_among(
                 self.api.unscoped::<Namespace>(),
                 CLUSTER,
                 ProviderResourceKind::Cluster
             ),
-            self.things_among(
+            self.resources_among(
                 self.api.unscoped::<PersistentVolume>(),
                 CLUSTER,
                 ProviderResourceKind::Cluster
             ),
-            self.things_among(
-                self.api.within::<PersistentVolumeClaim>(&self.home),
+            self.resources_among(
+                self.api.within::<PersistentVolumeClaim>(&self.server_namespace),
                 VOLUME,
                 ProviderResourceKind::Volume
             ),
         )?;
-        Ok([nodes, spaces, attachments, volumes].into_iter().flatten().collect())
+        Ok([nodes, namespaces, attachments, volumes].into_iter().flatten().collect())
     }
 
     /// Leaves out what Kubernetes is already removing.
-    async fn things_among<K: Object>(
+    async fn resources_among<K: Object>(
         &self,
         objects: Objects<K>,
         key: &str,
         kind: ProviderResourceKind,
     ) -> Result<Vec<ProviderResource>> {
-        let thing = |object: K| {
+        let to_resource = |object: K| {
             let meta = Some(object.meta()).filter(|meta| meta.deletion_timestamp.is_none())?;
             let description = format!("{} {}", K::kind(&()), names::address(meta).1);
             Some(ProviderResource {
@@ -48,13 +48,18 @@ impl Kubernetes {
                 place: Place::Own,
             })
         };
-        Ok(objects.labelled(OWNER, &self.owner).await?.into_iter().filter_map(thing).collect())
+        Ok(objects
+            .labelled(OWNER, &self.owner)
+            .await?
+            .into_iter()
+            .filter_map(to_resource)
+            .collect())
     }
 
     pub(super) async fn remove_kind(&self, kind: ProviderResourceKind, id: &str) -> Result<()> {
         match kind {
             ProviderResourceKind::Node => self.remove_pod_and_service(id).await,
-            ProviderResourceKind::Cluster => self.remove_space(id).await,
+            ProviderResourceKind::Cluster => self.remove_namespace(id).await,
             ProviderResourceKind::Volume => self.destroy_volume(id).await,
             ProviderResourceKind::Network => Ok(()),
         }

@@ -4,19 +4,19 @@
 
 mod api;
 mod authority;
+mod cache;
 mod claims;
 mod hosts;
 pub mod inside;
 mod inventory;
 mod names;
+mod namespaces;
 mod nodes;
 pub mod patch;
 mod pod;
-mod progress;
 mod quantity;
-mod spaces;
+mod startup;
 mod state;
-mod view;
 mod volumes;
 
 use std::path::Path;
@@ -59,8 +59,8 @@ impl Compute for Kubernetes {
         self.serialized(&launch.id.clone(), async |it, _| it.launch(launch).await).await
     }
 
-    async fn await_node(&self, id: &str, say: ProgressReporter<'_>) -> Result<()> {
-        self.await_agent(id, say).await
+    async fn await_node(&self, id: &str, report: ProgressReporter<'_>) -> Result<()> {
+        self.await_agent(id, report).await
     }
 
     async fn remove_node(&self, id: &str) -> Result<()> {
@@ -94,7 +94,7 @@ impl Networks for Kubernetes {
     }
 
     async fn leave_network(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, async |it, cluster| it.remove_space(&cluster).await).await
+        self.serialized(cluster, async |it, cluster| it.remove_namespace(&cluster).await).await
     }
 
     /// It is no more than the policies of its clusters.
@@ -114,7 +114,7 @@ impl Networks for Kubernetes {
 #[async_trait::async_trait]
 impl Volumes for Kubernetes {
     async fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, async |it, cluster| it.make_space(&cluster).await).await
+        self.serialized(cluster, async |it, cluster| it.create_namespace(&cluster).await).await
     }
 
     /// It is no more than the cluster's claims, each of which has been detached.
@@ -152,10 +152,11 @@ impl Volumes for Kubernetes {
 #[async_trait::async_trait]
 impl Inventory for Kubernetes {
     async fn list_resources(&self, _: Vec<Location>) -> Result<Vec<ProviderResource>> {
-        self.things().await
+        self.resources().await
     }
 
-    async fn remove_resource(&self, thing: ProviderResource) -> Result<()> {
-        self.serialized(&thing.id, async move |it, id| it.remove_kind(thing.kind, &id).await).await
+    async fn remove_resource(&self, resource: ProviderResource) -> Result<()> {
+        self.serialized(&resource.id, async move |it, id| it.remove_kind(resource.kind, &id).await)
+            .await
     }
 }

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use serde_json::{Value, json};
 
-use super::inside::{AGENT_PORT, ORDERS, Orders};
+use super::cache::has_ended;
+use super::inside::{AGENT_PORT, AGENT_SPEC_FILE, AgentSpec};
 use super::names::{self, CLUSTER, GUARDED, NODE, OWNER, label};
 use super::pod::{self, Contents};
-use super::progress::{self, Progress, STUCK_FOR};
+use super::startup::{self, STUCK_TIMEOUT, StartupState};
 use super::state::Kubernetes;
-use super::view::has_ended;
 use crate::agent::{SSH_PORT, Stream};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};
@@ -21,11 +21,11 @@ use crate::wait::{Poll, ProgressReporter};
 
 /// For a name that has no pod. A connection to a multicast address fails at once.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0));
-const DIAL_WITHIN: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A pod that has just gone may still count against its host.
-const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(3);
-const A_MOMENT: Duration = Duration::from_secs(1);
-const STOP_WITHIN: Duration = Duration::from_secs(180);
+const UNSCHEDULABLE_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(180);
 
 fn address_of(pod: &Pod) -> Option<IpAddr> {
     pod.status.as_ref().filter(|_| !has_ended(pod))?.pod_ip.as_ref()?.parse().ok()
@@ -38,7 +38,7 @@ fn host_of(pod: &Pod) -> &str {
 impl Kubernetes {
     pub(super) fn addresses(&self, cluster: &str, names: Vec<String>) -> Addresses {
         let mut addresses: Addresses = names.into_iter().map(|name| (name, NOWHERE)).collect();
-        let pods = self.view.pods.borrow();
+        let pods = self.cache.pods.borrow();
         let pods = pods.own.values().filter(|pod| label(&pod.metadata, CLUSTER) == Some(cluster));
         addresses.extend(
             pods.filter_map(|pod| Some((pod.spec.as_ref()?.hostname.clone()?, address_of(pod)?))),
@@ -48,7 +48,7 @@ impl Kubernetes {
 
     /// Asks the API server, and so is never out of date.
     async fn find_pod(&self, id: &str) -> Result<Option<Pod>> {
-        if let Some(seen) = self.view.pod(id) {
+        if let Some(seen) = self.cache.pod(id) {
             let (namespace, name) = names::address(&seen.metadata);
             return self.api.within(namespace).get(name).await;
         }
@@ -56,8 +56,8 @@ impl Kubernetes {
     }
 
     pub(super) async fn launch(&self, launch: Launch) -> Result<Option<String>> {
-        let (space, name) = (names::of(&launch.cluster), pod::name(&launch));
-        let pods = self.api.within::<Pod>(&space);
+        let (namespace, name) = (names::of(&launch.cluster), pod::name(&launch));
+        let pods = self.api.within::<Pod>(&namespace);
         match pods.get(&name).await? {
             Some(old) if has_ended(&old) || old.metadata.deletion_timestamp.is_some() => {
                 self.remove_pod(&launch.id).await?
@@ -81,22 +81,22 @@ impl Kubernetes {
         if secret != json!({}) || !launch.patches.is_empty() {
             self.allow_privileges(&launch.cluster).await?;
         }
-        let orders = Orders {
+        let agent_spec = AgentSpec {
             secret: launch.secret.clone(),
             credentials: self.authority.credentials(&launch.id)?,
             gpus: launch.limits.declared_gpus,
             lock,
         };
-        secret[ORDERS] = json!(orders).to_string().into();
+        secret[AGENT_SPEC_FILE] = json!(agent_spec).to_string().into();
         let manifest = pod::node(self, &launch, &contents)?;
-        self.copy_pull_secrets(&space, &manifest).await?;
+        self.copy_pull_secrets(&namespace, &manifest).await?;
         // It comes before the pod, which would wait for it, and then is made to go with the pod.
         let (secrets, mut secret) = (
-            self.api.within::<Secret>(&space),
+            self.api.within::<Secret>(&namespace),
             json!({"metadata": {"name": name}, "stringData": secret}),
         );
         secrets.delete(&name).await?;
-        secrets.offer(secret.clone()).await?;
+        secrets.create_if_absent(secret.clone()).await?;
         let uid = pods.ensure(manifest).await?.metadata.uid;
         secret["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]);
@@ -105,17 +105,21 @@ impl Kubernetes {
     }
 
     /// A pod can use only those of its own Namespace.
-    async fn copy_pull_secrets(&self, space: &str, manifest: &Value) -> Result<()> {
+    async fn copy_pull_secrets(&self, namespace: &str, manifest: &Value) -> Result<()> {
         let wanted = manifest["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
         for name in wanted.filter_map(|it| it["name"].as_str()) {
             let original =
-                self.api.within::<Secret>(&self.home).get(name).await?.ok_or_else(|| {
-                    Kind::Precondition
-                        .because(format!("Namespace `{}` has no pull secret `{name}`", self.home))
-                })?;
+                self.api.within::<Secret>(&self.server_namespace).get(name).await?.ok_or_else(
+                    || {
+                        Kind::Precondition.because(format!(
+                            "Namespace `{}` has no pull secret `{name}`",
+                            self.server_namespace
+                        ))
+                    },
+                )?;
             let copy =
                 json!({"metadata": {"name": name}, "type": original.type_, "data": original.data});
-            self.api.within::<Secret>(space).replace(copy).await?;
+            self.api.within::<Secret>(namespace).replace(copy).await?;
         }
         Ok(())
     }
@@ -138,16 +142,16 @@ impl Kubernetes {
             .map(|(host, port)| SocketAddr::new(host, port as u16).to_string()))
     }
 
-    pub(super) async fn await_agent(&self, id: &str, say: ProgressReporter<'_>) -> Result<()> {
-        let (started, mut told, mut troubled_since) = (Instant::now(), Instant::now(), None);
+    pub(super) async fn await_agent(&self, id: &str, report: ProgressReporter<'_>) -> Result<()> {
+        let (started, mut last_report, mut failing_since) = (Instant::now(), Instant::now(), None);
         let mut dials = None;
         loop {
-            let seen = self.view.pod(id);
-            let is_slow = told.elapsed() > 3 * A_MOMENT;
+            let seen = self.cache.pod(id);
+            let is_slow = last_report.elapsed() > 3 * POLL_INTERVAL;
             let pod = match &seen {
                 Some(pod) if !is_slow && pod.metadata.deletion_timestamp.is_none() => pod.clone(),
                 None if !is_slow => {
-                    self.view.await_change(id, None, A_MOMENT).await;
+                    self.cache.await_change(id, None, POLL_INTERVAL).await;
                     continue;
                 }
                 _ => Arc::new(
@@ -158,19 +162,19 @@ impl Kubernetes {
             };
             let (host, (namespace, name)) = (host_of(&pod), names::address(&pod.metadata));
             let mut has_lasted =
-                |time| troubled_since.get_or_insert_with(Instant::now).elapsed() > time;
-            let refusal = match progress::of(&pod) {
-                Progress::Failed(why) => return Err(Kind::Precondition.because(why)),
-                Progress::Stuck(why) if has_lasted(STUCK_FOR) => {
+                |time| failing_since.get_or_insert_with(Instant::now).elapsed() > time;
+            let refusal = match startup::of(&pod) {
+                StartupState::Failed(why) => return Err(Kind::Precondition.because(why)),
+                StartupState::Stuck(why) if has_lasted(STUCK_TIMEOUT) => {
                     return Err(Kind::Precondition.because(why));
                 }
-                Progress::Refused(why) => Some(why),
+                StartupState::Refused(why) => Some(why),
                 _ if self.is_lost(host) => Some("it has stopped answering".into()),
-                Progress::Unschedulable(why) if !self.is_in_doubt(host) => {
-                    has_lasted(UNSCHEDULABLE_FOR).then_some(why)
+                StartupState::Unschedulable(why) if !self.is_in_doubt(host) => {
+                    has_lasted(UNSCHEDULABLE_TIMEOUT).then_some(why)
                 }
-                Progress::Stuck(_) => None,
-                _ => troubled_since.take().and(None),
+                StartupState::Stuck(_) => None,
+                _ => failing_since.take().and(None),
             };
             if let Some(why) = refusal {
                 self.refusals.lock().unwrap().insert(host.into(), Instant::now());
@@ -185,32 +189,32 @@ impl Kubernetes {
             }
             let is_late = started.elapsed() > self.settings.start_timeout;
             if is_slow || is_late {
-                let said = match progress::of(&pod) {
-                    Progress::Running => "it runs, but its agent cannot be reached, or waits for an earlier controller to let go of its state".into(),
-                    Progress::Delayed(why) | Progress::Stuck(why) => why,
-                    _ => self.api.last_word(namespace, name).await.unwrap_or("no word yet".into()),
+                let status = match startup::of(&pod) {
+                    StartupState::Running => "it runs, but its agent cannot be reached, or waits for an earlier controller to let go of its state".into(),
+                    StartupState::Delayed(why) | StartupState::Stuck(why) => why,
+                    _ => self.api.last_event(namespace, name).await.unwrap_or("no word yet".into()),
                 };
                 if is_late {
                     let limit = humantime::format_duration(self.settings.start_timeout);
                     return Err(Kind::Deadline.because(format!(
-                        "pod {namespace}/{name} did not start within {limit}: {said}"
+                        "pod {namespace}/{name} did not start within {limit}: {status}"
                     )));
                 }
-                say(format!("waiting for pod {name}: {said}"));
-                told = Instant::now();
+                report(format!("waiting for pod {name}: {status}"));
+                last_report = Instant::now();
             }
             let pause = match is_placed {
                 true => (dials.get_or_insert_with(Instant::now).elapsed() / 8)
-                    .clamp(A_MOMENT / 50, A_MOMENT),
-                false => A_MOMENT,
+                    .clamp(POLL_INTERVAL / 50, POLL_INTERVAL),
+                false => POLL_INTERVAL,
             };
-            self.view.await_change(id, seen.as_ref(), pause).await;
+            self.cache.await_change(id, seen.as_ref(), pause).await;
         }
     }
 
     pub(super) async fn dial(&self, id: &str) -> Result<Box<dyn Stream>> {
         let down = |why: String| Kind::Unavailable.because(format!("the node is down: {why}"));
-        let pod = self.view.pod(id).ok_or_else(|| down("it has no pod".into()))?;
+        let pod = self.cache.pod(id).ok_or_else(|| down("it has no pod".into()))?;
         let address = address_of(&pod).ok_or_else(|| down("its pod has no address".into()))?;
         let connect = async {
             let stream: Box<dyn Stream> = if self.forwards_ports {
@@ -218,7 +222,7 @@ impl Kubernetes {
                 let tunnel =
                     self.api.within::<Pod>(namespace).raw.portforward(name, &[AGENT_PORT]).await;
                 let tunnel = tunnel
-                    .map_err(|error| down(super::api::in_words(&error)))?
+                    .map_err(|error| down(super::api::error_message(&error)))?
                     .take_stream(AGENT_PORT);
                 Box::new(tunnel.ok_or_else(|| down("its port was not forwarded".into()))?)
             } else {
@@ -228,17 +232,17 @@ impl Kubernetes {
             };
             self.authority.secure(id, stream).await
         };
-        tokio::time::timeout(DIAL_WITHIN, connect)
+        tokio::time::timeout(DIAL_TIMEOUT, connect)
             .await
             .unwrap_or_else(|_| Err(down("its agent does not answer".into())))
     }
 
     /// A host that only Kubernetes has lost may still run its nodes.
     pub(super) async fn may_be_alive(&self, id: &str) -> Result<bool> {
-        let is_well = |pod: &Pod| !has_ended(pod) && !progress::has_lost_a_bucket(pod);
-        let host = match self.view.pod(id).filter(|pod| is_well(pod)) {
+        let is_healthy = |pod: &Pod| !has_ended(pod) && !startup::has_lost_a_bucket(pod);
+        let host = match self.cache.pod(id).filter(|pod| is_healthy(pod)) {
             Some(pod) => host_of(&pod).to_owned(),
-            None => match self.find_pod(id).await?.filter(is_well) {
+            None => match self.find_pod(id).await?.filter(is_healthy) {
                 Some(pod) => host_of(&pod).to_owned(),
                 None => return Ok(false),
             },
@@ -256,7 +260,7 @@ impl Kubernetes {
     pub(super) async fn set_guard(&self, id: &str, is_guarded: bool) -> Result<()> {
         let wanted = is_guarded.to_string();
         let Some(pod) = self
-            .view
+            .cache
             .pod(id)
             .filter(|pod| is_guarded || label(&pod.metadata, GUARDED) != Some(&wanted))
         else {
@@ -273,11 +277,11 @@ impl Kubernetes {
         let (namespace, name) = names::address(&meta);
         let (pods, poll) = (
             self.api.within::<Pod>(namespace),
-            Poll::up_to(STOP_WITHIN + self.settings.host_timeout),
+            Poll::up_to(STOP_TIMEOUT + self.settings.host_timeout),
         );
         pods.delete_within(&pod, 1).await?;
         loop {
-            let seen = self.view.pod(id);
+            let seen = self.cache.pod(id);
             match pods.get(name).await?.filter(|it| it.metadata.uid == meta.uid) {
                 Some(now) => pod = now,
                 None if seen.is_none() => return Ok(()),
@@ -286,12 +290,12 @@ impl Kubernetes {
             if has_ended(&pod) || self.is_lost(host_of(&pod)) {
                 pods.delete_within(&pod, 0).await?;
             }
-            self.view.await_change(id, seen.as_ref(), A_MOMENT).await;
+            self.cache.await_change(id, seen.as_ref(), POLL_INTERVAL).await;
             if poll.is_over() {
-                let said = self.api.last_word(namespace, name).await.unwrap_or_default();
+                let status = self.api.last_event(namespace, name).await.unwrap_or_default();
                 let hint = "once nothing of it runs, remove it with `kubectl delete pod --force`";
                 return Err(Kind::Deadline.because(format!(
-                    "pod {namespace}/{name} does not end: {said}\nhint: {hint}"
+                    "pod {namespace}/{name} does not end: {status}\nhint: {hint}"
                 )));
             }
         }
@@ -299,7 +303,7 @@ impl Kubernetes {
 
     pub(super) async fn remove_pod_and_service(&self, id: &str) -> Result<()> {
         let is_private = self
-            .view
+            .cache
             .pod(id)
             .is_some_and(|pod| label(&pod.metadata, names::PUBLISHED) == Some("false"));
         if !is_private {

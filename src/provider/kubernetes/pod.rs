@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 
 use super::hosts::STATE_TAINTS;
-use super::inside::{self, AGENT_FOLDER, DATA, ORDERS, ORDERS_FOLDER, Task};
+use super::inside::{self, AGENT_FOLDER, AGENT_SPEC_FILE, AGENT_SPEC_FOLDER, DATA, PodCommand};
 use super::names::{self, CLUSTER, CONTAINER, GPU_RESOURCE, GUARDED, NODE, OWNER, PUBLISHED};
 use super::quantity::{self, CPU, DISK, MEMORY};
-use super::state::Shared;
+use super::state::KubernetesState;
 use crate::cluster::shape::WHOLE;
 use crate::error::{Kind, Result};
 use crate::provider::{Launch, Place, Writers};
@@ -43,7 +43,7 @@ pub fn bucket_key(id: &str) -> String {
 
 /// `contents` has an entry for each volume that is not a bucket at the S3 endpoint.
 pub fn node(
-    provider: &Shared,
+    provider: &KubernetesState,
     launch: &Launch,
     contents: &BTreeMap<String, Contents>,
 ) -> Result<Value> {
@@ -116,16 +116,16 @@ impl Parts {
         let agent = json!({"name": "muster-agent", "mountPath": AGENT_FOLDER});
         // Half of its memory, as on a machine. NCCL and data loaders outgrow the usual 64 MiB.
         let shared_memory = json!({"medium": "Memory", "sizeLimit": format!("{}Mi", launch.machine.memory_mib.div_ceil(2))});
-        let orders = json!({"secretName": name(launch), "defaultMode": 0o400, "items": [{"key": ORDERS, "path": ORDERS}]});
+        let agent_spec = json!({"secretName": name(launch), "defaultMode": 0o400, "items": [{"key": AGENT_SPEC_FILE, "path": AGENT_SPEC_FILE}]});
         Self {
             volumes: vec![
                 json!({"name": "muster-agent", "emptyDir": {}}),
-                json!({"name": "muster-orders", "secret": orders}),
+                json!({"name": "muster-orders", "secret": agent_spec}),
                 json!({"name": "muster-shm", "emptyDir": shared_memory}),
             ],
             mounts: vec![
                 agent.clone(),
-                json!({"name": "muster-orders", "mountPath": ORDERS_FOLDER, "readOnly": true}),
+                json!({"name": "muster-orders", "mountPath": AGENT_SPEC_FOLDER, "readOnly": true}),
                 json!({"name": "muster-shm", "mountPath": "/dev/shm"}),
                 // The kubelet would write its own again whenever it started a container.
                 json!({"name": "muster-agent", "mountPath": "/etc/hosts", "subPath": inside::HOSTS}),
@@ -159,13 +159,13 @@ impl Parts {
     /// Only this container is privileged, and only it has the bucket's keys.
     fn add_mounter(
         &mut self,
-        provider: &Shared,
+        provider: &KubernetesState,
         name: &str,
         id: &str,
         bucket: &crate::provider::BucketAccess,
     ) {
         let keys = format!("{name}-keys");
-        let task = Task::Mount {
+        let task = PodCommand::Mount {
             at: Path::new("/bucket").join(DATA),
             keys: Path::new("/keys").join(bucket_key(id)),
             endpoint: bucket.endpoint.clone(),
@@ -194,9 +194,9 @@ impl Parts {
         self.mounters.push(mounter);
     }
 
-    fn into_template(self, provider: &Shared, launch: &Launch) -> Value {
+    fn into_template(self, provider: &KubernetesState, launch: &Launch) -> Value {
         let mut prepare =
-            helper(provider, "muster", &Task::Prepare { volumes: self.new_volumes }, "256Mi");
+            helper(provider, "muster", &PodCommand::Prepare { volumes: self.new_volumes }, "256Mi");
         prepare["volumeMounts"] = self.early_mounts.into();
         // CUDA's images ask NVIDIA's runtime for all of the host's.
         let no_gpus = (launch.limits.declared_gpus == 0 || provider.settings.rehearsal)
@@ -241,7 +241,7 @@ impl Parts {
 }
 
 /// Its limits are its size. It requests that divided by the overcommit ratios, or in a rehearsal next to nothing.
-fn resources(provider: &Shared, launch: &Launch) -> Value {
+fn resources(provider: &KubernetesState, launch: &Launch) -> Value {
     let (settings, mut resources) = (&provider.settings, json!({}));
     let sizes = [
         (CPU, i64::from(launch.machine.cpus) * WHOLE, "m"),
@@ -262,7 +262,7 @@ fn resources(provider: &Shared, launch: &Launch) -> Value {
 }
 
 /// It requests nothing, since placement has kept no room for it.
-fn helper(provider: &Shared, name: &str, task: &Task, memory: &str) -> Value {
+fn helper(provider: &KubernetesState, name: &str, task: &PodCommand, memory: &str) -> Value {
     json!({
         "name": name,
         "image": provider.agent_image,
@@ -274,11 +274,11 @@ fn helper(provider: &Shared, name: &str, task: &Task, memory: &str) -> Value {
 }
 
 /// Removes `folder` from the lasting claim of the same `name`.
-pub fn wiper(provider: &Shared, name: &str, folder: &Path) -> Value {
+pub fn wiper(provider: &KubernetesState, name: &str, folder: &Path) -> Value {
     let mut wipe = helper(
         provider,
         "muster",
-        &Task::Wipe { folder: Path::new("/volume").join(folder) },
+        &PodCommand::Wipe { folder: Path::new("/volume").join(folder) },
         "256Mi",
     );
     wipe["volumeMounts"] = json!([{"name": "volume", "mountPath": "/volume"}]);

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::api::Api;
+use super::api::ApiClient;
 use super::authority::Authority;
-use super::view::View;
+use super::cache::WatchCache;
 use crate::error::{Error, Result};
 use crate::keyed::KeyedMutex;
 use crate::placement::Allowance;
@@ -35,16 +35,16 @@ pub struct Settings {
 
 /// The Kubernetes provider. It is cheap to clone.
 #[derive(Clone)]
-pub struct Kubernetes(Arc<Shared>);
+pub struct Kubernetes(Arc<KubernetesState>);
 
 /// What the clones of [`Kubernetes`] share.
-pub struct Shared {
-    pub(super) api: Api,
-    pub(super) view: View,
+pub struct KubernetesState {
+    pub(super) api: ApiClient,
+    pub(super) cache: WatchCache,
     pub(super) settings: Settings,
     pub(super) owner: String,
     /// The server's own Namespace, which holds the claims that outlive clusters.
-    pub(super) home: String,
+    pub(super) server_namespace: String,
     pub(super) agent_image: String,
     pub(super) forwards_ports: bool,
     pub(super) authority: Authority,
@@ -54,9 +54,9 @@ pub struct Shared {
 }
 
 impl std::ops::Deref for Kubernetes {
-    type Target = Shared;
+    type Target = KubernetesState;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &KubernetesState {
         &self.0
     }
 }
@@ -65,17 +65,21 @@ impl Kubernetes {
     /// `owner` is the database's id, which keeps its things apart from any other's.
     pub async fn open(owner: &str, settings: Settings, store: Store) -> Result<Self> {
         let key = settings::get_or_set(&store, "agent_key", Authority::new_key()?).await?;
-        let (api, own_namespace) = Api::connect(store).await?;
+        let (api, own_namespace) = ApiClient::connect(store).await?;
         let agent_image = match (&settings.agent_image, &own_namespace) {
             (Some(image), _) => image.clone(),
             (None, Some(namespace)) => own_image(&api, namespace).await?,
             (None, None) => return Err(Error::invalid("kubernetes.agent_image", NO_IMAGE)),
         };
-        Ok(Self(Arc::new(Shared {
-            view: View::open(&api, owner).await?,
+        Ok(Self(Arc::new(KubernetesState {
+            cache: WatchCache::open(&api, owner).await?,
             owner: owner.into(),
             forwards_ports: settings.port_forward.unwrap_or(own_namespace.is_none()),
-            home: settings.namespace.clone().or(own_namespace).unwrap_or("muster".into()),
+            server_namespace: settings
+                .namespace
+                .clone()
+                .or(own_namespace)
+                .unwrap_or("muster".into()),
             authority: Authority::open(&key)?,
             locks: KeyedMutex::default(),
             refusals: Mutex::default(),
@@ -95,10 +99,10 @@ impl Kubernetes {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let work = self.api.in_this_term(work(self.clone(), id.into()));
-        let turn = self.locks.lock(id).await;
+        let work = self.api.with_leader_guard(work(self.clone(), id.into()));
+        let lock = self.locks.lock(id).await;
         tokio::spawn(async move {
-            let _turn = turn;
+            let _lock = lock;
             work.await
         })
         .await?
@@ -107,7 +111,7 @@ impl Kubernetes {
 
 const NO_IMAGE: &str = "is required, unless the server runs in a pod whose name is its hostname";
 
-async fn own_image(api: &Api, namespace: &str) -> Result<String> {
+async fn own_image(api: &ApiClient, namespace: &str) -> Result<String> {
     let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let pod = api.within::<Pod>(namespace).get(&name).await?;
     let image = pod.and_then(|pod| pod.spec?.containers.into_iter().next()?.image);

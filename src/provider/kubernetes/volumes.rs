@@ -7,13 +7,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, ServiceAccount};
 use serde_json::json;
 
+use super::cache;
 use super::claims::{is_bound, source_of};
 use super::inside::DATA;
 use super::names::{self, CLUSTER, OWNER, VOLUME};
 use super::pod::{self, Contents};
-use super::progress::{self, Progress};
+use super::startup::{self, StartupState};
 use super::state::Kubernetes;
-use super::view;
 use crate::error::{Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};
 use crate::wait::Poll;
@@ -21,7 +21,7 @@ use crate::wait::Poll;
 /// Annotations of the lasting claim: the volume's folder in it, if it is not all of it, and who may write.
 const FOLDER: &str = "muster/folder";
 const WRITERS: &str = "muster/writers";
-const WIPE_WITHIN: Duration = Duration::from_secs(3600);
+const WIPE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 fn annotation<'a>(claim: &'a PersistentVolumeClaim, key: &str) -> &'a str {
     claim.metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str)
@@ -40,15 +40,15 @@ impl Kubernetes {
         format!("{}/{id}", names::of(&self.owner))
     }
 
-    async fn lasting_claim(&self, id: &str) -> Result<Option<PersistentVolumeClaim>> {
-        self.api.within(&self.home).get(&names::of(id)).await
+    async fn backing_claim(&self, id: &str) -> Result<Option<PersistentVolumeClaim>> {
+        self.api.within(&self.server_namespace).get(&names::of(id)).await
     }
 
     pub(super) fn describe_volume(&self, volume: &Volume) -> String {
         match (&volume.place, self.location(volume)) {
             (Place::Folder(location), _) => location.to_string(),
             (_, None | Some(Location::Class { .. })) => {
-                format!("claim {}/{}", self.home, names::of(&volume.id))
+                format!("claim {}/{}", self.server_namespace, names::of(&volume.id))
             }
             (_, Some(folder)) => format!("{folder}/{}/{DATA}", self.folder_of(&volume.id)),
         }
@@ -63,33 +63,35 @@ impl Kubernetes {
         })
         .await?;
         if is_provisioned {
-            self.await_bound(&self.home, &name).await?;
+            self.await_bound(&self.server_namespace, &name).await?;
         }
         Ok(())
     }
 
     async fn claim(&self, volume: &Volume, location: &Location, writers: Writers) -> Result<()> {
         let name = names::of(&volume.id);
-        if self.lasting_claim(&volume.id).await?.is_some() {
+        if self.backing_claim(&volume.id).await?.is_some() {
             return Ok(());
         }
         let namespaces = self.api.unscoped::<Namespace>();
-        if namespaces.get(&self.home).await?.is_none() {
-            namespaces.ensure(json!({"metadata": {"name": self.home}})).await?;
+        if namespaces.get(&self.server_namespace).await?.is_none() {
+            namespaces.ensure(json!({"metadata": {"name": self.server_namespace}})).await?;
         }
         let mut metadata = json!({
-            "namespace": self.home,
+            "namespace": self.server_namespace,
             "name": name,
             "labels": {OWNER: self.owner, VOLUME: volume.id},
             "annotations": {WRITERS: writers},
         });
         if let Some(source) = source_of(location) {
             metadata["annotations"][FOLDER] = self.folder_of(&volume.id).into();
-            return self.pair(metadata, &name, source).await;
+            return self.create_claim_and_volume(metadata, &name, source).await;
         }
         if volume.was_used {
-            return Err(Kind::Precondition
-                .because(format!("claim {}/{name} is gone, and with it what it held", self.home)));
+            return Err(Kind::Precondition.because(format!(
+                "claim {}/{name} is gone, and with it what it held",
+                self.server_namespace
+            )));
         }
         let class = if let Location::Class { storage_class } = location {
             storage_class.as_deref()
@@ -101,40 +103,46 @@ impl Kubernetes {
             "accessModes": ["ReadWriteMany"],
             "resources": {"requests": {"storage": format!("{}G", volume.capacity_gb.max(1))}},
         }});
-        self.api.within::<PersistentVolumeClaim>(&self.home).ensure(claim).await.map(drop)
+        self.api
+            .within::<PersistentVolumeClaim>(&self.server_namespace)
+            .ensure(claim)
+            .await
+            .map(drop)
     }
 
     /// Returns once the cluster's claim, which has the volume's id for its name, is bound.
     pub(super) async fn attach(&self, cluster: &str, volume: &Volume) -> Result<Contents> {
-        let (space, id) = (names::of(cluster), &volume.id);
-        let (lasting, declared) = match &volume.place {
+        let (namespace, id) = (names::of(cluster), &volume.id);
+        let (backing, declared) = match &volume.place {
             Place::Folder(location) => (None, source_of(location)),
             _ => {
                 let gone = || {
                     Kind::Precondition.because(format!(
                         "claim {}/{} is gone; has `kubernetes.namespace` changed?",
-                        self.home,
+                        self.server_namespace,
                         names::of(id)
                     ))
                 };
-                (Some(self.lasting_claim(id).await?.ok_or_else(gone)?), None)
+                (Some(self.backing_claim(id).await?.ok_or_else(gone)?), None)
             }
         };
-        if !self.api.within(&space).get(id).await?.as_ref().is_some_and(is_bound) {
-            let source = match &lasting {
-                Some(lasting) => self.source_behind(lasting).await?,
+        if !self.api.within(&namespace).get(id).await?.as_ref().is_some_and(is_bound) {
+            let source = match &backing {
+                Some(backing) => self.source_behind(backing).await?,
                 None => declared.unwrap_or_default(),
             };
             let labels = json!({OWNER: self.owner, CLUSTER: cluster, VOLUME: id});
             let (metadata, name) = (
-                json!({"namespace": space, "name": id, "labels": labels}),
-                format!("{space}-{id}"),
+                json!({"namespace": namespace, "name": id, "labels": labels}),
+                format!("{namespace}-{id}"),
             );
-            self.serialized(cluster, async move |it, _| it.pair(metadata, &name, source).await)
-                .await?;
-            self.await_bound(&space, id).await?;
+            self.serialized(cluster, async move |it, _| {
+                it.create_claim_and_volume(metadata, &name, source).await
+            })
+            .await?;
+            self.await_bound(&namespace, id).await?;
         }
-        Ok(lasting.map_or(Contents::Declared, |claim| Contents::Made {
+        Ok(backing.map_or(Contents::Declared, |claim| Contents::Made {
             folder: annotation(&claim, FOLDER).into(),
             writers: serde_json::from_value(annotation(&claim, WRITERS).into())
                 .unwrap_or(Writers::Daemons),
@@ -142,36 +150,37 @@ impl Kubernetes {
     }
 
     pub(super) async fn detach(&self, cluster: &str, id: &str) -> Result<()> {
-        let space = names::of(cluster);
-        self.unpair(&space, id, &format!("{space}-{id}")).await
+        let namespace = names::of(cluster);
+        self.delete_claim_and_volume(&namespace, id, &format!("{namespace}-{id}")).await
     }
 
     /// What a class provided goes as that class's reclaim policy says.
     pub(super) async fn destroy_volume(&self, id: &str) -> Result<()> {
         let name = names::of(id);
         if let Some(claim) =
-            self.lasting_claim(id).await?.filter(|it| it.metadata.deletion_timestamp.is_none())
+            self.backing_claim(id).await?.filter(|it| it.metadata.deletion_timestamp.is_none())
             && !annotation(&claim, FOLDER).is_empty()
         {
-            self.await_bound(&self.home, &name).await?;
+            self.await_bound(&self.server_namespace, &name).await?;
             let wiped = self.wipe(&name, annotation(&claim, FOLDER).as_ref()).await;
-            self.api.within::<Pod>(&self.home).delete(&name).await?;
+            self.api.within::<Pod>(&self.server_namespace).delete(&name).await?;
             wiped.map_err(|error| error.within("cannot empty the volume"))?;
         }
-        self.unpair(&self.home, &name, &name).await
+        self.delete_claim_and_volume(&self.server_namespace, &name, &name).await
     }
 
     /// Only a pod can reach the storage.
     async fn wipe(&self, name: &str, folder: &Path) -> Result<()> {
         self.api
-            .within::<ServiceAccount>(&self.home)
-            .offer(json!({"metadata": {"name": "default"}}))
+            .within::<ServiceAccount>(&self.server_namespace)
+            .create_if_absent(json!({"metadata": {"name": "default"}}))
             .await?;
-        let (pods, poll) = (self.api.within::<Pod>(&self.home), Poll::up_to(WIPE_WITHIN));
+        let (pods, poll) =
+            (self.api.within::<Pod>(&self.server_namespace), Poll::up_to(WIPE_TIMEOUT));
         let mut pod = pods.ensure(pod::wiper(self, name, folder)).await?;
-        let mut troubled_since = None;
+        let mut failing_since = None;
         loop {
-            let why = match progress::of(&pod) {
+            let why = match startup::of(&pod) {
                 _ if pod
                     .status
                     .as_ref()
@@ -179,23 +188,23 @@ impl Kubernetes {
                 {
                     return Ok(());
                 }
-                Progress::Failed(why) | Progress::Refused(why) => {
+                StartupState::Failed(why) | StartupState::Refused(why) => {
                     return Err(Kind::Precondition.because(why));
                 }
-                Progress::Running if !view::has_ended(&pod) => None,
-                Progress::Stuck(why) | Progress::Unschedulable(why) => {
-                    Some((why, progress::STUCK_FOR))
+                StartupState::Running if !cache::has_ended(&pod) => None,
+                StartupState::Stuck(why) | StartupState::Unschedulable(why) => {
+                    Some((why, startup::STUCK_TIMEOUT))
                 }
                 _ => Some((
                     "its pod did not start".into(),
                     self.settings.start_timeout.min(Duration::from_secs(120)),
                 )),
             };
-            if let Some((why, patience)) = why
-                && troubled_since.get_or_insert_with(std::time::Instant::now).elapsed() > patience
+            if let Some((why, timeout)) = why
+                && failing_since.get_or_insert_with(std::time::Instant::now).elapsed() > timeout
             {
-                let said = self.api.last_word(&self.home, name).await.unwrap_or(why);
-                return Err(Kind::Precondition.because(said));
+                let reason = self.api.last_event(&self.server_namespace, name).await.unwrap_or(why);
+                return Err(Kind::Precondition.because(reason));
             }
             if !poll.again().await {
                 return Err(Kind::Deadline.because("it took too long"));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 
-use super::layout::write_json;
+use super::paths::write_json;
 use crate::data_dir::remove_drafts;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::Addresses;
@@ -25,7 +25,7 @@ pub fn resolver(subnet: Ipv4Net) -> Ipv4Addr {
 }
 
 /// Kept as one file for each cluster, and not in memory, since replicas share it.
-pub struct Book {
+pub struct AddressPool {
     pub folder: PathBuf,
     pub locks: PathBuf,
     pub subnet: Ipv4Net,
@@ -43,7 +43,7 @@ fn read(file: &Path) -> Result<Addresses> {
     }
 }
 
-impl Book {
+impl AddressPool {
     /// Whoever has the lock is the only writer, so any half-written file is a dead one's.
     fn lock(&self) -> Result<std::fs::File> {
         super::locks::take(&self.locks, "addresses").inspect(|_| remove_drafts(&self.folder))
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn addresses_are_distinct_and_survive_a_restart() {
         let [folder, locks] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let load = || Book {
+        let load = || AddressPool {
             folder: folder.path().into(),
             locks: locks.path().join("locks"),
             subnet: "10.9.9.0/24".parse().unwrap(),
@@ -96,14 +96,14 @@ mod tests {
         let names = |count: usize| (0..count).map(|n| format!("n{n}")).collect();
         let first = load().reserve("a", names(200)).unwrap();
 
-        let book = load();
-        assert_eq!(book.reserve("a", names(1)).unwrap(), first);
-        assert!(!first.values().any(|a| *a == book.reserve("b", names(1)).unwrap()["n0"]));
-        assert_eq!(book.reserve("b", names(200)).unwrap_err().kind, Kind::Exhausted);
-        book.release("a").unwrap();
-        assert_eq!(book.reserve("b", names(200)).unwrap().len(), 200);
+        let pool = load();
+        assert_eq!(pool.reserve("a", names(1)).unwrap(), first);
+        assert!(!first.values().any(|a| *a == pool.reserve("b", names(1)).unwrap()["n0"]));
+        assert_eq!(pool.reserve("b", names(200)).unwrap_err().kind, Kind::Exhausted);
+        pool.release("a").unwrap();
+        assert_eq!(pool.reserve("b", names(200)).unwrap().len(), 200);
 
         std::fs::create_dir(folder.path().join("unreadable")).unwrap();
-        assert!(book.reserve("c", names(1)).unwrap_err().message.contains("read the nodes'"));
+        assert!(pool.reserve("c", names(1)).unwrap_err().message.contains("read the nodes'"));
     }
 }

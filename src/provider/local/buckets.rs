@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::backend::Machine;
-use super::helper::Task;
-use super::layout::make_private;
-use super::programs::obstacle;
-use super::resident::Resident;
+use super::backend::Backend;
+use super::detached_process::DetachedProcess;
+use super::helper::HelperCommand;
+use super::paths::make_private;
+use super::programs::why_unusable;
 use crate::data_dir::write_atomically;
 use crate::error::{Kind, Result};
 use crate::provider::{BucketAccess, Launch};
@@ -20,10 +20,10 @@ pub const FUSE: &str = "/dev/fuse";
 /// In the mounter's folder.
 pub const MOUNT_POINT: &str = "bucket";
 pub const KEYS: &str = "keys";
-const PATIENCE: Duration = Duration::from_secs(30);
+const MOUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn check_mountable() -> Result<()> {
-    match obstacle(MOUNTER, FUSE) {
+    match why_unusable(MOUNTER, FUSE) {
         None => Ok(()),
         Some(why) => Err(Kind::Precondition.because(format!(
             "buckets cannot be mounted: {why}\nhint: `muster doctor` gives the fix"
@@ -31,7 +31,7 @@ pub fn check_mountable() -> Result<()> {
     }
 }
 
-impl Machine {
+impl Backend {
     /// Gives the folder of the mounter, in whose mount namespace the bucket is.
     pub(super) fn mount_bucket(
         &self,
@@ -39,15 +39,15 @@ impl Machine {
         id: &str,
         bucket: &BucketAccess,
     ) -> Result<PathBuf> {
-        let _one_at_a_time = self.mounters.lock().unwrap();
-        let folder = self.layout.mounter(&launch.cluster, id);
+        let _lock = self.mounters.lock().unwrap();
+        let folder = self.paths.mounter(&launch.cluster, id);
         make_private(&folder.join(MOUNT_POINT))?;
-        let mounter = Resident::new(&folder, MOUNTER);
+        let mounter = DetachedProcess::new(&folder, MOUNTER);
         mounter.ensure(|| {
             write_atomically(&folder.join(KEYS), bucket.password_file().as_bytes(), 0o600)?;
-            Task::Bucket {
+            HelperCommand::Bucket {
                 folder: folder.clone(),
-                network: self.layout.network(&launch.network),
+                network: self.paths.network(&launch.network),
                 identity: self.identity,
                 endpoint: bucket.endpoint.clone(),
                 region: bucket.region.clone(),
@@ -60,19 +60,19 @@ impl Machine {
 
     /// Nothing is lost, since closing a file waits for its upload.
     pub(super) fn unmount_bucket(&self, cluster: &str, id: &str) -> Result<()> {
-        let folder = self.layout.mounter(cluster, id);
+        let folder = self.paths.mounter(cluster, id);
         if !folder.exists() {
             return Ok(());
         }
-        Resident::new(&folder, MOUNTER).kill()?;
+        DetachedProcess::new(&folder, MOUNTER).kill()?;
         self.remove_tree(&folder)
     }
 }
 
-fn await_mount(mounter: &Resident, id: &str) -> Result<()> {
+fn await_mount(mounter: &DetachedProcess, id: &str) -> Result<()> {
     let (started, ours) = (Instant::now(), format!("{id}/{MOUNT_POINT} "));
     while let Some((pid, _)) = mounter.find()?
-        && started.elapsed() < PATIENCE
+        && started.elapsed() < MOUNT_TIMEOUT
     {
         let mounts = fs::read_to_string(Path::new("/proc").join(pid.to_string()).join("mounts"));
         if mounts.is_ok_and(|mounts| mounts.contains(&ours)) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use super::gpus::Gpu;
-use super::layout::entries;
+use super::paths::entries;
 use crate::error::{IoContext, Result};
 
 const MOUNTS: &str = "/sys/fs/cgroup";
@@ -22,7 +22,7 @@ const HEADROOM_MIB: i64 = 256;
 #[derive(Debug, Clone)]
 pub struct Cgroups(Vec<(&'static str, PathBuf)>);
 
-pub struct Limits<'a> {
+pub struct CgroupLimits<'a> {
     pub cpus: &'a [u32],
     pub memory_mib: i64,
     pub others_gpus: &'a [Gpu],
@@ -71,7 +71,8 @@ impl Cgroups {
         };
         let id = format!("probe-{}", crate::store::new_id());
         let cpu = rustix::thread::sched_getcpu() as u32;
-        let made = cgroups.create(&id, &Limits { cpus: &[cpu], memory_mib: 0, others_gpus: &[] });
+        let made =
+            cgroups.create(&id, &CgroupLimits { cpus: &[cpu], memory_mib: 0, others_gpus: &[] });
         made.and(remove(&cgroups.groups(&id))).map(|()| cgroups).map_err(|error| error.message)
     }
 
@@ -84,7 +85,7 @@ impl Cgroups {
     }
 
     /// Gives each hierarchy's name, and the group that the node may see.
-    pub fn create(&self, id: &str, limits: &Limits) -> Result<Vec<(&'static str, PathBuf)>> {
+    pub fn create(&self, id: &str, limits: &CgroupLimits) -> Result<Vec<(&'static str, PathBuf)>> {
         let make = |((name, parent), group): (&(&'static str, PathBuf), PathBuf)| {
             create_in(name, parent, &group, limits).doing(format!("set up {}", group.display()))?;
             Ok((*name, group.join("node")))
@@ -93,7 +94,12 @@ impl Cgroups {
     }
 }
 
-fn create_in(hierarchy: &str, parent: &Path, group: &Path, limits: &Limits) -> io::Result<()> {
+fn create_in(
+    hierarchy: &str,
+    parent: &Path,
+    group: &Path,
+    limits: &CgroupLimits,
+) -> io::Result<()> {
     let cpus = limits.cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let (memory, node) = (format!("{}M", limits.memory_mib + HEADROOM_MIB), group.join("node"));
     let set = |file: &str, value: &str| fs::write(group.join(file), value);

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::buckets::{FUSE, MOUNTER};
 use super::cgroups::Cgroups;
-use super::helper::Task;
+use super::helper::HelperCommand;
 use super::identity::{Identity, user_name};
 use super::network::{TUN, UPLINK_PROGRAM};
-use super::programs::{find_program, obstacle};
+use super::programs::{find_program, why_unusable};
 use crate::words::count;
 
 pub struct Finding {
@@ -88,10 +88,10 @@ fn missing(wanted: &[(&str, &str)]) -> Option<(String, String)> {
 
 fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
     let folder = data_dir.join(format!("probe-{}", std::process::id()));
-    let outcome = super::layout::make_private(&folder)
-        .and_then(|()| Task::Probe { folder: folder.clone(), identity }.run());
+    let outcome = super::paths::make_private(&folder)
+        .and_then(|()| HelperCommand::Probe { folder: folder.clone(), identity }.run());
     if std::fs::remove_dir_all(&folder).is_err() {
-        let _ = Task::Remove { path: folder, identity }.run();
+        let _ = HelperCommand::Remove { path: folder, identity }.run();
     }
     let Err(error) = outcome else {
         return Verdict::Fine("a bridge, a veth pair and an overlay were made".into());
@@ -161,7 +161,7 @@ fix: "run the server as root, where /sys/fs/cgroup is writable; a rehearsal need
 
 /// Something that nodes can do given a program, and a device that is named after its module.
 fn optional(ability: &str, program: &str, device: &str) -> Verdict {
-    let Some(obstacle) = obstacle(program, device) else {
+    let Some(why) = why_unusable(program, device) else {
         return Verdict::Fine(format!("nodes can {ability}"));
     };
     let module = device.rsplit('/').next().unwrap_or_default();
@@ -169,7 +169,7 @@ fn optional(ability: &str, program: &str, device: &str) -> Verdict {
         None => install(program),
         Some(_) => format!("sudo modprobe {module}; sudo chmod 666 {device}"),
     };
-    Verdict::Limited { problem: format!("nodes cannot {ability}: {obstacle}"), fix }
+    Verdict::Limited { problem: format!("nodes cannot {ability}: {why}"), fix }
 }
 
 fn install(packages: &str) -> String {

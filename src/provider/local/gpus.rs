@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::layout::entries;
+use super::paths::entries;
 use crate::provider::gpus::short_model;
 
 /// What CUDA needs besides the GPUs themselves.

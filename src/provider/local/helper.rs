@@ -22,7 +22,7 @@ pub const TRY_AGAIN: u8 = 75;
 /// look for it to find running nodes, so the tags and fields must not change.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Task {
+pub enum HelperCommand {
     Network {
         folder: PathBuf,
         identity: Identity,
@@ -64,7 +64,7 @@ pub enum Task {
     },
 }
 
-impl Task {
+impl HelperCommand {
     pub fn command(&self) -> Result<Command> {
         use std::os::unix::process::CommandExt;
         // This very program, even if an upgrade has replaced its file.
@@ -105,29 +105,30 @@ pub fn exit_code(outcome: Result<()>) -> u8 {
 }
 
 /// The error of a task that ended badly, having printed `said`.
-pub fn failure(status: ExitStatus, said: &str) -> Error {
-    let said = if said.trim().is_empty() {
+pub fn failure(status: ExitStatus, output: &str) -> Error {
+    let output = if output.trim().is_empty() {
         format!("a helper ended with {status}")
     } else {
-        said.trim().into()
+        output.trim().into()
     };
     match status.code() {
-        Some(code) if code != i32::from(TRY_AGAIN) => {
-            Kind::Precondition.because(format!("{said}\nhint: `muster doctor` checks this machine"))
-        }
-        _ => Kind::Unavailable.because(said),
+        Some(code) if code != i32::from(TRY_AGAIN) => Kind::Precondition
+            .because(format!("{output}\nhint: `muster doctor` checks this machine")),
+        _ => Kind::Unavailable.because(output),
     }
 }
 
 /// Gives up on a helper that hangs, as one does on a dead network file system.
 pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
-    const LIMIT: Duration = Duration::from_secs(120);
+    const HELPER_TIMEOUT: Duration = Duration::from_secs(120);
     let pid = Pid::from_child(helper);
-    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, LIMIT) {
+    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, HELPER_TIMEOUT) {
         return Ok(());
     }
     let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    Err(std::io::Error::other(format!("it took over {LIMIT:?}; is a file system hanging?")))
+    Err(std::io::Error::other(format!(
+        "it took over {HELPER_TIMEOUT:?}; is a file system hanging?"
+    )))
 }
 
 pub fn has_exited(handle: &OwnedFd, within: Duration) -> bool {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::backend::Machine;
-use super::layout::{ORDERS, entries};
-use super::sandbox::Orders;
+use super::backend::Backend;
+use super::paths::{SPEC_FILE, entries};
+use super::sandbox::SandboxSpec;
 use crate::error::Result;
 use crate::provider::{Location, Place, ProviderResource, ProviderResourceKind, Volume};
 
@@ -12,50 +12,52 @@ fn id_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
-impl Machine {
+impl Backend {
     pub(super) fn inventory(&self, pools: Vec<Location>) -> Vec<ProviderResource> {
-        let thing = |kind, path: &Path, place: &Place| ProviderResource {
+        let resource = |kind, path: &Path, place: &Place| ProviderResource {
             kind,
             id: id_of(path),
             description: path.display().to_string(),
             place: place.clone(),
         };
-        let mut things = Vec::new();
-        for folder in entries(&self.layout.nodes()) {
-            let orders = std::fs::read(folder.join(ORDERS))
+        let mut resources = Vec::new();
+        for folder in entries(&self.paths.nodes()) {
+            let spec = std::fs::read(folder.join(SPEC_FILE))
                 .ok()
-                .and_then(|json| serde_json::from_slice::<Orders>(&json).ok());
-            things.push(ProviderResource {
-                description: orders.map(|it| it.hostname).unwrap_or_default(),
-                ..thing(ProviderResourceKind::Node, &folder, &Place::Own)
+                .and_then(|json| serde_json::from_slice::<SandboxSpec>(&json).ok());
+            resources.push(ProviderResource {
+                description: spec.map(|it| it.hostname).unwrap_or_default(),
+                ..resource(ProviderResourceKind::Node, &folder, &Place::Own)
             });
         }
         for (kind, folder) in [
-            (ProviderResourceKind::Cluster, self.layout.addresses()),
-            (ProviderResourceKind::Cluster, self.layout.access("")),
-            (ProviderResourceKind::Network, self.layout.network("")),
+            (ProviderResourceKind::Cluster, self.paths.addresses()),
+            (ProviderResourceKind::Cluster, self.paths.access("")),
+            (ProviderResourceKind::Network, self.paths.network("")),
         ] {
-            things.extend(
+            resources.extend(
                 entries(&folder)
                     .filter(|path| !id_of(path).starts_with('.'))
-                    .map(|path| thing(kind, &path, &Place::Own)),
+                    .map(|path| resource(kind, &path, &Place::Own)),
             );
         }
         for place in pools.into_iter().map(Place::Pool).chain([Place::Own]) {
-            let shelf = self
-                .layout
-                .shelf(&Volume {
+            let volume_root = self
+                .paths
+                .volume_root(&Volume {
                     id: String::new(),
                     place: place.clone(),
                     was_used: true,
                     capacity_gb: 0,
                 })
                 .unwrap_or_default();
-            let folders = entries(&shelf.join("volumes")).chain(entries(&shelf.join("trash")));
-            things
-                .extend(folders.map(|folder| thing(ProviderResourceKind::Volume, &folder, &place)));
+            let folders =
+                entries(&volume_root.join("volumes")).chain(entries(&volume_root.join("trash")));
+            resources.extend(
+                folders.map(|folder| resource(ProviderResourceKind::Volume, &folder, &place)),
+            );
         }
-        things
+        resources
     }
 
     pub(super) fn remove_resource(
@@ -69,11 +71,11 @@ impl Machine {
                 self.remove_volume(&Volume { id, place, was_used: true, capacity_gb: 0 })
             }
             ProviderResourceKind::Cluster => {
-                self.layout
+                self.paths
                     .mounted_buckets(&id)
                     .iter()
                     .try_for_each(|bucket| self.unmount_bucket(&id, bucket))?;
-                self.remove_tree(&self.layout.access(&id))?;
+                self.remove_tree(&self.paths.access(&id))?;
                 self.addresses.release(&id)
             }
         }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{IoContext, Kind, Result};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Held until the file is closed. Each name locks one byte of one empty file, so nothing is left
 /// to clean up.
@@ -30,7 +30,7 @@ pub fn take(file: &Path, name: &str) -> Result<File> {
     let started = Instant::now();
     // SAFETY: the descriptor is open, and the description outlives the call.
     while unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &byte) } != 0 {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > LOCK_TIMEOUT {
             return Err(Kind::Unavailable
                 .because("another replica has stalled in the middle of this; end its process"));
         }

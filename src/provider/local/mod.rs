@@ -8,18 +8,18 @@ mod backend;
 mod bases;
 mod buckets;
 mod cgroups;
+mod detached_process;
 pub mod doctor;
 mod gpus;
 mod helper;
 mod host;
 mod identity;
 mod inventory;
-mod layout;
 mod locks;
 mod network;
 mod node;
+mod paths;
 mod programs;
-mod resident;
 pub mod sandbox;
 mod volumes;
 
@@ -31,9 +31,9 @@ use std::sync::{Arc, Mutex};
 use ipnet::Ipv4Net;
 use tokio::sync::Semaphore;
 
-use self::backend::Machine;
+use self::backend::Backend;
 use self::identity::Identity;
-use self::layout::Layout;
+use self::paths::Paths;
 use super::{
     Addresses, Capabilities, Compute, Enforcement, Inventory, Launch, Location, Networks, Provider,
     ProviderResource, Volume, Volumes, Writers,
@@ -58,7 +58,7 @@ pub struct Settings {
 }
 
 pub struct Local {
-    machine: Arc<Machine>,
+    backend: Arc<Backend>,
     /// Empty if this machine is the host.
     rehearsed_hosts: Vec<Host>,
     allowance: Allowance,
@@ -73,22 +73,26 @@ impl Local {
     pub fn open(data_dir: &Path, owner: &str, settings: Settings, store: Store) -> Result<Self> {
         let Settings { node_addresses, publish_address, rehearsed_hosts, rehearsal, allowance } =
             settings;
-        let layout = Layout::create(data_dir, owner)?;
-        let subnet = layout.settle("subnet", node_addresses.trunc(), "node_addresses")?;
+        let paths = Paths::create(data_dir, owner)?;
+        let subnet = paths.keep_while_in_use("subnet", node_addresses.trunc(), "node_addresses")?;
         let is_strict = rehearsed_hosts.is_empty() && !rehearsal;
         let warn = |why: &String| {
             tracing::warn!("nodes are pinned to their CPUs, but not held by cgroups: {why}")
         };
-        let machine = Machine {
+        let backend = Backend {
             is_strict,
             cgroups: is_strict.then(|| cgroups::Cgroups::detect().inspect_err(warn).ok()).flatten(),
-            addresses: addresses::Book {
-                folder: layout.addresses(),
-                locks: layout.locks(),
+            addresses: addresses::AddressPool {
+                folder: paths.addresses(),
+                locks: paths.locks(),
                 subnet,
             },
-            identity: layout.settle("identity", Identity::detect(), "the server's uid mapping")?,
-            layout,
+            identity: paths.keep_while_in_use(
+                "identity",
+                Identity::detect(),
+                "the server's uid mapping",
+            )?,
+            paths,
             subnet,
             publish_address,
             networks: Mutex::default(),
@@ -96,7 +100,7 @@ impl Local {
         };
         let workers = Arc::new(Semaphore::new(WORKERS));
         Ok(Self {
-            machine: Arc::new(machine),
+            backend: Arc::new(backend),
             rehearsed_hosts,
             allowance,
             locks: KeyedMutex::default(),
@@ -110,16 +114,16 @@ impl Local {
     async fn serialized<T: Send + 'static>(
         &self,
         id: &str,
-        work: impl FnOnce(&Machine, &str) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Backend, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (permit, is_shared) = (self.store.leader_guard(), self.store.replica().is_some());
-        let turn = (self.locks.lock(id).await, self.workers.clone().acquire_owned().await);
-        let (machine, id) = (self.machine.clone(), id.to_owned());
+        let (leader_guard, is_shared) = (self.store.leader_guard(), self.store.replica().is_some());
+        let guards = (self.locks.lock(id).await, self.workers.clone().acquire_owned().await);
+        let (backend, id) = (self.backend.clone(), id.to_owned());
         let task = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            let _lock = is_shared.then(|| locks::take(&machine.layout.locks(), &id)).transpose()?;
-            permit.check()?;
-            work(&machine, &id)
+            let _guards = guards;
+            let _lock = is_shared.then(|| locks::take(&backend.paths.locks(), &id)).transpose()?;
+            leader_guard.check()?;
+            work(&backend, &id)
         });
         task.await?
     }
@@ -127,7 +131,7 @@ impl Local {
 
 impl From<Local> for Provider {
     fn from(provider: Local) -> Self {
-        let Machine { is_strict, cgroups, identity, .. } = &*provider.machine;
+        let Backend { is_strict, cgroups, identity, .. } = &*provider.backend;
         let capabilities = Capabilities {
             is_remote: false,
             enforcement: match (is_strict, cgroups) {
@@ -157,7 +161,7 @@ impl Compute for Local {
         match path.canonicalize() {
             Err(error) => Err(format!("{shown} cannot be mounted: {error}")),
             Ok(real) if !real.is_dir() => Err(format!("{shown} is not a folder")),
-            Ok(real) if real.starts_with(self.machine.layout.data_dir()) => {
+            Ok(real) if real.starts_with(self.backend.paths.data_dir()) => {
                 Err(format!("{shown} is in the server's data folder"))
             }
             Ok(_) => Ok(()),
@@ -165,26 +169,26 @@ impl Compute for Local {
     }
 
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
-        self.serialized(&launch.id.clone(), |machine, _| machine.start_node(launch)).await
+        self.serialized(&launch.id.clone(), |backend, _| backend.start_node(launch)).await
     }
 
     async fn remove_node(&self, id: &str) -> Result<()> {
-        self.serialized(id, Machine::remove_node).await
+        self.serialized(id, Backend::remove_node).await
     }
 
     async fn stop_node(&self, id: &str) -> Result<()> {
-        self.serialized(id, |machine, id| machine.agent_of(id).kill()).await
+        self.serialized(id, |backend, id| backend.agent_of(id).kill()).await
     }
 
     async fn is_running(&self, id: &str) -> Result<bool> {
-        self.serialized(id, |machine, id| Ok(machine.agent_of(id).find()?.is_some())).await
+        self.serialized(id, |backend, id| Ok(backend.agent_of(id).find()?.is_some())).await
     }
 
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
         let dial = async {
             // By way of the open folder, since a socket's path may have only 107 bytes.
-            let folder = std::fs::File::open(self.machine.layout.node(node))?;
-            let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), layout::AGENT_SOCKET);
+            let folder = std::fs::File::open(self.backend.paths.node(node))?;
+            let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), paths::AGENT_SOCKET);
             tokio::net::UnixStream::connect(socket).await
         };
         match dial.await.doing("reach its agent") {
@@ -197,70 +201,69 @@ impl Compute for Local {
 #[async_trait::async_trait]
 impl Networks for Local {
     async fn create_network(&self, _: &str, id: &str) -> Result<Option<String>> {
-        self.serialized(id, Machine::create_network).await
+        self.serialized(id, Backend::create_network).await
     }
 
     async fn remove_network(&self, id: &str) -> Result<()> {
-        self.serialized(id, Machine::remove_network).await
+        self.serialized(id, Backend::remove_network).await
     }
 
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
-        self.serialized(cluster, |machine, id| machine.addresses.reserve(id, names)).await
+        self.serialized(cluster, |backend, id| backend.addresses.reserve(id, names)).await
     }
 
     async fn release_cluster(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, |machine, id| machine.addresses.release(id)).await
+        self.serialized(cluster, |backend, id| backend.addresses.release(id)).await
     }
 }
 
 #[async_trait::async_trait]
 impl Volumes for Local {
     async fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, Machine::grant_share_access).await
+        self.serialized(cluster, Backend::grant_share_access).await
     }
 
     async fn revoke_share_access(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, |machine, id| machine.remove_tree(&machine.layout.access(id)))
-            .await
+        self.serialized(cluster, |backend, id| backend.remove_tree(&backend.paths.access(id))).await
     }
 
     async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()> {
-        self.serialized(cluster, move |machine, id| machine.attach_share(id, &volume)).await
+        self.serialized(cluster, move |backend, id| backend.attach_share(id, &volume)).await
     }
 
     async fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
         let id = id.to_owned();
-        self.serialized(cluster, move |machine, cluster| machine.detach_volume(cluster, &id)).await
+        self.serialized(cluster, move |backend, cluster| backend.detach_volume(cluster, &id)).await
     }
 
     async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()> {
-        self.serialized(&volume.id.clone(), move |machine, _| {
-            machine.create_volume(&volume, writers)
+        self.serialized(&volume.id.clone(), move |backend, _| {
+            backend.create_volume(&volume, writers)
         })
         .await
     }
 
     async fn trash_volume(&self, volume: Volume) -> Result<bool> {
-        self.serialized(&volume.id.clone(), move |machine, _| machine.trash_volume(&volume)).await
+        self.serialized(&volume.id.clone(), move |backend, _| backend.trash_volume(&volume)).await
     }
 
     async fn remove_volume(&self, volume: Volume) -> Result<()> {
-        self.serialized(&volume.id.clone(), move |machine, _| machine.remove_volume(&volume)).await
+        self.serialized(&volume.id.clone(), move |backend, _| backend.remove_volume(&volume)).await
     }
 
     fn locate_volume(&self, volume: &Volume) -> String {
-        let trashed = self.machine.layout.trashed(volume).filter(|folder| folder.exists());
-        trashed.unwrap_or_else(|| self.machine.layout.volume(volume)).display().to_string()
+        let trashed = self.backend.paths.trashed(volume).filter(|folder| folder.exists());
+        trashed.unwrap_or_else(|| self.backend.paths.volume(volume)).display().to_string()
     }
 }
 
 #[async_trait::async_trait]
 impl Inventory for Local {
     async fn list_resources(&self, pools: Vec<Location>) -> Result<Vec<ProviderResource>> {
-        self.serialized("", |machine, _| Ok(machine.inventory(pools))).await
+        self.serialized("", |backend, _| Ok(backend.inventory(pools))).await
     }
 
-    async fn remove_resource(&self, thing: ProviderResource) -> Result<()> {
-        self.serialized(&thing.id.clone(), |machine, _| machine.remove_resource(thing)).await
+    async fn remove_resource(&self, resource: ProviderResource) -> Result<()> {
+        self.serialized(&resource.id.clone(), |backend, _| backend.remove_resource(resource)).await
     }
 }

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::backend::Machine;
-use super::helper::Task;
-use super::layout::{IMAGE_LINK, ORDERS, SSH_ENDPOINT, make_private, relink, write_json};
-use super::resident::Resident;
-use super::sandbox::{Bind, BindKind, Devices, Orders};
+use super::backend::Backend;
+use super::detached_process::DetachedProcess;
+use super::helper::HelperCommand;
+use super::paths::{IMAGE_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json};
+use super::sandbox::{Bind, BindKind, Devices, SandboxSpec};
 use super::{cgroups, gpus};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
@@ -17,27 +17,27 @@ pub const AGENT: &str = "agent";
 /// Says where its cgroups are, since the next server may be in others.
 const CGROUPS: &str = "cgroups.json";
 
-impl Machine {
+impl Backend {
     pub(super) fn start_node(&self, launch: Launch) -> Result<Option<String>> {
-        let folder = self.layout.node(&launch.id);
+        let folder = self.paths.node(&launch.id);
         make_private(&folder)?;
         self.agent_of(&launch.id).ensure(|| {
             self.run_network(&launch.network)?;
             let image = Path::new(launch.image.as_deref().unwrap_or("/"));
             self.adopt_base(&folder, image)?;
             relink(&folder.join(IMAGE_LINK), image)?;
-            let mut orders = self.orders(&launch, image)?;
+            let mut spec = self.sandbox_spec(&launch, image)?;
             if self.is_strict {
-                self.enforce(&launch, &mut orders)?;
+                self.enforce(&launch, &mut spec)?;
             }
-            write_json(&folder.join(ORDERS), &orders)?;
-            Task::Node { folder: folder.clone() }.command()
+            write_json(&folder.join(SPEC_FILE), &spec)?;
+            HelperCommand::Node { folder: folder.clone() }.command()
         })?;
         Ok(fs::read_to_string(folder.join(SSH_ENDPOINT)).ok())
     }
 
     pub(super) fn remove_node(&self, id: &str) -> Result<()> {
-        let folder = self.layout.node(id);
+        let folder = self.paths.node(id);
         self.agent_of(id).kill()?;
         let recorded = fs::read(folder.join(CGROUPS))
             .ok()
@@ -48,32 +48,32 @@ impl Machine {
         self.remove_tree(&folder)
     }
 
-    pub(super) fn agent_of(&self, node: &str) -> Resident {
-        Resident::new(&self.layout.node(node), AGENT)
+    pub(super) fn agent_of(&self, node: &str) -> DetachedProcess {
+        DetachedProcess::new(&self.paths.node(node), AGENT)
     }
 
     /// A GPU that has gone since it was placed keeps its placeholder, for the health check to count.
-    fn enforce(&self, launch: &Launch, orders: &mut Orders) -> Result<()> {
+    fn enforce(&self, launch: &Launch, spec: &mut SandboxSpec) -> Result<()> {
         let ResourceLimits { cpu_ids, memory_mib, gpu_ids, .. } = &launch.limits;
         let (own, others): (Vec<_>, Vec<_>) =
             gpus::detect().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
-        for (link, gpu) in orders.devices.gpus.iter_mut().zip(&own) {
+        for (link, gpu) in spec.devices.gpus.iter_mut().zip(&own) {
             *link = gpu.file();
         }
         let controls = gpus::NVIDIA_CONTROLS
             .map(PathBuf::from)
             .into_iter()
             .filter(|file| !own.is_empty() && file.exists());
-        orders.devices.passed = controls.chain(own.iter().map(gpus::Gpu::file)).collect();
-        orders.cpus.clone_from(cpu_ids);
+        spec.devices.passed = controls.chain(own.iter().map(gpus::Gpu::file)).collect();
+        spec.cpus.clone_from(cpu_ids);
 
         let Some(cgroups) = &self.cgroups else { return Ok(()) };
-        write_json(&self.layout.node(&launch.id).join(CGROUPS), &cgroups.groups(&launch.id))?;
+        write_json(&self.paths.node(&launch.id).join(CGROUPS), &cgroups.groups(&launch.id))?;
         let limits =
-            cgroups::Limits { cpus: cpu_ids, memory_mib: *memory_mib, others_gpus: &others };
+            cgroups::CgroupLimits { cpus: cpu_ids, memory_mib: *memory_mib, others_gpus: &others };
         for (hierarchy, source) in cgroups.create(&launch.id, &limits)? {
-            orders.cgroups.push(source.join("system"));
-            orders.binds.push(Bind {
+            spec.cgroups.push(source.join("system"));
+            spec.binds.push(Bind {
                 source,
                 at: Path::new(CGROUP_FOLDER).join(hierarchy),
                 kind: BindKind::Volume,
@@ -82,24 +82,24 @@ impl Machine {
         Ok(())
     }
 
-    fn orders(&self, launch: &Launch, image: &Path) -> Result<Orders> {
+    fn sandbox_spec(&self, launch: &Launch, image: &Path) -> Result<SandboxSpec> {
         let std::net::IpAddr::V4(address) = launch.address else {
             return Err(Kind::Internal.because("local nodes have IPv4 addresses"));
         };
         let mut binds = Vec::new();
-        let mut windows = vec![(image.join("usr"), PathBuf::from("/usr"))];
+        let mut exposed = vec![(image.join("usr"), PathBuf::from("/usr"))];
         for VolumeMount { volume, is_share, at } in &launch.volumes {
             let (source, kind) = match &volume.place {
                 Place::Bucket(bucket) => {
                     (self.mount_bucket(launch, &volume.id, bucket)?, BindKind::Bucket)
                 }
                 _ if *is_share => {
-                    (self.layout.access(&launch.cluster).join(&volume.id), BindKind::Volume)
+                    (self.paths.access(&launch.cluster).join(&volume.id), BindKind::Volume)
                 }
-                _ => (self.layout.volume(volume), BindKind::Volume),
+                _ => (self.paths.volume(volume), BindKind::Volume),
             };
             if let Place::Folder(Location::Folder(path)) = &volume.place {
-                windows.push((
+                exposed.push((
                     path.canonicalize().doing(format!("find {}", path.display()))?,
                     at.clone(),
                 ));
@@ -110,18 +110,18 @@ impl Machine {
             let source =
                 folder.path.canonicalize().doing(format!("find {}", folder.path.display()))?;
             let kind = if folder.writable { BindKind::Writable } else { BindKind::ReadOnly };
-            windows.push((source.clone(), folder.path.clone()));
+            exposed.push((source.clone(), folder.path.clone()));
             binds.push(Bind { source, at: folder.path.clone(), kind });
         }
         // Parents first.
         binds.sort_by(|a, b| a.at.cmp(&b.at));
-        let data_dir = self.layout.data_dir();
+        let data_dir = self.paths.data_dir();
         let showing_data =
             |(source, at): (PathBuf, PathBuf)| Some(at.join(data_dir.strip_prefix(source).ok()?));
-        Ok(Orders {
+        Ok(SandboxSpec {
             hostname: launch.hostname.clone(),
             identity: self.identity,
-            network: self.layout.network(&launch.network),
+            network: self.paths.network(&launch.network),
             subnet: self.subnet,
             address,
             binds,
@@ -131,7 +131,7 @@ impl Machine {
             },
             cpus: Vec::new(),
             cgroups: Vec::new(),
-            hidden: windows.into_iter().filter_map(showing_data).collect(),
+            hidden: exposed.into_iter().filter_map(showing_data).collect(),
             publish_ssh_on: launch.publish_ssh.then_some(self.publish_address),
             secret: launch.secret.clone(),
         })

@@ -11,7 +11,7 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 }
 
 /// Why a program that needs a device cannot work.
-pub fn obstacle(program: &str, device: &str) -> Option<String> {
+pub fn why_unusable(program: &str, device: &str) -> Option<String> {
     if find_program(program).is_none() {
         return Some(format!("{program} is not installed"));
     }

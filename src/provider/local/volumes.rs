@@ -5,40 +5,42 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use super::backend::Machine;
-use super::helper::Task;
+use super::backend::Backend;
+use super::helper::HelperCommand;
 use super::identity::Identity;
-use super::layout::{entries, make_private, relink};
+use super::paths::{entries, make_private, relink};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};
 
-impl Machine {
+impl Backend {
     pub(super) fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        make_private(&self.layout.access(cluster))
+        make_private(&self.paths.access(cluster))
     }
 
     pub(super) fn attach_share(&self, cluster: &str, volume: &Volume) -> Result<()> {
-        relink(&self.layout.access(cluster).join(&volume.id), &self.layout.volume(volume))
+        relink(&self.paths.access(cluster).join(&volume.id), &self.paths.volume(volume))
     }
 
     pub(super) fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
         self.unmount_bucket(cluster, id)?;
-        self.remove_tree(&self.layout.access(cluster).join(id))
+        self.remove_tree(&self.paths.access(cluster).join(id))
     }
 
     pub(super) fn create_volume(&self, volume: &Volume, writers: Writers) -> Result<()> {
         match &volume.place {
             Place::Bucket(_) => return super::buckets::check_mountable(),
             Place::Folder(path) => return require_folder(path),
-            Place::Pool(path) => require_folder(path).and_then(|()| self.require_shelf(volume))?,
+            Place::Pool(path) => {
+                require_folder(path).and_then(|()| self.require_volume_root(volume))?
+            }
             Place::Own => {}
         }
-        let folder = self.layout.volume(volume);
+        let folder = self.paths.volume(volume);
         if folder.exists() {
             return Ok(());
         }
-        if let Some(trashed) = self.layout.trashed(volume).filter(|trashed| trashed.exists()) {
+        if let Some(trashed) = self.paths.trashed(volume).filter(|trashed| trashed.exists()) {
             return self.rename(&trashed, &folder);
         }
         // It gets its name last, so that a volume that exists is whole, and is never touched again.
@@ -54,7 +56,7 @@ impl Machine {
     }
 
     pub(super) fn trash_volume(&self, volume: &Volume) -> Result<bool> {
-        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        let (folder, Some(trashed)) = (self.paths.volume(volume), self.paths.trashed(volume))
         else {
             return Ok(false);
         };
@@ -65,25 +67,29 @@ impl Machine {
             self.rename(&folder, &trashed)?;
         }
         // A pool that is not mounted just now may still hold it.
-        Ok(trashed.exists() || self.require_shelf(volume).is_err())
+        Ok(trashed.exists() || self.require_volume_root(volume).is_err())
     }
 
     pub(super) fn remove_volume(&self, volume: &Volume) -> Result<()> {
-        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        let (folder, Some(trashed)) = (self.paths.volume(volume), self.paths.trashed(volume))
         else {
             return Ok(());
         };
-        self.require_shelf(volume)?;
+        self.require_volume_root(volume)?;
         [folder.with_extension("new"), folder, trashed]
             .iter()
             .try_for_each(|place| self.remove_tree(place))
     }
 
     /// A pool that is not mounted must not be taken for an empty one.
-    fn require_shelf(&self, volume: &Volume) -> Result<()> {
-        match self.layout.shelf(volume).filter(|shelf| volume.was_used && !shelf.exists()) {
-            Some(shelf) => Err(Kind::Precondition
-                .because(format!("{} is missing; is its pool mounted?", shelf.display()))),
+    fn require_volume_root(&self, volume: &Volume) -> Result<()> {
+        match self
+            .paths
+            .volume_root(volume)
+            .filter(|volume_root| volume.was_used && !volume_root.exists())
+        {
+            Some(volume_root) => Err(Kind::Precondition
+                .because(format!("{} is missing; is its pool mounted?", volume_root.display()))),
             None => Ok(()),
         }
     }
@@ -93,7 +99,8 @@ impl Machine {
         match fs::rename(from, to) {
             // A startup script may have given the top folder away.
             Err(error) if self.lacks_rights(&error) => {
-                Task::Rename { from: from.into(), to: to.into(), identity: self.identity }.run()
+                HelperCommand::Rename { from: from.into(), to: to.into(), identity: self.identity }
+                    .run()
             }
             other => other.doing(format!("move {}", from.display())),
         }
@@ -104,7 +111,7 @@ impl Machine {
         match fs::remove_dir_all(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) if self.lacks_rights(&error) => {
-                Task::Remove { path: path.into(), identity: self.identity }.run()
+                HelperCommand::Remove { path: path.into(), identity: self.identity }.run()
             }
             other => other.doing(format!("remove {}", path.display())),
         }

@@ -13,9 +13,9 @@ use rustix::thread::{
 use super::{enter, network};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::{KEYS, MOUNT_POINT, MOUNTER};
+use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::programs::find_program;
-use crate::provider::local::resident::Resident;
 use crate::provider::s3fs;
 
 /// Becomes s3fs: on the host's network, but in the nodes' user namespace, or they could not use it.
@@ -37,7 +37,7 @@ pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3
         .args(s3fs::arguments(MOUNT_POINT.as_ref(), KEYS.as_ref(), bucket))
         .env("TMPDIR", folder)
         .env("HOME", folder);
-    enter::detach(&Resident::new(folder, MOUNTER))?.announce();
+    enter::detach(&DetachedProcess::new(folder, MOUNTER))?.announce();
     Err(mounter.exec()).doing(format!("run {MOUNTER}"))
 }
 
@@ -51,21 +51,21 @@ fn keep_the_right_to_mount() -> rustix::io::Result<()> {
 
 /// A mounter's process, which must be found before entering a PID namespace.
 pub fn find(folder: &Path) -> Result<OwnedFd> {
-    let found = Resident::new(folder, MOUNTER).find()?;
+    let found = DetachedProcess::new(folder, MOUNTER).find()?;
     found
         .map(|(_, process)| process)
         .ok_or_else(|| Kind::Unavailable.because(format!("{MOUNTER} has died")))
 }
 
 /// Runs `look` in the mount namespace of a mounter, and comes back.
-pub fn visit<T>(
+pub fn in_mount_namespace<T>(
     mounter: &OwnedFd,
-    look: impl FnOnce() -> std::io::Result<T>,
+    work: impl FnOnce() -> std::io::Result<T>,
 ) -> std::io::Result<T> {
     let (home, here) = (File::open("/proc/self/ns/mnt")?, File::open(".")?);
     move_into_thread_name_spaces(mounter.as_fd(), ThreadNameSpaceType::MOUNT)?;
-    let seen = look();
+    let result = work();
     rustix::thread::move_into_link_name_space(home.as_fd(), None)?;
     rustix::process::fchdir(here)?;
-    seen
+    result
 }

@@ -10,12 +10,12 @@ use rustix::process::{Gid, Pid, Uid, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::error::{IoContext, Kind, Result};
+use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::helper::{TRY_AGAIN, exit_code};
 use crate::provider::local::identity::{IdMap, Identity};
-use crate::provider::local::resident::Resident;
 
 /// Drops what the server's own parent may have left open or ignored, which jobs would inherit.
-pub fn forget_parent() {
+pub fn reset_inherited_state() {
     // SAFETY: nothing in this process has opened a file or set a handler yet.
     unsafe {
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
@@ -47,7 +47,7 @@ impl Readiness {
 }
 
 /// Forks a resident. This process exits once the child is ready, or as the child did if it died.
-pub fn detach(resident: &Resident) -> Result<Readiness> {
+pub fn detach(process: &DetachedProcess) -> Result<Readiness> {
     let (mut reader, writer) = std::io::pipe().doing("make a pipe")?;
     // SAFETY: this process has one thread, so the child may do anything that it could.
     let forked = unsafe { libc::fork() };
@@ -62,7 +62,7 @@ pub fn detach(resident: &Resident) -> Result<Readiness> {
     let is_ready = reader.read(&mut [0]).is_ok_and(|bytes| bytes == 1);
     if is_ready {
         // A resident that cannot be found again must not live.
-        let recorded = resident.record(child).inspect_err(|_| {
+        let recorded = process.record(child).inspect_err(|_| {
             let _ = rustix::process::kill_process(child, rustix::process::Signal::KILL);
         });
         std::process::exit(exit_code(recorded).into());

@@ -40,17 +40,17 @@ impl Links {
         let mut bridge = up("br0");
         bridge.header.index = BRIDGE;
         bridge.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]));
-        self.ask(RouteNetlinkMessage::NewLink(bridge), CREATE)
+        self.request(RouteNetlinkMessage::NewLink(bridge), CREATE)
     }
 
     pub fn plug_into_bridge(&self, name: &str) -> io::Result<()> {
         let mut port = up(name);
         port.attributes.push(LinkAttribute::Controller(BRIDGE));
-        self.ask(RouteNetlinkMessage::SetLink(port), 0)
+        self.request(RouteNetlinkMessage::SetLink(port), 0)
     }
 
     /// Joins the bridge here to `eth0` in a node's namespace.
-    pub fn add_cable(&self, node: BorrowedFd, address: Ipv4Addr) -> io::Result<()> {
+    pub fn add_veth(&self, node: BorrowedFd, address: Ipv4Addr) -> io::Result<()> {
         let mut far_end = LinkMessage::default();
         far_end.header.index = NODE_END;
         far_end.attributes = vec![
@@ -67,7 +67,7 @@ impl Links {
             LinkInfo::Kind(InfoKind::Veth),
             LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(far_end))),
         ]));
-        self.ask(RouteNetlinkMessage::NewLink(near_end), CREATE)
+        self.request(RouteNetlinkMessage::NewLink(near_end), CREATE)
     }
 
     pub fn configure_node(
@@ -76,15 +76,15 @@ impl Links {
         prefix: u8,
         gateway: Option<Ipv4Addr>,
     ) -> io::Result<()> {
-        self.ask(RouteNetlinkMessage::SetLink(up("lo")), 0)?;
-        self.ask(RouteNetlinkMessage::SetLink(up("eth0")), 0)?;
+        self.request(RouteNetlinkMessage::SetLink(up("lo")), 0)?;
+        self.request(RouteNetlinkMessage::SetLink(up("eth0")), 0)?;
 
         let mut assignment = AddressMessage::default();
         assignment.header.family = AddressFamily::Inet;
         assignment.header.prefix_len = prefix;
         assignment.header.index = self.index_of("eth0")?;
         assignment.attributes = vec![AddressAttribute::Local(address.into())];
-        self.ask(RouteNetlinkMessage::NewAddress(assignment), CREATE)?;
+        self.request(RouteNetlinkMessage::NewAddress(assignment), CREATE)?;
 
         let Some(gateway) = gateway else { return Ok(()) };
         let mut route = RouteMessage::default();
@@ -93,15 +93,15 @@ impl Links {
         route.header.protocol = RouteProtocol::Static;
         route.header.kind = RouteType::Unicast;
         route.attributes = vec![RouteAttribute::Gateway(RouteAddress::Inet(gateway))];
-        self.ask(RouteNetlinkMessage::NewRoute(route), CREATE)
+        self.request(RouteNetlinkMessage::NewRoute(route), CREATE)
     }
 
     fn index_of(&self, name: &str) -> io::Result<u32> {
         Ok(net::netdevice::name_to_index(&self.0, name)?)
     }
 
-    fn ask(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
-        let mut message = NetlinkMessage::from(request);
+    fn request(&self, payload: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+        let mut message = NetlinkMessage::from(payload);
         message.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
         message.finalize();
         let mut buffer = vec![0; message.buffer_len()];

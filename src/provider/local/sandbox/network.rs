@@ -13,10 +13,10 @@ use super::enter::{self, unshare};
 use super::links::Links;
 use crate::error::{Error, IoContext, Kind, Result};
 use crate::provider::local::addresses::gateway;
+use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::network::{HOLDER, TUN, UPLINK, UPLINK_PROGRAM};
 use crate::provider::local::programs::find_program;
-use crate::provider::local::resident::Resident;
 
 const TAP: &str = "tap0";
 
@@ -28,7 +28,7 @@ pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
     if with_tap {
         add_tap().and_then(|()| links.plug_into_bridge(TAP)).doing("create the uplink's device")?;
     }
-    enter::detach(&Resident::new(folder, HOLDER))?.announce();
+    enter::detach(&DetachedProcess::new(folder, HOLDER))?.announce();
     loop {
         std::thread::park();
     }
@@ -36,7 +36,7 @@ pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
 
 /// Becomes the user-space router that carries nodes' outbound connections.
 pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
-    let (holder, _) = Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
+    let (holder, _) = DetachedProcess::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
     let mut router = std::process::Command::new(find_program(UPLINK_PROGRAM).unwrap_or_default());
     router.args([
         "--disable-host-loopback",
@@ -45,7 +45,7 @@ pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
         &holder.to_string(),
         TAP,
     ]);
-    let ready = enter::detach(&Resident::new(folder, UPLINK))?.hand_over()?;
+    let ready = enter::detach(&DetachedProcess::new(folder, UPLINK))?.hand_over()?;
     router.arg(format!("--ready-fd={ready}"));
     Err(router.exec()).doing(format!("run {UPLINK_PROGRAM}"))
 }
@@ -53,7 +53,7 @@ pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
 /// Enters the network's user namespace, and a new network namespace that is wired to its bridge.
 pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Addr) -> Result<()> {
     let holder = holder(folder)?;
-    let has_uplink = Resident::new(folder, UPLINK).find()?.is_some();
+    let has_uplink = DetachedProcess::new(folder, UPLINK).find()?.is_some();
     let mut kinds = ThreadNameSpaceType::NETWORK;
     kinds.set(ThreadNameSpaceType::USER, identity != Identity::Root);
     move_into_thread_name_spaces(holder.as_fd(), kinds).doing("enter the network")?;
@@ -61,13 +61,13 @@ pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Add
     let outside = Links::open().doing("open netlink")?;
     let inside = new_namespace()?;
     let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
-    outside.add_cable(namespace.as_fd(), address).doing("connect the node to the bridge")?;
+    outside.add_veth(namespace.as_fd(), address).doing("connect the node to the bridge")?;
     let gateway = has_uplink.then(|| gateway(subnet));
     inside.configure_node(address, subnet.prefix_len(), gateway).doing("give the node its address")
 }
 
 pub fn holder(folder: &Path) -> Result<std::os::fd::OwnedFd> {
-    Ok(Resident::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?.1)
+    Ok(DetachedProcess::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?.1)
 }
 
 pub fn probe() -> Result<()> {
@@ -75,7 +75,7 @@ pub fn probe() -> Result<()> {
     outside.add_bridge().doing("create a bridge")?;
     new_namespace()?;
     let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
-    outside.add_cable(namespace.as_fd(), Ipv4Addr::UNSPECIFIED).doing("create a veth pair")
+    outside.add_veth(namespace.as_fd(), Ipv4Addr::UNSPECIFIED).doing("create a veth pair")
 }
 
 fn new_namespace() -> Result<Links> {

@@ -6,33 +6,33 @@ use std::path::Path;
 
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
-use super::spec::{Bind, BindKind, Orders};
+use super::spec::{Bind, BindKind, SandboxSpec};
 use super::{enter, network, rootfs};
 use crate::agent::{self, Inheritance, Listener};
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::provider::local::addresses::resolver;
+use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::{Identity, admin_as_root};
-use crate::provider::local::layout::{AGENT_SOCKET, ORDERS, SSH_ENDPOINT};
 use crate::provider::local::node::AGENT;
-use crate::provider::local::resident::Resident;
+use crate::provider::local::paths::{AGENT_SOCKET, SPEC_FILE, SSH_ENDPOINT};
 
 pub fn launch(folder: &Path) -> Result<()> {
     std::env::set_current_dir(folder).doing("enter the node's folder")?;
-    let orders = std::fs::read(ORDERS).doing("read the node's orders")?;
-    let orders: Orders = serde_json::from_slice(&orders).doing("read the node's orders")?;
-    let identity = orders.identity;
-    confine(&orders).doing("confine the node")?;
+    let spec = std::fs::read(SPEC_FILE).doing("read the node's orders")?;
+    let spec: SandboxSpec = serde_json::from_slice(&spec).doing("read the node's orders")?;
+    let identity = spec.identity;
+    confine(&spec).doing("confine the node")?;
 
     let _ = std::fs::remove_file(AGENT_SOCKET);
     let inheritance = Inheritance {
         listener: Listener::Socket(
             UnixListener::bind(AGENT_SOCKET).doing("create the agent's socket")?,
         ),
-        published_ssh: orders.publish_ssh_on.map(|address| publish(folder, address)).transpose()?,
-        secret: orders.secret,
+        published_ssh: spec.publish_ssh_on.map(|address| publish(folder, address)).transpose()?,
+        secret: spec.secret,
     };
-    let admin_writes = orders.binds.iter().any(|bind| bind.kind == BindKind::Writable);
+    let admin_writes = spec.binds.iter().any(|bind| bind.kind == BindKind::Writable);
     let admin_map = (identity == Identity::Root && admin_writes)
         .then(|| enter::user_namespace([admin_as_root(), admin_as_root()], identity))
         .transpose()?;
@@ -40,30 +40,30 @@ pub fn launch(folder: &Path) -> Result<()> {
     let mounter = |bind: &Bind| {
         (bind.kind == BindKind::Bucket).then(|| super::bucket::find(&bind.source)).transpose()
     };
-    let mounters = orders.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
-    network::join(&orders.network, identity, orders.subnet, orders.address)?;
+    let mounters = spec.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
+    network::join(&spec.network, identity, spec.subnet, spec.address)?;
     enter::unshare(UnshareFlags::NEWPID).doing("make a PID namespace")?;
-    let readiness = enter::detach(&Resident::new(folder, AGENT))?;
+    let readiness = enter::detach(&DetachedProcess::new(folder, AGENT))?;
 
     enter::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)
         .doing("make the node's namespaces")?;
-    rustix::system::sethostname(orders.hostname.as_bytes()).doing("set the hostname")?;
-    rootfs::enter(identity, &orders.devices, &orders.binds, mounters, &orders.hidden, admin_map)?;
-    std::fs::write("/etc/hostname", format!("{}\n", orders.hostname))
+    rustix::system::sethostname(spec.hostname.as_bytes()).doing("set the hostname")?;
+    rootfs::enter(identity, &spec.devices, &spec.binds, mounters, &spec.hidden, admin_map)?;
+    std::fs::write("/etc/hostname", format!("{}\n", spec.hostname))
         .and_then(|()| {
-            std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(orders.subnet)))
+            std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(spec.subnet)))
         })
         .doing("write the node's names")?;
-    shed_privileges(identity)?;
+    drop_privileges(identity)?;
     readiness.announce();
     agent::run(inheritance)
 }
 
-fn confine(orders: &Orders) -> std::io::Result<()> {
-    orders.cgroups.iter().try_for_each(|group| std::fs::write(group.join("cgroup.procs"), "0"))?;
-    if !orders.cpus.is_empty() && orders.cgroups.is_empty() {
+fn confine(spec: &SandboxSpec) -> std::io::Result<()> {
+    spec.cgroups.iter().try_for_each(|group| std::fs::write(group.join("cgroup.procs"), "0"))?;
+    if !spec.cpus.is_empty() && spec.cgroups.is_empty() {
         let mut cpus = rustix::thread::CpuSet::new();
-        orders.cpus.iter().for_each(|cpu| cpus.set(*cpu as usize));
+        spec.cpus.iter().for_each(|cpu| cpus.set(*cpu as usize));
         rustix::thread::sched_setaffinity(None, &cpus)?;
     }
     Ok(())
@@ -82,7 +82,7 @@ fn publish(folder: &Path, address: IpAddr) -> Result<TcpListener> {
 
 /// Keeps a careless startup script from the host's clock, kernel and disks. A hostile one, run by
 /// a server that is root, is not kept in.
-fn shed_privileges(identity: Identity) -> Result<()> {
+fn drop_privileges(identity: Identity) -> Result<()> {
     if identity == Identity::Single {
         return Ok(());
     }
@@ -95,6 +95,6 @@ fn shed_privileges(identity: Identity) -> Result<()> {
         CapabilitySet::SYS_RAWIO,
         CapabilitySet::SYS_TIME,
     ];
-    let shed = rustix::thread::remove_capability_from_bounding_set;
-    over_the_host.into_iter().try_for_each(shed).doing("drop capabilities")
+    let drop_capability = rustix::thread::remove_capability_from_bounding_set;
+    over_the_host.into_iter().try_for_each(drop_capability).doing("drop capabilities")
 }

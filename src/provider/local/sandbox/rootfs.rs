@@ -20,7 +20,7 @@ use super::spec::{Bind, BindKind, Devices};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::MOUNT_POINT;
 use crate::provider::local::identity::Identity;
-use crate::provider::local::layout::{BASE_LINK, IMAGE_LINK};
+use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -173,9 +173,9 @@ fn copy_tree(path: &Path) -> std::io::Result<OwnedFd> {
 fn detach(bind: &Bind, mounter: Option<OwnedFd>, admin_map: Option<&OwnedFd>) -> Result<OwnedFd> {
     let at = bind.at.display();
     let tree = match mounter {
-        Some(mounter) => {
-            super::bucket::visit(&mounter, || copy_tree(&bind.source.join(MOUNT_POINT)))
-        }
+        Some(mounter) => super::bucket::in_mount_namespace(&mounter, || {
+            copy_tree(&bind.source.join(MOUNT_POINT))
+        }),
         None => copy_tree(&bind.source),
     };
     let tree = tree.doing(format!("open the storage for {at}"))?;

@@ -10,7 +10,7 @@ use crate::provider::local::identity::Identity;
 
 /// Written to a file, since it holds a secret.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct SandboxSpec {
     pub hostname: String,
     pub identity: Identity,
     pub network: PathBuf,

@@ -14,10 +14,10 @@ use crate::error::Result;
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
 impl Kubernetes {
-    pub(super) async fn make_space(&self, cluster: &str) -> Result<()> {
+    pub(super) async fn create_namespace(&self, cluster: &str) -> Result<()> {
         let labels = json!({OWNER: self.owner, CLUSTER: cluster, POD_SECURITY: "baseline"});
-        let namespace = json!({"metadata": {"name": names::of(cluster), "labels": labels}});
-        self.api.unscoped::<Namespace>().ensure(namespace).await.map(drop)
+        let manifest = json!({"metadata": {"name": names::of(cluster), "labels": labels}});
+        self.api.unscoped::<Namespace>().ensure(manifest).await.map(drop)
     }
 
     /// For pods with FUSE or with an operator's patch.
@@ -29,8 +29,8 @@ impl Kubernetes {
     }
 
     pub(super) async fn join_network(&self, cluster: &str, network: &str) -> Result<()> {
-        self.make_space(cluster).await?;
-        let space = &names::of(cluster);
+        self.create_namespace(cluster).await?;
+        let namespace = &names::of(cluster);
         // The agent's port is open, since the server may be anywhere and proves itself there.
         let within = json!({"metadata": {"name": "network"}, "spec": {"podSelector": {}, "ingress": [
             {"from": [{"namespaceSelector": {"matchLabels": {NETWORK: network}}}]},
@@ -46,24 +46,24 @@ impl Kubernetes {
             "minAvailable": 1_000_000,
         }});
         let (namespaces, policies) =
-            (self.api.unscoped::<Namespace>(), self.api.within::<NetworkPolicy>(space));
+            (self.api.unscoped::<Namespace>(), self.api.within::<NetworkPolicy>(namespace));
         let (budgets, accounts) = (
-            self.api.within::<PodDisruptionBudget>(space),
-            self.api.within::<ServiceAccount>(space),
+            self.api.within::<PodDisruptionBudget>(namespace),
+            self.api.within::<ServiceAccount>(namespace),
         );
         tokio::try_join!(
-            namespaces.set_label(space, NETWORK, network),
-            policies.offer(within),
-            policies.offer(published),
-            budgets.offer(budget),
+            namespaces.set_label(namespace, NETWORK, network),
+            policies.create_if_absent(within),
+            policies.create_if_absent(published),
+            budgets.create_if_absent(budget),
             // Kubernetes makes it a moment later, and until then refuses pods.
-            accounts.offer(json!({"metadata": {"name": "default"}})),
+            accounts.create_if_absent(json!({"metadata": {"name": "default"}})),
         )
         .map(drop)
     }
 
     /// Kubernetes empties the Namespace in its own time. No node is in it any more.
-    pub(super) async fn remove_space(&self, cluster: &str) -> Result<()> {
+    pub(super) async fn remove_namespace(&self, cluster: &str) -> Result<()> {
         let volumes = self.api.unscoped::<PersistentVolume>();
         for volume in volumes.labelled(CLUSTER, cluster).await? {
             self.detach(cluster, names::label(&volume.metadata, names::VOLUME).unwrap_or_default())

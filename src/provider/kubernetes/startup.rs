@@ -7,15 +7,15 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use crate::words::last_lines;
 
 /// Long enough for the kubelet to try a second time.
-pub const STUCK_FOR: Duration = Duration::from_secs(15);
-const HOPELESS: [&str; 2] = ["ErrImageNeverPull", "InvalidImageName"];
+pub const STUCK_TIMEOUT: Duration = Duration::from_secs(15);
+const FATAL_REASONS: [&str; 2] = ["ErrImageNeverPull", "InvalidImageName"];
 /// A registry that is only busy says one of these.
-const BUSY: [&str; 6] =
+const BUSY_MESSAGES: [&str; 6] =
     ["QPS exceeded", "429 Too Many", "toomanyrequests", "502 Bad", "503 Service", "timeout"];
-const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+const NORMAL_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Debug, PartialEq)]
-pub enum Progress {
+pub enum StartupState {
     Starting,
     Running,
     Unschedulable(String),
@@ -32,28 +32,28 @@ fn words(reason: &Option<String>, message: &Option<String>) -> String {
     [reason, message].into_iter().flatten().map(|it| it.trim()).collect::<Vec<_>>().join(": ")
 }
 
-pub fn of(pod: &Pod) -> Progress {
-    let Some(status) = &pod.status else { return Progress::Starting };
+pub fn of(pod: &Pod) -> StartupState {
+    let Some(status) = &pod.status else { return StartupState::Starting };
     let containers = || {
         [&status.init_container_statuses, &status.container_statuses]
             .into_iter()
             .flatten()
             .flatten()
     };
-    if super::view::has_ended(pod) {
+    if super::cache::has_ended(pod) {
         return match containers().find_map(failure) {
             None if status.reason.is_some() && status.pod_ip.is_none() => {
-                Progress::Refused(words(&status.reason, &status.message))
+                StartupState::Refused(words(&status.reason, &status.message))
             }
             _ if status.reason.is_some() => {
-                Progress::Failed(words(&status.reason, &status.message))
+                StartupState::Failed(words(&status.reason, &status.message))
             }
-            why => Progress::Failed(why.unwrap_or("its pod has ended".into())),
+            why => StartupState::Failed(why.unwrap_or("its pod has ended".into())),
         };
     }
     let mut conditions = status.conditions.iter().flatten();
     if let Some(it) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
-        return Progress::Unschedulable(words(&it.reason, &it.message));
+        return StartupState::Unschedulable(words(&it.reason, &it.message));
     }
     for container in containers() {
         let Some(waiting) = container.state.as_ref().and_then(|state| state.waiting.as_ref())
@@ -62,15 +62,21 @@ pub fn of(pod: &Pod) -> Progress {
         };
         let why = words(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref() {
-            Some(reason) if HOPELESS.contains(&reason) => return Progress::Failed(why),
-            Some(_) if BUSY.iter().any(|sign| why.contains(sign)) => return Progress::Delayed(why),
-            Some(reason) if !ORDINARY.contains(&reason) => {
-                return Progress::Stuck(failure(container).unwrap_or(why));
+            Some(reason) if FATAL_REASONS.contains(&reason) => return StartupState::Failed(why),
+            Some(_) if BUSY_MESSAGES.iter().any(|message| why.contains(message)) => {
+                return StartupState::Delayed(why);
+            }
+            Some(reason) if !NORMAL_REASONS.contains(&reason) => {
+                return StartupState::Stuck(failure(container).unwrap_or(why));
             }
             _ => {}
         }
     }
-    if status.phase.as_deref() == Some("Running") { Progress::Running } else { Progress::Starting }
+    if status.phase.as_deref() == Some("Running") {
+        StartupState::Running
+    } else {
+        StartupState::Starting
+    }
 }
 
 fn failure(container: &ContainerStatus) -> Option<String> {

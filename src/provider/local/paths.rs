@@ -13,7 +13,7 @@ use crate::provider::{Location, Place, Volume};
 
 /// In a node's folder.
 pub const AGENT_SOCKET: &str = "agent.sock";
-pub const ORDERS: &str = "orders.json";
+pub const SPEC_FILE: &str = "orders.json";
 pub const SSH_ENDPOINT: &str = "ssh-endpoint";
 /// Links to the two lower layers. Mount options name the links, so no path needs escaping.
 pub const BASE_LINK: &str = "base";
@@ -22,13 +22,13 @@ pub const IMAGE_LINK: &str = "image";
 const FOLDERS: [&str; 8] =
     ["access", "addresses", "bases", "mounters", "networks", "nodes", "trash", "volumes"];
 
-pub struct Layout {
+pub struct Paths {
     data_dir: PathBuf,
     root: PathBuf,
     owner: String,
 }
 
-impl Layout {
+impl Paths {
     pub fn create(data_dir: &Path, owner: &str) -> Result<Self> {
         let data_dir = data_dir.canonicalize().doing("find the data folder")?;
         let root = data_dir.join("local").join(owner);
@@ -37,7 +37,7 @@ impl Layout {
     }
 
     /// Gives `wanted`, unless running networks were made with another value, which then stays.
-    pub fn settle<T>(&self, name: &str, wanted: T, what: &str) -> Result<T>
+    pub fn keep_while_in_use<T>(&self, name: &str, wanted: T, what: &str) -> Result<T>
     where
         T: Serialize + DeserializeOwned + PartialEq,
     {
@@ -100,7 +100,7 @@ impl Layout {
     }
 
     /// The folder that holds `volumes` and `trash`. Only what Muster made has one.
-    pub fn shelf(&self, volume: &Volume) -> Option<PathBuf> {
+    pub fn volume_root(&self, volume: &Volume) -> Option<PathBuf> {
         match &volume.place {
             Place::Own => Some(self.root.clone()),
             Place::Pool(location) => {
@@ -111,13 +111,17 @@ impl Layout {
     }
 
     pub fn trashed(&self, volume: &Volume) -> Option<PathBuf> {
-        Some(self.shelf(volume)?.join("trash").join(&volume.id))
+        Some(self.volume_root(volume)?.join("trash").join(&volume.id))
     }
 
     pub fn volume(&self, volume: &Volume) -> PathBuf {
         match &volume.place {
             Place::Folder(Location::Folder(path)) => path.clone(),
-            _ => self.shelf(volume).unwrap_or(self.root.clone()).join("volumes").join(&volume.id),
+            _ => self
+                .volume_root(volume)
+                .unwrap_or(self.root.clone())
+                .join("volumes")
+                .join(&volume.id),
         }
     }
 }

@@ -11,16 +11,16 @@ use kube::runtime::watcher::{self, Event};
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::{Api, Object, in_words};
+use super::api::{ApiClient, Object, error_message};
 use super::names::{self, label};
 use super::quantity::{self, Resources};
 use crate::error::{Kind, Result};
 
-const AFTER_FAILURE: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// A watch whose connection has died in silence is begun again after this long.
 const WATCH_SECONDS: u32 = 60;
 
-pub struct View {
+pub struct WatchCache {
     /// By name.
     pub nodes: watch::Receiver<Nodes>,
     pub pods: watch::Receiver<Pods>,
@@ -39,13 +39,13 @@ pub struct Pods {
     pub others: HashMap<String, (String, Resources)>,
 }
 
-trait Table<K>: Send + Sync + 'static {
+trait WatchedObjects<K>: Send + Sync + 'static {
     fn emptied(&self) -> Self;
     fn put(&mut self, object: K);
     fn remove(&mut self, object: &K);
 }
 
-impl Table<Node> for Nodes {
+impl WatchedObjects<Node> for Nodes {
     fn emptied(&self) -> Self {
         Self::default()
     }
@@ -68,7 +68,7 @@ impl Pods {
     }
 }
 
-impl Table<Pod> for Pods {
+impl WatchedObjects<Pod> for Pods {
     fn emptied(&self) -> Self {
         Self { owner: self.owner.clone(), ..Self::default() }
     }
@@ -101,9 +101,9 @@ pub fn has_ended(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
-impl View {
+impl WatchCache {
     /// Returns once it has seen all that there is.
-    pub async fn open(api: &Api, owner: &str) -> Result<Self> {
+    pub async fn open(api: &ApiClient, owner: &str) -> Result<Self> {
         let pods = Pods { owner: owner.into(), ..Pods::default() };
         let ((nodes, one), (pods, other)) = tokio::try_join!(
             follow::<Node, _>(api, Nodes::default()),
@@ -124,8 +124,8 @@ impl View {
     }
 }
 
-async fn follow<K: Object + Send + 'static, T: Table<K>>(
-    api: &Api,
+async fn follow<K: Object + Send + 'static, T: WatchedObjects<K>>(
+    api: &ApiClient,
     table: T,
 ) -> Result<(watch::Receiver<T>, AbortOnDropHandle<()>)> {
     let events = watcher::watcher(
@@ -150,7 +150,7 @@ async fn follow<K: Object + Send + 'static, T: Table<K>>(
                 Err(error) => {
                     let why = match &error {
                         watcher::Error::InitialListFailed(error)
-                        | watcher::Error::WatchStartFailed(error) => in_words(error),
+                        | watcher::Error::WatchStartFailed(error) => error_message(error),
                         other => other.to_string(),
                     };
                     let why = format!("cannot watch Kubernetes' {}: {why}", K::plural(&()));
@@ -159,7 +159,7 @@ async fn follow<K: Object + Send + 'static, T: Table<K>>(
                         None if !was_failing => tracing::warn!("{why}"),
                         None => {}
                     }
-                    tokio::time::sleep(AFTER_FAILURE).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                 }
             }
         }

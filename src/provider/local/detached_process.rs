@@ -11,15 +11,15 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::helper::{Task, await_helper, failure, has_exited};
+use super::helper::{HelperCommand, await_helper, failure, has_exited};
 use crate::data_dir::{is_locked, write_atomically};
 use crate::error::{IoContext, Kind, Result};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PROCESS_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Resident(PathBuf);
+pub struct DetachedProcess(PathBuf);
 
-impl Resident {
+impl DetachedProcess {
     pub fn new(folder: &Path, name: &str) -> Self {
         Self(folder.join(name))
     }
@@ -45,7 +45,7 @@ impl Resident {
             {
                 return Ok(Some((pid, handle)));
             }
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > PROCESS_TIMEOUT {
                 let lock = self.file("lock");
                 return Err(Kind::Unavailable.because(format!("{} is stuck", lock.display())));
             }
@@ -84,9 +84,9 @@ impl Resident {
     /// another uid hides its files, so it is known by the folder, a UUID, in its arguments.
     fn find_unrecorded(&self) -> Option<(Pid, OwnedFd)> {
         let lock = PathBuf::from(format!("{} (deleted)", self.file("lock").display()));
-        let as_agent = Task::Node { folder: self.0.parent()?.into() }.command().ok()?;
+        let as_agent = HelperCommand::Node { folder: self.0.parent()?.into() }.command().ok()?;
         let task = as_agent.get_args().last()?.as_encoded_bytes();
-        super::layout::entries(Path::new("/proc")).find_map(|process| {
+        super::paths::entries(Path::new("/proc")).find_map(|process| {
             let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
             let handle = pidfd_open(pid, PidfdFlags::empty()).ok()?;
             let is_it = fs::read_link(process.join("fd/0")).is_ok_and(|stdin| stdin == lock)
@@ -106,7 +106,7 @@ impl Resident {
             Err(rustix::io::Errno::SRCH) => {}
             other => other.doing(format!("kill process {pid}"))?,
         }
-        if !has_exited(&handle, PATIENCE) {
+        if !has_exited(&handle, PROCESS_TIMEOUT) {
             let message = format!("process {pid} will not die; is a file system hanging?");
             return Err(Kind::Unavailable.because(message));
         }
