@@ -2,8 +2,10 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
@@ -11,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::error::{Error, Kind, Result};
 use crate::store::{LeaderGuard, Store};
@@ -20,6 +23,13 @@ use crate::wait::Poll;
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_CALLS: usize = 32;
+/// Starts fast and grows slowly, since most faults are brief. It has no limit of its own, because
+/// `OUTAGE_TIMEOUT` must also count the time spent in calls.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(1))
+    .with_factor(1.1)
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
 
 tokio::task_local! {
     static LEADER_GUARD: LeaderGuard;
@@ -201,26 +211,30 @@ impl<K: Object> Objects<K> {
         expected: &[u16],
         call: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        let (poll, mut follows_a_fault) = (Poll::up_to(OUTAGE_TIMEOUT), false);
-        loop {
-            let answer = {
-                let _slot = self.calls.acquire().await;
-                LEADER_GUARD.try_with(LeaderGuard::check).unwrap_or(Ok(()))?;
-                tokio::time::timeout(CALL_TIMEOUT, call()).await
-            };
-            let error = match answer {
-                Ok(Ok(answer)) => return Ok(Some(answer)),
-                Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
-                    return Ok(None);
-                }
-                Ok(Err(error)) => classify(&error, std::mem::replace(&mut follows_a_fault, true)),
-                Err(_) => Kind::Unavailable.because("the API server does not answer"),
-            };
-            if !error.is_transient() || !poll.again().await {
-                let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
-                return Err(error.within(what.trim_end()));
+        let (started, follows_a_fault) = (Instant::now(), AtomicBool::new(false));
+        // The outer error is the API server's, and may be retried. The inner one is the leader
+        // guard's, which ends the call at once.
+        let attempt = || async {
+            let _slot = self.calls.acquire().await;
+            if let Ok(Err(not_leader)) = LEADER_GUARD.try_with(LeaderGuard::check) {
+                return Ok(Err(not_leader));
             }
-        }
+            match tokio::time::timeout(CALL_TIMEOUT, call()).await {
+                Ok(Ok(answer)) => Ok(Ok(Some(answer))),
+                Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
+                    Ok(Ok(None))
+                }
+                Ok(Err(error)) => {
+                    Err(classify(&error, follows_a_fault.swap(true, Ordering::Relaxed)))
+                }
+                Err(_) => Err(Kind::Unavailable.because("the API server does not answer")),
+            }
+        };
+        let may_retry = |error: &Error| error.is_transient() && started.elapsed() < OUTAGE_TIMEOUT;
+        attempt.retry(BACKOFF).when(may_retry).await.map_err(|error| {
+            let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
+            error.within(what.trim_end())
+        })?
     }
 }
 
