@@ -1,4 +1,4 @@
-//! From one `Cluster` to another: masks, what cannot change, and differences.
+//! Updating a `Cluster`: field masks, immutable fields, and differences.
 
 use std::collections::BTreeSet;
 
@@ -50,7 +50,8 @@ pub fn apply_mask(current: &Cluster, sent: &Cluster, paths: &[String]) -> Result
     Ok(present::without_outputs(merged.transcode_to().map_err(|e| refuse(e.to_string()))?))
 }
 
-/// Gives a path's parts as `.proto` files spell them. Keys of maps are looked for in `documents`.
+/// Splits a mask's path into parts, spelled as in `.proto` files. Map keys are looked up in
+/// `documents`.
 fn resolve(path: &str, mut documents: [&Value; 2]) -> Result<Vec<String>, String> {
     if path.contains('*') {
         return Err("cannot hold `*`; name the fields to change".into());
@@ -90,7 +91,7 @@ fn resolve(path: &str, mut documents: [&Value; 2]) -> Result<Vec<String>, String
     }
 }
 
-/// Refuses edits to what may only be added or removed.
+/// Refuses edits to compute and storage resources, which may only be added or removed.
 pub fn check_immutable(current: &Cluster, wanted: &Cluster, violations: &mut Violations) {
     let (current, wanted) = (to_json(current), to_json(wanted));
     for group in ["compute_resources", "storage_resources"] {
@@ -111,7 +112,7 @@ _ => "is immutable; add a resource under another id, and remove this one",
     }
 }
 
-/// The same, for what shows only once the specs are resolved.
+/// Refuses the changes to immutable fields that show only once the specs are resolved.
 pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<()> {
     let mut violations = Violations::default();
     if wanted.controller.zone != current.controller.zone {
@@ -148,7 +149,8 @@ pub fn differences(current: &Cluster, wanted: &Cluster) -> Vec<Difference> {
     found
 }
 
-/// What a refresh changes, which the specs as sent do not show.
+/// The differences in the profile and the machine types. A refresh changes these, and the specs as
+/// sent do not show them.
 pub fn refreshed(current: &ClusterSpec, wanted: &ClusterSpec) -> Vec<Difference> {
     let resolved = |spec: &ClusterSpec| {
         let templates =
@@ -213,7 +215,8 @@ fn parts_of(json: &Value, path: &str) -> Option<Map<String, Value>> {
 }
 
 impl ClusterSpec {
-    /// The catalog as this cluster knew it, so that editing the configuration changes no cluster.
+    /// Overrides `catalog` with the machine types and the profile that this cluster already has, so
+    /// that editing the configuration changes no cluster.
     pub fn pin(&self, mut catalog: Catalog) -> Catalog {
         for template in
             self.nodesets.values().map(|set| &set.template).chain([&self.login.template])
@@ -233,7 +236,7 @@ impl ClusterSpec {
         catalog
     }
 
-    /// Clients cannot read timeouts back, so one that an update does not mention stays.
+    /// Keeps each startup script timeout that an update omits, since clients cannot read them back.
     pub fn keep_timeouts(&self, mut extras: SpecExtras) -> SpecExtras {
         let timeout = |template: &NodeTemplate| template.startup.as_ref()?.timeout.try_into().ok();
         for (id, nodeset) in &self.nodesets {

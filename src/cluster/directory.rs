@@ -1,4 +1,4 @@
-//! All users together, and the rules that keep their names and numbers apart.
+//! The directory of all users, which keeps their names, uids and gids unique.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,8 +36,8 @@ impl Directory {
         self.live.get(name)
     }
 
-    /// Fills in what is zero or empty, checks the rest, and puts the user in place of any of that
-    /// name. `path` says where the user's fields are in the request.
+    /// Fills in the user's zero or empty fields, checks the rest, and adds the user, replacing any
+    /// of the same name. `path` says where the user's fields are in the request.
     pub fn admit(&mut self, mut user: User, path: &str, violations: &mut Violations) -> User {
         let at = |field: &str| format!("{path}{field}");
         user.uid = violations.check(at("uid"), self.uid_for(&user)).unwrap_or_default();
@@ -109,7 +109,7 @@ impl Directory {
                 known.name, known.uid
             )),
             _ if user.name == ADMIN => Ok(ADMIN_UID),
-            // A name that comes back gets its files back.
+            // A user who is created again gets the old uid, and so the old files.
             _ if user.uid == 0 => {
                 match self.owners.iter().find(|(_, owner)| **owner == user.name) {
                     Some((uid, _)) => Ok(*uid),
@@ -139,7 +139,8 @@ impl Directory {
         }
     }
 
-    /// Free both as a uid and as a gid, so that a user can have a group of the same number.
+    /// An id that is free as both a uid and a gid, so that a user can have a group of the same
+    /// number.
     fn unused_id(&self) -> Result<u32, String> {
         let is_free = |id: &u32| !self.owners.contains_key(id) && !self.used_gids.contains(id);
         (ADMIN_UID + 1..NOBODY)

@@ -7,14 +7,15 @@ use crate::error::Violations;
 
 #[derive(Debug, Default)]
 pub struct Listing {
-    /// Each with the number of its line.
+    /// The users, each with its line number.
     pub users: Vec<(usize, User)>,
-    /// Names, each with the reason.
+    /// The names of the users who were skipped, each with the reason.
     pub skipped: Vec<(String, String)>,
     pub has_groups: bool,
 }
 
-/// A line is never repeated in a complaint, since its second field may be a password's hash.
+/// Parses passwd and group lines. An error never quotes a line, since its second field may be a
+/// password hash.
 pub fn parse(text: &str, violations: &mut Violations) -> Listing {
     let mut listing = Listing::default();
     let mut seen: BTreeMap<String, User> = BTreeMap::new();

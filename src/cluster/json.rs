@@ -1,4 +1,5 @@
-//! From JSON to messages: lenient about spelling, and exact about what is wrong and where.
+//! Decodes JSON into protobuf messages. It accepts either spelling of a field, and reports each
+//! mistake with its path.
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::{Map, Value};
@@ -18,7 +19,7 @@ pub fn cluster(json: Value) -> Result<(director::Cluster, SpecExtras)> {
     Ok((cluster, extras))
 }
 
-/// Decodes a message found at `path`, and sets aside the fields that are ahead of v1.
+/// Decodes a message found at `path`. Fields that v1 of the API lacks are returned separately.
 pub fn message(
     json: Value,
     descriptor: MessageDescriptor,
@@ -32,12 +33,12 @@ pub fn message(
     Ok((message, reader.extras))
 }
 
-/// Finds a field by its name in either spelling.
+/// Finds a field by its name in snake case or camel case.
 pub fn field_named(message: &MessageDescriptor, name: &str) -> Option<FieldDescriptor> {
     message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name))
 }
 
-/// "; did you mean ...?" in the spelling that the user chose.
+/// A "; did you mean ...?" suffix for an unknown field, in the spelling that the user chose.
 pub fn suggest_field(message: &MessageDescriptor, name: &str) -> String {
     let spell = |field: FieldDescriptor| {
         if name.contains('_') { field.name().to_owned() } else { field.json_name().to_owned() }
@@ -161,7 +162,8 @@ impl Reader {
                 json
             }
             (Kind::String | Kind::Bytes, Value::String(_)) | (Kind::Bool, Value::Bool(_)) => json,
-            // YAML needs no quotes around these, and they print as they were typed. 1.10 would not.
+            // Unquoted booleans and integers in YAML are accepted as text, since they print as they
+            // were typed. A float such as 1.10 would not.
             (Kind::String, Value::Bool(_)) => Value::String(json.to_string()),
             (Kind::String, Value::Number(number)) if !number.is_f64() => json.to_string().into(),
             (Kind::String | Kind::Bytes, _) => self.refuse(path, "text, in quotes", &json),

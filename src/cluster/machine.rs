@@ -12,17 +12,18 @@ pub struct Machine {
     pub cpus: u32,
     pub memory_mib: u64,
     pub gpus: Option<Gpus>,
-    /// What else it needs of its host.
+    /// What the machine needs of its host besides CPUs, memory and GPUs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extras: Shape,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Rules,
-    /// The template of its patch, whose needs are among the extras and the rules.
+    /// The template of the machine type's pod patch. What the patch needs is already in `extras`
+    /// and `rules`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod: Option<serde_json::Value>,
 }
 
-/// Left out of digests, so that a new field replaces no node.
+/// Keeps default values out of digests, so that adding a field replaces no node.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -102,7 +103,7 @@ impl Machine {
         Some(Self::plain(name, cpus, u64::from(cpus) * per_cpu[shape]))
     }
 
-    /// What a rehearsal uses for a type or a reservation that it knows nothing about.
+    /// The machine that a rehearsal uses for an unknown machine type or reservation.
     pub fn stand_in(name: &str) -> Self {
         Self::plain(name, 2, 8 * GIB)
     }

@@ -10,7 +10,7 @@ use crate::words::quoted;
 const MAX_ID: usize = 63;
 /// Slurm's accounting breaks, silently, on longer cluster names.
 const MAX_SLURM_CLUSTER_NAME: usize = 40;
-/// In a parent, stands for every project or location.
+/// The wildcard in a parent's name, which stands for every project or location.
 pub const ANY: &str = "-";
 
 /// The rule for cluster ids, locations and zones: one DNS label.
@@ -87,7 +87,7 @@ fn parse_allowing<'a, const N: usize>(
     values.try_into().map_err(|_| mismatch())
 }
 
-/// What a list call ranges over. `None` means every one.
+/// The project and location that a list call covers. `None` means all of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Scope {
     pub project: Option<String>,
@@ -102,7 +102,7 @@ impl Scope {
     }
 }
 
-/// `projects/ID`, or `None` for `projects/-`.
+/// Returns the id in `projects/ID`, or `None` for `projects/-`.
 pub fn parse_project(parent: &str) -> Result<Option<String>, String> {
     let [project] = parse_allowing(parent, "projects/{project}", Some(ANY))?;
     Ok((project != ANY).then(|| project.into()))
@@ -147,12 +147,12 @@ impl ClusterName {
         format!("{}-controller", shorten(&self.id, MAX_ID - "-controller".len()))
     }
 
-    /// Login nodes count from one.
+    /// A login node's hostname. Login nodes count from one.
     pub fn login_node(&self, number: u32) -> String {
         format!("{}-login-{number:03}", shorten(&self.id, MAX_ID - "-login-001".len()))
     }
 
-    /// Compute nodes count from zero.
+    /// A compute node's hostname. Compute nodes count from zero.
     pub fn compute_node(&self, nodeset: &str, slot: u32) -> String {
         let prefix = shorten(&format!("{}-{nodeset}", self.id), MAX_ID - "-99999".len());
         format!("{prefix}-{slot}")

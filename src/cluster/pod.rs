@@ -1,4 +1,4 @@
-//! An operator's addition to the pods of nodes.
+//! An operator's patch to the pod template of nodes.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,9 +6,9 @@ use super::shape::{Rules, Shape};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodPatch {
-    /// Only the provider reads it.
+    /// The patch itself, which only the provider reads.
     pub template: serde_json::Value,
-    /// What it needs of a host, beyond the node's own size.
+    /// What the patch needs of a host, beyond the node's own size.
     pub shape: Shape,
     pub rules: Rules,
 }

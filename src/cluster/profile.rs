@@ -9,7 +9,7 @@ use crate::words::quoted;
 
 pub type Settings = BTreeMap<String, String>;
 
-/// As the id of a partition or nodeset, stands for each of them.
+/// The id that stands for every partition or every nodeset.
 const EVERY: &str = "*";
 
 #[rustfmt::skip]
@@ -62,12 +62,12 @@ pub struct Profile {
     pub cluster: Settings,
     pub partitions: BTreeMap<String, Settings>,
     pub nodesets: BTreeMap<String, Settings>,
-    /// Beside `slurm.conf`, by name.
+    /// The contents of extra files to put beside `slurm.conf`, by name.
     pub files: BTreeMap<String, String>,
 }
 
 impl Profile {
-    /// One of the whole cluster's.
+    /// Looks up a cluster-wide setting, ignoring the key's case.
     pub fn setting(&self, key: &str) -> Option<&str> {
         self.cluster.iter().find(|(it, _)| it.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
     }
@@ -80,7 +80,7 @@ impl Profile {
         layered(&self.nodesets, id)
     }
 
-    /// Refuses what Muster owns, and any text that would not stay one setting.
+    /// Refuses the keys and files that Muster owns, and any text that could inject another setting.
     pub fn check(&self, path: &str, violations: &mut Violations) {
         check_settings(&self.cluster, OWNED_CLUSTER_KEYS, &format!("{path}.slurm"), violations);
         for (group, sections, owned) in [
@@ -103,7 +103,7 @@ impl Profile {
     }
 }
 
-/// Slurm ignores the case of keys, so the particular setting must replace the general in any case.
+/// The settings for `*`, overridden by those for `id`. Keys match in any case, as they do in Slurm.
 fn layered(sections: &BTreeMap<String, Settings>, id: &str) -> Settings {
     let mut settings = Settings::new();
     for (key, value) in [EVERY, id].iter().filter_map(|id| sections.get(*id)).flatten() {

@@ -1,4 +1,4 @@
-//! Users' scripts, made runnable as their authors meant.
+//! Users' scripts, normalised so that Linux can run them.
 
 use serde::{Deserialize, Serialize};
 

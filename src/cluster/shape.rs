@@ -1,4 +1,4 @@
-//! What one node, or one direct caller's copy, needs of its host.
+//! What one node, or one copy of a direct placement request, needs of its host.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ pub const GPU: &str = "gpu";
 /// The thousandths in one CPU or one device.
 pub const WHOLE: i64 = 1000;
 const MAX_PARTS: usize = 64;
-/// Far above any machine, and far below where sums overflow.
+/// The largest amount of any resource: far above any machine, and far below where sums overflow.
 pub const MAX_AMOUNT: i64 = 1 << 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub const MAX_AMOUNT: i64 = 1 << 40;
 pub struct Shape {
     pub cpu_milli: i64,
     pub memory_mib: i64,
-    /// The rest are then minimums, and the copy has the host to itself.
+    /// Whether the node or copy has the host to itself. The other fields are then minimums.
     pub whole_host: bool,
     pub disks: Vec<DiskNeed>,
     pub networks: Vec<NetworkNeed>,
@@ -26,7 +26,7 @@ pub struct Shape {
     pub raid: Vec<Array>,
 }
 
-/// In this and the other needs, empty text means any.
+/// A disk that a shape needs. In this and the other needs, an empty string matches anything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DiskNeed {
@@ -40,7 +40,7 @@ pub struct DiskNeed {
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkNeed {
     pub fabric: String,
-    /// Zero means one.
+    /// How many addresses are needed. Zero means one.
     pub addresses: u32,
 }
 
@@ -49,11 +49,11 @@ pub struct NetworkNeed {
 pub struct DeviceNeed {
     pub kind: String,
     pub vendor: String,
-    /// Any one of them will do.
+    /// The acceptable models. Any one of them will do.
     pub models: Vec<String>,
     pub id: String,
     pub count: u32,
-    /// Of each device.
+    /// The thousandths needed of each device.
     pub milli: i64,
 }
 
@@ -61,7 +61,7 @@ pub struct DeviceNeed {
 #[serde(default, deny_unknown_fields)]
 pub struct Array {
     pub level: RaidLevel,
-    /// Zero takes all the disks that match.
+    /// How many disks the array has. Zero takes all the disks that match.
     pub count: u32,
     pub medium: String,
     pub adapter: u32,
@@ -85,7 +85,7 @@ pub enum Strategy {
     Exclude,
     Prefer,
     Avoid,
-    /// Sets a tag's default aside.
+    /// Cancels a tag's default strategy.
     Allow,
 }
 
@@ -123,7 +123,7 @@ pub enum Policy {
     Spread,
 }
 
-/// Where a shape may go, and where it had better.
+/// Placement constraints and preferences: where a shape may go, and where it should.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rules {
@@ -135,7 +135,7 @@ pub struct Rules {
     pub tolerations: Vec<Toleration>,
 }
 
-/// The taints that a host may have. Empty text, or no value, stands for any.
+/// Allows hosts with a matching taint. An empty string, or no value, matches anything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Toleration {
     pub key: String,
@@ -169,7 +169,8 @@ impl Shape {
             .sum()
     }
 
-    /// `path` ends with a dot, unless it is empty.
+    /// Checks the shape. `path` is the prefix of field names in errors: empty, or ending with a
+    /// dot.
     pub fn check(&self, path: &str, violations: &mut Violations) {
         let mut require = |holds: bool, field: &str, why: &str| {
             if !holds {

@@ -1,4 +1,4 @@
-//! A cluster as logic sees it: checked, with its machine types and profile resolved.
+//! A cluster's validated spec, with its machine types and profile resolved.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -25,7 +25,7 @@ pub struct ClusterSpec {
     pub drain_timeout: Duration,
     /// How long a dynamic node may be idle.
     pub idle_timeout: Duration,
-    /// Whether it has a slurmdbd.
+    /// Whether the cluster runs slurmdbd.
     pub accounting: bool,
 }
 
@@ -57,7 +57,8 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    /// Whether a cluster reaches it through its private service access.
+    /// Whether this kind is a file share, which a cluster reaches through its private service
+    /// access.
     pub fn is_share(self) -> bool {
         matches!(self, Self::Filestore | Self::Lustre)
     }
@@ -67,7 +68,7 @@ impl ResourceKind {
     }
 }
 
-/// The identity of a network or a piece of storage. Only one that is alive has a given name.
+/// The identity of a network or a piece of storage. No two live resources have the same name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ResourceName {
     pub kind: ResourceKind,
@@ -83,7 +84,7 @@ impl ResourceName {
         self.name.rsplit('/').next().unwrap_or_default()
     }
 
-    /// A bucket's name holds none.
+    /// The project in the name. A bucket's name has none.
     pub fn project(&self) -> Option<&str> {
         self.name.strip_prefix("projects/")?.split('/').next()
     }
@@ -105,12 +106,12 @@ impl Display for ResourceName {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     pub name: ResourceName,
-    /// Whether the cluster imports it instead of making it.
+    /// Whether the cluster imports the resource instead of creating it.
     pub existing: bool,
     pub capacity_gb: u64,
-    /// The project in which the caller's right to it was checked.
+    /// The project in which the caller's permission to use the resource was checked.
     pub owner: Option<String>,
-    /// Where the request mentions it, for errors.
+    /// The path of the request's field that names the resource, for errors.
     pub field: String,
 }
 
@@ -149,27 +150,28 @@ pub struct NodeTemplate {
     pub capacity: Capacity,
     /// A root file system or a container image; the provider's own if absent.
     pub image: Option<String>,
-    /// The profile's.
+    /// The profile's pod patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodPatch>,
     pub boot_disk: Option<BootDisk>,
     pub startup: Option<Startup>,
-    /// By mount point.
+    /// The storage to mount, by mount point.
     pub mounts: BTreeMap<String, ResourceName>,
     pub host_folders: Vec<HostFolder>,
     pub publish_ssh: bool,
 }
 
 impl NodeTemplate {
-    /// Leaves out the script's timeout, which is no reason to replace a node that has booted.
-    /// Running nodes are known by it, so a new field must be skipped while it has its default.
+    /// A fingerprint of the template. It omits the startup script's timeout, which is no reason to
+    /// replace a node that has booted. Running nodes are matched to templates by this digest, so a
+    /// new field must not be serialized while it has its default.
     pub fn digest(&self) -> String {
         let mut lasting = self.clone();
         lasting.startup.iter_mut().for_each(|startup| startup.timeout = Duration::ZERO);
         names::digest(serde_json::to_vec(&lasting).expect("a template is plain data"))
     }
 
-    /// Whether its nodes take the same room as the other's, on the same terms.
+    /// Whether both templates have the same zone, machine and kind of capacity.
     pub fn is_sized_like(&self, other: &Self) -> bool {
         (&self.zone, &self.machine, &self.capacity)
             == (&other.zone, &other.machine, &other.capacity)
@@ -182,7 +184,7 @@ impl NodeTemplate {
     }
 }
 
-/// The terms on which a node has its host.
+/// The kind of capacity that a node runs on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Capacity {

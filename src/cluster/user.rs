@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use crate::words::quoted;
 
 pub const ADMIN: &str = "admin";
-/// Far above where Linux starts people, and inside the 65,536 ids of a subordinate range.
+/// `admin`'s uid: far above the usual personal uids, and inside the 65,536 ids of a subordinate
+/// range.
 pub const ADMIN_UID: u32 = 50_000;
 /// Lower ids belong to the system.
 pub const FIRST_PERSONAL_ID: u32 = 1000;
 pub const NOBODY: u32 = 65_534;
-/// The group `users`, which is the system's but meant for people.
+/// The gid of `users`, a system group that people may belong to.
 pub const USERS_GID: u32 = 100;
 
 #[rustfmt::skip]
@@ -42,7 +43,7 @@ pub struct Group {
 }
 
 impl User {
-    /// A directory fills in the rest.
+    /// A user with only a name. `Directory::admit` fills in the rest.
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }

@@ -108,7 +108,7 @@ impl HostSection {
         }
     }
 
-    /// Each with its id, which by default is its type and a number.
+    /// The host's devices, each with its id. The default id is the device's type and a number.
     fn devices(&self) -> Vec<(String, Device)> {
         let gpus = self.gpus.iter().map(|Gpus { model, count }| DeviceSection {
             r#type: GPU.into(),

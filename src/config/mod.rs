@@ -27,7 +27,7 @@ pub fn parse_size(text: &str) -> Result<i64, String> {
 }
 
 impl Config {
-    /// With no file, everything is rehearsed.
+    /// Reads the configuration file. With no file, the server runs a rehearsal with the defaults.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let Some(file) = file else {
             return Ok(Self { rehearsal: true, ..Self::default() });
@@ -44,7 +44,8 @@ impl Config {
             Value::Object(fields) => fields,
             _ => return Err(Kind::Invalid.because("the configuration must be a map of keys")),
         };
-        // Deeper keys of several words have aliases. A key with no value counts as absent.
+        // Only top-level keys are converted to snake case here; nested ones have serde aliases. A
+        // key with no value counts as absent.
         let mut normal = serde_json::Map::new();
         for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
             if normal.insert(snake_case(&key), value).is_some() {
@@ -119,7 +120,7 @@ impl Config {
     }
 }
 
-/// serde names Rust's types.
+/// Replaces the Rust type names in a serde error with words that an operator knows.
 fn in_plain_words(complaint: String) -> String {
     match complaint.rsplit_once(", expected ") {
         Some((start, "u16" | "u32" | "usize")) => {

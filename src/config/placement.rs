@@ -62,7 +62,8 @@ impl Config {
             .or_else(|| Machine::built_in(name))
     }
 
-    /// A host's own values replace the general ones, key by key.
+    /// A host's overcommit ratios and system reserve. The host's own values override those of the
+    /// `placement` section, key by key.
     pub fn allowance(&self, overcommit: Option<Overcommit>, reserve: Option<Reserve>) -> Allowance {
         let (own, all) = (overcommit.unwrap_or_default(), self.placement.overcommit);
         let ratios = [own.cpus.or(all.cpus), own.memory.or(all.memory), own.disk.or(all.disk)];
@@ -78,7 +79,7 @@ impl Config {
         }
     }
 
-    /// By resource name.
+    /// The reservations, by resource name.
     pub(super) fn reservations(&self) -> BTreeMap<String, Reservation> {
         let resolve = |(id, section): (&String, &ReservationSection)| {
             let ReservationSection { project, zone, machine_type, count } = section.clone();

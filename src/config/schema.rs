@@ -29,7 +29,7 @@ pub struct Config {
     pub(super) placement: PlacementSection,
     pub(super) reservations: BTreeMap<String, ReservationSection>,
     pub(super) profiles: BTreeMap<String, ProfileSection>,
-    /// Where nodes' private addresses come from.
+    /// The subnet from which nodes get their private addresses.
     pub node_addresses: Ipv4Net,
     /// Where login nodes with public IPs publish sshd.
     pub publish_address: IpAddr,
@@ -38,11 +38,11 @@ pub struct Config {
     pub(super) existing_resources: Vec<ExistingSection>,
     pub(super) trash_retention: Period,
     pub limits: Limits,
-    /// How long the replica that leads may be silent before another takes over.
+    /// How long the leader may miss its heartbeat before another replica takes over.
     pub(super) replica_timeout: Period,
 }
 
-/// For each user who is no administrator, on each replica.
+/// Limits on API calls. They apply on each replica to each user who is not an administrator.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -111,7 +111,7 @@ impl Default for Config {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HostSection {
-    /// Or several, as in `h[1-40]`.
+    /// A host's name, or a range of names such as `h[1-40]`.
     pub(super) name: String,
     pub(super) zone: String,
     #[serde(default)]

@@ -82,7 +82,7 @@ impl Config {
 }
 
 impl S3Section {
-    /// The text is never repeated, since it may hold a password.
+    /// Parses the endpoint. The error never quotes it, since it may hold a password.
     fn url(&self) -> Result<Url, String> {
         let is_plain = |url: &Url| {
             ["http", "https"].contains(&url.scheme())

@@ -30,7 +30,7 @@ impl TryFrom<Value> for Mebibytes {
     }
 }
 
-/// A time such as `7d` or `90m`.
+/// A duration such as `7d` or `90m`.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Period(pub Duration);

@@ -1,6 +1,6 @@
-//! What machine types call a GPU, on every provider.
+//! The short names by which machine types refer to GPU models, on every provider.
 
-/// The name up to its first word with a digit, without the brand.
+/// Shortens a GPU's product name: drops the brand, and stops after the first word with a digit.
 pub fn short_model(name: &str) -> String {
     let name = name.to_lowercase();
     let words = name

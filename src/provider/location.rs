@@ -5,24 +5,24 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The `local` provider has only folders.
+/// A folder, an NFS export or a storage class. The `local` provider supports only folders.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub enum Location {
-    /// The same on every host.
+    /// A folder that has the same path and contents on every host.
     Folder(PathBuf),
     Nfs {
         server: String,
         export: PathBuf,
     },
-    /// Kubernetes' default one, if none is named.
+    /// A Kubernetes storage class, or the default class if none is named.
     Class {
         storage_class: Option<String>,
     },
 }
 
 impl Location {
-    /// An absolute path, or `SERVER:/PATH` as `mount` takes it.
+    /// Parses an absolute path, or an NFS export as `mount` takes it: `SERVER:/PATH`.
     pub fn parse(text: &str) -> Option<Self> {
         if Path::new(text).is_absolute() {
             return Some(Self::Folder(text.into()));

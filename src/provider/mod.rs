@@ -96,7 +96,7 @@ pub trait Compute: Send + Sync {
 /// Networks, and the addresses of nodes on them.
 #[async_trait::async_trait]
 pub trait Networks: Send + Sync {
-    /// Creates the network or joins it. Returns a warning if the network has no way out.
+    /// Creates the network or joins it. Returns a warning if nodes cannot connect out from it.
     async fn create_network(&self, cluster: &str, id: &str) -> Result<Option<String>>;
     /// Takes a cluster that has no more nodes off its network.
     async fn leave_network(&self, _cluster: &str) -> Result<()> {
@@ -107,14 +107,15 @@ pub trait Networks: Send + Sync {
     /// Returns the addresses of `names`, and of every other name of the cluster that has one.
     /// Unless nodes are remote, a name keeps its address until the cluster is released.
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses>;
-    /// Frees the addresses of a cluster that has no more nodes, and the place where they ran.
+    /// Frees the addresses of a cluster that has no more nodes, and on Kubernetes its Namespace.
     async fn release_cluster(&self, cluster: &str) -> Result<()>;
 }
 
 /// Volumes, and clusters' access to them.
 #[async_trait::async_trait]
 pub trait Volumes: Send + Sync {
-    /// Creates the place through which a cluster's nodes reach the shares attached to it.
+    /// Creates the share access: the folder or Namespace through which a cluster's nodes reach the
+    /// shares attached to it.
     async fn grant_share_access(&self, cluster: &str) -> Result<()>;
     async fn revoke_share_access(&self, cluster: &str) -> Result<()>;
     async fn attach_share(&self, cluster: &str, volume: Volume) -> Result<()>;
@@ -128,48 +129,48 @@ pub trait Volumes: Send + Sync {
     async fn trash_volume(&self, volume: Volume) -> Result<bool>;
     /// Destroys the volume, whether or not it is in the trash.
     async fn remove_volume(&self, volume: Volume) -> Result<()>;
-    /// Where a person would look for the volume's contents.
+    /// Describes where the volume's contents are, for a person to read.
     fn locate_volume(&self, volume: &Volume) -> String;
 }
 
 /// What the provider really has, whatever the database says.
 #[async_trait::async_trait]
 pub trait Inventory: Send + Sync {
-    /// Every resource that carries this database's owner id, in these storage pools too.
+    /// Lists every resource that carries this database's owner id, including volumes in `pools`.
     async fn list_resources(&self, pools: Vec<Location>) -> Result<Vec<ProviderResource>>;
     async fn remove_resource(&self, resource: ProviderResource) -> Result<()>;
 }
 
-/// How far a node is held to its share of its host.
+/// How strictly a node's resource limits are enforced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Enforcement {
-    /// Its CPUs, memory and GPUs are only declared.
+    /// The node's CPUs, memory and GPUs are only declared.
     OnPaper,
-    /// It sees only its own GPUs, and nothing holds its jobs to their parts of it.
+    /// The node sees only its own GPUs, but nothing limits the jobs inside it.
     Pinning,
-    /// It cannot leave them, and has cgroups for its jobs.
+    /// Cgroups enforce the node's limits, and its jobs get cgroups of their own.
     Cgroups,
 }
 
 pub struct ProviderResource {
     pub kind: ProviderResourceKind,
     pub id: String,
-    /// For people.
+    /// Text that helps a person to recognise the resource.
     pub description: String,
     pub place: Place,
 }
 
-/// In the order in which they can be removed.
+/// The kinds of provider resource, in the order in which they can be removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ProviderResourceKind {
     Node,
-    /// Its addresses, and its access to storage.
+    /// A cluster's addresses, and its access to storage.
     Cluster,
     Network,
     Volume,
 }
 
-/// What placement gave a node.
+/// The part of its host that placement gave a node.
 #[derive(Clone)]
 pub struct ResourceLimits {
     pub cpu_ids: Vec<u32>,
@@ -179,7 +180,7 @@ pub struct ResourceLimits {
     pub declared_gpus: u32,
 }
 
-/// By hostname.
+/// Nodes' addresses, by hostname.
 pub type Addresses = BTreeMap<String, IpAddr>;
 
 /// Who may create files at the top of a new volume.
@@ -187,7 +188,7 @@ pub type Addresses = BTreeMap<String, IpAddr>;
 #[serde(rename_all = "snake_case")]
 pub enum Writers {
     Everyone,
-    /// So that nobody can make another's home before they do.
+    /// Only `admin`, so that nobody can create another user's home directory first.
     Administrator,
     Daemons,
 }
@@ -206,23 +207,23 @@ impl Writers {
 pub struct Volume {
     pub id: String,
     pub place: Place,
-    /// Whether a node may ever have written to it.
+    /// Whether a node may ever have written to the volume.
     pub was_used: bool,
     pub capacity_gb: u64,
 }
 
 #[derive(Clone)]
 pub enum Place {
-    /// Wherever the provider keeps its own things.
+    /// In the provider's default storage.
     Own,
-    /// Somewhere in there.
+    /// In a storage pool, where the provider makes room for the volume.
     Pool(Location),
-    /// This very folder, which is the operator's.
+    /// An existing folder of the operator's, which is mounted as it is.
     Folder(Location),
     Bucket(BucketAccess),
 }
 
-/// Has no `Debug`, so that it cannot end up in a log.
+/// An S3 bucket and its keys. The type has no `Debug`, so that the secret cannot end up in a log.
 #[derive(Clone)]
 pub struct BucketAccess {
     pub endpoint: String,
@@ -242,20 +243,20 @@ pub struct Launch {
     pub host: String,
     pub machine: Machine,
     pub image: Option<String>,
-    /// For its pod, each on top of those before.
+    /// Patches for the node's pod template, applied in order.
     pub patches: Vec<serde_json::Value>,
     pub volumes: Vec<VolumeMount>,
     pub host_folders: Vec<HostFolder>,
     pub publish_ssh: bool,
     pub limits: ResourceLimits,
-    /// What the agent demands of its callers.
+    /// The secret that callers must present to the node's agent.
     pub secret: String,
 }
 
 #[derive(Clone)]
 pub struct VolumeMount {
     pub volume: Volume,
-    /// Whether it is reached through the cluster's share access.
+    /// Whether the volume is reached through the cluster's share access.
     pub is_share: bool,
     pub at: PathBuf,
 }

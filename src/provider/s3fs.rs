@@ -6,9 +6,9 @@ use super::BucketAccess;
 
 pub const PROGRAM: &str = "s3fs";
 
-/// Objects have no owners, so every user may read and write them all. Others may change the
-/// bucket, so little is remembered of it. Some servers cannot copy a folder's object, which `chmod`,
-/// and so `tar`, would otherwise need.
+/// S3 objects have no owners, so every user may read and write them all. Other clients may change
+/// the bucket, so metadata is cached for only a second. Some servers cannot copy a folder's object,
+/// which `chmod`, and so `tar`, would need without `nocopyapi`.
 const OPTIONS: &str =
     "use_path_request_style,allow_other,umask=0000,stat_cache_expire=1,complement_stat,nocopyapi";
 
@@ -18,7 +18,7 @@ impl BucketAccess {
     }
 }
 
-/// It stays in the foreground.
+/// The arguments with which s3fs mounts a bucket and stays in the foreground.
 pub fn arguments(
     at: &Path,
     password_file: &Path,

@@ -9,10 +9,10 @@ use crate::words::{quoted, suggest};
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
     pub machine_types: BTreeMap<String, Machine>,
-    /// The machine type of each, by resource name.
+    /// The machine type of each reservation, by the reservation's resource name.
     pub reservations: BTreeMap<String, Machine>,
     pub profiles: BTreeMap<String, Profile>,
-    /// For a cluster whose profile names none.
+    /// The image for a cluster whose profile names none.
     pub image: Option<String>,
     /// Whether unknown machine types and reservations get stand-ins.
     pub rehearsal: bool,

@@ -8,7 +8,8 @@ use crate::error::Violations;
 use crate::pb::muster::SpecExtras;
 use crate::words::{quoted, suggest};
 
-/// Of compute resources, storage resources, nodesets, partitions, mounts and labels.
+/// The limit on each list of compute resources, storage resources, nodesets, partitions, mounts or
+/// labels.
 pub const MAX_ITEMS: usize = 256;
 
 /// One pass over a spec. Its methods note what is wrong and carry on with what they can use.
@@ -17,7 +18,7 @@ pub(super) struct Check<'a> {
     pub(super) catalog: &'a Catalog,
     pub(super) extras: &'a SpecExtras,
     pub(super) violations: Violations,
-    /// The first good zone seen, which all others must equal.
+    /// The first valid zone seen, which all others must equal.
     pub(super) zone: Option<String>,
 }
 
@@ -40,7 +41,8 @@ impl Check<'_> {
         T::try_from(value).unwrap_or_default()
     }
 
-    /// Gives the items if there are few enough, and else none, so that refusal is quick.
+    /// Returns the items, or records a violation and returns none if there are too many, so that a
+    /// huge request is refused quickly.
     pub(super) fn at_most<I>(&mut self, field: &str, items: I) -> std::iter::Take<I::IntoIter>
     where
         I: IntoIterator<IntoIter: ExactSizeIterator>,

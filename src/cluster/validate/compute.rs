@@ -17,7 +17,8 @@ pub struct Compute {
     pub capacity: Capacity,
 }
 
-/// By id. `None` is one that was refused, which references need not complain about again.
+/// Compute resources by id. `None` marks an invalid one, so that references to it add no second
+/// error.
 pub type Computes<'a> = BTreeMap<&'a str, Option<Compute>>;
 
 impl Check<'_> {

@@ -10,7 +10,7 @@ use crate::words::{quoted, suggest};
 
 const PROFILE_LABEL: &str = "muster-profile";
 
-/// Followed by any suffix that keeps the keys apart.
+/// The prefix of labels that mount a host folder. Any suffix may follow, to keep the keys distinct.
 pub const MOUNT_LABEL: &str = "muster-mount-";
 pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
 const DRAIN_TIMEOUT_LABEL: &str = "muster-drain-timeout";

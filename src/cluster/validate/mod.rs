@@ -1,4 +1,4 @@
-//! From a `Cluster` as sent to a [`ClusterSpec`], or to a list of all that is wrong with it.
+//! Turns a `Cluster` as sent into a [`ClusterSpec`], or into a list of all that is wrong with it.
 
 mod catalog;
 mod check;

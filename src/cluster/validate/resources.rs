@@ -11,7 +11,8 @@ const NETWORK: &str = "projects/{project}/global/networks/{network}";
 const SUBNETWORK: &str = "projects/{project}/regions/{region}/subnetworks/{subnetwork}";
 const SHARE: &str = "projects/{project}/locations/{location}/instances/{instance}";
 
-/// By id. `None` is one that was refused, which references need not complain about again.
+/// Storage resources by id. `None` marks an invalid one, so that references to it add no second
+/// error.
 pub type Storages<'a> = BTreeMap<&'a str, Option<Resource>>;
 
 impl Check<'_> {

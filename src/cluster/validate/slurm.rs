@@ -14,16 +14,16 @@ use crate::pb::director as pb;
 use crate::words::quoted;
 
 pub const PATH: &str = "cluster.orchestrator.slurm";
-/// Holds every node, so that a health job can reach one before users' jobs do.
+/// The partition that holds every node, so that a health job can reach one before users' jobs do.
 pub const HEALTH_PARTITION: &str = "muster-health";
 
-/// Static and dynamic together, in one cluster.
+/// The most nodes in one cluster, static and dynamic together.
 const MAX_NODES: i64 = 20_000;
 const MAX_LOGIN_NODES: i64 = 32;
 const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_STARTUP_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// A node needs these for itself, with all that is in them.
+/// Folders that a node needs for itself. No mount may be inside one or cover one.
 #[rustfmt::skip]
 const NODES_OWN: &[&str] = &[
     "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys",
@@ -33,7 +33,7 @@ const NODES_OWN: &[&str] = &[
 
 /// The parts of a template that nodesets and login nodes describe alike.
 struct Boot<'a> {
-    /// Where the script and the disk are.
+    /// The path of the request's message that has the script and the disk, for errors.
     path: &'a str,
     compute: Option<&'a Compute>,
     script: &'a str,
@@ -241,7 +241,7 @@ impl Check<'_> {
     }
 }
 
-/// Gives the path without repeated or final slashes.
+/// Checks a mount point, and returns it without repeated or trailing slashes.
 pub fn check_mount_point(given: &str) -> Result<String, String> {
     let shown = quoted(given);
     if !given.starts_with('/') {

@@ -1,4 +1,4 @@
-//! Calls to the API server, which wait out its absence.
+//! Calls to the Kubernetes API server, which are retried while it is unavailable.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::error::{Error, Kind, Result};
 use crate::store::{LeaderGuard, Store};
 use crate::wait::Poll;
 
-/// How long the API server may be away before a call fails.
+/// How long the API server may be unavailable before a call fails.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_CALLS: usize = 32;
@@ -57,7 +57,7 @@ pub struct Objects<K> {
 }
 
 impl ApiClient {
-    /// Also gives the server's Namespace, if it runs in a pod.
+    /// Connects to the API server. Also returns Muster's own Namespace, if Muster runs in a pod.
     pub async fn connect(store: Store) -> Result<(Self, Option<String>)> {
         let unusable = |why: String| {
             let hint = "set KUBECONFIG, or run the server in a pod";
@@ -84,7 +84,8 @@ impl ApiClient {
         ))
     }
 
-    /// The calls that `work` makes are refused once this replica has lost the lead that it has now.
+    /// Runs `work` under the current leader guard: its API calls fail once this replica's present
+    /// term as leader is over.
     pub fn with_leader_guard<F: Future>(
         &self,
         work: F,
@@ -105,7 +106,7 @@ impl ApiClient {
         self.everywhere()
     }
 
-    /// What Kubernetes last said of an object, preferring a warning.
+    /// The latest Event about an object, preferring a warning.
     pub async fn last_event(&self, namespace: &str, name: &str) -> Option<String> {
         let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
         let events = self.within::<Event>(namespace).raw;
@@ -130,7 +131,8 @@ impl<K: Object> Objects<K> {
         Ok(list.map(|list| list.items).unwrap_or_default())
     }
 
-    /// Gives the one of that name if there is one already.
+    /// Creates the object, or returns the existing one of that name. Waits for one that is being
+    /// deleted to go first.
     pub async fn ensure(&self, manifest: Value) -> Result<K> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         let poll = Poll::up_to(OUTAGE_TIMEOUT);
@@ -151,13 +153,14 @@ impl<K: Object> Objects<K> {
         }
     }
 
-    /// For objects that the server may not read. Leaves one of that name as it is.
+    /// Creates the object, and leaves an existing one as it is. Unlike `ensure`, this needs no
+    /// permission to read it.
     pub async fn create_if_absent(&self, manifest: Value) -> Result<()> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         self.call("create", &name, &[409], || self.raw.create(&options, &object)).await.map(drop)
     }
 
-    /// The same, but overwrites one of that name.
+    /// Creates the object, or overwrites the existing one of that name.
     pub async fn replace(&self, manifest: Value) -> Result<()> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         if self
@@ -171,7 +174,8 @@ impl<K: Object> Objects<K> {
         Ok(())
     }
 
-    /// Also gives its name. An error quotes nothing of it, since it may be a Secret.
+    /// Parses a manifest into an object and its name. An error quotes none of the manifest, since
+    /// it may be a Secret.
     fn read(manifest: Value) -> Result<(K, String)> {
         let object: K = serde_path_to_error::deserialize(manifest).map_err(|error| {
             Kind::Internal.because(format!("a {} is malformed at {}", K::kind(&()), error.path()))
@@ -186,12 +190,12 @@ impl<K: Object> Objects<K> {
         self.call("label", name, &[404], || self.raw.patch(name, &options, &patch)).await.map(drop)
     }
 
-    /// It may take a while to go.
+    /// Starts deleting the object, and does not wait until it is gone.
     pub async fn delete(&self, name: &str) -> Result<()> {
         self.delete_with(name, DeleteParams::background()).await
     }
 
-    /// That very one, and no successor of the same name.
+    /// Deletes the object with a grace period. A newer object of the same name is left alone.
     pub async fn delete_within(&self, object: &K, grace_seconds: u32) -> Result<()> {
         let meta = object.meta();
         let same = Preconditions { uid: meta.uid.clone(), resource_version: None };
@@ -203,7 +207,8 @@ impl<K: Object> Objects<K> {
         self.call("delete", name, &[404, 409], || self.raw.delete(name, &options)).await.map(drop)
     }
 
-    /// Gives nothing for an answer with one of the `expected` codes.
+    /// Makes a call, and retries transient failures for up to `OUTAGE_TIMEOUT`. Returns `None` if
+    /// the answer has one of the `expected` status codes.
     async fn call<T, F: Future<Output = kube::Result<T>>>(
         &self,
         verb: &str,
@@ -238,7 +243,8 @@ impl<K: Object> Objects<K> {
     }
 }
 
-/// An API server that has just come back refuses callers until it has read their rights.
+/// Decides whether an error is transient. A restarted API server refuses callers until it has
+/// loaded their permissions, so a 401 or 403 that follows another fault is.
 fn classify(error: &kube::Error, follows_a_fault: bool) -> Error {
     let kind = match error {
         kube::Error::Api(status) => match status.code {

@@ -1,7 +1,8 @@
-//! Certificates, with which the server and each agent know each other.
+//! The certificate authority for mutual TLS between the server and each agent.
 //!
-//! An agent's names its node and is good only for answering, so no node can pass for the server or
-//! for another node. None expires, since nodes may run for years without the server.
+//! An agent's certificate names its node and is valid only for accepting connections, so no node
+//! can pose as the server or as another node. No certificate expires, since nodes may run for years
+//! without the server.
 
 use std::sync::Arc;
 
@@ -31,7 +32,8 @@ impl Authority {
         Ok(KeyPair::generate().map_err(failure)?.serialize_pem())
     }
 
-    /// Agents trust its name and key, so any server with the same `key` is theirs.
+    /// Opens the authority. Agents trust its name and key, so they accept any server that has the
+    /// same `key`.
     pub fn open(key: &str) -> Result<Self> {
         let mut own = CertificateParams::default();
         own.distinguished_name.push(DnType::CommonName, "Muster");

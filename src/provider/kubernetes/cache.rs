@@ -1,4 +1,4 @@
-//! What two watches have last seen of Nodes and pods. It may lag, so a pod that it lacks may exist.
+//! A cache of Nodes and pods, kept by two watches. It may lag, so a pod that it lacks may exist.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -21,7 +21,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 const WATCH_SECONDS: u32 = 60;
 
 pub struct WatchCache {
-    /// By name.
+    /// The Kubernetes Nodes, by name.
     pub nodes: watch::Receiver<Nodes>,
     pub pods: watch::Receiver<Pods>,
     _watches: [AbortOnDropHandle<()>; 2],
@@ -33,9 +33,9 @@ pub struct Nodes(pub BTreeMap<String, Node>);
 #[derive(Default)]
 pub struct Pods {
     owner: String,
-    /// By the id of the node that each is.
+    /// This database's pods, by node id.
     pub own: HashMap<String, Arc<Pod>>,
-    /// By uid, the host and the requests of every other pod that has a host.
+    /// The host and the requests of every other scheduled pod, by uid.
     pub others: HashMap<String, (String, Resources)>,
 }
 
@@ -102,7 +102,7 @@ pub fn has_ended(pod: &Pod) -> bool {
 }
 
 impl WatchCache {
-    /// Returns once it has seen all that there is.
+    /// Starts the watches, and returns once both have their first full list.
     pub async fn open(api: &ApiClient, owner: &str) -> Result<Self> {
         let pods = Pods { owner: owner.into(), ..Pods::default() };
         let ((nodes, one), (pods, other)) = tokio::try_join!(
@@ -116,7 +116,7 @@ impl WatchCache {
         self.pods.borrow().own.get(node).cloned()
     }
 
-    /// Waits until the node's pod is not as it was `seen`, or for at most `limit`.
+    /// Waits until the node's pod differs from `seen`, or for at most `limit`.
     pub async fn await_change(&self, node: &str, seen: Option<&Arc<Pod>>, limit: Duration) {
         let mut pods = self.pods.clone();
         let differs = |pods: &Pods| pods.own.get(node).map(Arc::as_ptr) != seen.map(Arc::as_ptr);

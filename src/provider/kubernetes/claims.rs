@@ -1,4 +1,4 @@
-//! Claims, and the PersistentVolumes that are made for them.
+//! PersistentVolumeClaims, and the PersistentVolumes that are made for them.
 
 use std::time::Duration;
 
@@ -13,12 +13,14 @@ use crate::wait::Poll;
 
 const BIND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Only a volume that is there already can be bound then.
+/// How long to wait for a claim that has no storage class. Only an existing volume can be bound to
+/// it, so a longer wait would not help.
 const NO_CLASS_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a PersistentVolume needs to show a folder. A class has none until a claim is bound.
+/// The PersistentVolume spec for a folder or an NFS export. `None` for a storage class, which has
+/// no volume until a claim is bound.
 pub fn source_of(location: &Location) -> Option<Value> {
-    // Nothing holds a folder to this size.
+    // The capacity is required, but nothing enforces it on a folder.
     let mut spec = json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}});
     match location {
         Location::Folder(path) => spec["hostPath"] = json!({"path": path, "type": "Directory"}),
@@ -34,7 +36,8 @@ pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
 }
 
 impl Kubernetes {
-    /// Makes the claim that `metadata` describes, and for it alone a volume that shows `source`.
+    /// Creates the claim that `metadata` describes, and a PersistentVolume with the spec `source`
+    /// that only this claim can bind.
     pub(super) async fn create_claim_and_volume(
         &self,
         metadata: Value,
@@ -86,7 +89,8 @@ impl Kubernetes {
         let (claims, poll) =
             (self.api.within::<PersistentVolumeClaim>(namespace), Poll::up_to(limit));
         loop {
-            // The time is read first, so that an outage in the call is followed by another look.
+            // Check the deadline before the call, so that a call delayed by an outage is followed
+            // by one more try.
             let is_last = poll.is_over();
             match claims.get(name).await? {
                 Some(claim) if is_bound(&claim) => return Ok(claim),
@@ -121,7 +125,7 @@ impl Kubernetes {
         }
     }
 
-    /// What the volume that a claim is bound to shows.
+    /// The spec of the PersistentVolume that a claim is bound to.
     pub(super) async fn source_behind(&self, claim: &PersistentVolumeClaim) -> Result<Value> {
         let name =
             claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Nodes as placement sees them.
+//! Kubernetes Nodes as hosts for placement.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,23 +17,24 @@ use crate::provider::gpus::short_model;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const POOL: &str = "muster/pool";
-/// The operator's name for a Node's GPUs, which wins over their product's.
+/// The label with which an operator names a Node's GPU model. It overrides the product labels.
 const GPU_MODEL: &str = "muster/gpu-model";
 const GPU_PRODUCT: [&str; 2] = ["nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"];
-/// These follow from a Node's state, which is read from its conditions and its spec.
+/// Taints that mirror a Node's state. Muster reads that state from the conditions and the spec.
 pub const STATE_TAINTS: [&str; 3] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
 ];
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-/// Some device plugins offer a shared device a thousand times.
+/// The most devices of one kind that a host lists. Some device plugins offer a shared device a
+/// thousand times.
 const MAX_DEVICES: usize = 256;
 /// How long a host that has refused a pod gets no other.
 const REFUSAL_BACKOFF: Duration = Duration::from_secs(30);
 
 impl KubernetesState {
-    /// For a pod that may run on whichever host is well.
+    /// The tolerations of a pod that may run on any healthy host.
     pub(super) fn tolerations_of_any_host(&self) -> Vec<serde_json::Value> {
         let nodes = self.cache.nodes.borrow();
         let keys = nodes.0.values().flat_map(taints).map(|taint| taint.key.as_str());
@@ -71,7 +72,8 @@ impl KubernetesState {
         nodes.0.iter().filter(|(_, node)| is_selected(node)).map(describe).collect()
     }
 
-    /// When no Node is ready, as after an outage, the fault is taken to be Kubernetes' own.
+    /// How long a Node may be unready before it counts as lost. When no Node is ready, as after an
+    /// outage, Kubernetes itself is taken to be at fault and there is no limit.
     fn host_timeout(&self, nodes: &Nodes) -> Duration {
         let any_is_ready = nodes.0.values().any(|node| unready_for(node).is_none());
         if any_is_ready { self.settings.host_timeout } else { Duration::MAX }
@@ -82,7 +84,7 @@ impl KubernetesState {
         nodes.0.get(host).is_none_or(|node| is_lost(node, self.host_timeout(&nodes)))
     }
 
-    /// Whether an operator has said that it is off.
+    /// Whether an operator has deleted the Node or tainted it as out of service.
     pub(super) fn is_declared_dead(&self, host: &str) -> bool {
         self.cache
             .nodes
@@ -92,7 +94,7 @@ impl KubernetesState {
             .is_none_or(|node| taints(node).any(|taint| taint.key == OUT_OF_SERVICE))
     }
 
-    /// Whether it is in trouble, and may yet come back or be lost.
+    /// Whether the host is unready or unreachable, but does not count as lost yet.
     pub(super) fn is_in_doubt(&self, host: &str) -> bool {
         let is_marked = |node: &Node| {
             taints(node).any(|taint| STATE_TAINTS[..2].contains(&&*taint.key))
@@ -101,7 +103,7 @@ impl KubernetesState {
         self.cache.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
     }
 
-    /// Where people reach its node ports.
+    /// The address at which users reach the host's NodePort services.
     pub(super) fn public_address(&self, host: &str) -> Option<std::net::IpAddr> {
         let nodes = self.cache.nodes.borrow();
         let addresses = nodes.0.get(host)?.status.as_ref()?.addresses.as_ref()?;
@@ -135,13 +137,14 @@ fn is_lost(node: &Node, timeout: Duration) -> bool {
     })
 }
 
-/// `taken` is what other workloads request of it.
+/// Describes a Node as a host. `taken` is what other workloads request of it.
 fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &Settings) -> Host {
     let labelled = |key: &str| label(&node.metadata, key).map(String::from);
     let has = quantity::read(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
     let amount = |of: &Resources, name: &str| of.get(name).copied().unwrap_or(0.0);
     let (cpus, mut allowance) = (amount(&has, CPU).ceil(), settings.allowance);
-    // A pod requests its size divided by the ratio, so what others request counts times the ratio.
+    // Muster's pods request their size divided by the overcommit ratio, so other workloads'
+    // requests are multiplied by it.
     let [cpu_ratio, memory_ratio, disk_ratio] =
         allowance.ratios.map(|ratio| ratio as f64 / WHOLE as f64);
     let lacking_milli = ((cpus - amount(&has, CPU) + amount(taken, CPU)) * WHOLE as f64).round();

@@ -1,5 +1,5 @@
-//! What this program does in pods. The server's image may be older or newer than the server, so
-//! tasks and their fields are only ever added.
+//! What this program does inside pods. The agent image may be older or newer than the server, so
+//! commands and their fields may only be added, never changed.
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
@@ -22,11 +22,12 @@ pub const AGENT_PORT: u16 = 7469;
 pub const AGENT_FOLDER: &str = "/run/muster-agent";
 pub const AGENT_SPEC_FOLDER: &str = "/run/muster-orders";
 pub const AGENT_SPEC_FILE: &str = "orders.json";
-/// In the agent's folder.
+/// The file in the agent's folder that is mounted as the node's `/etc/hosts`.
 pub const HOSTS: &str = "hosts";
 const LOADER: &str = "ld.so";
 const PROGRAM: &str = "muster";
-/// The part of a volume that nodes see. Beside it is the mark that it has its owner and mode.
+/// The subfolder of a volume that nodes see. The file `MADE` beside it records that its owner and
+/// mode have been set.
 pub const DATA: &str = "data";
 const MADE: &str = "made";
 
@@ -50,24 +51,26 @@ pub enum PodCommand {
     },
 }
 
-/// In a Secret.
+/// What a node's agent needs in order to start. It reaches the pod in a Secret.
 #[derive(Serialize, Deserialize)]
 pub struct AgentSpec {
     pub secret: String,
     pub credentials: Credentials,
     pub gpus: u32,
-    /// A file that an earlier node of this name may still hold, if it is only cut off and not dead.
+    /// A file to lock before starting. An earlier node of this name still holds the lock if it is
+    /// only cut off and not dead.
     pub lock: Option<PathBuf>,
 }
 
 impl PodCommand {
-    /// For a container of the server's image.
+    /// The command line for a container of the agent image.
     pub fn command(&self) -> Vec<String> {
         vec![PROGRAM.into(), COMMAND.into(), serde_json::json!(self).to_string()]
     }
 }
 
-/// With the loader and libraries that came with it, so that any image will do.
+/// The agent's command line. It uses the loader and libraries that were copied with the agent, so
+/// that it runs in any node image.
 pub fn agent_command() -> Vec<String> {
     let loader = [format!("{AGENT_FOLDER}/{LOADER}"), "--library-path".into(), AGENT_FOLDER.into()];
     let mut command = PodCommand::Agent {}.command();
@@ -107,11 +110,11 @@ fn copy_agent() -> std::io::Result<()> {
         fs::copy(library, folder.join(if name.starts_with("ld-") { LOADER } else { name }))?;
     }
     fs::write(folder.join(HOSTS), "")?;
-    // Kubernetes lets everyone write there.
+    // Kubernetes makes an `emptyDir` writable by everyone.
     fs::set_permissions(folder, Permissions::from_mode(0o755))
 }
 
-/// Several nodes may do this at once.
+/// Creates a volume's data folder and sets its owner and mode. Several nodes may do this at once.
 fn make_volume(top: &Path, writers: Writers) -> Result<()> {
     let data = top.join(DATA);
     if top.join(MADE).exists() {
@@ -139,7 +142,8 @@ fn run_agent() -> Result<()> {
     agent::run(Inheritance { listener, published_ssh: None, secret })
 }
 
-/// Waits for the lock, and ends the node if it is lost. NFS tells of that by failing a write.
+/// Waits for the file's lock, and ends the node if the lock is later lost. NFS reports that only by
+/// failing a write, so a thread keeps writing.
 fn hold(path: &Path) -> std::io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     file.lock()?;
@@ -162,7 +166,8 @@ fn hold(path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// One that the device plugin did not give keeps a placeholder, for the health check to count.
+/// Links each declared GPU to its device file. A GPU that the device plugin did not provide gets a
+/// placeholder link, so that the health check finds it missing.
 fn link_gpus(declared: u32) -> std::io::Result<()> {
     let number = |entry: fs::DirEntry| {
         entry.file_name().to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok()
@@ -178,7 +183,7 @@ fn link_gpus(declared: u32) -> std::io::Result<()> {
 }
 
 fn mount(at: &Path, keys: &Path, bucket: [&str; 3]) -> Result<()> {
-    // What a mounter that was killed has left.
+    // A mounter that was killed may have left a stale mount.
     let _ = rustix::mount::unmount(at, rustix::mount::UnmountFlags::DETACH);
     fs::create_dir_all(at).doing("make the mount point")?;
     let mut mounter = std::process::Command::new(s3fs::PROGRAM);

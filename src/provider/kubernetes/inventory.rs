@@ -1,4 +1,4 @@
-//! All that Kubernetes has under this database's owner id.
+//! Listing and removing the provider resources that have this database's owner id.
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod};
 
@@ -31,7 +31,7 @@ impl Kubernetes {
         Ok([nodes, namespaces, attachments, volumes].into_iter().flatten().collect())
     }
 
-    /// Leaves out what Kubernetes is already removing.
+    /// Lists the resources of one kind, except those that Kubernetes is already deleting.
     async fn resources_among<K: Object>(
         &self,
         objects: Objects<K>,

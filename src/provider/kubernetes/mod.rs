@@ -1,4 +1,4 @@
-//! Nodes as pods, on the Nodes of a Kubernetes.
+//! The Kubernetes provider: each Muster node is a pod, and each host is a Kubernetes Node.
 //!
 //! Each cluster has a Namespace. Everything carries the owner's label, and is found by its id.
 
@@ -97,7 +97,7 @@ impl Networks for Kubernetes {
         self.serialized(cluster, async |it, cluster| it.remove_namespace(&cluster).await).await
     }
 
-    /// It is no more than the policies of its clusters.
+    /// Does nothing: a network consists only of its clusters' NetworkPolicies.
     async fn remove_network(&self, _: &str) -> Result<()> {
         Ok(())
     }
@@ -117,7 +117,8 @@ impl Volumes for Kubernetes {
         self.serialized(cluster, async |it, cluster| it.create_namespace(&cluster).await).await
     }
 
-    /// It is no more than the cluster's claims, each of which has been detached.
+    /// Does nothing: share access consists only of the cluster's claims, which are already
+    /// detached.
     async fn revoke_share_access(&self, _: &str) -> Result<()> {
         Ok(())
     }
@@ -135,7 +136,7 @@ impl Volumes for Kubernetes {
         self.make_volume(volume, writers).await
     }
 
-    /// It stays where it is, and only its record says that it is in the trash.
+    /// The volume stays where it is. Only its database record says that it is in the trash.
     async fn trash_volume(&self, volume: Volume) -> Result<bool> {
         Ok(volume.was_used)
     }

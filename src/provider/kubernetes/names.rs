@@ -1,4 +1,4 @@
-//! What things are called in Kubernetes.
+//! The names and labels of Muster's Kubernetes objects.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -13,11 +13,12 @@ pub const GUARDED: &str = "muster/guarded";
 /// `true` on the pods whose sshd anyone may reach.
 pub const PUBLISHED: &str = "muster/published";
 
-/// The container that is the node.
+/// The name of the container in which the node runs.
 pub const CONTAINER: &str = "node";
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 
-/// The manifests in `deploy/` let the server write only to what has a name like this.
+/// The name of the object for an id. The manifests in `deploy/` let the server write only to
+/// objects that are named like this.
 pub fn of(id: &str) -> String {
     format!("muster-{id}")
 }
@@ -26,7 +27,7 @@ pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.labels.as_ref()?.get(key).map(String::as_str)
 }
 
-/// The Namespace and the name.
+/// An object's Namespace and name.
 pub fn address(meta: &ObjectMeta) -> (&str, &str) {
     (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
 }

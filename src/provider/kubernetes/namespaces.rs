@@ -1,4 +1,4 @@
-//! A cluster's Namespace, and the rules that hold in it.
+//! A cluster's Namespace, with its network policies and its disruption budget.
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -20,7 +20,7 @@ impl Kubernetes {
         self.api.unscoped::<Namespace>().ensure(manifest).await.map(drop)
     }
 
-    /// For pods with FUSE or with an operator's patch.
+    /// Allows privileged pods in the Namespace, for those with FUSE or with an operator's patch.
     pub(super) async fn allow_privileges(&self, cluster: &str) -> Result<()> {
         self.api
             .unscoped::<Namespace>()
@@ -31,7 +31,8 @@ impl Kubernetes {
     pub(super) async fn join_network(&self, cluster: &str, network: &str) -> Result<()> {
         self.create_namespace(cluster).await?;
         let namespace = &names::of(cluster);
-        // The agent's port is open, since the server may be anywhere and proves itself there.
+        // The agent's port is open to all, since the server may be anywhere and authenticates
+        // there.
         let within = json!({"metadata": {"name": "network"}, "spec": {"podSelector": {}, "ingress": [
             {"from": [{"namespaceSelector": {"matchLabels": {NETWORK: network}}}]},
             {"ports": [{"port": AGENT_PORT}]},
@@ -40,7 +41,8 @@ impl Kubernetes {
             "podSelector": {"matchLabels": {PUBLISHED: "true"}},
             "ingress": [{"ports": [{"port": SSH_PORT}]}],
         }});
-        // Pods that no controller owns can only be given a number, so this is one never reached.
+        // For pods without a controller, a budget can only be an absolute `minAvailable`. This one
+        // is never reached, so it blocks every eviction.
         let budget = json!({"metadata": {"name": "nodes"}, "spec": {
             "selector": {"matchLabels": {GUARDED: "true"}},
             "minAvailable": 1_000_000,
@@ -56,13 +58,14 @@ impl Kubernetes {
             policies.create_if_absent(within),
             policies.create_if_absent(published),
             budgets.create_if_absent(budget),
-            // Kubernetes makes it a moment later, and until then refuses pods.
+            // Kubernetes creates this account a moment later, and refuses pods until then.
             accounts.create_if_absent(json!({"metadata": {"name": "default"}})),
         )
         .map(drop)
     }
 
-    /// Kubernetes empties the Namespace in its own time. No node is in it any more.
+    /// Deletes the Namespace of a cluster that has no more nodes. Kubernetes empties it in the
+    /// background.
     pub(super) async fn remove_namespace(&self, cluster: &str) -> Result<()> {
         let volumes = self.api.unscoped::<PersistentVolume>();
         for volume in volumes.labelled(CLUSTER, cluster).await? {

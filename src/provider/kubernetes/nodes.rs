@@ -19,10 +19,11 @@ use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};
 use crate::wait::{Poll, ProgressReporter};
 
-/// For a name that has no pod. A connection to a multicast address fails at once.
+/// The address of a hostname that has no pod. A connection to a multicast address fails at once.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0));
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
-/// A pod that has just gone may still count against its host.
+/// How long a pod may be unschedulable before its host counts as refusing it. A pod that was just
+/// deleted may still take up room there.
 const UNSCHEDULABLE_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(180);
@@ -46,7 +47,7 @@ impl Kubernetes {
         addresses
     }
 
-    /// Asks the API server, and so is never out of date.
+    /// Gets a node's pod from the API server. Unlike the watch cache, this is never out of date.
     async fn find_pod(&self, id: &str) -> Result<Option<Pod>> {
         if let Some(seen) = self.cache.pod(id) {
             let (namespace, name) = names::address(&seen.metadata);
@@ -90,7 +91,8 @@ impl Kubernetes {
         secret[AGENT_SPEC_FILE] = json!(agent_spec).to_string().into();
         let manifest = pod::node(self, &launch, &contents)?;
         self.copy_pull_secrets(&namespace, &manifest).await?;
-        // It comes before the pod, which would wait for it, and then is made to go with the pod.
+        // Create the Secret first, or the pod would wait for it. Then make the pod its owner, so
+        // that both are deleted together.
         let (secrets, mut secret) = (
             self.api.within::<Secret>(&namespace),
             json!({"metadata": {"name": name}, "stringData": secret}),
@@ -104,7 +106,7 @@ impl Kubernetes {
         self.publish(&launch).await
     }
 
-    /// A pod can use only those of its own Namespace.
+    /// Copies the pod's image pull secrets, since a pod can use only those in its own Namespace.
     async fn copy_pull_secrets(&self, namespace: &str, manifest: &Value) -> Result<()> {
         let wanted = manifest["spec"]["imagePullSecrets"].as_array().into_iter().flatten();
         for name in wanted.filter_map(|it| it["name"].as_str()) {
@@ -124,7 +126,8 @@ impl Kubernetes {
         Ok(())
     }
 
-    /// The Service outlives a restart of the node, which thus keeps its port.
+    /// Publishes sshd through a NodePort Service, and returns its address. The Service outlives a
+    /// restart of the node, so the port stays the same.
     async fn publish(&self, launch: &Launch) -> Result<Option<String>> {
         if !launch.publish_ssh {
             return Ok(None);
@@ -182,7 +185,7 @@ impl Kubernetes {
                     Kind::Exhausted.because(format!("host `{host}` did not take it: {why}"))
                 );
             }
-            // The status tells of a start up to a second late, so the agent itself is asked.
+            // The pod's status reports a start up to a second late, so try the agent directly.
             let is_placed = seen.as_deref().and_then(address_of).is_some();
             if is_placed && self.dial(id).await.is_ok() {
                 return Ok(());
@@ -237,7 +240,8 @@ impl Kubernetes {
             .unwrap_or_else(|_| Err(down("its agent does not answer".into())))
     }
 
-    /// A host that only Kubernetes has lost may still run its nodes.
+    /// Returns false only if the node is certainly dead. A host that Kubernetes cannot reach may
+    /// still run its nodes.
     pub(super) async fn may_be_alive(&self, id: &str) -> Result<bool> {
         let is_healthy = |pod: &Pod| !has_ended(pod) && !startup::has_lost_a_bucket(pod);
         let host = match self.cache.pod(id).filter(|pod| is_healthy(pod)) {
@@ -250,7 +254,8 @@ impl Kubernetes {
         if !self.is_lost(&host) {
             return Ok(true);
         }
-        // A forwarded port depends on the kubelet, so its silence says nothing of the node.
+        // Port forwarding goes through the kubelet, so a failed connection would prove nothing
+        // about the node.
         if self.forwards_ports {
             return Ok(!self.is_declared_dead(&host));
         }
@@ -270,7 +275,8 @@ impl Kubernetes {
         self.api.within::<Pod>(namespace).set_label(name, GUARDED, &wanted).await
     }
 
-    /// Only its kubelet can say that it is dead, unless its host is lost.
+    /// Deletes a node's pod and waits until it is gone. Only the kubelet can confirm that the pod
+    /// is dead, so deletion is forced only once the pod has ended or its host is lost.
     pub(super) async fn remove_pod(&self, id: &str) -> Result<()> {
         let Some(mut pod) = self.find_pod(id).await? else { return Ok(()) };
         let meta = pod.metadata.clone();

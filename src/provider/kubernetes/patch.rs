@@ -8,7 +8,7 @@ use super::quantity::{self, CPU, DISK, MEMORY, MIB};
 use crate::cluster::PodPatch;
 use crate::cluster::shape::{DeviceNeed, Strategy, Toleration, WHOLE};
 
-/// With the reason, where the name does not give it.
+/// Fields that a patch may not set, each with a reason where the name does not make it plain.
 const OWNED: [(&str, &str); 11] = [
     ("/metadata/name", ""),
     ("/metadata/namespace", ""),
@@ -92,7 +92,8 @@ pub fn parse(given: &Value) -> Result<PodPatch, String> {
     Ok(patch)
 }
 
-/// Kubernetes takes a bare number as an amount, and its Rust types do not.
+/// Turns numeric requests and limits into strings. Kubernetes accepts bare numbers, but its Rust
+/// types do not.
 fn spell_out_amounts(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(spell_out_amounts),
@@ -107,7 +108,8 @@ fn spell_out_amounts(value: &mut Value) {
     }
 }
 
-/// The types drop what they do not know, which would hide a misspelling.
+/// The path of the first field that parsing dropped. The Rust types ignore unknown fields, which
+/// would hide a misspelling.
 fn first_unknown(given: &Value, known: &Value) -> Option<String> {
     match given {
         Value::Object(fields) => {

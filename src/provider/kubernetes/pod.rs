@@ -1,4 +1,4 @@
-//! The manifests of pods. Pure.
+//! Builds the manifests of pods. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,22 +16,22 @@ use crate::cluster::shape::WHOLE;
 use crate::error::{Kind, Result};
 use crate::provider::{Launch, Place, Writers};
 
-/// Begins the name of each container that mounts a bucket.
+/// The name prefix of each container that mounts a bucket.
 pub const MOUNTER: &str = "bucket-";
-/// The host that placement chose.
+/// The annotation that names the host that placement chose.
 pub const HOST: &str = "muster/host";
 /// Slurm's daemons need this long to save their state when a pod is evicted.
 const GRACE_SECONDS: u32 = 10;
 
 /// How a pod finds a volume in the cluster's claim.
 pub enum Contents {
-    /// The operator's, which is mounted as it is.
+    /// An operator's existing storage, which is mounted as it is.
     Declared,
-    /// Muster's, in a folder that may not be there yet.
+    /// A volume that Muster made, in a folder that may not exist yet.
     Made { folder: String, writers: Writers },
 }
 
-/// Also of the node's Secret.
+/// The name of a node's pod, and of its Secret.
 pub fn name(launch: &Launch) -> String {
     format!("{}-{}", launch.hostname, &launch.id[launch.id.len().saturating_sub(8)..])
 }
@@ -41,7 +41,8 @@ pub fn bucket_key(id: &str) -> String {
     format!("{id}.keys")
 }
 
-/// `contents` has an entry for each volume that is not a bucket at the S3 endpoint.
+/// The manifest of a node's pod. `contents` has an entry for each volume that is not a bucket at
+/// the S3 endpoint.
 pub fn node(
     provider: &KubernetesState,
     launch: &Launch,
@@ -82,7 +83,7 @@ pub fn node(
     Ok(json!(template))
 }
 
-/// As a strategic merge does, except that tolerations and capabilities add up.
+/// Applies a patch as a strategic merge does, except that tolerations and capabilities add up.
 fn merge(template: &mut PodTemplateSpec, patch: Value) -> Result<()> {
     let mut patch: PodTemplateSpec = serde_json::from_value(patch).map_err(|error| {
         Kind::Damaged.because(format!("a pod's template cannot be read: {error}"))
@@ -103,9 +104,9 @@ fn merge(template: &mut PodTemplateSpec, patch: Value) -> Result<()> {
 
 struct Parts {
     volumes: Vec<Value>,
-    /// The node's.
+    /// The mounts of the node's container.
     mounts: Vec<Value>,
-    /// Those of the container that prepares the node.
+    /// The mounts of the init container that prepares the node.
     early_mounts: Vec<Value>,
     new_volumes: Vec<(PathBuf, Writers)>,
     mounters: Vec<Value>,
@@ -114,7 +115,8 @@ struct Parts {
 impl Parts {
     fn new(launch: &Launch) -> Self {
         let agent = json!({"name": "muster-agent", "mountPath": AGENT_FOLDER});
-        // Half of its memory, as on a machine. NCCL and data loaders outgrow the usual 64 MiB.
+        // `/dev/shm` gets half of the node's memory, as on a real machine. NCCL and data loaders
+        // outgrow the usual 64 MiB.
         let shared_memory = json!({"medium": "Memory", "sizeLimit": format!("{}Mi", launch.machine.memory_mib.div_ceil(2))});
         let agent_spec = json!({"secretName": name(launch), "defaultMode": 0o400, "items": [{"key": AGENT_SPEC_FILE, "path": AGENT_SPEC_FILE}]});
         Self {
@@ -127,7 +129,8 @@ impl Parts {
                 agent.clone(),
                 json!({"name": "muster-orders", "mountPath": AGENT_SPEC_FOLDER, "readOnly": true}),
                 json!({"name": "muster-shm", "mountPath": "/dev/shm"}),
-                // The kubelet would write its own again whenever it started a container.
+                // Without this mount, the kubelet would rewrite `/etc/hosts` whenever it started a
+                // container.
                 json!({"name": "muster-agent", "mountPath": "/etc/hosts", "subPath": inside::HOSTS}),
             ],
             early_mounts: vec![agent],
@@ -136,7 +139,7 @@ impl Parts {
         }
     }
 
-    /// Gives the folder in the claim that the node sees.
+    /// Adds a claim to the pod, and returns the folder in it that the node sees.
     fn add_claim(
         &mut self,
         name: &str,
@@ -156,7 +159,8 @@ impl Parts {
         Path::new(folder).join(DATA)
     }
 
-    /// Only this container is privileged, and only it has the bucket's keys.
+    /// Adds the sidecar that mounts a bucket. Only that container is privileged, and only it has
+    /// the bucket's keys.
     fn add_mounter(
         &mut self,
         provider: &KubernetesState,
@@ -198,7 +202,7 @@ impl Parts {
         let mut prepare =
             helper(provider, "muster", &PodCommand::Prepare { volumes: self.new_volumes }, "256Mi");
         prepare["volumeMounts"] = self.early_mounts.into();
-        // CUDA's images ask NVIDIA's runtime for all of the host's.
+        // CUDA images ask NVIDIA's runtime for all the host's GPUs, unless this is overridden.
         let no_gpus = (launch.limits.declared_gpus == 0 || provider.settings.rehearsal)
             .then(|| json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}));
         let on_its_host = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [launch.host]}]});
@@ -229,7 +233,7 @@ impl Parts {
                     "command": inside::agent_command(),
                     "env": Vec::from_iter(no_gpus),
                     "resources": resources(provider, launch),
-                    // sshd needs these, which not every runtime gives.
+                    // sshd needs these capabilities, which not every runtime grants.
                     "securityContext": {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"add": ["AUDIT_WRITE", "SYS_CHROOT"]}},
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": self.mounts,
@@ -240,7 +244,8 @@ impl Parts {
     }
 }
 
-/// Its limits are its size. It requests that divided by the overcommit ratios, or in a rehearsal next to nothing.
+/// The resources of the node's container. The limits are the node's size. The requests are that
+/// size divided by the overcommit ratios, or almost nothing in a rehearsal.
 fn resources(provider: &KubernetesState, launch: &Launch) -> Value {
     let (settings, mut resources) = (&provider.settings, json!({}));
     let sizes = [
@@ -261,7 +266,7 @@ fn resources(provider: &KubernetesState, launch: &Launch) -> Value {
     resources
 }
 
-/// It requests nothing, since placement has kept no room for it.
+/// A helper container. It requests no resources, since placement has reserved none for it.
 fn helper(provider: &KubernetesState, name: &str, task: &PodCommand, memory: &str) -> Value {
     json!({
         "name": name,
@@ -273,7 +278,8 @@ fn helper(provider: &KubernetesState, name: &str, task: &PodCommand, memory: &st
     })
 }
 
-/// Removes `folder` from the lasting claim of the same `name`.
+/// The manifest of a pod that removes `folder` from a backing claim. The pod and the claim are both
+/// called `name`.
 pub fn wiper(provider: &KubernetesState, name: &str, folder: &Path) -> Value {
     let mut wipe = helper(
         provider,

@@ -10,7 +10,7 @@ pub const MEMORY: &str = "memory";
 pub const DISK: &str = "ephemeral-storage";
 pub const MIB: f64 = (1 << 20) as f64;
 
-/// By name, in CPUs, bytes or pieces.
+/// Amounts by resource name, in CPUs, bytes or devices.
 pub type Resources = BTreeMap<String, f64>;
 
 pub fn parse(text: &str) -> Option<f64> {
@@ -41,7 +41,8 @@ pub fn add(sum: &mut Resources, more: &Resources) {
     more.iter().for_each(|(name, amount)| *sum.entry(name.clone()).or_default() += amount);
 }
 
-/// What the scheduler counts: sidecars run beside the containers, and other init containers before them.
+/// A pod's requests as the scheduler counts them: sidecars run beside the containers, and other
+/// init containers before them.
 pub fn requests(pod: &PodSpec) -> Resources {
     let (mut running, mut peak) = (Resources::new(), Resources::new());
     for container in pod.init_containers.iter().flatten() {
@@ -59,7 +60,7 @@ pub fn requests(pod: &PodSpec) -> Resources {
     peak
 }
 
-/// A limit without a request is a request too.
+/// A container's requests. A limit without a request counts as a request.
 fn of(container: &Container) -> Resources {
     let Some(resources) = &container.resources else { return Resources::new() };
     let mut amounts = read(resources.limits.as_ref());
@@ -74,7 +75,7 @@ fn raise(peak: &mut Resources, to: &Resources) {
     }
 }
 
-/// Whether it is counted in whole devices.
+/// Whether this is an extended resource, which is counted in whole devices.
 pub fn is_extended(resource: &str) -> bool {
     resource.contains('/') && !resource.contains("kubernetes.io/")
 }

@@ -1,4 +1,5 @@
-//! What a pod's status says of its start, in Kubernetes' own words. Pure.
+//! Reads from a pod's status how far it has started, with Kubernetes' own messages. Nothing here
+//! does I/O.
 
 use std::time::Duration;
 
@@ -6,10 +7,10 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
 use crate::words::last_lines;
 
-/// Long enough for the kubelet to try a second time.
+/// How long a pod may be stuck before its start fails: long enough for the kubelet to retry once.
 pub const STUCK_TIMEOUT: Duration = Duration::from_secs(15);
 const FATAL_REASONS: [&str; 2] = ["ErrImageNeverPull", "InvalidImageName"];
-/// A registry that is only busy says one of these.
+/// Parts of the messages from an image registry that is only busy.
 const BUSY_MESSAGES: [&str; 6] =
     ["QPS exceeded", "429 Too Many", "toomanyrequests", "502 Bad", "503 Service", "timeout"];
 const NORMAL_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
@@ -19,11 +20,11 @@ pub enum StartupState {
     Starting,
     Running,
     Unschedulable(String),
-    /// The kubelet did not admit it.
+    /// The kubelet did not admit the pod.
     Refused(String),
-    /// By a fault that is likely to pass.
+    /// The pod is held up by a fault that is probably transient.
     Delayed(String),
-    /// The kubelet keeps trying.
+    /// A container cannot start, and the kubelet keeps retrying.
     Stuck(String),
     Failed(String),
 }
@@ -95,7 +96,8 @@ fn failure(container: &ContainerStatus) -> Option<String> {
     ))
 }
 
-/// The node goes on with a mount that no longer answers.
+/// Whether a bucket's mounter has died since the node started. The node then keeps running, with a
+/// mount that no longer answers.
 pub fn has_lost_a_bucket(pod: &Pod) -> bool {
     let Some(status) = &pod.status else { return false };
     let node_began = status

@@ -15,7 +15,7 @@ use crate::placement::Allowance;
 use crate::provider::Location;
 use crate::store::{Store, settings};
 
-/// What the operator decided.
+/// The Kubernetes provider's part of the configuration.
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub namespace: Option<String>,
@@ -24,7 +24,7 @@ pub struct Settings {
     pub default_zone: String,
     pub block_label: String,
     pub rack_label: String,
-    /// For volumes that no pool takes.
+    /// Where volumes go that no storage pool takes.
     pub storage: Location,
     pub host_timeout: Duration,
     pub start_timeout: Duration,
@@ -49,7 +49,7 @@ pub struct KubernetesState {
     pub(super) forwards_ports: bool,
     pub(super) authority: Authority,
     pub(super) locks: KeyedMutex,
-    /// By host, when it last refused a pod.
+    /// When each host last refused a pod.
     pub(super) refusals: Mutex<HashMap<String, Instant>>,
 }
 
@@ -62,7 +62,8 @@ impl std::ops::Deref for Kubernetes {
 }
 
 impl Kubernetes {
-    /// `owner` is the database's id, which keeps its things apart from any other's.
+    /// Opens the provider. `owner` is the database's id, which keeps its resources apart from those
+    /// of other databases.
     pub async fn open(owner: &str, settings: Settings, store: Store) -> Result<Self> {
         let key = settings::get_or_set(&store, "agent_key", Authority::new_key()?).await?;
         let (api, own_namespace) = ApiClient::connect(store).await?;

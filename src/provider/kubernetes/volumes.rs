@@ -1,5 +1,5 @@
-//! A volume is a claim in the server's Namespace, which outlives clusters. A cluster reaches it
-//! through a claim of its own, on a second PersistentVolume that shows the same storage.
+//! A volume is a backing claim in the server's Namespace, which outlives clusters. A cluster
+//! reaches it through a claim of its own, on a second PersistentVolume for the same storage.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use crate::error::{Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};
 use crate::wait::Poll;
 
-/// Annotations of the lasting claim: the volume's folder in it, if it is not all of it, and who may write.
+/// Annotations of the backing claim: the volume's folder in it, unless the volume is the whole
+/// claim, and who may write there.
 const FOLDER: &str = "muster/folder";
 const WRITERS: &str = "muster/writers";
 const WIPE_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -110,7 +111,8 @@ impl Kubernetes {
             .map(drop)
     }
 
-    /// Returns once the cluster's claim, which has the volume's id for its name, is bound.
+    /// Creates the cluster's claim for a volume, named by the volume's id, and waits until it is
+    /// bound.
     pub(super) async fn attach(&self, cluster: &str, volume: &Volume) -> Result<Contents> {
         let (namespace, id) = (names::of(cluster), &volume.id);
         let (backing, declared) = match &volume.place {
@@ -154,7 +156,7 @@ impl Kubernetes {
         self.delete_claim_and_volume(&namespace, id, &format!("{namespace}-{id}")).await
     }
 
-    /// What a class provided goes as that class's reclaim policy says.
+    /// Destroys a volume. Storage that a class provisioned is left to that class's reclaim policy.
     pub(super) async fn destroy_volume(&self, id: &str) -> Result<()> {
         let name = names::of(id);
         if let Some(claim) =
@@ -169,7 +171,8 @@ impl Kubernetes {
         self.delete_claim_and_volume(&self.server_namespace, &name, &name).await
     }
 
-    /// Only a pod can reach the storage.
+    /// Removes a volume's folder by running a pod, since the server cannot reach the storage
+    /// itself.
     async fn wipe(&self, name: &str, folder: &Path) -> Result<()> {
         self.api
             .within::<ServiceAccount>(&self.server_namespace)

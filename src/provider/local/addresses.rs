@@ -24,15 +24,16 @@ pub fn resolver(subnet: Ipv4Net) -> Ipv4Addr {
     Ipv4Addr::from_bits(subnet.network().to_bits() + 3)
 }
 
-/// Kept as one file for each cluster, and not in memory, since replicas share it.
+/// Allocates nodes' addresses. It keeps one file per cluster and nothing in memory, because
+/// replicas share the pool.
 pub struct AddressPool {
     pub folder: PathBuf,
     pub locks: PathBuf,
     pub subnet: Ipv4Net,
 }
 
-/// A file that cannot be read may still hold running nodes' addresses. One that a power cut has
-/// emptied cannot.
+/// Reads a cluster's addresses. An unreadable file is an error, since it may hold the addresses of
+/// running nodes. A file that a power cut has emptied counts as empty: those nodes are dead.
 fn read(file: &Path) -> Result<Addresses> {
     match std::fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Addresses::default()),
@@ -44,12 +45,13 @@ fn read(file: &Path) -> Result<Addresses> {
 }
 
 impl AddressPool {
-    /// Whoever has the lock is the only writer, so any half-written file is a dead one's.
+    /// Locks the pool. The holder is the only writer, so any half-written file was left by a dead
+    /// process and is removed.
     fn lock(&self) -> Result<std::fs::File> {
         super::locks::take(&self.locks, "addresses").inspect(|_| remove_drafts(&self.folder))
     }
 
-    /// Gives all the cluster's addresses, which now include one for each of `names`.
+    /// Reserves an address for each of `names`, and returns all the cluster's addresses.
     pub fn reserve(&self, cluster: &str, mut names: Vec<String>) -> Result<Addresses> {
         let mut addresses = read(&self.folder.join(cluster))?;
         names.retain(|name| !addresses.contains_key(name));

@@ -10,18 +10,19 @@ use super::cgroups::Cgroups;
 use super::identity::Identity;
 use super::paths::Paths;
 
-/// The blocking side of the provider.
+/// The local provider's blocking side, which runs on worker threads. The files beside this one add
+/// its methods.
 pub(super) struct Backend {
     pub(super) paths: Paths,
     pub(super) identity: Identity,
     pub(super) subnet: Ipv4Net,
     pub(super) publish_address: IpAddr,
-    /// Whether nodes really get what placement gave them.
+    /// Whether nodes' resource limits are enforced, and not only declared.
     pub(super) is_strict: bool,
     pub(super) cgroups: Option<Cgroups>,
     pub(super) addresses: AddressPool,
     /// Held while a network's processes are started.
     pub(super) networks: Mutex<()>,
-    /// Held while a bucket is mounted.
+    /// Held while a bucket's s3fs is started.
     pub(super) mounters: Mutex<()>,
 }

@@ -26,7 +26,8 @@ impl Backend {
             digest(format!("{changed:?} {:?} {}", self.identity, env!("CARGO_PKG_VERSION")));
         let base = self.paths.bases().join(format!("{family}-{version}"));
 
-        // The builder shares the lock, so one that outlives a killed server is waited for.
+        // The helper that builds a layer inherits this lock, so the next server waits for a helper
+        // that has outlived a killed one.
         let lock = File::open(self.paths.bases()).and_then(|folder| folder.lock().map(|()| folder));
         let lock = lock.doing("lock the base layers")?;
         if !base.exists() {

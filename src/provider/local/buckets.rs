@@ -17,7 +17,7 @@ use crate::words::last_lines;
 
 pub const MOUNTER: &str = crate::provider::s3fs::PROGRAM;
 pub const FUSE: &str = "/dev/fuse";
-/// In the mounter's folder.
+/// The name of the mount point in the mounter's folder. The mounter is the s3fs process.
 pub const MOUNT_POINT: &str = "bucket";
 pub const KEYS: &str = "keys";
 const MOUNT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,7 +32,8 @@ pub fn check_mountable() -> Result<()> {
 }
 
 impl Backend {
-    /// Gives the folder of the mounter, in whose mount namespace the bucket is.
+    /// Starts the bucket's s3fs unless it runs, and returns its folder. The mount exists only in
+    /// that process's mount namespace.
     pub(super) fn mount_bucket(
         &self,
         launch: &Launch,
@@ -58,7 +59,7 @@ impl Backend {
         await_mount(&mounter, id).map(|()| folder)
     }
 
-    /// Nothing is lost, since closing a file waits for its upload.
+    /// Kills the bucket's s3fs. No data is lost, because closing a file waits for its upload.
     pub(super) fn unmount_bucket(&self, cluster: &str, id: &str) -> Result<()> {
         let folder = self.paths.mounter(cluster, id);
         if !folder.exists() {

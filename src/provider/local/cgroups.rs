@@ -1,7 +1,7 @@
-//! Holding a node to its share of this machine.
+//! Enforcing a node's resource limits with cgroups.
 //!
-//! `muster-ID` has the limits, out of the node's sight. The node sees only `node` inside that, where
-//! its daemons are in `system` and each job gets a group beside them.
+//! The group `muster-ID` has the limits, and the node cannot see it. The node sees only the child
+//! group `node`, where its daemons are in `system` and each job gets a group beside them.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::error::{IoContext, Result};
 const MOUNTS: &str = "/sys/fs/cgroup";
 const UNIFIED: &str = "unified";
 const CONTROLLERS: &str = "+cpuset +memory";
-/// For a node's daemons, so that jobs can have all the memory that its machine type declares.
+/// Extra memory for a node's daemons, so that jobs can have all that the machine type declares.
 const HEADROOM_MIB: i64 = 256;
 
 /// Each hierarchy's name, and the group under which nodes' groups are made.
@@ -28,7 +28,8 @@ pub struct CgroupLimits<'a> {
     pub others_gpus: &'a [Gpu],
 }
 
-/// The server's own group in a version 1 hierarchy, or with no controller, in version 2.
+/// The server's own cgroup: in `controller`'s version 1 hierarchy, or in version 2 if `controller`
+/// is empty.
 fn own_group(controller: &str) -> Option<PathBuf> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let path = groups.lines().find_map(|line| {
@@ -40,7 +41,7 @@ fn own_group(controller: &str) -> Option<PathBuf> {
     Some(Some(top.join(path.trim_start_matches('/'))).filter(|own| own.is_dir()).unwrap_or(top))
 }
 
-/// In bytes.
+/// The lowest memory limit of the server's cgroup and its ancestors, in bytes.
 pub fn own_memory_limit() -> u64 {
     let limits = [("memory", "memory.limit_in_bytes"), ("", "memory.max")].into_iter().filter_map(
         |(controller, file)| {
@@ -53,7 +54,7 @@ pub fn own_memory_limit() -> u64 {
 }
 
 impl Cgroups {
-    /// Tries them out, and says why if they cannot be had.
+    /// Tests cgroups by creating and removing one. The error says why they cannot be used.
     pub fn detect() -> Result<Self, String> {
         if !rustix::process::geteuid().is_root() {
             return Err("the server is not root".into());
@@ -84,7 +85,8 @@ impl Cgroups {
         self.0.iter().map(|(_, parent)| parent.join(format!("muster-{id}"))).collect()
     }
 
-    /// Gives each hierarchy's name, and the group that the node may see.
+    /// Creates a node's cgroups. Returns each hierarchy's name, and the group that the node may
+    /// see.
     pub fn create(&self, id: &str, limits: &CgroupLimits) -> Result<Vec<(&'static str, PathBuf)>> {
         let make = |((name, parent), group): (&(&'static str, PathBuf), PathBuf)| {
             create_in(name, parent, &group, limits).doing(format!("set up {}", group.display()))?;
@@ -151,7 +153,7 @@ fn create_in(
     fs::create_dir_all(node.join("system"))
 }
 
-/// The node must be dead. Its last processes may take a moment to leave.
+/// Removes a dead node's cgroups. It retries, since the last processes may take a moment to exit.
 pub fn remove(groups: &[PathBuf]) -> Result<()> {
     fn remove_tree(group: &Path) -> io::Result<()> {
         entries(group).filter(|entry| entry.is_dir()).try_for_each(|child| remove_tree(&child))?;

@@ -1,7 +1,7 @@
-//! A process that outlives the server, and is found again through files.
+//! A detached process: one that outlives the server, which finds it again through files.
 //!
-//! It holds a lock for as long as it lives. The lock is taken before it starts and handed to it
-//! as its standard input, so at no moment does it run unseen, and a reused pid is never signalled.
+//! The process holds a file lock for as long as it lives. The lock is taken before it starts and is
+//! passed as its standard input, so it never runs unrecorded, and a reused pid is never signalled.
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
@@ -28,12 +28,12 @@ impl DetachedProcess {
         self.0.with_extension(extension)
     }
 
-    /// Called by the launcher.
+    /// Writes the pid file. The helper that forked the process calls this.
     pub fn record(&self, pid: Pid) -> Result<()> {
         write_atomically(&self.file("pid"), pid.as_raw_nonzero().to_string().as_bytes(), 0o644)
     }
 
-    /// The process, if it lives. Waits for one that is just being launched.
+    /// Returns the pid and a pidfd if the process is alive. Waits for one that is still starting.
     pub fn find(&self) -> Result<Option<(Pid, OwnedFd)>> {
         let started = Instant::now();
         while is_locked(&self.file("lock")) {
@@ -54,7 +54,8 @@ impl DetachedProcess {
         Ok(None)
     }
 
-    /// Runs `launcher` unless the process lives. It must fork, [`record`](Self::record) and exit.
+    /// Runs the command from `launcher` unless the process is alive. That command must fork, call
+    /// [`record`](Self::record) and exit.
     pub fn ensure(&self, launcher: impl FnOnce() -> Result<Command>) -> Result<()> {
         if self.find()?.is_some() {
             return Ok(());
@@ -80,8 +81,9 @@ impl DetachedProcess {
         fs::read_to_string(self.file("log")).unwrap_or_default()
     }
 
-    /// Finds one whose folder was removed by hand, by the lock that it still has open. An agent of
-    /// another uid hides its files, so it is known by the folder, a UUID, in its arguments.
+    /// Finds a process whose folder was removed by hand, by the deleted lock file that it has open.
+    /// An agent with another uid hides its open files, so it is recognised by its command line,
+    /// which names the folder and so a UUID.
     fn find_unrecorded(&self) -> Option<(Pid, OwnedFd)> {
         let lock = PathBuf::from(format!("{} (deleted)", self.file("lock").display()));
         let as_agent = HelperCommand::Node { folder: self.0.parent()?.into() }.command().ok()?;
@@ -96,7 +98,8 @@ impl DetachedProcess {
         })
     }
 
-    /// Returns once it is dead. If it leads a PID namespace, so is everything in that.
+    /// Kills the process and waits until it is dead. If it is the first process of a PID namespace,
+    /// everything in that namespace is then dead too.
     pub fn kill(&self) -> Result<()> {
         let found = if self.file("lock").exists() { self.find()? } else { self.find_unrecorded() };
         let Some((pid, handle)) = found else {

@@ -1,4 +1,4 @@
-//! Whether this machine can run nodes, and what would put it right.
+//! The checks of `muster doctor`: whether this machine can run nodes, and how to fix it if not.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ pub struct Finding {
 
 pub enum Verdict {
     Fine(String),
-    /// Clusters work, with less.
+    /// Clusters work, but without some feature.
     Limited {
         problem: String,
         fix: String,
@@ -28,7 +28,7 @@ pub enum Verdict {
     },
 }
 
-/// Program, and the Debian package that has it.
+/// Each required program, and the Debian package that has it.
 const PROGRAMS: [(&str, &str); 6] = [
     ("munged", "munge"),
     ("slurmctld", "slurmctld"),
@@ -38,15 +38,15 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("ssh", "openssh-client"),
 ];
 
-/// Settings that keep ordinary users from user namespaces, each with the value that does so and
-/// the one that does not. The first is Ubuntu's, since 24.04.
+/// The sysctls that can deny ordinary users a user namespace, each with the value that denies it
+/// and one that allows it. The first is Ubuntu's, since 24.04.
 const USER_NAMESPACE_LIMITS: [(&str, &str, &str); 3] = [
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
     ("user.max_user_namespaces", "0", "15000"),
 ];
 
-/// `data_dir` must exist.
+/// Runs every check. `data_dir` must exist.
 pub fn examine(data_dir: &Path) -> Vec<Finding> {
     let identity = Identity::detect();
     let findings = [
@@ -159,7 +159,8 @@ fix: "run the server as root, where /sys/fs/cgroup is writable; a rehearsal need
 }
 }
 
-/// Something that nodes can do given a program, and a device that is named after its module.
+/// Checks an optional feature that needs a program and a device. The device must be named after its
+/// kernel module.
 fn optional(ability: &str, program: &str, device: &str) -> Verdict {
     let Some(why) = why_unusable(program, device) else {
         return Verdict::Fine(format!("nodes can {ability}"));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::paths::entries;
 use crate::provider::gpus::short_model;
 
-/// What CUDA needs besides the GPUs themselves.
+/// The device files that CUDA needs besides those of the GPUs.
 pub const NVIDIA_CONTROLS: [&str; 3] =
     ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
 
@@ -17,7 +17,8 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Not its UUID, which the driver does not know until the GPU has been used.
+    /// The name of the GPU's device file. Its UUID would not do, because the driver does not know
+    /// that until the GPU has been used.
     pub fn id(&self) -> String {
         format!("nvidia{}", self.minor)
     }
@@ -27,8 +28,8 @@ impl Gpu {
     }
 }
 
-/// In the order of their bus addresses, as the driver numbers them. In a container the driver lists
-/// the host's, so only those with a device file count.
+/// Lists the GPUs by bus address, which is how the driver numbers them. In a container the driver
+/// lists all the host's GPUs, so only those with a device file count.
 pub fn detect() -> Vec<Gpu> {
     let mut folders: Vec<PathBuf> = entries(Path::new("/proc/driver/nvidia/gpus")).collect();
     folders.sort();

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::identity::Identity;
 use crate::error::{Error, IoContext, Kind, Result};
 
-/// The first argument that selects this module instead of the command line.
+/// The first argument that makes this program a helper instead of the command-line client.
 pub const COMMAND: &str = "agent";
-/// The exit code of a failure that may pass.
+/// A helper's exit code after a transient failure.
 pub const TRY_AGAIN: u8 = 75;
 
 /// What a helper process is to do. It is passed as JSON on the command line, where later servers
@@ -67,14 +67,14 @@ pub enum HelperCommand {
 impl HelperCommand {
     pub fn command(&self) -> Result<Command> {
         use std::os::unix::process::CommandExt;
-        // This very program, even if an upgrade has replaced its file.
+        // `/proc/self/exe` is the running version, even if an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0("muster")
             .arg(COMMAND)
             .arg(serde_json::to_string(self).doing("encode a path")?);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        // Out of the server's group from the first instant, so that Ctrl-C there cannot reach it.
+        // The helper starts in its own process group, so a Ctrl-C for the server never reaches it.
         command.current_dir("/").process_group(0);
         Ok(command)
     }
@@ -83,7 +83,7 @@ impl HelperCommand {
         self.run_holding(Stdio::null())
     }
 
-    /// Runs it with a locked file as its standard input.
+    /// Runs the helper with a locked file as its standard input, so that it holds the lock too.
     pub fn run_holding(&self, lock: impl Into<Stdio>) -> Result<()> {
         let helper =
             self.command()?.stdin(lock).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
@@ -104,7 +104,7 @@ pub fn exit_code(outcome: Result<()>) -> u8 {
     if error.is_transient() { TRY_AGAIN } else { 1 }
 }
 
-/// The error of a task that ended badly, having printed `said`.
+/// The error for a helper that failed after printing `output`.
 pub fn failure(status: ExitStatus, output: &str) -> Error {
     let output = if output.trim().is_empty() {
         format!("a helper ended with {status}")
@@ -118,7 +118,7 @@ pub fn failure(status: ExitStatus, output: &str) -> Error {
     }
 }
 
-/// Gives up on a helper that hangs, as one does on a dead network file system.
+/// Waits for a helper to exit. Kills it if it hangs, as it does on a dead network file system.
 pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
     const HELPER_TIMEOUT: Duration = Duration::from_secs(120);
     let pid = Pid::from_child(helper);

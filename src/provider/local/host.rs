@@ -1,4 +1,4 @@
-//! What this machine has.
+//! This machine as a host for placement.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::placement::{Allowance, Device, Host, Traits};
 
 const ZONE: &str = "local-a";
 
-/// The reserve's CPUs are the first ones.
+/// Describes this machine's CPUs, memory and GPUs. The system reserve takes the first CPUs.
 pub fn detect(allowance: Allowance) -> Host {
     let allowed =
         rustix::thread::sched_getaffinity(Some(rustix::process::getpid())).unwrap_or_default();

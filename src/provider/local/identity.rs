@@ -15,11 +15,11 @@ pub enum Identity {
     Root,
     /// `admin` is the server's user; all others, root too, are that user's subordinate ids.
     Subordinate { first_uid: u32, first_gid: u32 },
-    /// `admin` is the server's user, and there is nobody else.
+    /// `admin` is the server's user, and nodes have no other user.
     Single,
 }
 
-/// Rows of first inner id, first outer id, and count.
+/// A uid or gid map. Each row has the first id inside, the first id outside, and a count.
 pub type IdMap = Vec<[u32; 3]>;
 
 impl Identity {
@@ -60,7 +60,7 @@ fn around_admin(own: u32, first: u32) -> IdMap {
     vec![[0, first, ADMIN_UID], [ADMIN_UID, own, 1], [next, first + next, SUBORDINATE_IDS - next]]
 }
 
-/// Makes root's files `admin`'s and the reverse, and leaves all others alone.
+/// An id map that swaps root and `admin`, and leaves all other ids alone.
 pub fn admin_as_root() -> IdMap {
     let next = ADMIN_UID + 1;
     vec![[0, ADMIN_UID, 1], [1, 1, ADMIN_UID - 1], [ADMIN_UID, 0, 1], [next, next, u32::MAX - next]]
@@ -74,7 +74,7 @@ fn first_subordinate(table: &str, owners: &[String]) -> Option<u32> {
     })
 }
 
-/// Asks `id`, which knows about LDAP and the like.
+/// The name of the server's user. It comes from `id`, which knows about LDAP and the like.
 pub fn user_name() -> String {
     let output = std::process::Command::new("id").arg("-un").output();
     output.map(|output| String::from_utf8_lossy(&output.stdout).trim().into()).unwrap_or_default()

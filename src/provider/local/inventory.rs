@@ -1,4 +1,4 @@
-//! All that the provider has under this database's owner id.
+//! Listing and removing the provider resources that have this database's owner id.
 
 use std::path::Path;
 

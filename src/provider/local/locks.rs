@@ -1,4 +1,4 @@
-//! Keeping replicas that share the data folder from working on one thing at once.
+//! File locks that keep replicas with a shared data folder from working on one resource at once.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -11,8 +11,8 @@ use crate::error::{IoContext, Kind, Result};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Held until the file is closed. Each name locks one byte of one empty file, so nothing is left
-/// to clean up.
+/// Locks `name` until the returned file is closed. Each name locks one byte of the same empty file,
+/// so nothing is left to clean up.
 pub fn take(file: &Path, name: &str) -> Result<File> {
     let file = File::options()
         .append(true)

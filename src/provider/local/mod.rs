@@ -1,7 +1,8 @@
 //! Nodes as sets of Linux namespaces on this machine.
 //!
-//! The server only decides and keeps folders. The namespaces are made by short-lived copies of
-//! this program (`sandbox`), which leave long-lived processes that do not depend on the server.
+//! The server only makes decisions and keeps folders. Helpers, which are short-lived copies of this
+//! program, make the namespaces (see `sandbox`). They leave detached processes that do not depend
+//! on the server.
 
 mod addresses;
 mod backend;
@@ -45,10 +46,10 @@ use crate::placement::{Allowance, Host};
 use crate::store::Store;
 use crate::words::quoted;
 
-/// Each piece of work in progress takes a thread, which mostly waits on the kernel.
+/// How many calls may run at once. Each takes a thread, which mostly waits on the kernel.
 const WORKERS: usize = 32;
 
-/// What the operator decided.
+/// The local provider's part of the configuration.
 pub struct Settings {
     pub node_addresses: Ipv4Net,
     pub publish_address: IpAddr,
@@ -59,17 +60,18 @@ pub struct Settings {
 
 pub struct Local {
     backend: Arc<Backend>,
-    /// Empty if this machine is the host.
+    /// The simulated hosts of a rehearsal. Empty if this machine is the only host.
     rehearsed_hosts: Vec<Host>,
     allowance: Allowance,
     locks: KeyedMutex,
-    /// Says whether this server may still act.
+    /// The source of leader guards, which say whether this replica may still act.
     store: Store,
     workers: Arc<Semaphore>,
 }
 
 impl Local {
-    /// `owner` is the database's id, which keeps its things apart from any other's.
+    /// Opens the provider. `owner` is the database's id, which keeps its resources apart from those
+    /// of other databases.
     pub fn open(data_dir: &Path, owner: &str, settings: Settings, store: Store) -> Result<Self> {
         let Settings { node_addresses, publish_address, rehearsed_hosts, rehearsal, allowance } =
             settings;
@@ -110,7 +112,8 @@ impl Local {
     }
 
     /// Runs `work` after all earlier work on `id`, and to its end even if the caller is cancelled.
-    /// A replica that has lost the lead cannot slip its work in after its successor's.
+    /// The leader guard is checked under the lock, so a former leader cannot act after its
+    /// successor.
     async fn serialized<T: Send + 'static>(
         &self,
         id: &str,
@@ -186,7 +189,7 @@ impl Compute for Local {
 
     async fn connect(&self, node: &str) -> Result<Box<dyn Stream>> {
         let dial = async {
-            // By way of the open folder, since a socket's path may have only 107 bytes.
+            // A socket's path may have only 107 bytes, so reach it through the open folder.
             let folder = std::fs::File::open(self.backend.paths.node(node))?;
             let socket = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), paths::AGENT_SOCKET);
             tokio::net::UnixStream::connect(socket).await

@@ -1,4 +1,5 @@
-//! A network: a namespace with a bridge, which one process holds open, and an uplink.
+//! A network: a namespace with a bridge, which a holder process keeps alive, and an uplink process
+//! that carries outbound connections.
 
 use super::backend::Backend;
 use super::detached_process::DetachedProcess;
@@ -18,7 +19,8 @@ impl Backend {
         self.run_network(id)
     }
 
-    /// Starts whichever of the network's processes is not running.
+    /// Starts whichever of the network's processes is not running. Returns a warning if there is no
+    /// uplink.
     pub(super) fn run_network(&self, id: &str) -> Result<Option<String>> {
         let _lock = self.networks.lock().unwrap();
         let folder = self.paths.network(id);
@@ -26,7 +28,7 @@ impl Backend {
         let (identity, subnet) = (self.identity, self.subnet);
         let uplink = DetachedProcess::new(&folder, UPLINK);
         DetachedProcess::new(&folder, HOLDER).ensure(|| {
-            // An uplink that is left serves a namespace that is gone.
+            // An uplink that has outlived the holder serves a namespace that is gone.
             uplink.kill()?;
             HelperCommand::Network {
                 folder: folder.clone(),

@@ -14,7 +14,8 @@ use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
 
 pub const AGENT: &str = "agent";
-/// Says where its cgroups are, since the next server may be in others.
+/// The file that lists a node's cgroups. Their paths depend on the server's own cgroup, which may
+/// differ after a restart.
 const CGROUPS: &str = "cgroups.json";
 
 impl Backend {
@@ -52,7 +53,8 @@ impl Backend {
         DetachedProcess::new(&self.paths.node(node), AGENT)
     }
 
-    /// A GPU that has gone since it was placed keeps its placeholder, for the health check to count.
+    /// Adds the node's CPUs, GPUs and cgroups to its spec. A GPU that has vanished since placement
+    /// keeps its placeholder link, so that the health check finds it missing.
     fn enforce(&self, launch: &Launch, spec: &mut SandboxSpec) -> Result<()> {
         let ResourceLimits { cpu_ids, memory_mib, gpu_ids, .. } = &launch.limits;
         let (own, others): (Vec<_>, Vec<_>) =
@@ -113,7 +115,7 @@ impl Backend {
             exposed.push((source.clone(), folder.path.clone()));
             binds.push(Bind { source, at: folder.path.clone(), kind });
         }
-        // Parents first.
+        // Mount parent folders before their children.
         binds.sort_by(|a, b| a.at.cmp(&b.at));
         let data_dir = self.paths.data_dir();
         let showing_data =

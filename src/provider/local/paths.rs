@@ -1,4 +1,4 @@
-//! Where the provider keeps things, under `DATA/local/OWNER`.
+//! The paths of the provider's files, under `DATA/local/OWNER`.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -11,7 +11,7 @@ use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::provider::{Location, Place, Volume};
 
-/// In a node's folder.
+/// The agent's socket. This and the names below are files in a node's folder.
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const SPEC_FILE: &str = "orders.json";
 pub const SSH_ENDPOINT: &str = "ssh-endpoint";
@@ -36,7 +36,8 @@ impl Paths {
         Ok(Self { data_dir, root, owner: owner.into() })
     }
 
-    /// Gives `wanted`, unless running networks were made with another value, which then stays.
+    /// Stores and returns `wanted` as the setting `name`. While any network exists, the stored
+    /// value is kept and returned instead, since the networks were made with it.
     pub fn keep_while_in_use<T>(&self, name: &str, wanted: T, what: &str) -> Result<T>
     where
         T: Serialize + DeserializeOwned + PartialEq,
@@ -99,7 +100,8 @@ impl Paths {
         entries(&self.root.join("mounters")).filter_map(id).collect()
     }
 
-    /// The folder that holds `volumes` and `trash`. Only what Muster made has one.
+    /// The folder that holds `volumes` and `trash`, or `None` for storage that Muster did not
+    /// create.
     pub fn volume_root(&self, volume: &Volume) -> Option<PathBuf> {
         match &volume.place {
             Place::Own => Some(self.root.clone()),

@@ -10,7 +10,7 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&path).chain(system).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
 
-/// Why a program that needs a device cannot work.
+/// Why `program` cannot use `device`, or `None` if it can.
 pub fn why_unusable(program: &str, device: &str) -> Option<String> {
     if find_program(program).is_none() {
         return Some(format!("{program} is not installed"));

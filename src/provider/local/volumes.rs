@@ -43,7 +43,8 @@ impl Backend {
         if let Some(trashed) = self.paths.trashed(volume).filter(|trashed| trashed.exists()) {
             return self.rename(&trashed, &folder);
         }
-        // It gets its name last, so that a volume that exists is whole, and is never touched again.
+        // The folder is renamed into place last, so a volume that exists is complete and its owner
+        // and mode are never set again.
         let draft = folder.with_extension("new");
         make_private(&draft)?;
         // Without root, the server's own files are already the administrator's.
@@ -66,7 +67,7 @@ impl Backend {
         if folder.exists() {
             self.rename(&folder, &trashed)?;
         }
-        // A pool that is not mounted just now may still hold it.
+        // A pool that is not mounted just now may still hold the volume.
         Ok(trashed.exists() || self.require_volume_root(volume).is_err())
     }
 
@@ -81,7 +82,7 @@ impl Backend {
             .try_for_each(|place| self.remove_tree(place))
     }
 
-    /// A pool that is not mounted must not be taken for an empty one.
+    /// Fails if a used volume's pool is not mounted, which would otherwise look like an empty pool.
     fn require_volume_root(&self, volume: &Volume) -> Result<()> {
         match self
             .paths
@@ -97,7 +98,7 @@ impl Backend {
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         to.parent().map_or(Ok(()), make_private)?;
         match fs::rename(from, to) {
-            // A startup script may have given the top folder away.
+            // A startup script may have changed the owner of the volume's top folder.
             Err(error) if self.lacks_rights(&error) => {
                 HelperCommand::Rename { from: from.into(), to: to.into(), identity: self.identity }
                     .run()
@@ -106,7 +107,8 @@ impl Backend {
         }
     }
 
-    /// Follows no link. Mounts exist only inside nodes, so it cannot cross into a share either.
+    /// Removes a folder and its contents, without following links. Mounts exist only inside nodes,
+    /// so this cannot cross into a share either.
     pub(super) fn remove_tree(&self, path: &Path) -> Result<()> {
         match fs::remove_dir_all(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -12,7 +12,7 @@ use crate::cluster::user::is_system_id;
 use crate::error::{IoContext, Result};
 use crate::provider::local::identity::Identity;
 
-/// Shown from the image itself. On most systems all but the first are links into it.
+/// Folders that nodes see directly from the image. On most systems the others are links into `usr`.
 pub const PROGRAM_FOLDERS: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
 
 #[rustfmt::skip]
@@ -21,7 +21,7 @@ const EMPTY_FOLDERS: &[&str] = &[
     "var/cache/debconf", "var/lib/apt/lists", "var/log/apt", "var/spool", "var/tmp",
 ];
 
-/// These describe the image's own machine, or its own Slurm.
+/// Entries of `/etc` that are not copied, since they describe the image's own machine or Slurm.
 #[rustfmt::skip]
 const NOT_FROM_ETC: &[&str] = &[
     "fstab", "group", "group-", "hostname", "hosts", "machine-id", "munge", "nsswitch.conf",
@@ -31,7 +31,8 @@ const NOT_FROM_ETC: &[&str] = &[
 pub fn build(image: &Path, base: &Path, identity: Identity) -> Result<()> {
     let draft = base.with_extension("new");
     let built = fill(image, &draft, identity).and_then(|()| {
-        // It is a cache, but a half-written one would outlast a power cut.
+        // The layer is only a cache, but without this sync a power cut could leave it half written
+        // for good.
         rustix::fs::syncfs(fs::File::open(&draft)?)?;
         fs::rename(&draft, base)
     });
@@ -85,7 +86,7 @@ fn copy_public(from: &Path, to: &Path, wanted: &dyn Fn(&fs::DirEntry) -> bool) -
     Ok(())
 }
 
-/// Keeps the image's system accounts, and none of its people.
+/// Writes the account files with the image's system accounts, and none of its personal ones.
 fn write_accounts(from: &Path, etc: &Path, identity: Identity) -> io::Result<()> {
     let system_rows = |file: &str| -> io::Result<Vec<Vec<String>>> {
         let text = String::from_utf8_lossy(&fs::read(from.join(file))?).into_owned();

@@ -1,4 +1,4 @@
-//! A bucket's mounter, and a node's way to its mount.
+//! Starting a bucket's mounter (its s3fs process), and reaching that mount from a node.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,7 +18,8 @@ use crate::provider::local::identity::Identity;
 use crate::provider::local::programs::find_program;
 use crate::provider::s3fs;
 
-/// Becomes s3fs: on the host's network, but in the nodes' user namespace, or they could not use it.
+/// Detaches and executes s3fs. It stays on the host's network, but joins the nodes' user namespace,
+/// without which they could not use the mount.
 pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3]) -> Result<()> {
     if identity != Identity::Root {
         move_into_thread_name_spaces(network::holder(network)?.as_fd(), ThreadNameSpaceType::USER)
@@ -26,13 +27,13 @@ pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3
         keep_the_right_to_mount().doing("keep the right to mount")?;
     }
     enter::unshare(UnshareFlags::NEWNS).doing("make a mount namespace")?;
-    // So that it keeps no file system busy that the host unmounts.
+    // Follow the host's unmounts, so that this namespace keeps no file system busy.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .doing("unshare mounts")?;
     std::env::set_current_dir(folder).doing("enter the mounter's folder")?;
 
     let mut mounter = std::process::Command::new(find_program(MOUNTER).unwrap_or_default());
-    // Files are staged there until they are uploaded, and `/tmp` is often small.
+    // s3fs stages files in `TMPDIR` until they are uploaded, and `/tmp` is often small.
     mounter
         .args(s3fs::arguments(MOUNT_POINT.as_ref(), KEYS.as_ref(), bucket))
         .env("TMPDIR", folder)
@@ -41,7 +42,8 @@ pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3
     Err(mounter.exec()).doing(format!("run {MOUNTER}"))
 }
 
-/// A process that is not root loses its other capabilities when it runs a program.
+/// Makes `CAP_SYS_ADMIN` ambient. A process that is not root loses all other capabilities when it
+/// executes a program.
 fn keep_the_right_to_mount() -> rustix::io::Result<()> {
     let mut sets = rustix::thread::capabilities(None)?;
     sets.inheritable = CapabilitySet::SYS_ADMIN;
@@ -49,7 +51,7 @@ fn keep_the_right_to_mount() -> rustix::io::Result<()> {
     rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_ADMIN, true)
 }
 
-/// A mounter's process, which must be found before entering a PID namespace.
+/// Returns a pidfd for the mounter. Call this before entering a PID namespace.
 pub fn find(folder: &Path) -> Result<OwnedFd> {
     let found = DetachedProcess::new(folder, MOUNTER).find()?;
     found
@@ -57,7 +59,7 @@ pub fn find(folder: &Path) -> Result<OwnedFd> {
         .ok_or_else(|| Kind::Unavailable.because(format!("{MOUNTER} has died")))
 }
 
-/// Runs `look` in the mount namespace of a mounter, and comes back.
+/// Runs `work` in a mounter's mount namespace, then returns to the current namespace and folder.
 pub fn in_mount_namespace<T>(
     mounter: &OwnedFd,
     work: impl FnOnce() -> std::io::Result<T>,

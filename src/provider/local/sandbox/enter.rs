@@ -1,4 +1,4 @@
-//! Changing what this process is: its parentage, its namespaces and its ids.
+//! Detaching this process, and changing its namespaces and ids.
 
 use std::fs::{self, File};
 use std::io::{PipeWriter, Read, Write};
@@ -14,7 +14,8 @@ use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::helper::{TRY_AGAIN, exit_code};
 use crate::provider::local::identity::{IdMap, Identity};
 
-/// Drops what the server's own parent may have left open or ignored, which jobs would inherit.
+/// Closes the files and resets the signals that the server's own parent may have left open or
+/// ignored. Jobs would inherit them otherwise.
 pub fn reset_inherited_state() {
     // SAFETY: nothing in this process has opened a file or set a handler yet.
     unsafe {
@@ -31,7 +32,7 @@ pub fn unshare(flags: UnshareFlags) -> std::io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
-/// Held by a detached child until it is set up.
+/// The pipe on which a detached process tells its parent that it is ready.
 pub struct Readiness(PipeWriter);
 
 impl Readiness {
@@ -39,14 +40,16 @@ impl Readiness {
         let _ = self.0.write_all(b"!");
     }
 
-    /// Leaves it to the program that this process is about to become, which gets this number.
+    /// Keeps the pipe open across `exec` and returns its descriptor, so that the next program can
+    /// announce readiness.
     pub fn hand_over(self) -> Result<std::os::fd::RawFd> {
         rustix::io::fcntl_setfd(&self.0, rustix::io::FdFlags::empty()).doing("pass on a pipe")?;
         Ok(std::os::fd::IntoRawFd::into_raw_fd(self.0))
     }
 }
 
-/// Forks a resident. This process exits once the child is ready, or as the child did if it died.
+/// Forks a detached process, and returns only in that child. The parent exits once the child is
+/// ready, or with the child's exit code if it dies first.
 pub fn detach(process: &DetachedProcess) -> Result<Readiness> {
     let (mut reader, writer) = std::io::pipe().doing("make a pipe")?;
     // SAFETY: this process has one thread, so the child may do anything that it could.
@@ -61,7 +64,7 @@ pub fn detach(process: &DetachedProcess) -> Result<Readiness> {
     drop(writer);
     let is_ready = reader.read(&mut [0]).is_ok_and(|bytes| bytes == 1);
     if is_ready {
-        // A resident that cannot be found again must not live.
+        // Without a pid file the server could not find the process again, so kill it.
         let recorded = process.record(child).inspect_err(|_| {
             let _ = rustix::process::kill_process(child, rustix::process::Signal::KILL);
         });

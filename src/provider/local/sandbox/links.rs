@@ -23,7 +23,7 @@ const BRIDGE: u32 = 100;
 const NODE_END: u32 = 50;
 const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
 
-/// Acts on the network namespace that this process was in when it was opened.
+/// A netlink socket. It acts on the network namespace that this process was in when it was opened.
 pub struct Links(OwnedFd);
 
 impl Links {
@@ -49,17 +49,18 @@ impl Links {
         self.request(RouteNetlinkMessage::SetLink(port), 0)
     }
 
-    /// Joins the bridge here to `eth0` in a node's namespace.
+    /// Creates a veth pair from this namespace's bridge to `eth0` in a node's namespace.
     pub fn add_veth(&self, node: BorrowedFd, address: Ipv4Addr) -> io::Result<()> {
         let mut far_end = LinkMessage::default();
         far_end.header.index = NODE_END;
         far_end.attributes = vec![
             LinkAttribute::IfName("eth0".into()),
             LinkAttribute::NetNsFd(node.as_raw_fd()),
-            // It follows from the address, so neighbours' caches stay right when a node is replaced.
+            // The MAC address is derived from the IP address, so neighbours' ARP caches stay right
+            // when a node is replaced.
             LinkAttribute::Address([&[0x02, 0x4d][..], &address.octets()].concat()),
         ];
-        // The kernel numbers it, since a dead node's cable may linger for a moment.
+        // The kernel picks the name, since a dead node's veth may linger for a moment.
         let mut near_end = up("veth%d");
 
         near_end.attributes.push(LinkAttribute::Controller(BRIDGE));

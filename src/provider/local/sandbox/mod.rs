@@ -1,4 +1,5 @@
-//! Work that needs a process of its own: one with a single thread, which may enter namespaces.
+//! The work that helpers do. It needs a process of its own, because only a process with a single
+//! thread may enter namespaces.
 
 mod base;
 mod bucket;

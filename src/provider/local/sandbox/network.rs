@@ -1,4 +1,4 @@
-//! A network's two processes, and a node's way into it.
+//! Starting a network's holder and uplink processes, and connecting a node to the network.
 
 use std::fs::File;
 use std::net::Ipv4Addr;
@@ -20,7 +20,7 @@ use crate::provider::local::programs::find_program;
 
 const TAP: &str = "tap0";
 
-/// Makes the namespaces and the bridge, and stays to keep them.
+/// Makes the namespaces and the bridge, then detaches and sleeps for ever to keep them alive.
 pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
     enter::new_user_namespace(identity)?;
     let links = new_namespace()?;
@@ -34,7 +34,7 @@ pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
     }
 }
 
-/// Becomes the user-space router that carries nodes' outbound connections.
+/// Detaches and executes slirp4netns, the user-space router for nodes' outbound connections.
 pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
     let (holder, _) = DetachedProcess::new(folder, HOLDER).find()?.ok_or_else(network_is_down)?;
     let mut router = std::process::Command::new(find_program(UPLINK_PROGRAM).unwrap_or_default());
@@ -80,12 +80,13 @@ pub fn probe() -> Result<()> {
 
 fn new_namespace() -> Result<Links> {
     unshare(UnshareFlags::NEWNET).doing("make a network namespace")?;
-    // Each new IPv6 device chatters to all the others, and nothing here uses it.
+    // Each new IPv6 device sends multicast to all the others, and nothing here uses IPv6.
     let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
     Links::open().doing("open netlink")
 }
 
-/// A persistent device can join the bridge now, and outlasts a restart of the uplink.
+/// Creates the uplink's TAP device. It is persistent, so that it can join the bridge now and
+/// outlasts a restart of the uplink.
 fn add_tap() -> std::io::Result<()> {
     let tun = File::options().read(true).write(true).open(TUN)?;
     // SAFETY: all zeros is a valid `ifreq`, and it outlives the calls, which take these arguments.

@@ -1,4 +1,4 @@
-//! From a process on the host to the first process of a node.
+//! Turning a helper on the host into the first process of a node.
 
 use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
@@ -69,7 +69,7 @@ fn confine(spec: &SandboxSpec) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Keeps the port that the node had before, if it is free.
+/// Binds the host port on which the node's sshd is published, reusing its earlier port if free.
 fn publish(folder: &Path, address: IpAddr) -> Result<TcpListener> {
     let file = folder.join(SSH_ENDPOINT);
     let earlier = std::fs::read_to_string(&file).ok().and_then(|text| text.parse().ok());
@@ -80,8 +80,8 @@ fn publish(folder: &Path, address: IpAddr) -> Result<TcpListener> {
     write_atomically(&file, endpoint.as_bytes(), 0o600).map(|()| listener)
 }
 
-/// Keeps a careless startup script from the host's clock, kernel and disks. A hostile one, run by
-/// a server that is root, is not kept in.
+/// Drops the capabilities with which a careless startup script could harm the host's clock, kernel
+/// and disks. If the server is root, this does not contain a hostile script.
 fn drop_privileges(identity: Identity) -> Result<()> {
     if identity == Identity::Single {
         return Ok(());

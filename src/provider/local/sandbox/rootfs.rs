@@ -32,8 +32,10 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// `mounters` has an entry for each bind, with a process for each bucket.
-/// `admin_map` is the user namespace through which writable host folders are seen, if they need one.
+/// Builds the node's file system and makes it this process's root.
+///
+/// `mounters` has an entry for each bind, with a pidfd for each bucket. `admin_map` is the user
+/// namespace through which writable host folders are seen, if they need one.
 pub fn enter(
     identity: Identity,
     devices: &Devices,
@@ -60,7 +62,8 @@ pub fn enter(
     mount_kernel_views().doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
 
-    // Only now, so that a link in a share leads somewhere in the node and not on the host.
+    // Attach the binds after the root has changed, so that a link in a share resolves in the node
+    // and not on the host.
     for (bind, tree) in binds.iter().zip(trees) {
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
         fs::create_dir_all(&bind.at)
@@ -144,7 +147,7 @@ fn mount_kernel_views() -> std::io::Result<()> {
     let inert = SAFE | MountFlags::NOEXEC;
     mount("proc", "root/proc", "proc", inert, None)?;
     mount("sysfs", "root/sys", "sysfs", inert | MountFlags::RDONLY, None)?;
-    // Most settings there belong to the whole machine.
+    // Make these read-only, since most of their settings apply to the whole machine.
     for path in
         ["root/proc/sys", "root/proc/sysrq-trigger"].into_iter().filter(|p| Path::new(p).exists())
     {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::provider::local::identity::Identity;
 
-/// Written to a file, since it holds a secret.
+/// How to set up one node. It holds a secret, so it goes in a file and not on the command line.
 #[derive(Serialize, Deserialize)]
 pub struct SandboxSpec {
     pub hostname: String,
@@ -18,7 +18,7 @@ pub struct SandboxSpec {
     pub address: Ipv4Addr,
     pub binds: Vec<Bind>,
     pub devices: Devices,
-    /// Empty for any.
+    /// The CPUs that the node may use. Empty means all of them.
     pub cpus: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
     /// Paths in the node at which the data folder would otherwise show.
@@ -27,11 +27,11 @@ pub struct SandboxSpec {
     pub secret: String,
 }
 
-/// What a node's `/dev` has besides the usual.
+/// The devices that a node has besides the standard ones.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Devices {
     pub passed: Vec<PathBuf>,
-    /// What each of its GPUs' links leads to.
+    /// The target of each of the node's GPU links.
     pub gpus: Vec<PathBuf>,
 }
 
@@ -46,7 +46,7 @@ pub struct Bind {
 #[serde(rename_all = "snake_case")]
 pub enum BindKind {
     Volume,
-    /// Its source is the folder of its mounter.
+    /// A bucket. The bind's source is the folder of the bucket's mounter.
     Bucket,
     /// A host folder, in which `admin` acts as the server's user.
     Writable,
