@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Check;
+use super::check::Check;
 use crate::cluster::{BootDisk, Capacity, Machine, names};
 use crate::pb::director::{self as pb, compute_resource_config::Config};
 use crate::words::{quoted, suggest};
@@ -17,7 +17,8 @@ pub struct Compute {
     pub capacity: Capacity,
 }
 
-/// By id. `None` is one that was refused, which references need not complain about again.
+/// Compute resources by id. `None` marks an invalid one, so that references to it add no second
+/// error.
 pub type Computes<'a> = BTreeMap<&'a str, Option<Compute>>;
 
 impl Check<'_> {

@@ -1,9 +1,11 @@
-//! Calls to the API server, which wait out its absence.
+//! Calls to the Kubernetes API server, which are retried while it is unavailable.
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
@@ -11,18 +13,26 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::error::{Error, Kind, Result};
 use crate::store::{LeaderGuard, Store};
 use crate::wait::Poll;
 
-/// How long the API server may be away before a call fails.
-const OUTAGE: Duration = Duration::from_secs(120);
-const ONE_CALL: Duration = Duration::from_secs(30);
-const CALLS_AT_ONCE: usize = 32;
+/// How long the API server may be unavailable before a call fails.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_CALLS: usize = 32;
+/// Starts fast and grows slowly, since most faults are brief. It has no limit of its own, because
+/// `OUTAGE_TIMEOUT` must also count the time spent in calls.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(1))
+    .with_factor(1.1)
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
 
 tokio::task_local! {
-    static PERMIT: LeaderGuard;
+    static LEADER_GUARD: LeaderGuard;
 }
 
 pub trait Object:
@@ -34,7 +44,7 @@ impl<K> Object for K where
 {
 }
 
-pub struct Api {
+pub struct ApiClient {
     client: kube::Client,
     store: Store,
     calls: Arc<Semaphore>,
@@ -46,8 +56,8 @@ pub struct Objects<K> {
     calls: Arc<Semaphore>,
 }
 
-impl Api {
-    /// Also gives the server's Namespace, if it runs in a pod.
+impl ApiClient {
+    /// Connects to the API server. Also returns Muster's own Namespace, if Muster runs in a pod.
     pub async fn connect(store: Store) -> Result<(Self, Option<String>)> {
         let unusable = |why: String| {
             let hint = "set KUBECONFIG, or run the server in a pod";
@@ -64,16 +74,23 @@ impl Api {
         };
         config.default_retry = false;
         let client = kube::Client::try_from(config).map_err(|error| unusable(error.to_string()))?;
-        match tokio::time::timeout(ONE_CALL, client.apiserver_version()).await {
-            Ok(version) => version.map_err(|error| unusable(in_words(&error)))?,
+        match tokio::time::timeout(CALL_TIMEOUT, client.apiserver_version()).await {
+            Ok(version) => version.map_err(|error| unusable(error_message(&error)))?,
             Err(_) => return Err(unusable("its API server does not answer".into())),
         };
-        Ok((Self { client, store, calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }, namespace))
+        Ok((
+            Self { client, store, calls: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)) },
+            namespace,
+        ))
     }
 
-    /// The calls that `work` makes are refused once this replica has lost the lead that it has now.
-    pub fn in_this_term<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        PERMIT.scope(self.store.leader_guard(), work)
+    /// Runs `work` under the current leader guard: its API calls fail once this replica's present
+    /// term as leader is over.
+    pub fn with_leader_guard<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        LEADER_GUARD.scope(self.store.leader_guard(), work)
     }
 
     pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Objects<K> {
@@ -89,11 +106,12 @@ impl Api {
         self.everywhere()
     }
 
-    /// What Kubernetes last said of an object, preferring a warning.
-    pub async fn last_word(&self, namespace: &str, name: &str) -> Option<String> {
+    /// The latest Event about an object, preferring a warning.
+    pub async fn last_event(&self, namespace: &str, name: &str) -> Option<String> {
         let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
         let events = self.within::<Event>(namespace).raw;
-        let events = tokio::time::timeout(ONE_CALL, events.list(&about)).await.ok()?.ok()?.items;
+        let events =
+            tokio::time::timeout(CALL_TIMEOUT, events.list(&about)).await.ok()?.ok()?.items;
         let weight = |event: &Event| {
             (event.type_.as_deref() == Some("Warning"), event.last_timestamp.clone())
         };
@@ -113,10 +131,11 @@ impl<K: Object> Objects<K> {
         Ok(list.map(|list| list.items).unwrap_or_default())
     }
 
-    /// Gives the one of that name if there is one already.
+    /// Creates the object, or returns the existing one of that name. Waits for one that is being
+    /// deleted to go first.
     pub async fn ensure(&self, manifest: Value) -> Result<K> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
-        let poll = Poll::up_to(OUTAGE);
+        let poll = Poll::up_to(OUTAGE_TIMEOUT);
         loop {
             let made = self.call("create", &name, &[409], || self.raw.create(&options, &object));
             let found = match made.await? {
@@ -134,13 +153,14 @@ impl<K: Object> Objects<K> {
         }
     }
 
-    /// For objects that the server may not read. Leaves one of that name as it is.
-    pub async fn offer(&self, manifest: Value) -> Result<()> {
+    /// Creates the object, and leaves an existing one as it is. Unlike `ensure`, this needs no
+    /// permission to read it.
+    pub async fn create_if_absent(&self, manifest: Value) -> Result<()> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         self.call("create", &name, &[409], || self.raw.create(&options, &object)).await.map(drop)
     }
 
-    /// The same, but overwrites one of that name.
+    /// Creates the object, or overwrites the existing one of that name.
     pub async fn replace(&self, manifest: Value) -> Result<()> {
         let ((object, name), options) = (Self::read(manifest)?, PostParams::default());
         if self
@@ -154,7 +174,8 @@ impl<K: Object> Objects<K> {
         Ok(())
     }
 
-    /// Also gives its name. An error quotes nothing of it, since it may be a Secret.
+    /// Parses a manifest into an object and its name. An error quotes none of the manifest, since
+    /// it may be a Secret.
     fn read(manifest: Value) -> Result<(K, String)> {
         let object: K = serde_path_to_error::deserialize(manifest).map_err(|error| {
             Kind::Internal.because(format!("a {} is malformed at {}", K::kind(&()), error.path()))
@@ -169,12 +190,12 @@ impl<K: Object> Objects<K> {
         self.call("label", name, &[404], || self.raw.patch(name, &options, &patch)).await.map(drop)
     }
 
-    /// It may take a while to go.
+    /// Starts deleting the object, and does not wait until it is gone.
     pub async fn delete(&self, name: &str) -> Result<()> {
         self.delete_with(name, DeleteParams::background()).await
     }
 
-    /// That very one, and no successor of the same name.
+    /// Deletes the object with a grace period. A newer object of the same name is left alone.
     pub async fn delete_within(&self, object: &K, grace_seconds: u32) -> Result<()> {
         let meta = object.meta();
         let same = Preconditions { uid: meta.uid.clone(), resource_version: None };
@@ -186,7 +207,8 @@ impl<K: Object> Objects<K> {
         self.call("delete", name, &[404, 409], || self.raw.delete(name, &options)).await.map(drop)
     }
 
-    /// Gives nothing for an answer with one of the `expected` codes.
+    /// Makes a call, and retries transient failures for up to `OUTAGE_TIMEOUT`. Returns `None` if
+    /// the answer has one of the `expected` status codes.
     async fn call<T, F: Future<Output = kube::Result<T>>>(
         &self,
         verb: &str,
@@ -194,30 +216,35 @@ impl<K: Object> Objects<K> {
         expected: &[u16],
         call: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        let (poll, mut follows_a_fault) = (Poll::up_to(OUTAGE), false);
-        loop {
-            let answer = {
-                let _slot = self.calls.acquire().await;
-                PERMIT.try_with(LeaderGuard::check).unwrap_or(Ok(()))?;
-                tokio::time::timeout(ONE_CALL, call()).await
-            };
-            let error = match answer {
-                Ok(Ok(answer)) => return Ok(Some(answer)),
-                Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
-                    return Ok(None);
-                }
-                Ok(Err(error)) => classify(&error, std::mem::replace(&mut follows_a_fault, true)),
-                Err(_) => Kind::Unavailable.because("the API server does not answer"),
-            };
-            if !error.is_transient() || !poll.again().await {
-                let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
-                return Err(error.within(what.trim_end()));
+        let (started, follows_a_fault) = (Instant::now(), AtomicBool::new(false));
+        // The outer error is the API server's, and may be retried. The inner one is the leader
+        // guard's, which ends the call at once.
+        let attempt = || async {
+            let _slot = self.calls.acquire().await;
+            if let Ok(Err(not_leader)) = LEADER_GUARD.try_with(LeaderGuard::check) {
+                return Ok(Err(not_leader));
             }
-        }
+            match tokio::time::timeout(CALL_TIMEOUT, call()).await {
+                Ok(Ok(answer)) => Ok(Ok(Some(answer))),
+                Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
+                    Ok(Ok(None))
+                }
+                Ok(Err(error)) => {
+                    Err(classify(&error, follows_a_fault.swap(true, Ordering::Relaxed)))
+                }
+                Err(_) => Err(Kind::Unavailable.because("the API server does not answer")),
+            }
+        };
+        let may_retry = |error: &Error| error.is_transient() && started.elapsed() < OUTAGE_TIMEOUT;
+        attempt.retry(BACKOFF).when(may_retry).await.map_err(|error| {
+            let what = format!("Kubernetes did not {verb} {} {name}", K::kind(&()));
+            error.within(what.trim_end())
+        })?
     }
 }
 
-/// An API server that has just come back refuses callers until it has read their rights.
+/// Decides whether an error is transient. A restarted API server refuses callers until it has
+/// loaded their permissions, so a 401 or 403 that follows another fault is.
 fn classify(error: &kube::Error, follows_a_fault: bool) -> Error {
     let kind = match error {
         kube::Error::Api(status) => match status.code {
@@ -228,10 +255,10 @@ fn classify(error: &kube::Error, follows_a_fault: bool) -> Error {
         },
         _ => Kind::Unavailable,
     };
-    kind.because(in_words(error))
+    kind.because(error_message(error))
 }
 
-pub fn in_words(error: &kube::Error) -> String {
+pub fn error_message(error: &kube::Error) -> String {
     let mut cause: &dyn std::error::Error = match error {
         kube::Error::Api(status) => return status.message.clone(),
         other => other,

@@ -1,24 +1,26 @@
-//! Claims, and the PersistentVolumes that are made for them.
+//! PersistentVolumeClaims, and the PersistentVolumes that are made for them.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
 use serde_json::{Value, json};
 
-use super::Kubernetes;
 use super::names;
+use super::state::Kubernetes;
 use crate::error::{Kind, Result};
 use crate::provider::Location;
 use crate::wait::Poll;
 
-const BIND_WITHIN: Duration = Duration::from_secs(120);
+const BIND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Only a volume that is there already can be bound then.
-const WITHOUT_A_CLASS: Duration = Duration::from_secs(3);
+/// How long to wait for a claim that has no storage class. Only an existing volume can be bound to
+/// it, so a longer wait would not help.
+const NO_CLASS_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a PersistentVolume needs to show a folder. A class has none until a claim is bound.
+/// The PersistentVolume spec for a folder or an NFS export. `None` for a storage class, which has
+/// no volume until a claim is bound.
 pub fn source_of(location: &Location) -> Option<Value> {
-    // Nothing holds a folder to this size.
+    // The capacity is required, but nothing enforces it on a folder.
     let mut spec = json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}});
     match location {
         Location::Folder(path) => spec["hostPath"] = json!({"path": path, "type": "Directory"}),
@@ -34,8 +36,9 @@ pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
 }
 
 impl Kubernetes {
-    /// Makes the claim that `metadata` describes, and for it alone a volume that shows `source`.
-    pub(super) async fn pair(
+    /// Creates the claim that `metadata` describes, and a PersistentVolume with the spec `source`
+    /// that only this claim can bind.
+    pub(super) async fn create_claim_and_volume(
         &self,
         metadata: Value,
         volume_name: &str,
@@ -67,7 +70,12 @@ impl Kubernetes {
         self.api.within::<PersistentVolumeClaim>(namespace).ensure(claim).await.map(drop)
     }
 
-    pub(super) async fn unpair(&self, namespace: &str, claim: &str, volume: &str) -> Result<()> {
+    pub(super) async fn delete_claim_and_volume(
+        &self,
+        namespace: &str,
+        claim: &str,
+        volume: &str,
+    ) -> Result<()> {
         self.api.within::<PersistentVolumeClaim>(namespace).delete(claim).await?;
         self.api.unscoped::<PersistentVolume>().delete(volume).await
     }
@@ -77,11 +85,12 @@ impl Kubernetes {
         namespace: &str,
         name: &str,
     ) -> Result<PersistentVolumeClaim> {
-        let limit = self.settings.start_timeout.min(BIND_WITHIN);
+        let limit = self.settings.start_timeout.min(BIND_TIMEOUT);
         let (claims, poll) =
             (self.api.within::<PersistentVolumeClaim>(namespace), Poll::up_to(limit));
         loop {
-            // The time is read first, so that an outage in the call is followed by another look.
+            // Check the deadline before the call, so that a call delayed by an outage is followed
+            // by one more try.
             let is_last = poll.is_over();
             match claims.get(name).await? {
                 Some(claim) if is_bound(&claim) => return Ok(claim),
@@ -91,7 +100,7 @@ impl Kubernetes {
                     );
                 }
                 Some(claim)
-                    if poll.elapsed() > WITHOUT_A_CLASS
+                    if poll.elapsed() > NO_CLASS_TIMEOUT
                         && claim
                             .spec
                             .as_ref()
@@ -103,7 +112,7 @@ impl Kubernetes {
                 Some(_) if is_last => {
                     let why = self
                         .api
-                        .last_word(namespace, name)
+                        .last_event(namespace, name)
                         .await
                         .unwrap_or("Kubernetes gives no reason".into());
                     let limit = humantime::format_duration(limit);
@@ -116,7 +125,7 @@ impl Kubernetes {
         }
     }
 
-    /// What the volume that a claim is bound to shows.
+    /// The spec of the PersistentVolume that a claim is bound to.
     pub(super) async fn source_behind(&self, claim: &PersistentVolumeClaim) -> Result<Value> {
         let name =
             claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).unwrap_or_default();

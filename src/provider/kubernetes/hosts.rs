@@ -1,4 +1,4 @@
-//! Nodes as placement sees them.
+//! Kubernetes Nodes as hosts for placement.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,35 +7,36 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
+use super::cache::Nodes;
 use super::names::{GPU_RESOURCE, label};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
-use super::view::Nodes;
-use super::{Settings, Shared};
+use super::state::{KubernetesState, Settings};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
 use crate::provider::gpus::short_model;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const POOL: &str = "muster/pool";
-/// The operator's name for a Node's GPUs, which wins over their product's.
+/// The label with which an operator names a Node's GPU model. It overrides the product labels.
 const GPU_MODEL: &str = "muster/gpu-model";
 const GPU_PRODUCT: [&str; 2] = ["nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"];
-/// These follow from a Node's state, which is read from its conditions and its spec.
+/// Taints that mirror a Node's state. Muster reads that state from the conditions and the spec.
 pub const STATE_TAINTS: [&str; 3] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
 ];
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-/// Some device plugins offer a shared device a thousand times.
-const MOST_DEVICES: usize = 256;
+/// The most devices of one kind that a host lists. Some device plugins offer a shared device a
+/// thousand times.
+const MAX_DEVICES: usize = 256;
 /// How long a host that has refused a pod gets no other.
-const SHUNNED_FOR: Duration = Duration::from_secs(30);
+const REFUSAL_BACKOFF: Duration = Duration::from_secs(30);
 
-impl Shared {
-    /// For a pod that may run on whichever host is well.
+impl KubernetesState {
+    /// The tolerations of a pod that may run on any healthy host.
     pub(super) fn tolerations_of_any_host(&self) -> Vec<serde_json::Value> {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let keys = nodes.0.values().flat_map(taints).map(|taint| taint.key.as_str());
         let keys: std::collections::BTreeSet<_> =
             keys.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
@@ -47,16 +48,16 @@ impl Shared {
 
     pub(super) fn describe_hosts(&self) -> Vec<Host> {
         let mut taken: HashMap<String, Resources> = HashMap::new();
-        for (host, requests) in self.view.pods.borrow().others.values() {
+        for (host, requests) in self.cache.pods.borrow().others.values() {
             quantity::add(taken.entry(host.clone()).or_default(), requests);
         }
         let mut refusals = self.refusals.lock().unwrap();
-        refusals.retain(|_, time| time.elapsed() < SHUNNED_FOR);
+        refusals.retain(|_, time| time.elapsed() < REFUSAL_BACKOFF);
         let is_selected = |node: &Node| {
             let mut selector = self.settings.node_selector.iter();
             selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
         };
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let timeout = self.host_timeout(&nodes);
         let describe = |(name, node): (&String, &Node)| {
             let closed = if is_lost(node, timeout) {
@@ -71,20 +72,21 @@ impl Shared {
         nodes.0.iter().filter(|(_, node)| is_selected(node)).map(describe).collect()
     }
 
-    /// When no Node is ready, as after an outage, the fault is taken to be Kubernetes' own.
+    /// How long a Node may be unready before it counts as lost. When no Node is ready, as after an
+    /// outage, Kubernetes itself is taken to be at fault and there is no limit.
     fn host_timeout(&self, nodes: &Nodes) -> Duration {
-        let is_heard = nodes.0.values().any(|node| unready_for(node).is_none());
-        if is_heard { self.settings.host_timeout } else { Duration::MAX }
+        let any_is_ready = nodes.0.values().any(|node| unready_for(node).is_none());
+        if any_is_ready { self.settings.host_timeout } else { Duration::MAX }
     }
 
     pub(super) fn is_lost(&self, host: &str) -> bool {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         nodes.0.get(host).is_none_or(|node| is_lost(node, self.host_timeout(&nodes)))
     }
 
-    /// Whether an operator has said that it is off.
+    /// Whether an operator has deleted the Node or tainted it as out of service.
     pub(super) fn is_declared_dead(&self, host: &str) -> bool {
-        self.view
+        self.cache
             .nodes
             .borrow()
             .0
@@ -92,18 +94,18 @@ impl Shared {
             .is_none_or(|node| taints(node).any(|taint| taint.key == OUT_OF_SERVICE))
     }
 
-    /// Whether it is in trouble, and may yet come back or be lost.
+    /// Whether the host is unready or unreachable, but does not count as lost yet.
     pub(super) fn is_in_doubt(&self, host: &str) -> bool {
         let is_marked = |node: &Node| {
             taints(node).any(|taint| STATE_TAINTS[..2].contains(&&*taint.key))
                 || unready_for(node).is_some()
         };
-        self.view.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
+        self.cache.nodes.borrow().0.get(host).is_some_and(is_marked) && !self.is_lost(host)
     }
 
-    /// Where people reach its node ports.
+    /// The address at which users reach the host's NodePort services.
     pub(super) fn public_address(&self, host: &str) -> Option<std::net::IpAddr> {
-        let nodes = self.view.nodes.borrow();
+        let nodes = self.cache.nodes.borrow();
         let addresses = nodes.0.get(host)?.status.as_ref()?.addresses.as_ref()?;
         let of_type =
             |kind: &str| addresses.iter().find(|it| it.type_ == kind)?.address.parse().ok();
@@ -135,13 +137,14 @@ fn is_lost(node: &Node, timeout: Duration) -> bool {
     })
 }
 
-/// `taken` is what other workloads request of it.
+/// Describes a Node as a host. `taken` is what other workloads request of it.
 fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &Settings) -> Host {
     let labelled = |key: &str| label(&node.metadata, key).map(String::from);
     let has = quantity::read(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
     let amount = |of: &Resources, name: &str| of.get(name).copied().unwrap_or(0.0);
     let (cpus, mut allowance) = (amount(&has, CPU).ceil(), settings.allowance);
-    // A pod requests its size divided by the ratio, so what others request counts times the ratio.
+    // Muster's pods request their size divided by the overcommit ratio, so other workloads'
+    // requests are multiplied by it.
     let [cpu_ratio, memory_ratio, disk_ratio] =
         allowance.ratios.map(|ratio| ratio as f64 / WHOLE as f64);
     let lacking_milli = ((cpus - amount(&has, CPU) + amount(taken, CPU)) * WHOLE as f64).round();
@@ -184,9 +187,11 @@ fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &
             let model = labelled(GPU_MODEL).map(|name| name.to_lowercase());
             device.model = model.or_else(product).unwrap_or_default();
         }
-        let listed = (*count as usize).min(MOST_DEVICES);
-        if let lent @ 1.. = listed.saturating_sub((count - amount(taken, resource)) as usize) {
-            traits.lent.insert(device.kind.clone(), lent);
+        let listed = (*count as usize).min(MAX_DEVICES);
+        if let used_by_others @ 1.. =
+            listed.saturating_sub((count - amount(taken, resource)) as usize)
+        {
+            traits.lent.insert(device.kind.clone(), used_by_others);
         }
         device_ids.extend((0..listed).map(|number| format!("{}{number}", device.kind)));
         traits.devices.extend(std::iter::repeat_n(device, listed));

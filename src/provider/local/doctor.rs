@@ -1,13 +1,13 @@
-//! Whether this machine can run nodes, and what would put it right.
+//! The checks of `muster doctor`: whether this machine can run nodes, and how to fix it if not.
 
 use std::path::Path;
 
 use super::buckets::{FUSE, MOUNTER};
 use super::cgroups::Cgroups;
+use super::helper::HelperCommand;
 use super::identity::{Identity, user_name};
 use super::network::{TUN, UPLINK_PROGRAM};
-use super::programs::{find_program, obstacle};
-use super::sandbox::Task;
+use super::programs::{find_program, why_unusable};
 use crate::words::count;
 
 pub struct Finding {
@@ -17,7 +17,7 @@ pub struct Finding {
 
 pub enum Verdict {
     Fine(String),
-    /// Clusters work, with less.
+    /// Clusters work, but without some feature.
     Limited {
         problem: String,
         fix: String,
@@ -28,7 +28,7 @@ pub enum Verdict {
     },
 }
 
-/// Program, and the Debian package that has it.
+/// Each required program, and the Debian package that has it.
 const PROGRAMS: [(&str, &str); 6] = [
     ("munged", "munge"),
     ("slurmctld", "slurmctld"),
@@ -38,15 +38,15 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("ssh", "openssh-client"),
 ];
 
-/// Settings that keep ordinary users from user namespaces, each with the value that does so and
-/// the one that does not. The first is Ubuntu's, since 24.04.
+/// The sysctls that can deny ordinary users a user namespace, each with the value that denies it
+/// and one that allows it. The first is Ubuntu's, since 24.04.
 const USER_NAMESPACE_LIMITS: [(&str, &str, &str); 3] = [
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
     ("user.max_user_namespaces", "0", "15000"),
 ];
 
-/// `data_dir` must exist.
+/// Runs every check. `data_dir` must exist.
 pub fn examine(data_dir: &Path) -> Vec<Finding> {
     let identity = Identity::detect();
     let findings = [
@@ -88,10 +88,10 @@ fn missing(wanted: &[(&str, &str)]) -> Option<(String, String)> {
 
 fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
     let folder = data_dir.join(format!("probe-{}", std::process::id()));
-    let outcome = super::layout::make_private(&folder)
-        .and_then(|()| Task::Probe { folder: folder.clone(), identity }.run());
+    let outcome = super::paths::make_private(&folder)
+        .and_then(|()| HelperCommand::Probe { folder: folder.clone(), identity }.run());
     if std::fs::remove_dir_all(&folder).is_err() {
-        let _ = Task::Remove { path: folder, identity }.run();
+        let _ = HelperCommand::Remove { path: folder, identity }.run();
     }
     let Err(error) = outcome else {
         return Verdict::Fine("a bridge, a veth pair and an overlay were made".into());
@@ -159,9 +159,10 @@ fix: "run the server as root, where /sys/fs/cgroup is writable; a rehearsal need
 }
 }
 
-/// Something that nodes can do given a program, and a device that is named after its module.
+/// Checks an optional feature that needs a program and a device. The device must be named after its
+/// kernel module.
 fn optional(ability: &str, program: &str, device: &str) -> Verdict {
-    let Some(obstacle) = obstacle(program, device) else {
+    let Some(why) = why_unusable(program, device) else {
         return Verdict::Fine(format!("nodes can {ability}"));
     };
     let module = device.rsplit('/').next().unwrap_or_default();
@@ -169,7 +170,7 @@ fn optional(ability: &str, program: &str, device: &str) -> Verdict {
         None => install(program),
         Some(_) => format!("sudo modprobe {module}; sudo chmod 666 {device}"),
     };
-    Verdict::Limited { problem: format!("nodes cannot {ability}: {obstacle}"), fix }
+    Verdict::Limited { problem: format!("nodes cannot {ability}: {why}"), fix }
 }
 
 fn install(packages: &str) -> String {

@@ -5,42 +5,46 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use super::layout::{entries, make_private, relink};
-use super::sandbox::Task;
-use super::{Identity, Machine};
+use super::backend::Backend;
+use super::helper::HelperCommand;
+use super::identity::Identity;
+use super::paths::{entries, make_private, relink};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Location, Place, Volume, Writers};
 
-impl Machine {
+impl Backend {
     pub(super) fn grant_share_access(&self, cluster: &str) -> Result<()> {
-        make_private(&self.layout.access(cluster))
+        make_private(&self.paths.access(cluster))
     }
 
     pub(super) fn attach_share(&self, cluster: &str, volume: &Volume) -> Result<()> {
-        relink(&self.layout.access(cluster).join(&volume.id), &self.layout.volume(volume))
+        relink(&self.paths.access(cluster).join(&volume.id), &self.paths.volume(volume))
     }
 
     pub(super) fn detach_volume(&self, cluster: &str, id: &str) -> Result<()> {
         self.unmount_bucket(cluster, id)?;
-        self.remove_tree(&self.layout.access(cluster).join(id))
+        self.remove_tree(&self.paths.access(cluster).join(id))
     }
 
     pub(super) fn create_volume(&self, volume: &Volume, writers: Writers) -> Result<()> {
         match &volume.place {
             Place::Bucket(_) => return super::buckets::check_mountable(),
             Place::Folder(path) => return require_folder(path),
-            Place::Pool(path) => require_folder(path).and_then(|()| self.require_shelf(volume))?,
+            Place::Pool(path) => {
+                require_folder(path).and_then(|()| self.require_volume_root(volume))?
+            }
             Place::Own => {}
         }
-        let folder = self.layout.volume(volume);
+        let folder = self.paths.volume(volume);
         if folder.exists() {
             return Ok(());
         }
-        if let Some(trashed) = self.layout.trashed(volume).filter(|trashed| trashed.exists()) {
+        if let Some(trashed) = self.paths.trashed(volume).filter(|trashed| trashed.exists()) {
             return self.rename(&trashed, &folder);
         }
-        // It gets its name last, so that a volume that exists is whole, and is never touched again.
+        // The folder is renamed into place last, so a volume that exists is complete and its owner
+        // and mode are never set again.
         let draft = folder.with_extension("new");
         make_private(&draft)?;
         // Without root, the server's own files are already the administrator's.
@@ -53,7 +57,7 @@ impl Machine {
     }
 
     pub(super) fn trash_volume(&self, volume: &Volume) -> Result<bool> {
-        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        let (folder, Some(trashed)) = (self.paths.volume(volume), self.paths.trashed(volume))
         else {
             return Ok(false);
         };
@@ -63,26 +67,30 @@ impl Machine {
         if folder.exists() {
             self.rename(&folder, &trashed)?;
         }
-        // A pool that is not mounted just now may still hold it.
-        Ok(trashed.exists() || self.require_shelf(volume).is_err())
+        // A pool that is not mounted just now may still hold the volume.
+        Ok(trashed.exists() || self.require_volume_root(volume).is_err())
     }
 
     pub(super) fn remove_volume(&self, volume: &Volume) -> Result<()> {
-        let (folder, Some(trashed)) = (self.layout.volume(volume), self.layout.trashed(volume))
+        let (folder, Some(trashed)) = (self.paths.volume(volume), self.paths.trashed(volume))
         else {
             return Ok(());
         };
-        self.require_shelf(volume)?;
+        self.require_volume_root(volume)?;
         [folder.with_extension("new"), folder, trashed]
             .iter()
             .try_for_each(|place| self.remove_tree(place))
     }
 
-    /// A pool that is not mounted must not be taken for an empty one.
-    fn require_shelf(&self, volume: &Volume) -> Result<()> {
-        match self.layout.shelf(volume).filter(|shelf| volume.was_used && !shelf.exists()) {
-            Some(shelf) => Err(Kind::Precondition
-                .because(format!("{} is missing; is its pool mounted?", shelf.display()))),
+    /// Fails if a used volume's pool is not mounted, which would otherwise look like an empty pool.
+    fn require_volume_root(&self, volume: &Volume) -> Result<()> {
+        match self
+            .paths
+            .volume_root(volume)
+            .filter(|volume_root| volume.was_used && !volume_root.exists())
+        {
+            Some(volume_root) => Err(Kind::Precondition
+                .because(format!("{} is missing; is its pool mounted?", volume_root.display()))),
             None => Ok(()),
         }
     }
@@ -90,20 +98,22 @@ impl Machine {
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         to.parent().map_or(Ok(()), make_private)?;
         match fs::rename(from, to) {
-            // A startup script may have given the top folder away.
+            // A startup script may have changed the owner of the volume's top folder.
             Err(error) if self.lacks_rights(&error) => {
-                Task::Rename { from: from.into(), to: to.into(), identity: self.identity }.run()
+                HelperCommand::Rename { from: from.into(), to: to.into(), identity: self.identity }
+                    .run()
             }
             other => other.doing(format!("move {}", from.display())),
         }
     }
 
-    /// Follows no link. Mounts exist only inside nodes, so it cannot cross into a share either.
+    /// Removes a folder and its contents, without following links. Mounts exist only inside nodes,
+    /// so this cannot cross into a share either.
     pub(super) fn remove_tree(&self, path: &Path) -> Result<()> {
         match fs::remove_dir_all(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) if self.lacks_rights(&error) => {
-                Task::Remove { path: path.into(), identity: self.identity }.run()
+                HelperCommand::Remove { path: path.into(), identity: self.identity }.run()
             }
             other => other.doing(format!("remove {}", path.display())),
         }

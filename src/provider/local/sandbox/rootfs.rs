@@ -13,14 +13,14 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
     mount_bind, mount_change, move_mount, open_tree, unmount,
 };
-use serde::{Deserialize, Serialize};
 
 use super::base::PROGRAM_FOLDERS;
 use super::enter;
+use super::spec::{Bind, BindKind, Devices};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::MOUNT_POINT;
 use crate::provider::local::identity::Identity;
-use crate::provider::local::layout::{BASE_LINK, IMAGE_LINK};
+use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -32,34 +32,10 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// What a node's `/dev` has besides the usual.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Devices {
-    pub passed: Vec<PathBuf>,
-    /// What each of its GPUs' links leads to.
-    pub gpus: Vec<PathBuf>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Bind {
-    pub source: PathBuf,
-    pub at: PathBuf,
-    pub kind: BindKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BindKind {
-    Volume,
-    /// Its source is the folder of its mounter.
-    Bucket,
-    /// A host folder, in which `admin` acts as the server's user.
-    Writable,
-    ReadOnly,
-}
-
-/// `mounters` has an entry for each bind, with a process for each bucket.
-/// `admin_map` is the user namespace through which writable host folders are seen, if they need one.
+/// Builds the node's file system and makes it this process's root.
+///
+/// `mounters` has an entry for each bind, with a pidfd for each bucket. `admin_map` is the user
+/// namespace through which writable host folders are seen, if they need one.
 pub fn enter(
     identity: Identity,
     devices: &Devices,
@@ -86,7 +62,8 @@ pub fn enter(
     mount_kernel_views().doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
 
-    // Only now, so that a link in a share leads somewhere in the node and not on the host.
+    // Attach the binds after the root has changed, so that a link in a share resolves in the node
+    // and not on the host.
     for (bind, tree) in binds.iter().zip(trees) {
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
         fs::create_dir_all(&bind.at)
@@ -170,7 +147,7 @@ fn mount_kernel_views() -> std::io::Result<()> {
     let inert = SAFE | MountFlags::NOEXEC;
     mount("proc", "root/proc", "proc", inert, None)?;
     mount("sysfs", "root/sys", "sysfs", inert | MountFlags::RDONLY, None)?;
-    // Most settings there belong to the whole machine.
+    // Make these read-only, since most of their settings apply to the whole machine.
     for path in
         ["root/proc/sys", "root/proc/sysrq-trigger"].into_iter().filter(|p| Path::new(p).exists())
     {
@@ -199,9 +176,9 @@ fn copy_tree(path: &Path) -> std::io::Result<OwnedFd> {
 fn detach(bind: &Bind, mounter: Option<OwnedFd>, admin_map: Option<&OwnedFd>) -> Result<OwnedFd> {
     let at = bind.at.display();
     let tree = match mounter {
-        Some(mounter) => {
-            super::bucket::visit(&mounter, || copy_tree(&bind.source.join(MOUNT_POINT)))
-        }
+        Some(mounter) => super::bucket::in_mount_namespace(&mounter, || {
+            copy_tree(&bind.source.join(MOUNT_POINT))
+        }),
         None => copy_tree(&bind.source),
     };
     let tree = tree.doing(format!("open the storage for {at}"))?;

@@ -1,26 +1,26 @@
-//! A cluster's Namespace, and the rules that hold in it.
+//! A cluster's Namespace, with its network policies and its disruption budget.
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::json;
 
-use super::Kubernetes;
 use super::inside::AGENT_PORT;
 use super::names::{self, CLUSTER, GUARDED, NETWORK, OWNER, PUBLISHED};
+use super::state::Kubernetes;
 use crate::agent::SSH_PORT;
 use crate::error::Result;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
 impl Kubernetes {
-    pub(super) async fn make_space(&self, cluster: &str) -> Result<()> {
+    pub(super) async fn create_namespace(&self, cluster: &str) -> Result<()> {
         let labels = json!({OWNER: self.owner, CLUSTER: cluster, POD_SECURITY: "baseline"});
-        let namespace = json!({"metadata": {"name": names::of(cluster), "labels": labels}});
-        self.api.unscoped::<Namespace>().ensure(namespace).await.map(drop)
+        let manifest = json!({"metadata": {"name": names::of(cluster), "labels": labels}});
+        self.api.unscoped::<Namespace>().ensure(manifest).await.map(drop)
     }
 
-    /// For pods with FUSE or with an operator's patch.
+    /// Allows privileged pods in the Namespace, for those with FUSE or with an operator's patch.
     pub(super) async fn allow_privileges(&self, cluster: &str) -> Result<()> {
         self.api
             .unscoped::<Namespace>()
@@ -29,9 +29,10 @@ impl Kubernetes {
     }
 
     pub(super) async fn join_network(&self, cluster: &str, network: &str) -> Result<()> {
-        self.make_space(cluster).await?;
-        let space = &names::of(cluster);
-        // The agent's port is open, since the server may be anywhere and proves itself there.
+        self.create_namespace(cluster).await?;
+        let namespace = &names::of(cluster);
+        // The agent's port is open to all, since the server may be anywhere and authenticates
+        // there.
         let within = json!({"metadata": {"name": "network"}, "spec": {"podSelector": {}, "ingress": [
             {"from": [{"namespaceSelector": {"matchLabels": {NETWORK: network}}}]},
             {"ports": [{"port": AGENT_PORT}]},
@@ -40,30 +41,32 @@ impl Kubernetes {
             "podSelector": {"matchLabels": {PUBLISHED: "true"}},
             "ingress": [{"ports": [{"port": SSH_PORT}]}],
         }});
-        // Pods that no controller owns can only be given a number, so this is one never reached.
+        // For pods without a controller, a budget can only be an absolute `minAvailable`. This one
+        // is never reached, so it blocks every eviction.
         let budget = json!({"metadata": {"name": "nodes"}, "spec": {
             "selector": {"matchLabels": {GUARDED: "true"}},
             "minAvailable": 1_000_000,
         }});
         let (namespaces, policies) =
-            (self.api.unscoped::<Namespace>(), self.api.within::<NetworkPolicy>(space));
+            (self.api.unscoped::<Namespace>(), self.api.within::<NetworkPolicy>(namespace));
         let (budgets, accounts) = (
-            self.api.within::<PodDisruptionBudget>(space),
-            self.api.within::<ServiceAccount>(space),
+            self.api.within::<PodDisruptionBudget>(namespace),
+            self.api.within::<ServiceAccount>(namespace),
         );
         tokio::try_join!(
-            namespaces.set_label(space, NETWORK, network),
-            policies.offer(within),
-            policies.offer(published),
-            budgets.offer(budget),
-            // Kubernetes makes it a moment later, and until then refuses pods.
-            accounts.offer(json!({"metadata": {"name": "default"}})),
+            namespaces.set_label(namespace, NETWORK, network),
+            policies.create_if_absent(within),
+            policies.create_if_absent(published),
+            budgets.create_if_absent(budget),
+            // Kubernetes creates this account a moment later, and refuses pods until then.
+            accounts.create_if_absent(json!({"metadata": {"name": "default"}})),
         )
         .map(drop)
     }
 
-    /// Kubernetes empties the Namespace in its own time. No node is in it any more.
-    pub(super) async fn remove_space(&self, cluster: &str) -> Result<()> {
+    /// Deletes the Namespace of a cluster that has no more nodes. Kubernetes empties it in the
+    /// background.
+    pub(super) async fn remove_namespace(&self, cluster: &str) -> Result<()> {
         let volumes = self.api.unscoped::<PersistentVolume>();
         for volume in volumes.labelled(CLUSTER, cluster).await? {
             self.detach(cluster, names::label(&volume.metadata, names::VOLUME).unwrap_or_default())

@@ -1,7 +1,7 @@
-//! A process that outlives the server, and is found again through files.
+//! A detached process: one that outlives the server, which finds it again through files.
 //!
-//! It holds a lock for as long as it lives. The lock is taken before it starts and handed to it
-//! as its standard input, so at no moment does it run unseen, and a reused pid is never signalled.
+//! The process holds a file lock for as long as it lives. The lock is taken before it starts and is
+//! passed as its standard input, so it never runs unrecorded, and a reused pid is never signalled.
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
+use super::helper::{HelperCommand, await_helper, failure, has_exited};
 use crate::data_dir::{is_locked, write_atomically};
 use crate::error::{IoContext, Kind, Result};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PROCESS_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Resident(PathBuf);
+pub struct DetachedProcess(PathBuf);
 
-impl Resident {
+impl DetachedProcess {
     pub fn new(folder: &Path, name: &str) -> Self {
         Self(folder.join(name))
     }
@@ -28,12 +28,12 @@ impl Resident {
         self.0.with_extension(extension)
     }
 
-    /// Called by the launcher.
+    /// Writes the pid file. The helper that forked the process calls this.
     pub fn record(&self, pid: Pid) -> Result<()> {
         write_atomically(&self.file("pid"), pid.as_raw_nonzero().to_string().as_bytes(), 0o644)
     }
 
-    /// The process, if it lives. Waits for one that is just being launched.
+    /// Returns the pid and a pidfd if the process is alive. Waits for one that is still starting.
     pub fn find(&self) -> Result<Option<(Pid, OwnedFd)>> {
         let started = Instant::now();
         while is_locked(&self.file("lock")) {
@@ -45,7 +45,7 @@ impl Resident {
             {
                 return Ok(Some((pid, handle)));
             }
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > PROCESS_TIMEOUT {
                 let lock = self.file("lock");
                 return Err(Kind::Unavailable.because(format!("{} is stuck", lock.display())));
             }
@@ -54,7 +54,8 @@ impl Resident {
         Ok(None)
     }
 
-    /// Runs `launcher` unless the process lives. It must fork, [`record`](Self::record) and exit.
+    /// Runs the command from `launcher` unless the process is alive. That command must fork, call
+    /// [`record`](Self::record) and exit.
     pub fn ensure(&self, launcher: impl FnOnce() -> Result<Command>) -> Result<()> {
         if self.find()?.is_some() {
             return Ok(());
@@ -73,21 +74,21 @@ impl Resident {
         if status.success() {
             return Ok(());
         }
-        Err(super::sandbox::failure(status, &self.log()))
+        Err(failure(status, &self.log()))
     }
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.file("log")).unwrap_or_default()
     }
 
-    /// Finds one whose folder was removed by hand, by the lock that it still has open. An agent of
-    /// another uid hides its files, so it is known by the folder, a UUID, in its arguments.
+    /// Finds a process whose folder was removed by hand, by the deleted lock file that it has open.
+    /// An agent with another uid hides its open files, so it is recognised by its command line,
+    /// which names the folder and so a UUID.
     fn find_unrecorded(&self) -> Option<(Pid, OwnedFd)> {
         let lock = PathBuf::from(format!("{} (deleted)", self.file("lock").display()));
-        let as_agent =
-            super::sandbox::Task::Node { folder: self.0.parent()?.into() }.command().ok()?;
+        let as_agent = HelperCommand::Node { folder: self.0.parent()?.into() }.command().ok()?;
         let task = as_agent.get_args().last()?.as_encoded_bytes();
-        super::layout::entries(Path::new("/proc")).find_map(|process| {
+        super::paths::entries(Path::new("/proc")).find_map(|process| {
             let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
             let handle = pidfd_open(pid, PidfdFlags::empty()).ok()?;
             let is_it = fs::read_link(process.join("fd/0")).is_ok_and(|stdin| stdin == lock)
@@ -97,7 +98,8 @@ impl Resident {
         })
     }
 
-    /// Returns once it is dead. If it leads a PID namespace, so is everything in that.
+    /// Kills the process and waits until it is dead. If it is the first process of a PID namespace,
+    /// everything in that namespace is then dead too.
     pub fn kill(&self) -> Result<()> {
         let found = if self.file("lock").exists() { self.find()? } else { self.find_unrecorded() };
         let Some((pid, handle)) = found else {
@@ -107,27 +109,10 @@ impl Resident {
             Err(rustix::io::Errno::SRCH) => {}
             other => other.doing(format!("kill process {pid}"))?,
         }
-        if !has_exited(&handle, PATIENCE) {
+        if !has_exited(&handle, PROCESS_TIMEOUT) {
             let message = format!("process {pid} will not die; is a file system hanging?");
             return Err(Kind::Unavailable.because(message));
         }
         Ok(())
     }
-}
-
-/// Gives up on a helper that hangs, as one does on a dead network file system.
-pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
-    const LIMIT: Duration = Duration::from_secs(120);
-    let pid = Pid::from_child(helper);
-    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, LIMIT) {
-        return Ok(());
-    }
-    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    Err(std::io::Error::other(format!("it took over {LIMIT:?}; is a file system hanging?")))
-}
-
-fn has_exited(handle: &OwnedFd, within: Duration) -> bool {
-    let within = Timespec::try_from(within).unwrap_or_default();
-    let mut watched = [PollFd::new(handle, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut watched, Some(&within))) == Ok(1)
 }

@@ -1,0 +1,54 @@
+//! The sandbox spec: all that a helper needs to know to start one node.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::provider::local::identity::Identity;
+
+/// How to set up one node. It holds a secret, so it goes in a file and not on the command line.
+#[derive(Serialize, Deserialize)]
+pub struct SandboxSpec {
+    pub hostname: String,
+    pub identity: Identity,
+    pub network: PathBuf,
+    pub subnet: Ipv4Net,
+    pub address: Ipv4Addr,
+    pub binds: Vec<Bind>,
+    pub devices: Devices,
+    /// The CPUs that the node may use. Empty means all of them.
+    pub cpus: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    /// Paths in the node at which the data folder would otherwise show.
+    pub hidden: Vec<PathBuf>,
+    pub publish_ssh_on: Option<IpAddr>,
+    pub secret: String,
+}
+
+/// The devices that a node has besides the standard ones.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Devices {
+    pub passed: Vec<PathBuf>,
+    /// The target of each of the node's GPU links.
+    pub gpus: Vec<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub at: PathBuf,
+    pub kind: BindKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BindKind {
+    Volume,
+    /// A bucket. The bind's source is the folder of the bucket's mounter.
+    Bucket,
+    /// A host folder, in which `admin` acts as the server's user.
+    Writable,
+    ReadOnly,
+}
