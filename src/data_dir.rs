@@ -15,7 +15,7 @@ pub struct DataDir(PathBuf);
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct LastStart {
     pub config: Option<PathBuf>,
-    /// Absent for PostgreSQL, whose URL may hold a password.
+    /// The SQLite file, or `None` for PostgreSQL, whose URL may hold a password.
     pub database: Option<PathBuf>,
     pub has_tls: bool,
 }
@@ -27,14 +27,15 @@ impl LastStart {
     }
 }
 
-/// The right to use the folder, until it is dropped.
+/// A server's locks on the data folder, released when dropped.
 pub struct Claim {
     first: File,
     _all: File,
 }
 
 impl Claim {
-    /// Whether this is the server that clients find through the folder. It becomes that if no other is.
+    /// Whether this server is the one that clients find through the folder. Takes that role if no
+    /// other server has it.
     pub fn is_first(&self) -> bool {
         self.first.try_lock().is_ok()
     }
@@ -47,7 +48,7 @@ impl Claim {
 }
 
 impl DataDir {
-    /// The given folder, or the default one.
+    /// Uses the given folder, or else the default one.
     pub fn new(given: Option<PathBuf>) -> Result<Self> {
         let xdg = std::env::var_os("XDG_DATA_HOME").filter(|dir| !dir.is_empty());
         let shared =
@@ -88,15 +89,16 @@ impl DataDir {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).doing(what)
     }
 
-    /// Replicas share the folder with each other, and with nothing else.
+    /// Locks the folder for a server. Replicas may share it with each other; any other server needs
+    /// it alone.
     pub async fn claim(&self, as_replica: bool) -> Result<Claim> {
         self.create()?;
         let open =
             |file: PathBuf| File::create(file).doing(format!("write in {}", self.0.display()));
         let (first, all) = (open(self.lock_file())?, open(self.0.join("replicas.lock"))?);
         let is_taken = |error: TryLockError| matches!(error, TryLockError::WouldBlock);
-        // A client that is looking for the server holds the first lock for an instant, and a server
-        // that was killed holds both until its last child has started.
+        // Retry briefly: a client that is looking for the server holds `server.lock` for an
+        // instant, and a killed server's locks stay held until its last child has started.
         let poll = Poll::up_to(Duration::from_secs(1));
         while if as_replica { all.try_lock_shared() } else { all.try_lock() }.is_err_and(is_taken) {
             if !poll.again().await {
@@ -117,9 +119,9 @@ impl DataDir {
         Ok(Claim { first, _all: all })
     }
 
-    /// Tells this folder from any other, wherever it is moved.
+    /// A random id that identifies this folder even after it is moved.
     pub fn id(&self) -> Result<String> {
-        // A link, since it is made whole or not at all.
+        // The id is stored as a symlink's target, because a symlink is created atomically.
         let link = self.0.join("id");
         let _ = std::os::unix::fs::symlink(uuid::Uuid::new_v4().to_string(), &link);
         Ok(fs::read_link(link).doing("read the data folder's id")?.to_string_lossy().into())
@@ -129,7 +131,7 @@ impl DataDir {
         is_locked(&self.lock_file())
     }
 
-    /// Notes what the server was started with, so that `up` and `down` start the same one again.
+    /// Records the server's options, so that `up` and `down` can start the same server again.
     pub fn remember(&self, last: &LastStart) -> Result<()> {
         let json = serde_json::to_vec(last).doing("record the server's options")?;
         write_atomically(&self.0.join("server.json"), &json, 0o600)
@@ -150,7 +152,7 @@ self.0.display()
         Ok(())
     }
 
-    /// Lets a database in whose clusters were in a folder that is lost.
+    /// Makes [`Self::check_home_of`] accept a database whose original data folder is lost.
     pub fn make_home_of(&self, owner: &str) -> Result<()> {
         let home = self.0.join("local").join(Path::new(owner).file_name().unwrap_or_default());
         DirBuilder::new().recursive(true).mode(0o700).create(home).doing("prepare the data folder")
@@ -160,7 +162,8 @@ self.0.display()
         write_atomically(&self.url_file(), format!("{url}\n").as_bytes(), 0o600)
     }
 
-    /// The address of the server that has this folder now. A dead server's port may be anyone's.
+    /// The URL of the server that holds this folder's lock. Without the lock the file is ignored,
+    /// since anyone may have taken a dead server's port.
     pub fn server_url(&self) -> Option<String> {
         let url = self.is_locked().then(|| fs::read_to_string(self.url_file()).ok())??;
         Some(url.trim().to_owned())
@@ -173,10 +176,11 @@ pub fn is_locked(path: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// Begins the name of a file that is being written.
+/// The name prefix of the temporary files of [`write_atomically`].
 const DRAFT: &str = ".draft-";
 
-/// Removes what a writer that was killed has left. No other may be writing in the folder.
+/// Removes the temporary files that a killed writer left. No other process may be writing in the
+/// folder.
 pub fn remove_drafts(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT)) {
@@ -191,7 +195,7 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         let mut file = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder)?;
         file.write_all(content)?;
         file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
-        // Closed before it gets its name, or running it could fail as a busy text file.
+        // Close the file before renaming it, or executing it could fail with `ETXTBSY`.
         file.into_temp_path().persist(path).map_err(|failure| failure.error)
     };
     write().doing(format!("write {}", path.display()))

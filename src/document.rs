@@ -1,8 +1,8 @@
-//! Reading JSON and YAML files as people save them.
+//! Parses JSON and YAML documents, whatever encoding and line ends an editor saved them with.
 
 use serde_json::Value;
 
-/// The largest spec or configuration file, and the largest request, as in gRPC by default.
+/// The size limit for a spec, a configuration file or a request. It matches gRPC's default.
 pub const MAX_BYTES: usize = 4 << 20;
 
 /// Parses JSON or YAML, in UTF-8 or UTF-16, with any line ends.
@@ -11,7 +11,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     if text.trim().is_empty() {
         return Ok(Value::Null);
     }
-    // YAML reads almost all JSON too, but its complaints about broken JSON are harder to follow.
+    // YAML parses almost all JSON too, but its errors for broken JSON are harder to follow.
     if text.trim_start().starts_with('{') {
         return parse_json(&text).or_else(|complaint| parse_yaml(&text).map_err(|_| complaint));
     }
@@ -30,7 +30,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Unlike `serde_json` alone, refuses a repeated key, whose first value would be lost.
+/// Parses JSON. Unlike plain `serde_json`, it refuses a repeated key, whose first value would be
+/// lost.
 pub fn parse_json(text: &str) -> Result<Value, String> {
     let complain = |error: serde_json::Error| format!("invalid JSON: {error}");
     serde_json::from_str::<UniqueKeys>(text).map_err(complain)?;

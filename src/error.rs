@@ -1,4 +1,5 @@
-//! The error that crosses modules. It names the caller's next move, and can be stored.
+//! The error type that modules share. Its kind tells the caller what to do next, and it can be
+//! stored.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Past this many, violations are only counted.
+/// Violations beyond this many are counted but not listed.
 const MAX_VIOLATIONS: usize = 100;
 const MAX_VIOLATION_CHARS: usize = 300;
 
@@ -20,7 +21,7 @@ pub enum Kind {
     Denied,
     /// Something must be put right before the same request can work.
     Precondition,
-    /// There is no room.
+    /// A capacity, quota or rate limit is used up.
     Exhausted,
     /// Another operation or epoch holder got there first.
     Aborted,
@@ -49,7 +50,7 @@ impl Kind {
 }
 
 impl Error {
-    /// One bad field of a request.
+    /// An `Invalid` error for one field of a request.
     pub fn invalid(field: impl Into<String>, description: impl Into<String>) -> Self {
         let mut violations = Violations::default();
         violations.add(field, description);
@@ -67,7 +68,7 @@ impl Error {
     }
 }
 
-/// Says what was being done when the operating system refused.
+/// Converts an I/O error to an [`Error`] that says what was being attempted.
 pub trait IoContext<T> {
     fn doing(self, what: impl Display) -> Result<T>;
 }
@@ -124,7 +125,7 @@ impl Violations {
         }
     }
 
-    /// Records the complaint, if there is one.
+    /// Returns the value of `outcome`, or records its error as a violation of `field`.
     pub fn check<T>(&mut self, field: impl Into<String>, outcome: Result<T, String>) -> Option<T> {
         outcome.map_err(|description| self.add(field, description)).ok()
     }

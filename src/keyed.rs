@@ -1,4 +1,4 @@
-//! Things for each of any number of names, which exist only while they are wanted.
+//! Shared values by key, each of which exists only while someone holds it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -9,7 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 pub struct Keyed<T>(Mutex<HashMap<String, Weak<T>>>);
 
 impl<T: Default> Keyed<T> {
-    /// The one that others are using, or else a new one.
+    /// Returns the value for `name` that others hold, or else a new one.
     pub fn share(&self, name: &str) -> Arc<T> {
         let mut all = self.0.lock().unwrap();
         all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -21,11 +21,11 @@ impl<T: Default> Keyed<T> {
     }
 }
 
-/// A lock for each name.
+/// A separate mutex for each key.
 pub type KeyedMutex = Keyed<tokio::sync::Mutex<()>>;
 
 impl KeyedMutex {
-    /// Turns are given in the order in which they were asked for.
+    /// Locks the mutex for `name`. Waiters get the lock in the order in which they asked.
     pub async fn lock(&self, name: &str) -> OwnedMutexGuard<()> {
         self.share(name).lock_owned().await
     }

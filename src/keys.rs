@@ -1,11 +1,11 @@
-//! Fresh secrets.
+//! Generates SSH keys and random secrets.
 
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
 
 use crate::error::{Kind, Result};
 
-/// Both halves, in OpenSSH's formats.
+/// A key pair, in OpenSSH's formats.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct SshKey {
     pub private: String,
@@ -24,7 +24,7 @@ impl SshKey {
     }
 }
 
-/// 256 random bits.
+/// 256 random bits, in hexadecimal.
 pub fn random_hex() -> String {
     random().iter().map(|byte| format!("{byte:02x}")).collect()
 }

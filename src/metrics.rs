@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label holds a user's text, so their number is bounded.
+//! Prometheus metrics. No label holds a user's text, so the number of time series is bounded.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 pub type Labels = Vec<(&'static str, String)>;
 type Times = Family<Labels, Histogram, fn() -> Histogram>;
 
-/// Each is a histogram of seconds.
+/// The activities that are timed. Each has a histogram, in seconds.
 #[derive(Clone, Copy)]
 pub enum Timed {
     Rpc,
@@ -43,10 +43,10 @@ pub fn count_event(kind: &str) {
     EVENTS.get_or_create(&vec![("kind", kind.into())]).inc();
 }
 
-/// A name, its help, and amounts to add up by their labels.
+/// A gauge's name, its help text, and amounts that are summed by their labels.
 type Reading = (&'static str, &'static str, Vec<(Labels, i64)>);
 
-/// `gauges` are read at each scrape.
+/// Renders all metrics as text. The caller reads `gauges` afresh for each scrape.
 pub fn render(gauges: Vec<Reading>) -> String {
     let mut registry = Registry::with_prefix("muster");
     TIMED

@@ -37,7 +37,7 @@ pub fn reflect<M: prost::Name>(message: &M) -> DynamicMessage {
 }
 
 pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_json::Result<Value> {
-    // prost-reflect gives a packed `Empty` a `value`, which Google's REST clients refuse.
+    // prost-reflect adds a `value` field to a packed `Empty`, which Google's REST clients reject.
     fn mend(json: &mut Value) {
         match json {
             Value::Array(items) => items.iter_mut().for_each(mend),
@@ -46,7 +46,7 @@ pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_js
                     fields.remove("value");
                 }
                 fields.values_mut().for_each(mend);
-                // Maps come out of a hash table; sorting makes the same message print the same.
+                // Maps come from a hash table, so sort the keys to make the output repeatable.
                 fields.sort_keys();
             }
             _ => {}
@@ -88,7 +88,7 @@ mod tests {
         format!("{} {}: {kind}{shape}", field.number(), field.name())
     }
 
-    /// Programs depend on all of this, so the snapshot may only gain words.
+    /// Clients depend on every method, field and enum value, so the snapshot may only gain entries.
     #[test]
     fn our_api_only_grows() {
         let http = POOL.get_extension_by_name("google.api.http").unwrap();

@@ -1,4 +1,4 @@
-//! Errors as gRPC carries them.
+//! Converts between [`Error`] and gRPC statuses.
 
 use tonic::{Code, Status};
 use tonic_types::pb::{BadRequest, bad_request::FieldViolation};
@@ -6,8 +6,8 @@ use tonic_types::pb::{BadRequest, bad_request::FieldViolation};
 use crate::error::{Error, Kind};
 use crate::words::clip_bytes;
 
-/// Clients refuse more than 8 KiB of metadata. Escaping can triple the message, and the details,
-/// which repeat it, grow by a third.
+/// Size limits for a status, since clients refuse more than 8 KiB of metadata. Escaping can triple
+/// the message, and the details, which repeat it, grow by a third when encoded.
 const LONE_MESSAGE_BYTES: usize = 2400;
 const MESSAGE_BYTES: usize = 600;
 const DETAILS_BYTES: usize = 3600;
@@ -28,7 +28,7 @@ const CODES: [(Kind, Code); 13] = [
     (Kind::Internal, Code::Internal),
 ];
 
-/// The form that goes inside messages, where size is no concern.
+/// Converts an error to the status that is embedded in messages, which needs no truncation.
 impl From<&Error> for tonic_types::Status {
     fn from(error: &Error) -> Self {
         let code =
@@ -72,7 +72,7 @@ impl From<Error> for Status {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        // A status with a source came from the transport, and not from the other side.
+        // A status with a source came from the transport, and not from the peer.
         if let Some(source) = std::error::Error::source(&status) {
             let root = std::iter::successors(Some(source), |error| error.source()).last();
             return Kind::Unavailable.because(root.unwrap_or(source).to_string());

@@ -1,13 +1,13 @@
-//! Small pieces of messages for people.
+//! Helpers for formatting messages for people.
 
 use std::fmt::Display;
 
-/// "1 node", "4 nodes".
+/// Formats a count with its noun: "1 node", "4 nodes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// "7 days", "1h 30m".
+/// Formats a duration: "7 days", "1h 30m".
 pub fn period(time: std::time::Duration) -> String {
     const DAY: u64 = 24 * 3600;
     match time.as_secs() {
@@ -16,7 +16,7 @@ pub fn period(time: std::time::Duration) -> String {
     }
 }
 
-/// The first few items, and how many more there are.
+/// Lists the first few items, and says how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();
@@ -38,13 +38,14 @@ pub fn clip_bytes(text: &str, max_bytes: usize) -> String {
     clip(text, text[..text.floor_char_boundary(max_bytes)].chars().count())
 }
 
-/// A user's text in backticks: short, and with control characters spelt out.
+/// Quotes a user's text in backticks, truncated and with control characters escaped.
 pub fn quoted(text: &str) -> String {
     let spell = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
     format!("`{}`", clip(text, 100).chars().map(spell).collect::<String>())
 }
 
-/// "; did you mean `x`?" with the nearest known name, or a list of them if none is near.
+/// Returns "; did you mean `x`?" with the nearest known name, or a list of the names if none is
+/// near.
 pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
     const NEAR: f64 = 0.7;
     let (given, known) = (clip(given, 100).to_lowercase(), Vec::from_iter(known));
@@ -58,7 +59,7 @@ pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -
     }
 }
 
-/// The end of some output, indented under a heading, for the end of an error message.
+/// Formats the last lines of `output`, indented under a heading, to append to an error message.
 pub fn last_lines(heading: &str, output: &str) -> String {
     const LINES: usize = 12;
     let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();

@@ -1,4 +1,4 @@
-//! Muster's users, added to the accounts that the node already has.
+//! Adds Muster's users and groups to the node's existing `/etc/passwd` and `/etc/group`.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
@@ -10,13 +10,13 @@ use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::pb::agent::{Account, Accounts};
 
-/// Replaces the `earlier` accounts of Muster's.
+/// Replaces the accounts that Muster wrote `earlier` with `accounts`, and creates new users' homes.
 pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
     merge_into(Path::new("/etc/passwd"), &passwd_lines(earlier), &passwd_lines(accounts))?;
     merge_into(Path::new("/etc/group"), &group_lines(earlier), &group_lines(accounts))?;
     let known: HashSet<_> = earlier.users.iter().map(|user| (user.uid, &user.home)).collect();
     for user in accounts.users.iter().filter(|user| !known.contains(&(user.uid, &user.home))) {
-        // A read-only or missing home stops no job, so it stops nothing here either.
+        // Jobs can run with a read-only or missing home, so a failure here is only logged.
         if let Err(error) = make_home(user) {
             // `eprintln!` would panic if the log is on the same full disk.
             let _ = writeln!(io::stderr(), "cannot create {}: {error}", user.home);
@@ -26,9 +26,9 @@ pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
 }
 
 fn passwd_lines(accounts: &Accounts) -> Vec<String> {
-    // sshd takes a password of `!` for a locked account, and `*` for one without a password.
+    // sshd reads the password `!` as a locked account, and `*` as an account without a password.
     let line = |Account { name, uid, gid, home, shell }: &Account| {
-        // sshd turns away a user whose shell is missing, in words that blame their key.
+        // sshd rejects a user whose shell is missing, with a message that blames their key.
         let shell = if Path::new(shell).exists() { shell } else { "/bin/bash" };
         format!("{name}:*:{uid}:{gid}::{home}:{shell}")
     };
@@ -51,7 +51,8 @@ fn merge_into(path: &Path, earlier: &[String], ours: &[String]) -> Result<()> {
     )
 }
 
-/// Keeps each present line unless one of ours has, or had, its name or its number.
+/// Appends `ours` to the `present` lines, dropping each present line whose name or id appears in
+/// `ours` or in `earlier`.
 fn merge(present: &str, earlier: &[String], ours: &[String]) -> String {
     let keys = |line: &str| {
         let mut fields = line.split(':').map(str::to_owned);
@@ -62,7 +63,9 @@ fn merge(present: &str, earlier: &[String], ours: &[String]) -> String {
     kept.chain(ours.iter().map(String::as_str)).flat_map(|line| [line, "\n"]).collect()
 }
 
-/// A home that exists is never touched. Nodes race to make one, so it appears with its owner set.
+/// Creates the user's home, and leaves an existing home alone unless a mount created it. Nodes race
+/// to create the same home, so it is prepared under a temporary name and renamed with its owner
+/// already set.
 fn make_home(user: &Account) -> io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     let home = Path::new(&user.home);
@@ -77,7 +80,7 @@ fn make_home(user: &Account) -> io::Result<()> {
     DirBuilder::new().mode(0o750).create(&draft)?;
     let placed = lchown(&draft, Some(user.uid), Some(user.gid)).and_then(|()| {
         match renameat_with(CWD, &draft, CWD, home, RenameFlags::NOREPLACE) {
-            // Network file systems lack the flag.
+            // Network file systems do not support `RENAME_NOREPLACE`.
             Err(rustix::io::Errno::INVAL) => fs::rename(&draft, home),
             other => Ok(other?),
         }
@@ -86,8 +89,8 @@ fn make_home(user: &Account) -> io::Result<()> {
     if home.exists() { Ok(()) } else { placed }
 }
 
-/// Mounting a host folder such as `/home/admin/project` makes its parents, as root and with
-/// nothing else in them.
+/// Whether `home` exists only as the parent of a mount point. Mounting a host folder such as
+/// `/home/admin/project` creates its parents, owned by root and otherwise empty.
 fn was_made_for_a_mount(home: &Path) -> bool {
     let is_roots = home.symlink_metadata().is_ok_and(|entry| entry.is_dir() && entry.uid() == 0);
     if !is_roots {

@@ -1,4 +1,4 @@
-//! Supervising daemons.
+//! Starts a node's daemons, and restarts those that die.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -55,7 +55,7 @@ impl Daemons {
         Ok(())
     }
 
-    /// It stays on record until it has ended, so that a repeated call waits too.
+    /// Stops the daemon. Its entry stays until it has exited, so that a repeated call waits too.
     pub async fn stop(&self, name: &str) {
         let child = self.by_name.lock().unwrap().get(name).map(|daemon| {
             daemon.supervisor.abort();
@@ -67,7 +67,8 @@ impl Daemons {
         self.by_name.lock().unwrap().remove(name);
     }
 
-    /// The newest first, since it may need the others to the end.
+    /// Stops the daemons in reverse start order, since a later daemon may need the earlier ones
+    /// until it exits.
     pub async fn stop_all(&self) {
         let started = |(name, daemon): (&String, &Supervised)| (daemon.first_started, name.clone());
         let names: BTreeSet<_> = self.by_name.lock().unwrap().iter().map(started).collect();

@@ -1,4 +1,4 @@
-//! Running a command as some user, with its streams.
+//! Runs a command as a given user, and collects or streams its input and output.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -30,7 +30,8 @@ pub struct Running {
     stderr: pipe::Receiver,
 }
 
-/// `Ok(Err(outcome))` is a program that could not be run, told as a shell would tell it.
+/// Starts the command. `Ok(Err(outcome))` means that the program could not be run; the outcome has
+/// the exit code and message that a shell would give.
 pub fn start(
     children: &Children,
     accounts: &Accounts,
@@ -96,7 +97,7 @@ fn login_environment(user: &Account) -> BTreeMap<String, String> {
     values.chain([("LANG".into(), "C.UTF-8".into())]).collect()
 }
 
-/// The user must own the pipe, or `> /dev/stdout` is refused.
+/// Creates a pipe that `user` owns. Otherwise the command's `> /dev/stdout` would be denied.
 fn new_pipe(user: Option<&Account>) -> Result<(OwnedFd, OwnedFd)> {
     let (reader, writer) = io::pipe().doing("make a pipe")?;
     std::os::unix::fs::fchown(&reader, user.map(|user| user.uid), None)
@@ -118,7 +119,7 @@ fn become_user(
         rustix::thread::set_thread_groups(&groups)?;
         rustix::thread::set_thread_gid(gid)?;
         rustix::thread::set_thread_uid(uid)?;
-        // Last, so that it is the user's permission that counts.
+        // `chdir` comes last, so that it is checked against the user's permissions.
         Ok(rustix::process::chdir(workdir.as_c_str())?)
     };
     // SAFETY: the closure makes only system calls, on memory allocated before the fork.
@@ -126,7 +127,7 @@ fn become_user(
     Ok(())
 }
 
-/// Hangs up on a command whose caller has gone.
+/// Sends SIGHUP to the command when dropped, which happens if the caller disconnects.
 struct HangUp(Child);
 
 impl Drop for HangUp {
@@ -156,7 +157,7 @@ impl Running {
         Outcome { exit_code, timed_out, stdout, stderr }
     }
 
-    /// The output, and last the exit code. Dropping the stream hangs up.
+    /// Streams the command's output, followed by its exit code. Dropping the stream sends SIGHUP.
     pub fn stream(
         self,
         input: impl Stream<Item = Input> + Send + Unpin + 'static,
@@ -196,7 +197,8 @@ async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sen
     }
 }
 
-/// Ends with what the pipe holds when the child exits, since a background process may keep it open.
+/// Streams the pipe's data. When the child exits, the stream ends with what the pipe holds then,
+/// because a background process may keep the pipe open.
 fn chunks(pipe: pipe::Receiver, child: Child) -> impl Stream<Item = Vec<u8>> {
     futures::stream::unfold(Some((pipe, child)), |state| async move {
         let (mut pipe, child) = state?;

@@ -1,4 +1,4 @@
-//! Bringing files to the state that the server describes.
+//! Writes and removes a node's files to match the server's description.
 
 use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -25,7 +25,8 @@ pub fn apply(file: &File) -> Result<()> {
             let (before, rest) = present.split_once(BLOCK_START).unwrap_or(("", &present));
             let after = rest.split_once(BLOCK_END).map_or(rest, |(_, after)| after);
             let text = format!("{before}{BLOCK_START}{lines}{BLOCK_END}{after}");
-            // A file that is a mount cannot be replaced.
+            // A file that is a mount point cannot be replaced by a rename, so overwrite it in
+            // place.
             write_atomically(path, text.as_bytes(), file.mode)
                 .or_else(|_| overwrite(path, &text).doing(what))
         }
@@ -39,7 +40,7 @@ pub fn apply(file: &File) -> Result<()> {
     }
 }
 
-/// It is never empty meanwhile.
+/// Overwrites the file in place. Truncating comes last, so that readers never see an empty file.
 fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
     let file = fs::File::options().write(true).open(path)?;
     file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64))

@@ -18,7 +18,7 @@ fn path(name: &str) -> PathBuf {
     Path::new(LOG_FOLDER).join(format!("{name}.log"))
 }
 
-/// Closed to users, since a startup script may print secrets.
+/// Opens a log for appending. Users cannot read it, since a startup script may print secrets.
 pub fn open(name: &str) -> std::io::Result<File> {
     File::options().create(true).append(true).mode(0o600).open(path(name))
 }
@@ -32,7 +32,7 @@ fn names() -> Vec<String> {
     names
 }
 
-/// The named log, or all of them if `name` is empty.
+/// The last `lines` lines of the named log, or of every log if `name` is empty.
 pub fn read(name: &str, lines: usize) -> Result<Vec<NodeLog>> {
     let known = names();
     if !name.is_empty() && !known.iter().any(|log| log == name) {
@@ -53,7 +53,8 @@ pub fn tail(name: &str, lines: usize) -> std::io::Result<String> {
     Ok(all[all.len().saturating_sub(lines)..].concat())
 }
 
-/// Moves each overgrown log's content to `NAME.log.1`. Writers append, so they need not be told.
+/// Every minute, moves each oversized log's content to `NAME.log.1`. Writers open logs in append
+/// mode, so they need not reopen them.
 pub async fn keep_small() {
     loop {
         tokio::time::sleep(Duration::from_secs(60)).await;

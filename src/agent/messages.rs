@@ -1,4 +1,4 @@
-//! Short ways to build the agent's messages.
+//! Constructors and accessors for the agent's protobuf messages.
 
 use crate::pb::agent::{Command, Daemon, File, Outcome, daemon::Ready, file::Kind};
 

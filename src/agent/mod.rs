@@ -29,29 +29,31 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::agent_server::AgentServer;
 
-/// Rises whenever the protocol gains a call or a field.
+/// The protocol's version. Raise it whenever the protocol gains a call or a field.
 const PROTOCOL: u32 = 1;
 const SECRET_KEY: &str = "muster-secret";
 const EPOCH_KEY: &str = "muster-lease";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// Where a provider puts `gpu0`, `gpu1` and so on: links to devices, or on paper, to `/dev/null`.
+/// The folder where a provider puts `gpu0`, `gpu1` and so on. Each links to a device, or to
+/// `/dev/null` if the GPU is simulated.
 pub const GPU_FOLDER: &str = "/dev/muster";
-/// Where a provider that has cgroups for nodes shows them, a folder for each hierarchy.
+/// The folder where a provider mounts the node's cgroups, if it has any, with a subfolder for each
+/// hierarchy.
 pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
 
-/// Above 1023, so that sshd can run without root.
+/// The port of a node's sshd. It is above 1023, so that sshd can run without root.
 pub const SSH_PORT: u16 = 2222;
 
-/// Where the server calls.
+/// The socket on which the agent accepts the server's calls.
 pub enum Listener {
-    /// Opened outside the node, beyond its users' reach.
+    /// A Unix socket that was opened outside the node, where the node's users cannot reach it.
     Socket(std::os::unix::net::UnixListener),
-    /// Only a caller whom the authority has certified is heard.
+    /// A TCP port with mutual TLS: callers need a certificate from the certificate authority.
     Tls(std::net::TcpListener, Credentials),
 }
 
-/// In PEM. Has no `Debug`, so that it cannot end up in a log.
+/// The agent's TLS credentials, in PEM. The type has no `Debug`, so that it cannot end up in a log.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Credentials {
     pub authority: String,
@@ -59,17 +61,17 @@ pub struct Credentials {
     pub key: String,
 }
 
-/// What a provider hands over.
+/// The sockets and the secret that a provider passes to the agent at startup.
 pub struct Inheritance {
     pub listener: Listener,
-    /// Connections to it are relayed to sshd.
+    /// A listener whose connections the agent relays to sshd.
     pub published_ssh: Option<std::net::TcpListener>,
     pub secret: String,
 }
 
-/// Serves until the node is killed, or told to end.
+/// Runs the agent until the node is killed or told to terminate.
 pub fn run(inheritance: Inheritance) -> Result<()> {
-    // One thread, so that no child is reaped before its waiter is registered.
+    // The runtime has one thread, so that no child is reaped before its waiter is registered.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.doing("start the agent")?.block_on(serve(inheritance))
 }
@@ -136,7 +138,8 @@ async fn dial_ssh() -> std::io::Result<TcpStream> {
     stream.set_nodelay(true).map(|()| stream)
 }
 
-/// Each connection has a process of sshd's, which is titled `sshd: USER ...` or `sshd-session: ...`.
+/// Counts open SSH connections. sshd forks a process for each, titled `sshd: USER ...` or
+/// `sshd-session: ...`.
 fn ssh_sessions() -> u32 {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let titles = entries

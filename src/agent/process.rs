@@ -1,4 +1,4 @@
-//! Starting children, and reaping them and every orphan, as a first process must.
+//! Starts child processes, and reaps them and every orphan, as PID 1 must.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::process::CommandExt;
@@ -16,7 +16,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 #[derive(Clone, Default)]
 pub struct Children(Arc<Mutex<HashMap<Pid, watch::Sender<Option<i32>>>>>);
 
-/// The leader of a process group.
+/// A child process, which leads its own process group.
 #[derive(Clone)]
 pub struct Child {
     pid: Pid,
@@ -33,7 +33,8 @@ pub fn command(words: &[String], env: &BTreeMap<String, String>) -> Result<Comma
     Ok(command)
 }
 
-/// The system's own program of this name, whatever `PATH` it is then given.
+/// Finds `program` on the system's default `PATH`, so that a caller's `PATH` cannot substitute
+/// another.
 pub fn installed(program: &str) -> Option<String> {
     let mut paths = PATH.split(':').map(|folder| std::path::Path::new(folder).join(program));
     paths.find(|path| path.is_file())?.into_os_string().into_string().ok()
@@ -58,7 +59,7 @@ impl Children {
         Ok(children)
     }
 
-    /// Takes the command, so that this process's copies of its pipes are closed.
+    /// Spawns the command. Consuming it closes this process's copies of its pipes.
     pub fn spawn(&self, mut command: Command) -> std::io::Result<Child> {
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, exit_code) = watch::channel(None);
@@ -68,7 +69,7 @@ impl Children {
 }
 
 impl Child {
-    /// As a shell would report it.
+    /// The exit code as a shell reports it (128 + N for signal N), or `None` while the child runs.
     pub fn exit_code(&self) -> Option<i32> {
         *self.exit_code.borrow()
     }
@@ -78,14 +79,16 @@ impl Child {
         exit_code.wait_for(Option::is_some).await.ok().and_then(|code| *code).unwrap_or(-1)
     }
 
-    /// Does nothing once it has exited, when its number may be another's.
+    /// Signals the child's process group. Does nothing after the child has exited, since its pid
+    /// may have been reused.
     pub fn signal(&self, signal: Signal) {
         if self.exit_code().is_none() {
             let _ = kill_process_group(self.pid, signal);
         }
     }
 
-    /// Kills it if it outlasts `limit`. Gives its exit code, and whether it did.
+    /// Waits for the child, and kills it after `limit`. Returns its exit code and whether it timed
+    /// out.
     pub async fn finish_within(&self, limit: std::time::Duration) -> (i32, bool) {
         let timed_out = tokio::time::timeout(limit, self.exited()).await.is_err();
         self.signal(Signal::KILL);

@@ -19,7 +19,8 @@ pub struct Startup(std::sync::OnceLock<Shared<BoxFuture<'static, Result<Outcome>
 
 impl Startup {
     pub async fn run(&self, children: &Children, request: RunStartupRequest) -> Result<Outcome> {
-        // In a task of its own, so that the time limit holds while the server is away.
+        // The script runs in its own task, so that its timeout applies even if the server
+        // disconnects.
         let begin = || {
             let task = tokio::spawn(run(children.clone(), request));
             async { task.await? }.boxed().shared()
@@ -31,7 +32,8 @@ impl Startup {
 async fn run(children: Children, request: RunStartupRequest) -> Result<Outcome> {
     let env = BTreeMap::from([("HOME".into(), "/root".into())]);
     let mut command = process::command(std::slice::from_ref(&request.path), &env)?;
-    // Files, not pipes: a child that the script leaves running may keep them for ever.
+    // Output goes to files, not pipes: a child that the script leaves running may keep them open
+    // for ever.
     command.stdout(logs::open(OUTPUT_LOG).doing("open a log")?);
     command.stderr(logs::open(ERROR_LOG).doing("open a log")?);
     let child = match children.spawn(command) {
@@ -47,7 +49,7 @@ async fn run(children: Children, request: RunStartupRequest) -> Result<Outcome> 
         child.finish_within(Duration::from_millis(request.timeout_ms)).await;
     let tail = |log| logs::tail(log, 40).unwrap_or_default().into_bytes();
     let mut stderr = tail(ERROR_LOG);
-    // The script's own complaint of that cannot have been written.
+    // On a full disk, the script's own error message cannot have reached the log.
     if rustix::fs::statvfs(logs::LOG_FOLDER)
         .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 << 20)
     {

@@ -1,4 +1,4 @@
-//! Files that exist for one command, which only its user can read.
+//! Files that exist only while one command runs, and that only the command's user can read.
 
 use std::fs;
 use std::path::PathBuf;

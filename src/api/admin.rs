@@ -1,4 +1,4 @@
-//! `muster.v1.Admin`.
+//! The `muster.v1.Admin` service: the server itself, and tokens.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::store::{from_json, tokens};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const LONGEST_TTL: Duration = Duration::from_secs(3653 * 24 * 3600);
-/// A token must fit in a header.
+/// The most projects in one token, which must fit in an HTTP header.
 const MAX_PROJECTS: usize = 50;
 
 #[tonic::async_trait]

@@ -1,4 +1,4 @@
-//! `muster.v1.Care`.
+//! The `muster.v1.Care` service: health, events, draining and replacing nodes, and orphans.
 
 use tonic::{Request, Response};
 

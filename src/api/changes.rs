@@ -1,4 +1,4 @@
-//! `muster.v1.Changes`.
+//! The `muster.v1.Changes` service: planning a change, and ending the jobs that an update awaits.
 
 use tonic::{Request, Response};
 

@@ -1,4 +1,4 @@
-//! `google.cloud.hypercomputecluster.v1.HypercomputeCluster`.
+//! The `google.cloud.hypercomputecluster.v1.HypercomputeCluster` service: cluster CRUD.
 
 use prost::Message;
 use tonic::{Request, Response};

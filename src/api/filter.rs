@@ -20,7 +20,7 @@ enum Test {
     All(Vec<Test>),
     Any(Vec<Test>),
     Not(Box<Test>),
-    /// A bare word, which any text in the message may contain.
+    /// A bare word, which matches if any string in the message contains it.
     Mentions(String),
     Field(Vec<String>, Comparator, Literal),
 }
@@ -105,7 +105,8 @@ fn compile_restriction(
     Ok(Test::Field(path, comparator, literal))
 }
 
-/// Gives the path in the spelling of `.proto` files, and the type at its end.
+/// Resolves a field path. Returns it as the `.proto` files spell it, with the type of its last
+/// field.
 fn resolve(words: &[&str], message: &MessageDescriptor) -> Result<(Vec<String>, Kind), String> {
     let (mut path, mut kind) = (Vec::new(), Kind::Message(message.clone()));
     for word in words {
@@ -148,7 +149,8 @@ impl Test {
     }
 }
 
-/// A list passes if any item does. Nothing passes through a message that is not set.
+/// Whether `test` holds for the value at `path`. A list matches if any item does. A path through an
+/// unset message never matches.
 fn any_at(json: &Value, path: &[String], test: &dyn Fn(&Value) -> bool) -> bool {
     match (json, path.split_first()) {
         (Value::Array(items), _) => items.iter().any(|item| any_at(item, path, test)),
@@ -194,7 +196,7 @@ fn compare(found: &Value, comparator: Comparator, literal: &Literal) -> bool {
     }
 }
 
-/// A pattern may begin or end with `*`.
+/// Whether `text` matches `pattern`, which may begin or end with the wildcard `*`.
 fn fits(text: &str, pattern: &str) -> bool {
     let core = pattern.trim_matches('*');
     match (pattern.starts_with('*'), pattern.ends_with('*')) {

@@ -1,4 +1,5 @@
-//! Refusing a call before it costs anything: one of too many, or any while the database is away.
+//! Middleware that rejects a call before it costs anything: when its user is over a rate limit, or
+//! when the database is unreachable.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,16 +20,16 @@ use crate::error::{Error, Kind, Result};
 pub struct Guard {
     pub control: Arc<Control>,
     pub limits: Limits,
-    /// Those that have yet to be answered.
+    /// Tracks the calls that have not been answered yet.
     pub calls: TaskTracker,
     pub by_user: Mutex<HashMap<String, Allowance>>,
 }
 
 pub struct Allowance {
-    /// How many calls may begin now. It fills up in a second.
+    /// A token bucket: how many calls may begin now. It refills completely in one second.
     calls: f64,
     filled: Instant,
-    /// Each open call has a clone.
+    /// Counts open calls: each holds a clone of this `Arc`.
     open: Arc<()>,
 }
 
@@ -58,7 +59,8 @@ impl Allowance {
 }
 
 impl Guard {
-    /// Administrators have no limits, so that they can always get in. A bad token is refused later, and as cheaply.
+    /// Admits a call or refuses it. Administrators have no limits, so that they can always get in.
+    /// A bad token passes here, because authentication rejects it just as cheaply.
     fn admit(&self, request: &Request) -> Result<Option<Arc<()>>> {
         if !self.control.store.is_reachable() {
             return Err(Kind::Unavailable
@@ -96,7 +98,7 @@ pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next
     if open.is_none() {
         return response;
     }
-    // A stream stays open for as long as its body lasts.
+    // A streaming call counts as open until its response body is dropped.
     let keep_open = move |error| {
         let _open = &open;
         error
@@ -109,7 +111,7 @@ fn refusal(request: &Request, error: Error) -> Response {
         return tonic::Status::from(error).into_http();
     }
     let (message, mut response) = (error.message.clone(), super::rest::refusal(&error.into()));
-    // Slurm's clients take any JSON for its envelope.
+    // Slurm's clients parse any JSON body as Slurm's envelope, so they get plain text.
     if request.uri().path().split('/').nth(8) == Some("slurm") {
         response = (response.status(), message).into_response();
     }

@@ -1,4 +1,4 @@
-//! `muster.v1.Jobs`.
+//! The `muster.v1.Jobs` service: submitting, reading and cancelling Slurm jobs.
 
 use std::time::Duration;
 
@@ -162,7 +162,7 @@ fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
     let exit = job.exit.filter(|_| has_run && job.has_ended());
     let resources =
         [&job.allocated_resources, &job.requested_resources].into_iter().find(|it| !it.is_empty());
-    // The last task of an array has the array's own id, which would name them all.
+    // An array's last task has the array's own id, which alone would name all of its tasks.
     let id = match job.array_task {
         Some(task) => format!("{}_{task}", job.array_id),
         None if job.het_id != 0 => format!("{}+{}", job.het_id, job.het_offset),
@@ -190,7 +190,7 @@ fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
         start_time: time(job.start_time).filter(|_| has_run),
         end_time: time(job.end_time).filter(|_| job.has_ended()),
         exit_code: exit.filter(|it| it.signal == 0).map(|it| it.code.into()),
-        // Slurm uses higher numbers for its own failures, such as running out of memory.
+        // Slurm uses signal numbers above 31 for its own failures, such as running out of memory.
         signal: exit.map(|it| it.signal.into()).filter(|signal| (1..32).contains(signal)),
         workdir: job.workdir.clone(),
         stdout_path: job.expand(&job.stdout),

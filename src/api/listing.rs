@@ -1,4 +1,4 @@
-//! Paging and ordering, the same for every list.
+//! Paging, filtering and ordering, shared by every list call.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -12,7 +12,7 @@ use crate::words::quoted;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 1000;
-/// A page ends early rather than pass the 4 MiB that gRPC clients take by default.
+/// A page ends early at this size, to stay under the 4 MiB that gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct ListRequest {
 pub struct Item<M> {
     pub create_time: i64,
     pub name: String,
-    /// Absent if the caller may not see it.
+    /// The item's message, or `None` if the caller may not see it.
     pub message: Option<M>,
 }
 
@@ -35,7 +35,7 @@ pub struct Listing<M> {
     filter: Filter<M>,
     size: usize,
     page: Page,
-    /// Ties page tokens to the request that they came from.
+    /// A digest of the request's parent, filter and order, which ties a page token to them.
     fingerprint: String,
 }
 
@@ -67,7 +67,7 @@ impl<M: prost::Name> Listing<M> {
         })
     }
 
-    /// The same, for items that are in memory, in the order of their keys.
+    /// Like [`Self::collect`], for items that are already in memory and sorted by `key`.
     pub async fn among<T>(
         self,
         sorted: &[T],
@@ -88,7 +88,8 @@ impl<M: prost::Name> Listing<M> {
         self.collect(fetch).await
     }
 
-    /// Fetches until a page is full of matches. Gives them, and the token if another match follows.
+    /// Calls `fetch` until a page is full of matches. Returns the matches and the next page's
+    /// token, which is empty if no further match exists.
     pub async fn collect<F>(mut self, fetch: impl Fn(Page) -> F) -> Result<(Vec<M>, String)>
     where
         F: Future<Output = Result<Vec<Item<M>>>>,
@@ -118,7 +119,8 @@ impl<M: prost::Name> Listing<M> {
     }
 }
 
-/// Names are unique and times all but so, which leaves later keys nothing to decide.
+/// Parses `order_by` and uses only its first key. Names are unique and creation times nearly so,
+/// which leaves later keys no ties to break.
 fn parse_order(order_by: &str) -> Result<Page, String> {
     let key = |key: &str| {
         let words: Vec<&str> = key.split_whitespace().collect();

@@ -1,4 +1,5 @@
-//! `google.cloud.location.Locations`: those that have hosts, and those that have clusters.
+//! The `google.cloud.location.Locations` service. It lists the locations that have hosts or
+//! clusters.
 
 use std::collections::BTreeSet;
 

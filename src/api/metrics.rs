@@ -1,4 +1,4 @@
-//! `/metrics`, and timing calls.
+//! The `/metrics` endpoint, and the middleware that times gRPC calls.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,7 +14,8 @@ use crate::metrics::{self, Timed};
 use crate::placement::Amounts;
 use crate::store::{clusters, nodes, operations};
 
-/// A call that fails at once has its code in the head. One that fails later counts as `Ok`.
+/// Records a call's latency and status code. Only a call that fails at once has its code in the
+/// response headers, so a call that fails later counts as `Ok`.
 pub async fn time_call(request: Request, next: Next) -> Response {
     let (started, path) = (Instant::now(), request.uri().path().trim_start_matches('/').to_owned());
     let response = next.run(request).await;

@@ -1,4 +1,4 @@
-//! One port: gRPC services, and REST as a translation into calls of those same services.
+//! The public API, on one port: gRPC services, and REST transcoded into calls of those services.
 
 mod admin;
 mod care;
@@ -51,7 +51,7 @@ use crate::pb::{DESCRIPTORS, POOL};
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 
-/// Implements every service.
+/// The state that handlers share. Every gRPC service is implemented on this type.
 #[derive(Clone)]
 struct Api {
     control: Arc<Control>,
@@ -59,13 +59,14 @@ struct Api {
 }
 
 impl Api {
-    /// The only way that handlers get at a request, so none can skip authentication or its role.
+    /// Authenticates the caller, checks their role and unwraps the request. Handlers get at a
+    /// request only through this, so none can skip those checks.
     fn open<T: prost::Name>(&self, request: Request<T>) -> Result<(Caller, T)> {
         let caller = self.caller(&request)?;
         roles::admit(&caller, request.get_ref()).map(|()| (caller, request.into_inner()))
     }
 
-    /// The same for a stream, whose first message it gives apart.
+    /// Like [`Self::open`], for a streaming request. Returns the first message apart from the rest.
     async fn open_stream<T: prost::Name + Default>(
         &self,
         request: Request<Streaming<T>>,
@@ -83,7 +84,7 @@ impl Api {
     }
 }
 
-/// Turns a complaint about a name into an error about its field.
+/// Returns a function that turns a validation message into an `Invalid` error for the field `name`.
 fn field(name: &str) -> impl Fn(String) -> Error {
     move |why| Error::invalid(name, why)
 }
@@ -93,7 +94,7 @@ fn is_grpc(request: &axum::extract::Request) -> bool {
     content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
-/// `calls` tracks those that have yet to be answered.
+/// Builds the router for the whole API. `calls` tracks the calls that have not been answered yet.
 pub async fn router(
     control: Arc<Control>,
     limits: Limits,

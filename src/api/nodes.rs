@@ -1,4 +1,4 @@
-//! `muster.v1.Nodes`.
+//! The `muster.v1.Nodes` service: listing nodes, their logs, `exec` and SSH.
 
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
@@ -25,7 +25,8 @@ impl Nodes for Api {
         let (_, request) = self.open(request)?;
         let pb::ListNodesRequest { parent, page_size, page_token, filter } = request;
         let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
-        // Each fetch asks Slurm and may wait for silent nodes, so a search makes few of them.
+        // Each fetch asks Slurm and may wait for unresponsive nodes, so a filtered list fetches
+        // large batches.
         let fewest = if filter.is_empty() { 0 } else { 1000 };
         let listing = Listing::new(ListRequest {
             parent,

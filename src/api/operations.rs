@@ -1,4 +1,4 @@
-//! `google.longrunning.Operations` and `muster.v1.OperationDetails`.
+//! The `google.longrunning.Operations` and `muster.v1.OperationDetails` services.
 
 use std::time::Duration;
 

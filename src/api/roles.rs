@@ -1,5 +1,5 @@
-//! The role that every call needs. Whatever a request asks beyond that, such as a host folder or
-//! another user's job, is checked where it is understood.
+//! The role that each call requires. Finer permissions, such as for a host folder or another user's
+//! job, are checked by the code that handles them.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -14,15 +14,17 @@ use crate::pb::{self, POOL};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Need {
     Token,
-    /// In the project whose resource this field of the request names.
+    /// Requires the role in the project of the resource that this request field names.
     In(Role, &'static str),
-    /// As a viewer's, but the project may be `-`, which lists what the caller may see.
+    /// Like `In` with the viewer role, but the project may be `-`, which lists what the caller may
+    /// see.
     List(&'static str),
     Admin,
 }
 use Need::{Admin, In, List, Token};
 
-/// Slurm's REST API has no messages, so its project comes from the URL.
+/// Each call's requirement. The `slurm.` rows name no field: Slurm's REST API has no request
+/// messages, so its project comes from the URL.
 #[rustfmt::skip]
 const TABLE: &[(&str, Need)] = &[
     ("Admin.CreateToken", Admin),
@@ -56,7 +58,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Nodes.AuthorizeSsh", In(User, "name")),
     ("Nodes.Exec", In(User, "start.cluster")),
     ("Nodes.ListNodes", In(Viewer, "parent")),
-    // Scripts print what they like.
+    // Logs need an editor, because scripts may print anything to them.
     ("Nodes.ReadNodeLogs", In(Editor, "name")),
     ("Nodes.TunnelSsh", In(User, "node")),
     ("OperationDetails.DescribeOperation", In(Viewer, "name")),
@@ -85,7 +87,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Storage.RestoreVolume", In(Editor, "name")),
     ("Users.CreateUser", Admin),
     ("Users.DeleteUser", Admin),
-    // Others than administrators get only their own, and change only its SSH keys.
+    // A non-administrator may get only their own user, and change only its SSH keys.
     ("Users.GetUser", Token),
     ("Users.UpdateUser", Token),
     ("Users.ImportUsers", Admin),
@@ -97,7 +99,7 @@ const TABLE: &[(&str, Need)] = &[
     ("slurm.SubmitJob", In(User, "")),
 ];
 
-/// Each RPC has a request message of its own.
+/// Maps a request message's name to its call's name. No two RPCs share a request message.
 static CALL_BY_REQUEST: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));
     methods
@@ -107,7 +109,8 @@ static CALL_BY_REQUEST: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
         .collect()
 });
 
-/// `request` is the first message, if there are several.
+/// Checks that the caller has the role that the call requires. For a stream, `request` is the first
+/// message.
 pub fn admit<M: prost::Name>(caller: &Caller, request: &M) -> Result<()> {
     if caller.admin {
         return Ok(());
@@ -137,7 +140,8 @@ fn text_at(message: &DynamicMessage, path: &str) -> Option<String> {
     }
 }
 
-/// A call that the table lacks is for administrators.
+/// Checks the caller against the call's row in [`TABLE`]. A call without a row requires an
+/// administrator.
 fn check(caller: &Caller, call: &str, project_at: impl Fn(&str) -> Result<String>) -> Result<()> {
     match TABLE.iter().find(|(name, _)| *name == call).map_or(Admin, |(_, need)| *need) {
         Token => Ok(()),

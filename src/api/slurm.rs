@@ -24,7 +24,8 @@ use crate::words::quoted;
 
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
 
-/// What slurmrestd answers in plain text: all that is wrong before a route is reached.
+/// An error found before a route is reached. slurmrestd sends these as plain text, without an
+/// envelope.
 type Rebuff = (StatusCode, String);
 
 enum Call {
@@ -158,7 +159,8 @@ pub fn token_in(headers: &HeaderMap) -> Option<String> {
     Some(String::from_utf8_lossy(headers.get("x-slurm-user-token")?.as_bytes()).trim().into())
 }
 
-/// A token that is there and is bad gets its error in the envelope, where clients look for it.
+/// Authenticates the caller. A missing token is the outer error. A bad token is the inner error,
+/// which goes in the envelope, where clients look for it.
 fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
@@ -216,7 +218,7 @@ fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff
     Ok((version, call))
 }
 
-/// It is JSON whatever its declared type, since `curl -d` declares a form.
+/// Parses the body as JSON whatever its `Content-Type`, since `curl -d` declares a form.
 fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
     let too_large = |_| {
         (StatusCode::PAYLOAD_TOO_LARGE, format!("The body is larger than {} MiB", MAX_BYTES >> 20))
@@ -229,10 +231,10 @@ fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
     parsed.map_err(|why| (StatusCode::BAD_REQUEST, format!("Unable to parse query: {why}")))
 }
 
-/// Seconds since 1970, perhaps with a fraction, or a date and time in RFC 3339.
+/// Parses seconds since 1970, perhaps with a fraction, or a date and time in RFC 3339.
 fn parse_time(text: &str) -> Answer<i64> {
     let seconds = text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it as i64);
-    // A `+` that was not escaped has become a space.
+    // Query decoding turns an unescaped `+` into a space, so turn it back.
     let dated = || {
         chrono::DateTime::parse_from_rfc3339(&text.replace(' ', "+")).ok().map(|it| it.timestamp())
     };

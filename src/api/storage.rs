@@ -1,4 +1,4 @@
-//! `muster.v1.Storage`.
+//! The `muster.v1.Storage` service: volumes, the trash and storage pools.
 
 use tonic::{Request, Response};
 

@@ -1,4 +1,4 @@
-//! `muster.v1.Users`.
+//! The `muster.v1.Users` service: the Unix users of all clusters.
 
 use tonic::{Request, Response};
 

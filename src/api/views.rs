@@ -1,4 +1,4 @@
-//! An operation as Google's messages show it, and as ours do.
+//! Converts an operation to Google's messages and to Muster's more detailed ones.
 
 use prost::Message;
 
@@ -13,7 +13,8 @@ pub fn time(micros: i64) -> prost_types::Timestamp {
     timestamp(store::time(micros))
 }
 
-/// Holds nothing of ours, since Google's REST clients refuse fields that they do not know.
+/// The operation as Google's message. It has no Muster fields, since Google's REST clients reject
+/// unknown fields.
 pub fn operation(operation: &Operation) -> longrunning::Operation {
     use longrunning::operation::Result::{Error, Response};
     let Operation { record, progress } = operation;
@@ -42,7 +43,8 @@ pub fn operation(operation: &Operation) -> longrunning::Operation {
     }
 }
 
-/// Google has no state for failure, so a step that failed stays where it got to.
+/// Google's API has no state for a failed step, so such a step keeps the last state that it
+/// reached.
 fn google_step(step: &Step) -> pb::OperationStep {
     let state = match step.state {
         StepState::Waiting => operation_step::State::Waiting,

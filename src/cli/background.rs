@@ -1,4 +1,4 @@
-//! The server that `muster up` and `muster down` start when none answers.
+//! Starts a server in the background, for `muster up` and `muster down` when none answers.
 
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -14,7 +14,7 @@ use super::serve::DEFAULT_ADDRESS;
 use crate::wait::Poll;
 use crate::words::last_lines;
 
-/// How long it may take to start or to stop.
+/// How long a server may take to start or to stop.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Connects to the server, after starting one in the background if none answers.
@@ -34,7 +34,8 @@ pub async fn connect_or_start(global: &Global) -> Result<Client> {
             _ => Client::connect(global).await,
         },
         None => match start(global, DEFAULT_ADDRESS).await {
-            // Another server has the port. Clients find this one through its data folder.
+            // Another server has the default port, so take any. Clients find the port in the data
+            // folder.
             Err(error)
                 if error.to_string().contains(&format!("cannot listen on {DEFAULT_ADDRESS}")) =>
             {
@@ -72,7 +73,8 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
     // SAFETY: the closure makes two system calls.
     unsafe {
         command.pre_exec(|| {
-            // A pipe that the caller waits on must not stay open in the server.
+            // Close inherited descriptors, or a caller that reads a pipe would wait for the server
+            // to exit.
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
             Ok(rustix::process::setsid().map(drop)?)
         })
@@ -81,7 +83,8 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
 
     let poll = Poll::up_to(PATIENCE);
     while data_dir.server_url().is_none() {
-        // If it lost a race with another `muster up`, the winner will do.
+        // A server that exited may have lost a race with another `muster up`. Then use the
+        // winner's.
         let has_failed = server.try_wait()?.is_some() && !data_dir.is_locked();
         if has_failed || !poll.again().await {
             let log = std::fs::read(data_dir.log()).unwrap_or_default();

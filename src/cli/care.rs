@@ -1,4 +1,4 @@
-//! A cluster's health and events, and `muster orphan`.
+//! `muster cluster health`, `muster cluster events` and `muster orphan`.
 
 use anyhow::{Result, ensure};
 
@@ -7,7 +7,7 @@ use super::output::{confirm, id, local_time, note, spoken, table};
 use crate::pb::muster::{self as pb, cluster_health::State};
 use crate::words::count;
 
-/// Fails unless it is healthy, so that scripts can ask.
+/// Prints the cluster's health. Fails unless the cluster is healthy, so that scripts can test it.
 pub async fn health(client: &Client, cluster: &str) -> Result<()> {
     let name = format!("{}/health", client.existing_cluster(cluster).await?);
     let health =

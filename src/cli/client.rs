@@ -1,4 +1,4 @@
-//! Finding the server, and the names of things on it.
+//! Finds and connects to the server, and resolves cluster ids to resource names.
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// `MUSTER_CA_FILE`, as it can be passed on to programs that run in other folders.
+/// `MUSTER_CA_FILE` as an absolute path, which can be passed to programs that run in other folders.
 pub fn authority_file() -> Option<String> {
     Some(std::path::absolute(variable("MUSTER_CA_FILE")?).ok()?.display().to_string())
 }
@@ -57,7 +57,7 @@ fn trust() -> Result<ClientTlsConfig> {
 pub fn named_server() -> Option<String> {
     let given = variable("MUSTER_SERVER")?;
     let given = given.trim_end_matches('/');
-    // A certificate may have the name and not the address.
+    // Over TLS, keep `localhost`: the certificate may list that name and not the address.
     let given = if given.starts_with("https:") {
         given.into()
     } else {
@@ -66,7 +66,8 @@ pub fn named_server() -> Option<String> {
     Some(if given.contains("://") { given } else { format!("http://{given}") })
 }
 
-/// `fetch` takes a page's token, and gives its items and the next token.
+/// Collects every page of a list. `fetch` takes a page token, and returns that page's items and the
+/// next token.
 pub async fn all_pages<T>(
     mut fetch: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
 ) -> Result<Vec<T>> {
@@ -93,7 +94,7 @@ impl Client {
         }
     }
 
-    /// Gives `None` if no server answers.
+    /// Connects to the server, or returns `None` if no server answers.
     pub async fn find(global: &Global) -> Result<Option<Self>> {
         let data_dir = global.data_dir();
         let local_url = data_dir.as_ref().ok().and_then(|dir| dir.server_url());
@@ -207,8 +208,8 @@ impl Client {
         .await
     }
 
-    /// Completes an id. Without `--location` it means the project's one cluster of that id; a
-    /// cluster of another project is suggested, and never assumed.
+    /// Expands a cluster id to a resource name. Without `--location`, the id must match exactly one
+    /// cluster of the project. A match in another project is suggested, and never assumed.
     pub async fn existing_cluster(&self, given: &str) -> Result<String> {
         if given.contains('/') {
             return Ok(given.into());

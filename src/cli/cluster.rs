@@ -189,7 +189,7 @@ impl Spec {
     }
 }
 
-/// Without `--location`, a new cluster goes where its spec's zone is.
+/// The name for a new cluster. Without `--location`, the location is that of the spec's zone.
 pub async fn new_name(client: &Client, given: &str, spec: &Cluster) -> Result<ClusterName> {
     if given.contains('/') {
         return ClusterName::parse(given).map_err(|why| anyhow!(why));
@@ -227,7 +227,8 @@ async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
         error.downcast_ref::<tonic::Status>().is_some_and(|it| it.code() == tonic::Code::Aborted)
     };
     let plan = match plan::fetch(client, &spec).await {
-        // It may be busy with this very request. If not, the update is refused in the same words.
+        // The cluster may be busy with this same request. If it is not, the update fails with the
+        // same error.
         Err(error) if manner.request_id.is_some() && is_busy(&error) => {
             return send_update(client, spec, Default::default(), manner).await;
         }
@@ -247,7 +248,7 @@ async fn send_update(
     mut mask: prost_types::FieldMask,
     manner: Manner,
 ) -> Result<()> {
-    // With no difference the update still runs, since it may have a degraded cluster to repair.
+    // Send the update even if nothing differs, since it may have a degraded cluster to repair.
     if mask.paths.is_empty() {
         mask.paths.push("description".into());
     }

@@ -20,14 +20,15 @@ pub struct Console {
 impl Console {
     pub async fn run(self, client: &Client) -> Result<()> {
         client.server().await?;
-        // A browser sends no part of a link after `#`.
+        // The token goes after `#`, a part of the link that browsers never send.
         let (page, token) = (format!("{}/console/", client.url), &client.token);
         let link = format!("{page}#token={token}");
         if self.print {
             output::write(format!("{link}\n").as_bytes());
             return Ok(());
         }
-        // Other users can read a command line, so the browser gets a private file that leads on.
+        // Other users can read a command line, so the browser gets a private file that redirects to
+        // the link.
         let folder = match std::env::var_os("XDG_RUNTIME_DIR") {
             Some(folder) => folder.into(),
             None => {
@@ -45,7 +46,8 @@ impl Console {
             0o600,
         )?;
         let browser = std::env::var_os("BROWSER").unwrap_or("xdg-open".into());
-        // A browser that was not running yet does not return.
+        // If no browser was running yet, the command does not return, so a timeout counts as
+        // success.
         let opened = tokio::time::timeout(
             Duration::from_secs(2),
             Command::new(&browser).arg(&file).stdin(Stdio::null()).status(),

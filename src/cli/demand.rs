@@ -1,4 +1,4 @@
-//! A placement demand, from a file and from options.
+//! Builds a placement demand from a file and command-line options.
 
 use std::path::PathBuf;
 

@@ -27,7 +27,8 @@ pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
             return Ok(());
         }
     };
-    // A script's last line must not end a shared server's clusters because of a variable in the shell.
+    // Refuse a remote server: a stray `MUSTER_SERVER` must not let a script's cleanup delete a
+    // shared server's clusters.
     let host = reqwest::Url::parse(&client.url)
         .ok()
         .and_then(|url| url.host_str().map(String::from))

@@ -68,7 +68,7 @@ pub fn standard_input() -> impl Stream<Item = Vec<u8>> {
     tokio_stream::StreamExt::map_while(chunks, |chunk| chunk.ok().map(Vec::from))
 }
 
-/// Ctrl-C and `kill` are meant for the command, which decides whether to end.
+/// Forwards Ctrl-C and `kill` to the remote command, which decides whether to exit.
 fn signals() -> Result<impl Stream<Item = Input>> {
     let mut each = Vec::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {

@@ -77,7 +77,7 @@ impl Command {
     }
 }
 
-/// Thousandths, as a number of whole ones.
+/// Formats thousandths of a CPU or GPU as a decimal number.
 pub fn cpus(milli: i64) -> String {
     (milli as f64 / 1000.0).to_string()
 }

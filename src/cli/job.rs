@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::pb::muster::{self as pb, job::State};
 use crate::wait::Poll;
 
-/// How long a server may be away, as it is for an upgrade, before following a job is given up.
+/// How long the server may be unreachable, as during an upgrade, before following a job fails.
 const OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
@@ -230,7 +230,8 @@ async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infall
     }
 }
 
-/// With `-o json`, standard output has the job as it ended, and the job's own output goes beside its errors.
+/// Follows the job's output until the job ends, and returns its exit code. With `-o json`, standard
+/// output gets only the ended job, and the job's own output goes to standard error.
 async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     let job =
         patiently(async || client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await)
@@ -251,7 +252,7 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
         ));
         copies.clear();
     }
-    // How the job ended matters more than its output.
+    // A failed copy is only a warning, because how the job ended matters more than its output.
     if let Err(error) = futures::future::try_join_all(copies).await {
         note(format!("warning: {}", output::explain(&error)));
     }
@@ -339,7 +340,8 @@ async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> R
             } else {
                 id(&job.name).into()
             },
-            // Another user's text must not drive the terminal.
+            // Replace control characters, so that another user's job name cannot drive the
+            // terminal.
             crate::words::clip(&job.display_name, 40).replace(char::is_control, "?"),
             job.user.clone(),
             spoken(job.state().as_str_name()),

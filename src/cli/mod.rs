@@ -139,7 +139,8 @@ enum Command {
 
 /// Runs the `muster` program with this process's arguments.
 pub fn main() -> ExitCode {
-    // Before any thread exists, since only a process with one may enter a user namespace.
+    // Check for these commands before any thread starts: only a single-threaded process may enter a
+    // user namespace.
     let mut arguments = std::env::args_os().skip(1);
     let [first, task] = [(); 2].map(|()| arguments.next().unwrap_or_default());
     match first.to_str() {
@@ -160,7 +161,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
     };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(dispatch(cli.command, &cli.global));
-    // A read of standard input may never end.
+    // Do not wait for blocking tasks, since a read of standard input may never end.
     runtime.shutdown_background();
     outcome
 }
@@ -211,7 +212,7 @@ impl Global {
         format!("projects/{}", self.project.as_deref().unwrap_or("-"))
     }
 
-    /// The parent that lists range over.
+    /// The parent resource for list calls, with `-` for a project or location that was not given.
     fn scope(&self) -> String {
         format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))
     }
@@ -221,7 +222,8 @@ fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
-/// `-` is standard input. It reads just enough past the limit for a decoder to refuse it.
+/// Reads a file, or standard input for `-`. Reads at most one byte past the size limit, which is
+/// enough for the decoder to refuse the file.
 fn read_file(file: &std::path::Path) -> Result<Vec<u8>> {
     use std::io::Read;
     let source: Box<dyn Read> =
@@ -254,7 +256,7 @@ mod tests {
         format!("{path}{arguments}\n{below}")
     }
 
-    /// Scripts depend on all of this, so the snapshot may only gain words.
+    /// Scripts depend on every command, flag and variable, so the snapshot may only gain entries.
     #[test]
     fn the_commands_only_grow() {
         Cli::command().debug_assert();

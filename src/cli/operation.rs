@@ -110,7 +110,8 @@ async fn list(client: &Client, filter: String, limit: usize) -> Result<Vec<Opera
     }
 }
 
-/// Ids are unique across projects, so one is enough.
+/// Expands an operation id to a resource name. Ids are unique across projects, so the first match
+/// is the only one.
 async fn full_name(client: &Client, given: String) -> Result<String> {
     if given.contains('/') {
         return Ok(given);

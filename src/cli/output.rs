@@ -1,4 +1,4 @@
-//! Data for standard output, and questions and errors for standard error.
+//! Prints data to standard output, and questions and errors to standard error.
 
 use std::io::{ErrorKind, Write};
 
@@ -17,7 +17,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Prints the message as JSON, or else what `text` gives.
+    /// Prints the message as JSON, or in the text format as `text` renders it.
     pub fn print<M: prost::Name>(
         self,
         message: &M,
@@ -34,7 +34,7 @@ impl Format {
     }
 }
 
-/// Ends the process if the reader has gone, as SIGPIPE would.
+/// Writes to standard output. Exits the process if the reader has gone, as SIGPIPE would.
 pub fn write(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -47,7 +47,8 @@ pub fn write(bytes: &[u8]) {
     }
 }
 
-/// A line for people. Unlike `eprintln!`, it does not mind if nobody is reading any more.
+/// Prints a line for people to standard error. Unlike `eprintln!`, it does not panic on a closed
+/// pipe.
 pub fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
@@ -78,7 +79,7 @@ pub fn local_time(time: Option<prost_types::Timestamp>) -> String {
     time.map(|time| time.format("%F %T").to_string()).unwrap_or_default()
 }
 
-/// `UNDO_FAILED` as "undo failed".
+/// Formats an enum value for people: `UNDO_FAILED` becomes "undo failed".
 pub fn spoken(enum_name: &str) -> String {
     enum_name.to_lowercase().replace('_', " ")
 }
@@ -106,7 +107,7 @@ pub fn explain(error: &anyhow::Error) -> String {
     };
     if std::error::Error::source(status).is_some() {
         let cause = crate::error::Error::from(status.clone()).to_string();
-        // That is how the answer of a TLS port reads as HTTP/2.
+        // A plaintext HTTP/2 client gets this error when it connects to a TLS port.
         let is_tls = cause.contains("frame with invalid size");
         let hint = if is_tls {
             "\nhint: if the server has TLS, begin MUSTER_SERVER with https://"
@@ -115,7 +116,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         };
         return format!("the connection to the server was lost: {cause}{hint}");
     }
-    // The details have room for more than the message does.
+    // The message may be truncated, and the status details have room for more violations.
     match status.get_details_bad_request().map(|request| request.field_violations) {
         Some(violations) if violations.len() > 1 => {
             let lines: String =

@@ -108,7 +108,8 @@ impl Command {
             }
             Self::Release { holds } => {
                 let (parent, names) = hold_names(parent, holds);
-                // Releasing what is gone succeeds, which must not hide a typo or another project's hold.
+                // Releasing a missing hold succeeds, so look each hold up to catch a typo or a
+                // wrong project.
                 for name in names.iter().take(100) {
                     let filter = format!("name = \"*/{}\"", id(name));
                     let request = pb::ListHoldsRequest {
@@ -189,7 +190,8 @@ impl Command {
     }
 }
 
-/// Completes ids. A whole name says which project it is.
+/// Expands hold ids to resource names, and returns them with their parent. A full name among them
+/// overrides `parent`.
 fn hold_names(parent: String, given: Vec<String>) -> (String, Vec<String>) {
     let parent = given
         .iter()

@@ -1,4 +1,4 @@
-//! Asking for a plan, and showing it.
+//! Fetches the plan for a cluster change, and formats it.
 
 use std::collections::BTreeMap;
 

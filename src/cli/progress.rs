@@ -66,7 +66,7 @@ async fn watch(client: &Client, name: &str, display: &mut Display) -> Result<Ope
     }
 }
 
-/// The time between two moments, the second of which may be now.
+/// Formats the time from `start` to `end`, or to now if `end` is `None`.
 pub fn duration(
     start: Option<prost_types::Timestamp>,
     end: Option<prost_types::Timestamp>,
@@ -76,7 +76,7 @@ pub fn duration(
     format!("{:.2}s", (end - start).as_seconds_f64().max(0.0))
 }
 
-/// A step that failed says so even after it has been undone.
+/// The step's state in words. A step that failed says so even after it has been undone.
 pub fn state_of(step: &Step) -> String {
     match (step.state(), &step.error) {
         (State::Undone, Some(_)) => "failed, undone".into(),

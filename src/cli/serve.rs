@@ -42,7 +42,8 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl Serve {
     pub async fn run(self, global: &Global) -> Result<()> {
-        // The driver would log a parameter of the URL that it does not know, such as `sslpassword`.
+        // At `warn`, sqlx logs the URL parameters that it does not know, which may be secret, such
+        // as `sslpassword`.
         let filter = EnvFilter::try_from_env("MUSTER_LOG")
             .unwrap_or_else(|_| "warn,muster=info".into())
             .add_directive("sqlx_postgres::options=error".parse()?);

@@ -1,4 +1,4 @@
-//! `muster ssh`: the real `ssh`, with a key made for the occasion, tunnelled through the server.
+//! `muster ssh`: runs the real `ssh` with a one-time key, tunnelled through the server.
 
 use std::process::ExitCode;
 

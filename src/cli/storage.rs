@@ -87,7 +87,8 @@ async fn list(client: &Client, filter: &str) -> Result<Vec<Volume>> {
     .await
 }
 
-/// A name that several have had means the one that is not in use, if there is just one.
+/// Finds a volume by id or name. If several volumes have had the name, picks the one that is not in
+/// use, provided that there is just one.
 async fn find(client: &Client, given: &str) -> Result<Volume> {
     let mut found = list(client, "").await?;
     found.retain(|it| {

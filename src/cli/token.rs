@@ -100,7 +100,7 @@ async fn list(client: &Client, filter: String) -> Result<()> {
 }
 
 pub async fn print_environment(client: &Client) -> Result<()> {
-    // Settings with a bad token would only move the error to another tool.
+    // Check the token first, or a bad one would fail later in another tool.
     client.server().await?;
     let (url, token, project) =
         (client.url.as_str(), client.token.as_str(), client.global.project());

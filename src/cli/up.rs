@@ -36,7 +36,7 @@ pub struct Up {
 
 impl Up {
     pub async fn run(self, global: &Global) -> Result<()> {
-        // Mistakes that need no server are found before one is started.
+        // Validate the local input before starting a server.
         let given = self.file.as_deref().map(Spec::read).transpose()?;
         let mounts = mount_labels(&self.mount)?;
         let client = background::connect_or_start(global).await?;
@@ -71,7 +71,8 @@ impl Up {
 
 async fn default_spec(client: &Client, name: &ClusterName) -> Result<Spec> {
     let ClusterName { project, location, id } = name;
-    // Its resources are named after it, and their errors would bury this one.
+    // Check the id first: the cluster's resources are named after it, and their errors would bury
+    // this one.
     names::check_label(id).map_err(|why| anyhow::anyhow!("the cluster id {why}"))?;
     let server = client.server().await?;
     let zone = if names::zone_is_in(&server.default_zone, location) {
@@ -123,7 +124,8 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
                 real.display()
             ));
         }
-        // Through a link, the shell's `$PWD` differs from the real path, and scripts use both.
+        // Behind a symlink, the shell's `$PWD` differs from the real path. Scripts use both, so
+        // mount both.
         let pwd = std::env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
         let typed: PathBuf = pwd.join(folder).components().collect();
         let is_plain = typed.is_absolute() && !typed.iter().any(|part| part == "..");
@@ -153,8 +155,8 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
     Ok(labels)
 }
 
-/// The Python installations that the virtualenvs in a folder link to. Those of pyenv, uv and
-/// conda are in homes, which nodes do not see.
+/// The Python installations that the virtualenvs in a folder link to. pyenv, uv and conda install
+/// them under home folders, which nodes do not see.
 fn pythons_behind(folder: &Path) -> Vec<PathBuf> {
     let children = |folder: &Path| {
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -172,7 +174,7 @@ fn pythons_behind(folder: &Path) -> Vec<PathBuf> {
             .ok()
             .and_then(|python| python.parent().map(Path::to_owned));
         let prefixes = home.iter().chain(&real_home).filter_map(|bin| bin.parent());
-        // A checkout can name any folder, so only a real installation is shown.
+        // A checkout's `pyvenv.cfg` can name any folder, so mount only a real Python installation.
         let is_python = |prefix: &&Path| {
             prefix.parent().is_some()
                 && children(&prefix.join("lib")).any(|lib| lib.join("os.py").is_file())

@@ -140,7 +140,8 @@ impl Command {
             Self::Import { files } => {
                 let mut text = String::new();
                 for file in &files {
-                    // A name in the GECOS field may be in any encoding, and is not used.
+                    // Tolerate invalid UTF-8: the GECOS field may be in any encoding, and is not
+                    // used.
                     let bytes = read_file(file).with_context(|| file.display().to_string())?;
                     text += document::decode(&bytes)
                         .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into())

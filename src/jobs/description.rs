@@ -1,4 +1,4 @@
-//! A job to submit, in the words of `sbatch`, which its `#SBATCH` lines use too.
+//! A job to submit, expressed as `sbatch` options, which a script's `#SBATCH` lines use too.
 
 use std::collections::BTreeMap;
 
@@ -7,25 +7,27 @@ use crate::slurm::Code;
 use crate::words::quoted;
 
 pub const MAX_COMPONENTS: usize = 128;
-/// The kernel's limit on one argument or variable, less some room.
+/// The kernel's limit on one argument or environment variable, less a margin.
 const MAX_WORD_BYTES: usize = 127 << 10;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 200;
-/// With these, `sbatch` would not run this script, or would not return its id.
+/// Options that a request may not use: with them, `sbatch` would not run the script or would not
+/// return the job's id.
 const NOT_FOR_CALLERS: [&str; 9] =
     ["export", "export-file", "help", "quiet", "test-only", "usage", "version", "wait", "wrap"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Description {
     pub script: String,
-    /// Names the job if nothing else does.
+    /// The script's file name, which is also the job's default name.
     pub script_name: String,
     pub arguments: Vec<String>,
-    /// Laid over the user's `HOME`, `PATH` and the like.
+    /// Variables that add to and override the user's `HOME`, `PATH` and the like.
     pub environment: BTreeMap<String, String>,
-    /// More than one makes the job heterogeneous.
+    /// The options of each component. More than one component makes the job heterogeneous.
     pub components: Vec<Vec<Setting>>,
-    /// Whom the request says that the job is for, by name or number. It must be the caller.
+    /// The users that the request names as the job's owner, by name or uid. Each must be the
+    /// caller.
     pub users: Vec<String>,
     pub groups: Vec<String>,
 }
@@ -35,7 +37,7 @@ pub struct Setting {
     /// A long option, without its dashes.
     pub option: String,
     pub choice: Choice,
-    /// Where the request has it, for errors.
+    /// Where in the request the setting came from, for error messages.
     pub source: String,
 }
 
@@ -43,12 +45,12 @@ pub struct Setting {
 pub enum Choice {
     Is(String),
     On,
-    /// Not even if the script asks for it.
+    /// The option is off, even if the script asks for it.
     Off,
 }
 
 impl Setting {
-    /// From `--nodes=2` or `--hold`.
+    /// Parses a long option such as `--nodes=2` or `--hold`.
     pub fn parse(word: &str, source: String) -> Answer<Self> {
         let (option, choice) = match word.split_once('=') {
             Some((option, value)) => (option, Choice::Is(value.into())),
@@ -84,7 +86,8 @@ impl Description {
         self.components.iter().flatten()
     }
 
-    /// Refuses what would not reach the job as it was sent. No error repeats a variable's value.
+    /// Refuses input that would not reach the job unchanged. No error message includes a variable's
+    /// value.
     pub fn check(&self) -> Answer<()> {
         let refuse = |source: &str, why: String| Err(Refusal::bad_request(source, why));
         if self.script.is_empty() {

@@ -1,14 +1,14 @@
-//! Making a request win over the script's `#SBATCH` lines.
+//! Makes a request's options override the script's `#SBATCH` lines.
 //!
-//! `sbatch` lets its command line replace a value. It has no way to turn a switch off, and refuses
-//! rival options together, so those are taken out of the script.
+//! The command line of `sbatch` can replace a value. But it cannot turn a switch off, and `sbatch`
+//! refuses mutually exclusive options, so those are removed from the script.
 
 use std::ops::Range;
 
 use super::description::{Choice, Setting};
 
 const MARK: &str = "#SBATCH";
-/// At most one of each may be given.
+/// Groups of mutually exclusive options: `sbatch` accepts at most one from each.
 const RIVALS: [&[&str]; 3] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["exclusive", "oversubscribe"],
@@ -24,8 +24,9 @@ const SHORT: [(&str, &str); 7] = [
     ("-s", "oversubscribe"),
 ];
 
-/// The script without what the settings of each component overrule. If the request has variables,
-/// the script may add to them, and not keep them from the job.
+/// Returns the script without the options that each component's settings override. If the request
+/// has environment variables, `--export` is rewritten so that it can add variables but not drop the
+/// request's.
 pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) -> String {
     let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
     for line in script.split_inclusive('\n') {
@@ -74,7 +75,7 @@ fn is_overruled(option: &str, settings: &[Setting]) -> bool {
                 && RIVALS.iter().any(|it| it.contains(&option) && it.contains(&&*setting.option))
         }
     };
-    // The caller is owed the job's id at once.
+    // `--wait` and `--quiet` always go, because the caller needs the job's id at once.
     ["wait", "quiet"].contains(&option) || settings.iter().any(overrules)
 }
 
@@ -97,7 +98,7 @@ fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool)
     kept + &options[from..]
 }
 
-/// As `sbatch` splits a line: at blanks outside quotes, and up to a comment.
+/// Splits a line as `sbatch` does: at blanks outside quotes, stopping at a comment.
 fn words(line: &str) -> Vec<Range<usize>> {
     let (mut words, mut start, mut quote, mut escaped) = (Vec::new(), None, None, false);
     for (at, letter) in line.char_indices().chain([(line.len(), '\n')]) {

@@ -1,4 +1,5 @@
-//! A job, and where each thing about it comes from. It is stored as JSON, so no field is renamed.
+//! The job model, and the Slurm output that each field is read from. Jobs are stored as JSON, so
+//! never rename a field.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -174,7 +175,7 @@ job! {
     }
 }
 
-/// What each of some nodes gives to a job.
+/// The CPUs, memory and devices that a job has on each node of a node list.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub nodes: String,
@@ -213,7 +214,8 @@ const ENDED: [&str; 9] = [
 ];
 
 impl Job {
-    /// `row` has the values of [`COLUMNS`].
+    /// Parses a job from its `squeue` row, which has the values of [`COLUMNS`], and its `scontrol`
+    /// details.
     pub fn read(row: &[&str], details: &Details) -> Self {
         let mut row = row.iter().copied();
         let mut job = read_plain(&mut row, details);
@@ -230,7 +232,8 @@ impl Job {
         job
     }
 
-    /// No more than `squeue` says that it has, since its own text can forge them.
+    /// Reads the per-node allocations, but no more nodes or CPUs than `squeue` reports, because a
+    /// job's own text can forge allocations in the output of `scontrol`.
     fn take_shares(&mut self, details: &Details) {
         let (mut nodes, mut cpus) =
             (unfold(&self.nodes).len(), self.cpus.get().unwrap_or(0) as usize);
@@ -256,7 +259,7 @@ impl Job {
         }
     }
 
-    /// Evens out what versions of Slurm print differently.
+    /// Normalizes the fields that versions of Slurm print differently.
     fn complete(&mut self) {
         if self.requested_resources.is_empty() {
             self.requested_resources.clone_from(&self.allocated_resources);
@@ -271,8 +274,9 @@ impl Job {
             (self.stdin, self.stdout, self.stderr) = Default::default();
             return;
         }
-        // These are made up for a job that chose no name. Slurm fills in no pattern in the folder,
-        // and 22.05 forgets that an array's names differ.
+        // Slurm makes up an output path for a job that chose none. Restore the default pattern,
+        // because Slurm expands no pattern in the folder's part, and 22.05 forgets that each task
+        // of an array has its own file.
         let usual = if self.array_id == 0 { "slurm-%j.out" } else { "slurm-%A_%a.out" };
         let shares_a_file = self.stderr.is_empty() || self.stderr == self.stdout;
         let name = self.stdout.strip_prefix(&self.workdir).and_then(|it| it.strip_prefix('/'));
@@ -284,12 +288,12 @@ impl Job {
         }
     }
 
-    /// One of the waiting tasks that share this record.
+    /// A record for one of the pending array tasks that share this record.
     pub fn task(&self, task: u32) -> Self {
         Self { array_task: Some(task), waiting_tasks: String::new(), ..self.clone() }
     }
 
-    /// The id of its array or heterogeneous job, or else its own.
+    /// The id of the array or heterogeneous job that this job is part of, or else its own id.
     pub fn leader(&self) -> u32 {
         [self.array_id, self.het_id].into_iter().find(|id| *id != 0).unwrap_or(self.id)
     }
@@ -302,7 +306,8 @@ impl Job {
         self.base_state() == "PENDING"
     }
 
-    /// Slurm prints a flag, where a job has one, in place of its state. That of a completing job is not known.
+    /// The job's state without flags. Slurm prints a job's flag in place of its state, so the state
+    /// is inferred. It cannot be inferred for a completing job.
     pub fn base_state(&self) -> &str {
         match &*self.state {
             "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" => {
@@ -314,7 +319,7 @@ impl Job {
         }
     }
 
-    /// Each node's name, with its CPUs' numbers and its share.
+    /// For each allocated node: its name, its CPU ids and the job's share of it.
     pub fn allocation(&self) -> impl Iterator<Item = (String, Vec<String>, &Share)> {
         self.shares.iter().flat_map(|share| {
             let cpus = share.cpus();
@@ -325,7 +330,7 @@ impl Job {
 
 #[cfg(test)]
 impl Job {
-    /// As if Slurm had printed `cell` for each thing that is read.
+    /// A job parsed as if Slurm had printed `cell` for every column and detail.
     pub fn printed_as(cell: &str) -> Self {
         let detail = |key: &&str| (key.to_string(), cell.to_owned());
         let share = ["Nodes", "CPU_IDs", "GRES", "Mem"].iter().map(detail).collect();
@@ -335,7 +340,7 @@ impl Job {
         )
     }
 
-    /// As if Slurm had printed something for each thing that is read.
+    /// A job in which every field has a value.
     pub fn with_every_field() -> Self {
         let cell = |column: &&str| match *column {
             "OverSubscribe" => "YES",
@@ -352,7 +357,7 @@ impl Job {
         let share = ["Nodes", "CPU_IDs", "GRES"].iter().map(detail).collect();
         let details = Details { values: DETAILS.iter().map(detail).collect(), shares: vec![share] };
         let job = Self::read(&Vec::from_iter(COLUMNS.iter().map(cell)), &details);
-        // These exclude others that it has.
+        // Set these by hand, since Slurm never prints them together with the fields above.
         Self {
             state: "PENDING".into(),
             priority: Amount::Is(0),

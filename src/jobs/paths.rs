@@ -1,12 +1,13 @@
-//! The names of a job's files, with their `%` patterns filled in as slurmstepd fills them.
+//! Expands the `%` patterns in a job's file names, as slurmstepd does.
 
 use super::Job;
 
-/// What Slurm puts for `%a` outside an array.
+/// The value that Slurm substitutes for `%a` outside an array.
 const NO_TASK: u32 = 0xffff_fffe;
 
 impl Job {
-    /// Leaves in what is not decided yet, such as the node of a job that waits.
+    /// Expands `pattern` to an absolute path. A pattern whose value is not known yet, such as a
+    /// pending job's node, stays as it is.
     pub fn expand(&self, pattern: &str) -> String {
         let name = match pattern.contains('\\') {
             true => unescape(pattern),
@@ -50,7 +51,8 @@ impl Job {
     }
 }
 
-/// One backslash anywhere turns the patterns off, and only a doubled one stays.
+/// Removes backslashes as Slurm does: a doubled backslash becomes one, and a single one is dropped.
+/// Any backslash also turns pattern expansion off.
 fn unescape(pattern: &str) -> String {
     pattern.split("\\\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join("\\")
 }

@@ -1,4 +1,4 @@
-//! Reading a cluster's queue. Every read asks Slurm, and only the work of understanding is saved.
+//! Reads a cluster's queue. Every read runs `squeue`; only the jobs' parsed details are cached.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -11,16 +11,19 @@ use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::Result;
 use crate::slurm::{Scope, Slurm};
 
-/// A job's details are read again when its row changes, and after this long in case only they have.
+/// How long a job's details are cached. A change in its `squeue` row refreshes them sooner, but
+/// details can change without the row.
 const DETAILS_LAST: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Queue {
     known: Mutex<HashMap<u32, Known>>,
     hasher: RandomState,
-    /// The last whole read, and when it began. Its lock is the turn to read.
+    /// The last read of the whole queue, and when it began. Holding this lock serializes such
+    /// reads.
     last: tokio::sync::Mutex<Option<(Instant, Snapshot)>>,
-    /// By key. Each is held from looking for a request id until its job is submitted.
+    /// A lock for each request key, held from the lookup of the request id until the job is
+    /// submitted.
     pub submissions: crate::keyed::KeyedMutex,
     pub release: tokio::sync::OnceCell<String>,
 }
@@ -33,14 +36,14 @@ struct Known {
 
 #[derive(Clone)]
 pub struct Snapshot {
-    /// In the order of their ids.
+    /// The jobs, sorted by id.
     pub jobs: Vec<Arc<Job>>,
     /// When a change was last noticed, in seconds since 1970. It is never earlier than the change.
     pub change_time: i64,
 }
 
 impl Queue {
-    /// Callers that wait for their turn together share one read.
+    /// Reads the whole queue. Callers that wait for the lock together share one read.
     pub async fn all(&self, slurm: &Slurm) -> Result<Snapshot> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
@@ -58,7 +61,7 @@ impl Queue {
         Ok(last.insert((began, Snapshot { jobs, change_time })).1.clone())
     }
 
-    /// The job of this id, and those that it leads.
+    /// Reads the job with this id, including its array tasks or heterogeneous components.
     pub async fn family(&self, slurm: &Slurm, id: u32) -> Result<Vec<Arc<Job>>> {
         self.read(slurm, Scope::Id(id)).await
     }
@@ -71,7 +74,8 @@ impl Queue {
             if partition == HEALTH_PARTITION {
                 continue;
             }
-            // The scheduler looks at waiting jobs all the time, which changes nothing else.
+            // Leave `LastSchedEval` out of the hash: it changes whenever the scheduler considers a
+            // pending job, though nothing else does.
             let hash = self.hasher.hash_one(&row[2..]);
             match self.recall(id(job), hash, number(considered)) {
                 Some(job) => jobs.push(job),

@@ -1,4 +1,4 @@
-//! An error, with the number that Slurm would give it.
+//! The error type of job calls, which carries the error code that Slurm would return.
 
 use crate::error::{Error, Kind};
 use crate::slurm::Code;
@@ -8,7 +8,7 @@ pub type Answer<T> = Result<T, Refusal>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
     pub error: Error,
-    /// Absent if the cause lies outside Slurm.
+    /// Slurm's error code, or `None` if the cause lies outside Slurm.
     pub code: Option<Code>,
     /// The part of the request that is to blame, if that is known.
     pub source: String,

@@ -47,7 +47,8 @@ impl Selector {
         }
     }
 
-    /// A task that shares a record with other waiting ones is given a record of its own.
+    /// Returns the job if this selector matches it. A pending array task that shares a record with
+    /// others gets a record of its own.
     pub fn pick(self, job: Arc<Job>) -> Option<Arc<Job>> {
         let is_meant = match self.part {
             Part::All => job.id == self.id || job.leader() == self.id,

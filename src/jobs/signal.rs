@@ -1,4 +1,4 @@
-//! Cancelling and signalling.
+//! Cancels jobs and sends them signals.
 
 use super::selector::Part;
 use super::{Answer, Jobs, Refusal, Selector};
@@ -6,7 +6,7 @@ use crate::error::Kind;
 use crate::slurm::Code;
 use crate::words::quoted;
 
-/// In Linux's order, from 1.
+/// The signals' names in Linux's order, starting at signal 1.
 #[rustfmt::skip]
 const NAMES: [&str; 31] = [
     "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
@@ -20,7 +20,7 @@ pub struct Signal(pub u8);
 impl Signal {
     const KILL: Self = Self(9);
 
-    /// A number, or a name with or without `SIG`. Nothing means KILL.
+    /// Parses a number, or a name with or without `SIG`. An empty string means KILL.
     pub fn parse(text: &str) -> Result<Self, String> {
         let upper = text.to_uppercase();
         let named =
@@ -33,21 +33,22 @@ impl Signal {
         }
     }
 
-    /// Empty for one that has none.
+    /// The signal's name without `SIG`, or an empty string if it has none.
     pub fn name(self) -> &'static str {
         usize::from(self.0).checked_sub(1).and_then(|index| NAMES.get(index)).unwrap_or(&"")
     }
 }
 
 impl Jobs {
-    /// KILL cancels. Says whether anything was left to signal.
+    /// Signals the selected jobs; KILL cancels them. Returns false if all had ended or were ending.
     pub async fn signal(&self, selector: Selector, signal: Signal) -> Answer<bool> {
         let mut parts = self.find(selector).await?;
         parts.iter().try_for_each(|job| self.require_owner(job))?;
         parts.retain(|job| !job.has_ended() && job.state != "COMPLETING");
         let Some(first) = parts.first() else { return Ok(false) };
 
-        // scancel would say nothing of these, or try again for a minute.
+        // Refuse these cases here, because scancel would either report nothing or retry for a
+        // minute.
         let refuse = |code, why: &str| {
             Err(Refusal::new(Kind::Precondition, code, format!("job {selector} {why}")))
         };
@@ -64,7 +65,7 @@ impl Jobs {
         {
             return refuse(Code::NOT_NOW, "has not started, so it can only be cancelled");
         }
-        // As its owner where possible, since accounting records who it was.
+        // Signal as the job's owner where possible, since accounting records who cancelled a job.
         let user = if first.user == self.visitor.user { &first.user } else { "" };
         let number = (signal != Signal::KILL).then_some(signal.0);
         self.slurm().await?.signal(user, &selector.to_string(), number).await?;

@@ -1,4 +1,4 @@
-//! The kinds of value that a job has, and how Slurm's commands print them.
+//! The value types of a job's fields, and parsers for how Slurm's commands print them.
 
 use serde::{Deserialize, Serialize};
 
@@ -29,17 +29,18 @@ pub fn text(printed: &str) -> String {
     if printed == "(null)" { "" } else { printed }.into()
 }
 
-/// For what users do not choose, and so is never a word for nothing.
+/// Like [`text`], but also reads `N/A` as empty. Use it only for values that users do not choose,
+/// since a user's text could really be `N/A`.
 pub fn word(printed: &str) -> String {
     if ["N/A", "n/a", "NA"].contains(&printed) { String::new() } else { text(printed) }
 }
 
-/// 22.05 writes `gres:gpu:2` where later versions write `gres/gpu:2`.
+/// Parses a resource list. Slurm 22.05 writes `gres:gpu:2` where later versions write `gres/gpu:2`.
 pub fn resources(printed: &str) -> String {
     word(printed).replace("gres:", "gres/")
 }
 
-/// From `NAME(NUMBER)`.
+/// Parses the name from `NAME(NUMBER)`.
 pub fn name(printed: &str) -> String {
     printed.split('(').next().unwrap_or_default().into()
 }
@@ -48,7 +49,7 @@ pub fn flag(printed: &str) -> bool {
     printed == "1"
 }
 
-/// Slurm's marks for "unset" and "unlimited" are the highest numbers of a type.
+/// Parses a 32-bit amount. Slurm uses a type's two highest values for "unlimited" and "unset".
 pub fn amount(printed: &str) -> Amount {
     match printed.trim_end_matches('M').parse() {
         Ok(0xffff_ffff) => Amount::Unlimited,
@@ -57,7 +58,7 @@ pub fn amount(printed: &str) -> Amount {
     }
 }
 
-/// The same, of 16 bits.
+/// Like [`amount`], for a 16-bit value.
 pub fn small(printed: &str) -> Amount {
     match amount(printed) {
         Amount::Is(0xffff) => Amount::Unlimited,
@@ -66,7 +67,7 @@ pub fn small(printed: &str) -> Amount {
     }
 }
 
-/// Zero if unset. Times are such numbers, of seconds since 1970.
+/// Parses a number, or returns zero if it is unset. Times are such numbers, in seconds since 1970.
 pub fn number(printed: &str) -> i64 {
     amount(printed).get().unwrap_or(0)
 }
@@ -75,7 +76,7 @@ pub fn id(printed: &str) -> u32 {
     number(printed).try_into().unwrap_or(0)
 }
 
-/// From `[[DAYS-]HOURS:]MINUTES:SECONDS`.
+/// Parses `[[DAYS-]HOURS:]MINUTES:SECONDS`.
 pub fn seconds(printed: &str) -> Amount {
     let (days, rest) = printed.split_once('-').unwrap_or(("0", printed));
     let mut parts = rest.rsplit(':').zip([1, 60, 3600]).chain([(days, 86_400)]);
@@ -84,7 +85,7 @@ pub fn seconds(printed: &str) -> Amount {
     };
     match parts.try_fold(0, add) {
         Some(seconds) => Amount::Is(seconds),
-        // squeue calls any time of over a year invalid.
+        // squeue prints `INVALID` for any duration of over a year.
         None if ["UNLIMITED", "INVALID"].contains(&printed) => Amount::Unlimited,
         None => Amount::Unset,
     }
@@ -95,7 +96,8 @@ pub fn minutes(printed: &str) -> Amount {
     seconds.get().map_or(seconds, |seconds| Amount::Is(seconds / 60))
 }
 
-/// 22.05 prints the status that `wait` gave, and later versions `CODE:SIGNAL`.
+/// Parses an exit status. Slurm 22.05 prints the raw status from `wait`, and later versions print
+/// `CODE:SIGNAL`.
 pub fn exit(printed: &str) -> Option<Exit> {
     if let Some((code, signal)) = printed.split_once(':') {
         return Some(Exit { code: code.parse().ok()?, signal: signal.parse().ok()? });
@@ -111,7 +113,7 @@ pub fn list(printed: &str) -> Vec<String> {
     word(printed).split(',').filter(|item| !item.is_empty()).map(String::from).collect()
 }
 
-/// Kilohertz, or the number that Slurm gives to a level or a governor.
+/// Parses a CPU frequency: kilohertz, or Slurm's number for a named level or governor.
 pub fn frequency(printed: &str) -> Amount {
     let named = [
         ("Low", 0x8000_0001),

@@ -1,7 +1,7 @@
 //! The fleet and its holds, in memory.
 //!
-//! Hosts of the same traits with the same amounts free form a cohort, and are judged once. A choice
-//! therefore costs in proportion to the variety in the fleet, and not to its size.
+//! Hosts with the same traits and the same free resources form a cohort, which is evaluated once.
+//! So the cost of a choice grows with the variety in the fleet, and not with its size.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,14 +10,16 @@ use super::hold::{Hold, HoldState, Shared};
 use super::room::{Kind, Room, Take};
 use super::{Amounts, Closure, Host};
 
-/// What changes only when the provider is asked again. Hosts are known by their places in it.
+/// The fleet's hosts and topology, which change only when the provider is asked again. Other types
+/// refer to a host by its index here.
 #[derive(Debug, Default)]
 pub struct Map {
-    /// In the order of their names, which is how ties are broken.
+    /// The hosts, sorted by name. This order breaks ties in placement.
     pub hosts: Vec<Host>,
     pub kinds: Vec<Kind>,
     kind_of: Vec<usize>,
-    /// Each host's rack and block. Those of a zone that have none share one.
+    /// Each host's rack index and block index. The hosts of a zone that name no rack or block share
+    /// one.
     pub racks: Vec<[usize; 2]>,
     pub rack_count: usize,
 }
@@ -25,9 +27,9 @@ pub struct Map {
 #[derive(Debug, Clone, Default)]
 pub struct Cohort {
     pub room: Room,
-    /// Empty if this place in the list is vacant.
+    /// The hosts' indexes. Empty if this entry of the cohort list is vacant.
     pub members: BTreeSet<usize>,
-    /// Differs from that of every earlier cohort.
+    /// A number that no earlier cohort had, which lets a cache detect a reused entry.
     pub serial: u64,
 }
 
@@ -42,21 +44,22 @@ pub struct Board {
 
     pub holds: BTreeMap<String, Hold>,
     on_host: HashMap<usize, BTreeSet<String>>,
-    /// By host and CPU, how many holds have it.
+    /// How many holds use each CPU, by host and CPU id.
     cpu_users: HashMap<(usize, u32), i64>,
-    /// By project: holds, CPU thousandths, MiB and GPU thousandths.
+    /// Each project's usage: holds, CPU thousandths, MiB and GPU thousandths.
     pub usage: HashMap<String, [i64; 4]>,
     pub shared: BTreeMap<Shared, i64>,
     /// By project and group, how many members each host has.
     pub groups: HashMap<(String, String), BTreeMap<usize, i64>>,
-    /// The ids of holds, by what may happen to them.
+    /// The ids of holds, indexed by what may happen to them: expiry, eviction, removal after an
+    /// eviction, and use of a reservation.
     pub ending: BTreeSet<(i64, String)>,
     pub spot: BTreeSet<String>,
     pub evicted: BTreeSet<String>,
     pub slots: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// `free`, `held`, `used` and `reserved` add up to `total`.
+/// A host's capacity and use. `free`, `held`, `used` and `reserved` add up to `total`.
 #[derive(Debug, Clone, Default)]
 pub struct HostReport {
     pub host: Host,
@@ -67,7 +70,7 @@ pub struct HostReport {
     pub held: Amounts,
     pub used: Amounts,
     pub reserved: Amounts,
-    /// What is free of each device.
+    /// The free thousandths of each device.
     pub devices: Vec<i64>,
 }
 
@@ -95,7 +98,8 @@ impl Map {
         self.hosts.binary_search_by(|host| host.name.as_str().cmp(name)).ok()
     }
 
-    /// One that has left the fleet is lost.
+    /// Why the host takes no new nodes, or `None` if it takes them. A host that has left the fleet
+    /// counts as lost.
     pub fn closure(&self, name: &str) -> Option<Closure> {
         self.find(name).map_or(Some(Closure::Lost), |host| self.hosts[host].traits.closed)
     }
@@ -119,7 +123,8 @@ impl Board {
         &self.cohorts[self.cohort_of[host]].room
     }
 
-    /// Moves the host to the cohort of its changed room. Holds are not told.
+    /// Changes the host's free resources, and moves it to the matching cohort. Does not update any
+    /// hold.
     pub fn change(&mut self, host: usize, change: impl FnOnce(&mut Room)) {
         let old = self.cohort_of[host];
         let mut room = self.cohorts[old].room.clone();
@@ -145,7 +150,7 @@ impl Board {
         index
     }
 
-    /// Where a hold is and what it has there, unless its host has left the fleet.
+    /// The hold's host and what the hold takes there, or `None` if the host has left the fleet.
     pub fn seat(&self, hold: &Hold) -> Option<(usize, Take)> {
         let host = self.map.find(&hold.host)?;
         Some((host, self.map.kind(host).take(&self.map.hosts[host], &hold.claim)))
@@ -166,7 +171,8 @@ impl Board {
         Some(hold)
     }
 
-    /// The one place where a hold is counted in, or counted out.
+    /// Adds a hold to every index and total (`sign` is 1), or removes it (`sign` is -1). No other
+    /// code does either.
     fn account(&mut self, hold: &Hold, sign: i64) {
         fn mark<T: Ord>(set: &mut BTreeSet<T>, item: T, sign: i64) {
             if sign > 0 {
@@ -218,7 +224,7 @@ impl Board {
         }
     }
 
-    /// The host's least used CPUs, which are unused ones unless it is overcommitted.
+    /// Picks the host's least used CPUs. These are unused CPUs unless the host is overcommitted.
     pub fn pick_cpus(&self, host: usize, cpu_milli: i64) -> Vec<u32> {
         let mut ids = self.map.hosts[host].cpu_ids.clone();
         ids.sort_by_cached_key(|id| self.cpu_users.get(&(host, *id)).copied().unwrap_or(0));

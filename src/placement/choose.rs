@@ -1,4 +1,4 @@
-//! Choosing hosts for a request. The same board and request always give the same answer.
+//! Chooses hosts for a request. The same board and request always give the same answer.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use super::topology::{self, Rack};
 use super::{Ignored, Request};
 use crate::cluster::shape::{Policy, Scope, Shape};
 
-/// The negated points for tags and groups, and then the policy's cost. Lower is better.
+/// A host's rank: its negated preference points for tags and groups, then the policy's cost. Lower
+/// is better.
 pub type Rank = (i64, Cost);
 
-/// What was last found for each cohort, with its serial.
+/// The last cost or refusal found for each cohort, with the cohort's serial at that time.
 type Verdicts = Vec<(u64, Result<Cost, Refusal>)>;
 
-/// Verdicts from earlier requests for the same shape. They hold until the mix changes.
+/// Caches verdicts across requests for the same shape. They stay valid until the mix changes.
 #[derive(Clone, Default)]
 pub struct Memo(HashMap<(Shape, Policy, Ignored), Verdicts>);
 
@@ -30,13 +31,14 @@ pub struct Seat {
     pub rank: Rank,
 }
 
-/// One request's search. Copies are taken from the board as it goes, and given back when it is dropped.
+/// The search for one request's hosts. It deducts each copy from the board as it goes, and restores
+/// the board when it is dropped.
 pub struct Search<'a> {
     pub board: &'a mut Board,
     pub filters: Filters<'a>,
     pub seats: Vec<Seat>,
     pub groups: Groups<'a>,
-    /// If set, how many copies each host may take, which is none for the others.
+    /// If set, only these hosts may take copies, and each at most this many.
     allowed: Option<HashMap<usize, usize>>,
     named: BTreeSet<usize>,
     map: Arc<Map>,
@@ -80,7 +82,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Finds as many seats as it can, up to `count`.
+    /// Assigns as many copies as fit, up to `count`.
     pub fn place(&mut self, count: usize) {
         let founding =
             self.groups.founding_scope().filter(|_| self.filters.ignored.heeds(Filter::Groups));
@@ -96,14 +98,15 @@ impl<'a> Search<'a> {
         self.fill(within.as_deref(), count);
     }
 
-    /// Gives back all seats but the first `count`.
+    /// Undoes all assignments but the first `count`.
     pub fn keep(&mut self, count: usize) {
         for Seat { host, take, .. } in self.seats.split_off(count.min(self.seats.len())) {
             self.board.change(host, |room| room.give(&take));
         }
     }
 
-    /// Whether hosts of one cohort may differ for this request.
+    /// Whether hosts must be evaluated one by one, because this request can tell hosts of one
+    /// cohort apart.
     fn is_by_host(&self) -> bool {
         let Request { candidates, avoid_hosts, .. } = self.filters.request;
         !(candidates.is_empty()
@@ -132,7 +135,8 @@ impl<'a> Search<'a> {
         members.flatten().into_iter().flat_map(|members| members.keys().copied())
     }
 
-    /// Adds the best seat among `hosts`, or among all, until there are `count` or there is none.
+    /// Assigns copies to the best of `hosts` (default: all hosts), until `count` are assigned or
+    /// none fits.
     fn fill(&mut self, hosts: Option<&[usize]>, count: usize) {
         while self.seats.len() < count {
             let best = match hosts {
@@ -191,7 +195,8 @@ impl<'a> Search<'a> {
         Ok((weigh(&self.filters, self.mix, kind, room, &mut take), take))
     }
 
-    /// The rules that freeing room would not satisfy. Gives the host's points.
+    /// Checks the rules that freeing resources could not satisfy. Returns the host's preference
+    /// points.
     pub fn admit(&mut self, host: usize) -> Result<i64, Refusal> {
         let (request, ignored) = (self.filters.request, self.filters.ignored);
         if ignored.heeds(Filter::Hosts)
@@ -240,7 +245,8 @@ impl<'a> Search<'a> {
         counts
     }
 
-    /// Those of `hosts`, or of all, that can take a copy: each with its rank, and how many up to `most`.
+    /// The hosts among `hosts` (default: all hosts) that can take a copy, each with its rank and
+    /// its capacity, counted up to `most`.
     pub fn candidates(
         &mut self,
         hosts: Option<&[usize]>,
@@ -274,7 +280,8 @@ impl<'a> Search<'a> {
         found
     }
 
-    /// The hosts of the best host, rack or block that holds `count`, or else of the largest.
+    /// The hosts of the best domain (host, rack or block) that fits `count` copies, or else of the
+    /// domain that fits the most.
     fn roomiest_domain(&mut self, scope: Scope, count: usize) -> Vec<usize> {
         let mut domains: BTreeMap<usize, (usize, Rank)> = BTreeMap::new();
         for (host, rank, capacity) in self.candidates(None, count) {
@@ -289,7 +296,9 @@ impl<'a> Search<'a> {
             .collect()
     }
 
-    /// Preferences come first: only the hosts with the most points that suffice are considered.
+    /// Splits `count` copies over the fewest racks, and returns each rack's hosts and copies.
+    /// Preferences outrank topology: hosts with fewer points are considered only if those with more
+    /// do not suffice.
     fn fewest_racks(&mut self, within: Option<&[usize]>, count: usize) -> Vec<(Vec<usize>, usize)> {
         let mut candidates = self.candidates(within, count);
         candidates.sort_by_key(|(_, rank, _)| rank.0);

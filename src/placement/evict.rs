@@ -1,4 +1,4 @@
-//! Which spot holds must go to make room.
+//! Chooses which spot holds to evict to make room for a request.
 
 use std::collections::BTreeSet;
 
@@ -9,14 +9,16 @@ use super::scheduler::{Outcome, Scheduler};
 use super::{Request, limits};
 use crate::words::count;
 
-/// A cluster never evicts its own nodes, and a node that is still booting is left to finish.
+/// Whether `request` may evict `hold`. A cluster never evicts its own nodes, and a node that is
+/// still booting is left to finish.
 fn may_evict(request: &Request, hold: &Hold) -> bool {
     let is_anothers_node = hold.state == HoldState::Committed && hold.cluster != request.cluster;
     hold.spot && (hold.cluster.is_empty() || is_anothers_node)
 }
 
 impl Scheduler {
-    /// The answer is always found with just the victims off the board. Leaves the board as it was.
+    /// Searches again with evictions allowed, and returns `unaided` if no eviction helps. The final
+    /// search runs with exactly the victims removed from the board. Leaves the board as it was.
     pub(super) fn search_evicting(&mut self, request: &Request, unaided: Outcome) -> Outcome {
         let mut lifted = self.lift_by_host(request);
         let reached = self.search(request, request.ignored, None);
@@ -26,7 +28,8 @@ impl Scheduler {
         let mut doubtful: Vec<Hold> =
             lifted.extract_if(.., |hold| !used.contains(&hold.host)).collect();
 
-        // What is short may be no host's room: addresses, a quota, or a rack that takes a whole group.
+        // The shortage may not be on any one host: it may be addresses, a quota, or a rack that
+        // fits a whole group. So try again without any evictable hold.
         if goal < request.count {
             let spot =
                 self.board.spot.iter().filter(|id| may_evict(request, &self.board.holds[*id]));
@@ -53,7 +56,8 @@ impl Scheduler {
         outcome
     }
 
-    /// Lifts spot holds off the board, a few at a time, until the request fits or none would help.
+    /// Removes spot holds from the board, a few at a time, until the request fits or no removal
+    /// would help. Returns the removed holds.
     fn lift_by_host(&mut self, request: &Request) -> Vec<Hold> {
         let mut lifted = Vec::new();
         loop {
@@ -71,7 +75,8 @@ impl Scheduler {
         }
     }
 
-    /// Puts back those of `holds` beside which `goal` copies still fit, by halves and the first first.
+    /// Puts back on the board those of `holds` with which `goal` copies still fit, and adds the
+    /// rest to `victims`. Bisects, and favours the earlier holds.
     fn spare(&mut self, request: &Request, goal: usize, holds: &[Hold], victims: &mut Vec<Hold>) {
         holds.iter().for_each(|hold| self.board.insert(hold.clone()));
         if holds.is_empty() || self.search(request, request.ignored, None).seats.len() >= goal {
@@ -87,8 +92,8 @@ impl Scheduler {
     }
 }
 
-/// Gives spot holds whose going makes room for `wanted` more copies, from the hosts where each
-/// makes the most. On a host, the newest go first.
+/// Picks spot holds whose eviction makes room for `wanted` more copies. Prefers the hosts that gain
+/// the most copies for each eviction, and within a host the newest holds.
 fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
     let (board, request) = (&search.board, search.filters.request);
     let may_go = |hold: &&Hold| may_evict(request, hold);
@@ -111,7 +116,7 @@ fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
         if !fits(&room) {
             return None;
         }
-        // Each comes back, the oldest first, if the copy still fits beside it.
+        // Put each hold back, the oldest first, if the copy still fits beside it.
         spot.retain(|(_, take)| {
             room.take(take);
             let must_go = !fits(&room);

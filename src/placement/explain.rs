@@ -1,4 +1,4 @@
-//! Refusals in words.
+//! Explains in words why hosts refuse a request.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::hold::HoldState;
 use crate::cluster::shape::{DeviceNeed, DiskNeed, GPU, Strategy, WHOLE};
 use crate::words::{count, quoted, suggest};
 
-/// What a host does, said of one and of several.
+/// Describes a refusal, in the singular and the plural: "is disabled" and "are disabled".
 pub fn reason(filters: &Filters, refusal: Refusal) -> [String; 2] {
     let (request, shape) = (filters.request, &filters.request.shape);
     let [is, lacks, has] = [["is", "are"], ["lacks", "lack"], ["has", "have"]];
@@ -130,7 +130,7 @@ pub fn hosts_by_reason(search: &mut Search) -> Vec<String> {
     counted.into_iter().map(line).collect()
 }
 
-/// By host, the id of a reservation that keeps room there.
+/// Maps each host that has unused reserved capacity to the id of one such reservation.
 fn idle_reservations(search: &Search) -> BTreeMap<usize, String> {
     let board = &search.board;
     let slots = board
@@ -144,7 +144,8 @@ fn idle_reservations(search: &Search) -> BTreeMap<usize, String> {
     .collect()
 }
 
-/// `limit` is the rule for the whole fleet that stopped it, if no host did.
+/// The message for a request that does not fit. `limit` describes the fleet-wide limit that stopped
+/// it, if the hosts did not.
 pub fn refusal(search: &mut Search, limit: Option<&str>) -> String {
     let (request, fitting) = (search.filters.request, search.seats.len());
     let noun = if request.cluster.is_empty() { "hold" } else { "node" };

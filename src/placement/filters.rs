@@ -45,7 +45,8 @@ impl Filter {
     ];
 }
 
-/// A set of filters. It is stored, so filters are only ever added at the end.
+/// The set of filters that a request ignores, as a bit mask. It is stored, so add new filters only
+/// at the end of [`Filter`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ignored(u32);
 
@@ -63,7 +64,7 @@ impl Ignored {
     }
 }
 
-/// Why a host cannot take a copy. A number is a place in one of the request's lists.
+/// Why a host cannot take a copy. A number is an index into one of the request's lists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Disabled,
@@ -85,7 +86,7 @@ pub enum Refusal {
     LacksDisk(u16),
     NoRaid,
     OutsideReservation,
-    // From here on, the host would do if it were empty.
+    // The variants from here on mean that the host is full: it would fit if it were empty.
     Occupied,
     DevicesTaken(u16),
     CpusTaken,
@@ -100,7 +101,7 @@ impl Refusal {
     }
 }
 
-/// A request, with the settings' defaults filled in.
+/// The hard rules for one request, with defaults filled in from the settings.
 pub struct Filters<'a> {
     pub request: &'a Request,
     pub settings: &'a Settings,
@@ -119,7 +120,8 @@ impl<'a> Filters<'a> {
         if holds || !self.ignored.heeds(filter) { Ok(()) } else { Err(refusal) }
     }
 
-    /// The rules that do not depend on what is free. Gives the host's points for tags.
+    /// Checks the rules that do not depend on free resources. Returns the host's preference points
+    /// for tags.
     pub fn check_kind(&self, kind: &Kind) -> Result<i64, Refusal> {
         let (Request { zone, rules, shape, .. }, traits) = (self.request, &kind.traits);
         traits
@@ -164,10 +166,12 @@ impl<'a> Filters<'a> {
         Ok(points)
     }
 
-    /// What a copy would take. `device_ids` are needed only if the shape names a device.
+    /// What one copy would take from the host, or why it does not fit. `device_ids` are needed only
+    /// if the shape names a device.
     pub fn fit(&self, kind: &Kind, room: &Room, device_ids: &[String]) -> Result<Take, Refusal> {
         self.require(Filter::Enabled, !room.disabled, Refusal::Disabled)?;
-        // Being unsuitable says more than being full.
+        // If even the empty host would refuse, report that: "unsuitable" is more useful than
+        // "full".
         self.fit_now(kind, room, device_ids).map_err(|refusal| {
             match self.fit_now(kind, &kind.empty, device_ids) {
                 Err(Refusal::DevicesTaken(index)) => Refusal::TooFewDevices(index),
@@ -187,7 +191,7 @@ impl<'a> Filters<'a> {
         (0..most).take_while(|_| fits()).count()
     }
 
-    /// What each copy takes of the whole fleet's.
+    /// How much of each fleet-wide resource one copy needs.
     pub fn shared_needs(&self) -> Vec<(Shared, i64)> {
         let (mut needs, Shape { networks, disks, .. }) = (BTreeMap::new(), &self.request.shape);
         for need in networks {
@@ -252,7 +256,8 @@ impl<'a> Filters<'a> {
         })
     }
 
-    /// The choosiest needs go first, and each takes the fullest devices that will do.
+    /// Picks devices for a copy. The needs with the fewest suitable devices go first, and each
+    /// takes the fullest devices that fit.
     fn fit_devices(
         &self,
         kind: &Kind,
@@ -287,7 +292,8 @@ impl<'a> Filters<'a> {
         Ok(taken)
     }
 
-    /// Leaves out shared backends, and on a host whose disks are unknown, needs that any would meet.
+    /// The disk needs that the host itself must meet. Skips shared backends. If the host's disks
+    /// are unknown, also skips needs that name no backend or medium.
     fn local_disks(&self, kind: &Kind) -> impl Iterator<Item = (u16, &'a DiskNeed)> {
         let counts = move |(_, need): &(u16, &DiskNeed)| {
             let is_plain = need.backend.is_empty() && need.medium.is_empty();

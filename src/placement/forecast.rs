@@ -1,4 +1,5 @@
-//! What a request would get, and what each host makes of it. Nothing is held.
+//! Dry runs of scheduling: what a request would get, and each host's verdict on it. Nothing is
+//! held.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,17 +8,18 @@ use super::filters::Filters;
 use super::{Decision, Filter, HoldState, Ignored, Request, Scheduler, explain};
 use crate::error::Result;
 
-/// Beyond this, a host's capacity is not counted.
+/// A host's capacity is counted only up to this many copies.
 const MOST_COPIES: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct Forecast {
-    /// One for each copy that would fit.
+    /// The host of each copy that would fit.
     pub hosts: Vec<String>,
     pub evicted: Vec<String>,
     pub refusal: String,
     pub feasible_hosts: usize,
-    /// The chosen hosts, then the other feasible ones from the best, then those that refuse.
+    /// The chosen hosts, then the other feasible hosts with the best first, then the hosts that
+    /// refuse.
     pub rows: Vec<Row>,
 }
 
@@ -32,9 +34,11 @@ pub struct Row {
 }
 
 impl Scheduler {
-    /// Chosen hosts always get a row. Up to `limit` others do, and with `all`, refusing ones too.
+    /// Forecasts the request. The rows cover every chosen host and up to `limit` others, which
+    /// include refusing hosts if `all` is set.
     pub fn forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
-        // Scheduling would learn from the request before it chose, and so must this.
+        // Scheduling adds the request to the mix before it chooses, so do the same and then restore
+        // the mix.
         let (mix, memo) = (self.mix.clone(), std::mem::take(&mut self.memo));
         self.learn(request);
         let forecast = self.look(request, limit, all);
@@ -42,7 +46,8 @@ impl Scheduler {
         forecast
     }
 
-    /// For a sketch: schedules the request as if the holds `freed` were released. Later calls see it.
+    /// Schedules the request as if the holds `freed` were released. Call it only on a copy from
+    /// `Placement::sketch`, because on success the changes stay for later calls.
     pub fn try_without(&mut self, request: Request, freed: &[&str]) -> Result<Decision> {
         let mut trial = self.clone();
         freed.iter().for_each(|id| trial.release(id));
@@ -52,7 +57,7 @@ impl Scheduler {
         Ok(decision)
     }
 
-    /// The same, as if every other cluster and caller had left.
+    /// Like [`Self::try_without`], as if every other cluster and caller had released its holds.
     pub fn try_alone(&mut self, request: Request) -> Result<Decision> {
         let others =
             self.board.holds.values().filter(|hold| {

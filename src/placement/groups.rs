@@ -1,4 +1,4 @@
-//! Affinity and anti-affinity: where the members of groups are, as copies are added.
+//! Affinity and anti-affinity: tracks where each group's members are while copies are assigned.
 
 use std::collections::HashMap;
 
@@ -13,9 +13,9 @@ pub struct Groups<'a>(Vec<Relation<'a>>);
 #[derive(Clone)]
 struct Relation<'a> {
     affinity: &'a Affinity,
-    /// Whether the copies are members themselves.
+    /// Whether the request's copies join this group.
     is_own: bool,
-    /// By host, rack or block.
+    /// The number of members in each domain (host, rack or block).
     members: HashMap<usize, i64>,
 }
 
@@ -46,7 +46,8 @@ impl<'a> Groups<'a> {
         self.0.is_empty()
     }
 
-    /// Gives the host's points. `strict` says whether the filter is heeded.
+    /// Checks the affinities and returns the host's preference points. `strict` is false if the
+    /// request ignores the `groups` filter.
     pub fn check(&self, map: &Map, host: usize, strict: bool) -> Result<i64, Refusal> {
         let mut points = 0;
         for (index, relation) in (0..).zip(&self.0) {
@@ -79,14 +80,16 @@ impl<'a> Groups<'a> {
         limits.min().map_or(usize::MAX, |left| left.max(0) as usize)
     }
 
-    /// Whether the copies are to keep apart in a way that packing them into racks would defeat.
+    /// Whether the copies must or should spread across racks or blocks, which packing them into few
+    /// racks would defeat.
     pub fn scatters(&self) -> bool {
         self.own(Strategy::Exclude)
             .chain(self.own(Strategy::Avoid))
             .any(|relation| relation.affinity.scope != Scope::Host)
     }
 
-    /// The narrowest scope that the first members of a group must all share.
+    /// For a group with no members yet, the narrowest scope that all of its first members must
+    /// share.
     pub fn founding_scope(&self) -> Option<Scope> {
         let founding = self.own(Strategy::Require).filter(|relation| relation.is_founding());
         founding.map(|relation| relation.affinity.scope).min_by_key(|scope| *scope as u8)
@@ -104,7 +107,8 @@ impl Relation<'_> {
         self.members.get(&domain(map, self.affinity.scope, host)).copied().unwrap_or(0)
     }
 
-    /// Another's group has no place for a copy, so any member at all excludes it by default.
+    /// The number of members at which a domain excludes a copy. It defaults to 1, so any member of
+    /// another group excludes it.
     fn limit(&self) -> i64 {
         self.affinity.limit.max(1).into()
     }

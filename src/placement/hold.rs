@@ -1,4 +1,4 @@
-//! One copy's share of one host.
+//! A hold: the resources that one copy has on one host.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,20 +10,22 @@ pub struct Hold {
     pub id: String,
     pub host: String,
     pub project: String,
-    /// The resource name of the cluster whose node has it, and shares its id. Else empty.
+    /// The resource name of the cluster whose node has this hold, or empty if no node has it. The
+    /// node and the hold have the same id.
     pub cluster: String,
     pub owner: String,
     pub group: String,
-    /// The id of the decision that made it.
+    /// The id of the decision that made this hold.
     pub decision: String,
     pub state: HoldState,
-    /// Why it was evicted.
+    /// Why the hold was evicted.
     pub reason: String,
     pub spot: bool,
     pub slot: Option<Slot>,
     pub claim: Claim,
     pub create_time: i64,
-    /// When it lapses: unless it is committed first, or for a flex-start node, in any case.
+    /// When the hold expires. Committing clears this, except for a flex-start node, which expires
+    /// in any case.
     pub end_time: Option<i64>,
 }
 
@@ -33,21 +35,22 @@ pub enum HoldState {
     #[default]
     Held,
     Committed,
-    /// A reservation's, which nobody has drawn.
+    /// The hold keeps capacity for a reservation, and no request is using it.
     Reserved,
-    /// It has nothing any more, and remains until its node has been stopped.
+    /// The hold has lost its resources. It stays on record until its node has been stopped.
     Evicted,
 }
 
-/// The reservation that a hold goes back to.
+/// The reservation that a hold belongs to, and returns to when it is released.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     pub reservation: String,
-    /// A digest of the zone and the machine type that the reservation had.
+    /// A digest of the reservation's zone and machine type when the hold was made.
     pub version: String,
 }
 
-/// Things are named, and not numbered, so that a claim stays right when its host changes.
+/// The resources that a hold has. Devices and disks are named and not indexed, so that a claim
+/// stays valid when its host changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Claim {
@@ -57,7 +60,7 @@ pub struct Claim {
     pub cpu_ids: Vec<u32>,
     pub devices: Vec<DeviceClaim>,
     pub disks: Vec<DiskClaim>,
-    /// Amounts of what belongs to the whole fleet.
+    /// The amounts of fleet-wide resources.
     pub shared: Vec<(Shared, i64)>,
 }
 
@@ -82,7 +85,7 @@ pub enum Shared {
     DiskMib(String),
 }
 
-/// In the order of time, which keeps the store's indexes compact.
+/// A new id. Ids sort by creation time, which keeps the store's indexes compact.
 pub fn new_id() -> String {
     uuid::Uuid::now_v7().to_string()
 }

@@ -8,17 +8,17 @@ use crate::cluster::shape::{DeviceNeed, GPU, Rules, Shape, Toleration, WHOLE};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
-    /// Empty if unknown, like the rack.
+    /// The host's block. This and `rack` are empty if unknown.
     pub block: String,
     pub rack: String,
-    /// One for each of its devices.
+    /// The id of each device in `traits.devices`.
     pub device_ids: Arc<[String]>,
-    /// The CPUs that nodes can be pinned to. Empty for a host on paper.
+    /// The CPUs that nodes can be pinned to. Empty for a simulated host.
     pub cpu_ids: Vec<u32>,
     pub traits: Arc<Traits>,
 }
 
-/// What a host may have in common with others, which lets them be judged together.
+/// The properties that hosts may have in common, which lets such hosts be evaluated together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
     pub zone: String,
@@ -30,28 +30,28 @@ pub struct Traits {
     pub disks: Vec<Disk>,
     pub devices: Vec<Device>,
     pub allowance: Allowance,
-    /// By kind, how many of its devices other workloads have.
+    /// How many of the host's devices other workloads are using, by device kind.
     pub lent: BTreeMap<String, usize>,
     pub taints: Vec<Taint>,
     pub closed: Option<Closure>,
 }
 
-/// Keeps away whatever does not tolerate it.
+/// A Kubernetes-style taint: the host refuses any request that does not tolerate it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
-    /// Needing a device of this kind is as good as tolerating it.
+    /// A request that needs a device of this kind tolerates the taint implicitly.
     pub device: String,
 }
 
-/// Why its provider would start nothing on a host.
+/// Why the provider would start no node on a host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Closure {
     Cordoned,
     Lost,
-    /// It has just refused a node for which there seemed to be room.
+    /// The host has just refused a node for which there seemed to be room.
     Refusing,
 }
 
@@ -73,7 +73,7 @@ pub struct Disk {
     pub size_mib: i64,
     pub backend: String,
     pub medium: String,
-    /// The RAID controller that it hangs on. Without one it joins no array.
+    /// The RAID controller that the disk is attached to. A disk without one cannot join an array.
     pub adapter: Option<u32>,
 }
 
@@ -84,10 +84,11 @@ pub struct Device {
     pub model: String,
 }
 
-/// How much of a host is given out: what it has, times the ratios, less the reserve.
+/// How much of a host can be allocated: its resources, times the overcommit ratios, less the system
+/// reserve.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Allowance {
-    /// For CPUs, memory and disk, in thousandths.
+    /// The overcommit ratios for CPUs, memory and disk, in thousandths.
     pub ratios: [i64; 3],
     pub reserve: Amounts,
 }
@@ -127,7 +128,8 @@ impl Device {
     }
 }
 
-/// Whether a need's text, which may be empty for any, describes what a host has.
+/// Whether the host's value `has` matches `wanted`, ignoring case. An empty `wanted` matches
+/// anything.
 pub fn fits(wanted: &str, has: &str) -> bool {
     wanted.is_empty() || wanted.eq_ignore_ascii_case(has)
 }

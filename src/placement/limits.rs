@@ -1,4 +1,4 @@
-//! Rules for the whole fleet: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
+//! Fleet-wide limits: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
 
 use super::Filter;
 use super::board::Board;
@@ -8,13 +8,14 @@ use super::hold::Shared;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Limit {
-    /// At most as many as were asked for.
+    /// How many copies the limit allows, capped at the requested count.
     pub copies: usize,
-    /// In words.
+    /// The limit in words, for error messages.
     pub rule: String,
 }
 
-/// A whole host brings all that it has, so once there are `seats`, each counts as the largest.
+/// Finds the limit that allows the fewest copies. A whole-host copy takes all that its host has, so
+/// if there are `assignments`, the quota counts each copy as the largest of them.
 pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
     let Filters { request, settings, ignored, .. } = filters;
     let mut limits = vec![(request.count as i64, String::new())];

@@ -1,4 +1,4 @@
-//! The mix of shapes that have been asked for, and how much GPU a host would waste on it.
+//! The workload mix: which shapes have been requested, and how much GPU a host would waste on them.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,16 +8,16 @@ use crate::cluster::shape::{DeviceNeed, GPU, Shape};
 const MOST_SHAPES: usize = 256;
 /// Past this many copies all weights are halved, so that the mix follows the workload.
 const MEMORY: f64 = 20_000.0;
-/// So that one huge request does not blot out the rest.
+/// The most weight that one request adds, so that a huge request does not swamp the rest.
 const MOST_WEIGHT: usize = 64;
-/// How much the CPUs and memory of requests without GPUs count as what GPUs need beside them.
+/// The weight of requests without GPUs when estimating the CPUs and memory needed for each GPU.
 const PLAIN_SHARE: f64 = 0.5;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mix {
     seen: Vec<(Demand, f64)>,
-    /// Copies to see before the model is made again. Scores are cached until then.
+    /// How many more copies to see before the model is rebuilt. Scores are cached until then.
     due_in: f64,
     model: Model,
 }
@@ -31,14 +31,14 @@ struct Demand {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Model {
-    /// Those for GPUs, with weights that sum to one.
+    /// The demands that need GPUs, with weights that sum to one.
     demands: Vec<(Demand, f64)>,
     cpu_per_gpu: f64,
     memory_per_gpu: f64,
 }
 
 impl Mix {
-    /// Says whether that changed any score.
+    /// Adds a request to the mix. Returns whether the model, and so any score, changed.
     pub fn learn(&mut self, shape: &Shape, count: usize) -> bool {
         let gpus = shape.devices.iter().find(|need| need.kind == GPU);
         let gpus = gpus.map(|need| DeviceNeed {

@@ -1,4 +1,9 @@
-//! Which host each node gets: a pure choice on a board in memory, and a ledger that makes it stick.
+//! Decides which host each node gets: a pure scheduler in memory, and a ledger that stores its
+//! holds.
+//!
+//! A request asks for a number of *copies* of one shape, such as the nodes of a nodeset. Each copy
+//! that is placed gets a *hold* on one host's resources. The *board* is the in-memory state of all
+//! hosts and holds.
 
 mod batch;
 mod board;
@@ -38,37 +43,38 @@ pub use scheduler::{Decision, Scheduler};
 use crate::cluster::Machine;
 use crate::cluster::shape::{Policy, Strategy};
 
-/// What the operator decided, besides the hosts.
+/// The placement settings from the server's configuration, apart from the hosts.
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    /// Set in a rehearsal, where any host stands in for any zone and size.
+    /// The node limit of a rehearsal, where any host stands in for any zone and size. `None`
+    /// outside a rehearsal.
     pub rehearsal_limit: Option<usize>,
     pub policy: Policy,
-    /// For requests that do not mention the tag.
+    /// The default strategy for each tag, for requests that do not mention the tag.
     pub tags: BTreeMap<String, Strategy>,
-    /// What each free GPU keeps from requests for no device.
+    /// The CPUs and memory that each free GPU withholds from requests that need no device.
     pub gpu_earmark: Amounts,
-    /// The addresses of those fabrics that have a limit.
+    /// The number of addresses of each fabric that has a limit.
     pub fabrics: BTreeMap<String, i64>,
     pub shared_disks: BTreeMap<String, SharedDisk>,
-    /// By project.
+    /// The quotas, by project.
     pub quotas: BTreeMap<String, Quota>,
-    /// By resource name.
+    /// The reservations, by resource name.
     pub reservations: BTreeMap<String, Reservation>,
-    /// How long a direct caller has to commit, by default.
+    /// The default time that a direct caller has to commit a hold.
     pub hold_ttl: Duration,
     pub history_limit: u64,
 }
 
-/// A backend whose space all hosts draw on.
+/// A disk backend whose space all hosts share.
 #[derive(Debug, Clone)]
 pub struct SharedDisk {
     pub size_mib: i64,
-    /// Empty if every host reaches it.
+    /// The fabric that a host needs to reach the backend, or empty if every host reaches it.
     pub fabric: String,
 }
 
-/// The most holds, CPU thousandths, MiB and GPU thousandths.
+/// A project's limits on holds, CPU thousandths, MiB and GPU thousandths.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Quota(pub [Option<i64>; 4]);
 

@@ -1,11 +1,11 @@
-//! Preferences among the hosts that can take a copy.
+//! Placement policies, which rank the hosts that can take a copy.
 
 use super::filters::Filters;
 use super::mix::Mix;
 use super::room::{Kind, Room, Take};
 use crate::cluster::shape::{Policy, WHOLE};
 
-/// Compared in order, and lower is better.
+/// A host's cost under a policy. The elements are compared in order, and lower is better.
 pub type Cost = [i64; 3];
 
 /// One GPU weighs as much as this many CPUs in a best fit, as on a host of 128 CPUs and 8 GPUs.
@@ -15,13 +15,15 @@ pub fn policy_of(filters: &Filters) -> Policy {
     filters.request.rules.policy.unwrap_or(filters.settings.policy)
 }
 
-/// Gives the cost of `take`, after moving a part of a GPU to the one where it costs least.
+/// Returns the cost of `take` on this host. May first move a fractional GPU in `take` to the device
+/// where it costs least.
 pub fn weigh(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut Take) -> Cost {
     let gpus: i64 = kind.gpus(room).sum();
     match policy_of(filters) {
         Policy::Spread => [room.holds, -gpus, -room.cpu_milli],
         Policy::BestFit => [room.cpu_milli + CPUS_PER_GPU * gpus, room.memory_mib, 0],
-        // It leaves no fragments wherever it goes, so it should idle as little as it can.
+        // A whole-host copy leaves no fragments anywhere, so pick the host where it idles the
+        // least.
         Policy::LeastFragmentation if take.whole_host => [0, gpus, room.cpu_milli],
         // Ties go to the fewest free GPUs, which keeps other work off GPU hosts from the start.
         Policy::LeastFragmentation => {

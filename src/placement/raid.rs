@@ -1,14 +1,14 @@
-//! Whether a whole host's disks can be laid out as asked. Nothing is built.
+//! Checks whether a whole host's disks can be laid out as requested. No array is built.
 
 use super::Disk;
 use super::host::fits;
 use crate::cluster::shape::{Array, DiskNeed, RaidLevel};
 
-/// For a partition table.
+/// The space that each volume loses to a partition table.
 const OVERHEAD_MIB: i64 = 2;
 
-/// The volumes that the arrays give. Each takes the first disks that match and are still unused.
-/// With no arrays, each disk is a volume.
+/// The volumes that `arrays` would give, or `None` if the disks cannot form them. Each array takes
+/// the first unused disks that match. With no arrays, each disk is a volume.
 pub fn volumes(disks: &[Disk], arrays: &[Array]) -> Option<Vec<Disk>> {
     if arrays.is_empty() {
         return Some(disks.to_vec());
@@ -41,7 +41,7 @@ pub fn volumes(disks: &[Disk], arrays: &[Array]) -> Option<Vec<Disk>> {
     Some(volumes)
 }
 
-/// Takes a disk from the first volume that has room for it, and says whether one had.
+/// Allocates `need` from the first volume that has room for it. Returns false if none has.
 pub fn carve(volumes: &mut [Disk], need: &DiskNeed) -> bool {
     let has_room = |volume: &&mut Disk| {
         fits(&need.backend, &volume.backend)

@@ -1,4 +1,4 @@
-//! A count of one shape, and the terms on which it is wanted.
+//! A placement request: a number of copies of one shape, and the terms on which they are wanted.
 
 use std::time::Duration;
 
@@ -12,18 +12,18 @@ use crate::cluster::{Capacity, Machine, NodeTemplate};
 #[serde(default)]
 pub struct Request {
     pub project: String,
-    /// Empty if the caller gave none.
+    /// The caller's idempotency key, or empty if the caller gave none.
     pub request_id: String,
     /// The resource name of the cluster whose nodes these are. Empty for a direct caller.
     pub cluster: String,
-    /// Whom a direct caller's holds are for.
+    /// The owner of a direct caller's holds.
     pub owner: String,
-    /// For messages.
+    /// The machine type's name, used only in messages.
     pub machine_type: String,
     pub count: usize,
     pub shape: Shape,
     pub rules: Rules,
-    /// Empty for any.
+    /// The required zone, or empty for any zone.
     pub zone: String,
     pub candidates: Vec<String>,
     pub avoid_hosts: std::collections::BTreeSet<String>,
@@ -40,11 +40,11 @@ pub struct Request {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Terms {
-    /// Evicts spot holds if it must.
+    /// The request evicts spot holds if it must.
     #[default]
     OnDemand,
     Spot,
-    /// Evicts nothing, and is not evicted.
+    /// The request evicts nothing, and its holds are never evicted to make room.
     Patient,
     Reserved(String),
 }

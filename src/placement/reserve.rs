@@ -1,4 +1,4 @@
-//! Reservations. Each keeps its room as idle holds, which its project's requests take over.
+//! Reservations. Each keeps its capacity as idle holds, which its project's requests take over.
 
 use std::collections::HashMap;
 
@@ -25,7 +25,8 @@ impl Scheduler {
         self.board.slots.get(name).into_iter().flatten().map(|id| &self.board.holds[id])
     }
 
-    /// Chooses among the idle holds, by lifting them off the board and allowing only their hosts.
+    /// Searches within a reservation, by removing its idle holds from the board for the search and
+    /// allowing only their hosts.
     pub(super) fn draw(&mut self, request: &Request, name: &str) -> Outcome {
         let settings = self.settings.clone();
         let reservation = &settings.reservations[name];
@@ -47,7 +48,8 @@ impl Scheduler {
             .for_each(|host| *allowed.entry(host).or_default() += 1);
 
         let mut sized = Request { shape: reservation.machine.shape(), ..request.clone() };
-        // Its tags may be what lets it onto those hosts. The caller's own rules win.
+        // Inherit the machine type's tags, which may be needed to get onto the reserved hosts. The
+        // caller's own rules win.
         for (tag, strategy) in &reservation.machine.rules.tags {
             sized.rules.tags.entry(tag.clone()).or_insert(*strategy);
         }
@@ -102,8 +104,8 @@ impl Scheduler {
         }
     }
 
-    /// Drops the idle holds that the configuration no longer asks for, and adds those that it lacks
-    /// as far as there is room.
+    /// Drops the idle holds that the configuration no longer asks for, and adds the missing ones as
+    /// far as there is room.
     pub(super) fn tend_reservations(&mut self, now: i64) {
         let settings = self.settings.clone();
         for name in Vec::from_iter(self.board.slots.keys().cloned()) {
@@ -151,7 +153,7 @@ impl Scheduler {
         }
     }
 
-    /// The reservations that have less than they should, with how much less.
+    /// The reservations that have fewer holds than configured, each with the number missing.
     pub fn short_reservations(&self) -> Vec<(String, usize)> {
         let all =
             self.settings.reservations.iter().map(|(name, it)| {

@@ -6,16 +6,17 @@ use super::hold::{Claim, DeviceClaim, DiskClaim};
 use super::{Amounts, Host, Traits};
 use crate::cluster::shape::{GPU, WHOLE};
 
-/// Some traits, with what follows from them.
+/// A class of hosts that have the same traits, with the capacity that follows from those traits.
 #[derive(Debug)]
 pub struct Kind {
     pub traits: Arc<Traits>,
-    /// Its disks, summed by backend and medium.
+    /// A host's disks, summed by backend and medium.
     pub stores: Vec<DiskClaim>,
     pub empty: Room,
 }
 
-/// Amounts go below zero if a filter is ignored, or if a host has shrunk.
+/// The free resources of a host. Amounts go below zero if a filter is ignored, or if the host has
+/// shrunk.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Room {
     pub kind: usize,
@@ -28,7 +29,8 @@ pub struct Room {
     pub whole_holds: i64,
 }
 
-/// Stores and devices are given by their places in the host's lists.
+/// The resources that one copy takes from a host. Stores and devices are indexes into the host's
+/// lists.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Take {
     pub cpu_milli: i64,
@@ -72,7 +74,7 @@ impl Kind {
         Self { traits, stores, empty }
     }
 
-    /// What is free of each GPU.
+    /// The free thousandths of each GPU.
     pub fn gpus<'a>(&'a self, room: &'a Room) -> impl Iterator<Item = i64> + Clone + 'a {
         let devices = self.traits.devices.iter().zip(&room.devices);
         devices.filter(|(device, _)| device.is_gpu()).map(|(_, free)| *free)
@@ -109,7 +111,8 @@ impl Kind {
         }
     }
 
-    /// Leaves out what the host no longer has.
+    /// Converts a stored claim to indexes, leaving out devices and disks that the host no longer
+    /// has.
     pub fn take(&self, host: &Host, claim: &Claim) -> Take {
         let device = |it: &DeviceClaim| {
             Some((host.device_ids.iter().position(|id| *id == it.id)?, it.milli))
@@ -138,7 +141,7 @@ impl Room {
         self.add(take, 1);
     }
 
-    /// All that is free.
+    /// A whole-host [`Take`] of all the free resources.
     pub fn everything(&self) -> Take {
         let all =
             |amounts: &[i64]| amounts.iter().copied().enumerate().filter(|it| it.1 > 0).collect();

@@ -1,4 +1,4 @@
-//! Deciding requests and changing holds, in memory. The ledger stores what changed.
+//! Decides requests and changes holds, in memory. The ledger stores what changed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::{Ignored, Request, Settings, Terms, explain, limits};
 use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
 
-/// What a rehearsal does without, if a request does not really fit.
+/// The filters that a rehearsal ignores if a request does not really fit.
 const STOOD_IN_FOR: [Filter; 10] = {
     use Filter::*;
     [Zone, Pool, Tags, Groups, Network, Occupancy, Device, Cpu, Memory, Disk]
@@ -28,11 +28,11 @@ pub struct Scheduler {
     pub(super) settings: Arc<Settings>,
     pub(super) mix: Mix,
     pub(super) memo: Memo,
-    /// The holds that were made, changed or removed since they were stored.
+    /// The ids of the holds that were created, changed or removed since the last save.
     pub(super) changed: BTreeSet<String>,
 }
 
-/// An answer, as the history keeps it.
+/// The result of one request, as the history stores it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Decision {
@@ -41,16 +41,17 @@ pub struct Decision {
     pub create_time: i64,
     pub duration: Duration,
     pub holds: Vec<Hold>,
-    /// The ids of the spot holds that made way.
+    /// The ids of the spot holds that were evicted for this request.
     pub evicted: Vec<String>,
-    /// Whether evicted nodes, its own victims or others, may still have been using the room.
+    /// Whether evicted nodes, this request's victims or others, may still have been using the
+    /// resources.
     pub follows_evictions: bool,
     /// Why there are fewer holds than were asked for.
     pub refusal: String,
     pub log: Vec<String>,
 }
 
-/// What a request would get.
+/// What a request would get, before any hold is created.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub seats: Vec<Seat>,
@@ -60,7 +61,7 @@ pub(super) struct Outcome {
 }
 
 impl Decision {
-    /// The holds, unless there are none.
+    /// The holds, or an `Exhausted` error with the refusal if there are none.
     pub fn granted(&self) -> Result<&[Hold]> {
         if self.holds.is_empty() {
             Err(Kind::Exhausted.because(&self.refusal))
@@ -81,7 +82,8 @@ impl Scheduler {
         }
     }
 
-    /// Holds all that is asked for or nothing, unless best effort will do.
+    /// Creates holds for all the requested copies or for none. A best-effort request gets as many
+    /// as fit.
     pub fn schedule(&mut self, request: Request, now: i64) -> Decision {
         let started = Instant::now();
         self.expire(now);
@@ -106,7 +108,8 @@ impl Scheduler {
         Decision { duration: started.elapsed(), follows_evictions, ..decision }
     }
 
-    /// A size that no host has is a mistake, and would distort the averages for long.
+    /// Adds the request to the mix. Skips a size that no host has: it is a mistake, and would
+    /// distort the averages for a long time.
     pub(super) fn learn(&mut self, Request { shape, count, .. }: &Request) {
         let mut rooms = self.board.map.kinds.iter().map(|kind| &kind.empty);
         if rooms
@@ -117,7 +120,7 @@ impl Scheduler {
         }
     }
 
-    /// Leaves the board as it was.
+    /// Works out what the request would get, and leaves the board as it was.
     pub(super) fn decide(&mut self, request: &Request) -> Outcome {
         let outcome = match &request.terms {
             Terms::Reserved(name) if self.settings.reservations.contains_key(name) => {
@@ -227,7 +230,8 @@ impl Scheduler {
         self.board.remove(id)
     }
 
-    /// Does nothing unless it is held. `end_time` is for a node that may only live so long.
+    /// Commits the hold if its state is `Held`, and otherwise does nothing. `end_time` is for a
+    /// node with a limited lifetime.
     pub fn commit(&mut self, id: &str, end_time: Option<i64>) {
         if self.board.holds.get(id).is_some_and(|hold| hold.state == HoldState::Held)
             && let Some(hold) = self.remove(id)
@@ -236,14 +240,15 @@ impl Scheduler {
         }
     }
 
-    /// Succeeds if it is gone already. What was drawn from a reservation goes back to that.
+    /// Releases the hold, if it still exists. Capacity that came from a reservation returns to the
+    /// reservation.
     pub fn release(&mut self, id: &str) {
         if let Some(hold) = self.remove(id) {
             self.return_slot(&hold);
         }
     }
 
-    /// Frees its room. A node's hold stays on record until the node has been stopped.
+    /// Frees the hold's resources. A node's hold stays on record until the node has been stopped.
     pub fn evict(&mut self, id: &str, reason: &str) {
         let Some(hold) = self.remove(id) else { return };
         self.return_slot(&hold);

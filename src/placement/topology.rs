@@ -1,21 +1,24 @@
-//! Choosing the fewest blocks that hold some copies, and then the fewest racks in those.
+//! Chooses the fewest blocks that fit a number of copies, and then the fewest racks in those
+//! blocks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// `R` ranks the best host in it, and lower is better.
+/// A candidate rack. `R` is the rank of its best host, and lower is better.
 #[derive(Debug, Clone, Copy)]
 pub struct Rack<R> {
     pub id: usize,
     pub block: usize,
     pub capacity: usize,
-    /// Whether the group is in it already, so that using it adds no rack. Likewise its block.
+    /// Whether the group is in this rack already, so that using it adds no rack. `block_is_used`
+    /// says the same of its block.
     pub is_used: bool,
     pub block_is_used: bool,
     pub rank: R,
 }
 
-/// Gives racks, each with its number of copies. They fall short if all together do.
+/// Returns the chosen racks' ids, each with its number of copies. The total is below `count` if all
+/// the racks together cannot fit it.
 pub fn choose<R: Ord + Copy>(racks: &[Rack<R>], count: usize) -> Vec<(usize, usize)> {
     let capacity = |racks: &[Rack<R>]| racks.iter().map(|rack| rack.capacity).sum::<usize>();
     let (mut chosen, mut others) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -58,8 +61,8 @@ pub fn choose<R: Ord + Copy>(racks: &[Rack<R>], count: usize) -> Vec<(usize, usi
     fewest_racks(chosen, count).into_iter().map(fill).collect()
 }
 
-/// The largest racks first. The last is the best that will do, and then the tightest, which leaves
-/// large racks for large requests.
+/// Takes the largest racks first. For the last rack, takes the best-ranked one that fits the
+/// remainder, and then the smallest, which leaves large racks for large requests.
 fn fewest_racks<R: Ord + Copy>(mut racks: Vec<Rack<R>>, mut missing: usize) -> Vec<Rack<R>> {
     racks.sort_by_key(|rack| (rack.is_used, rack.capacity, Reverse((rack.rank, rack.id))));
     let mut chosen = Vec::new();

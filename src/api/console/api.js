@@ -1,4 +1,4 @@
-// Calls to Muster's REST API. The token lasts as long as the tab.
+// Calls to Muster's REST API. The token is kept until the tab closes.
 
 export const token = {
   get: () => sessionStorage.getItem("token"),
@@ -13,7 +13,7 @@ export class Refusal extends Error {
   }
 }
 
-/** `name` may come from the address bar, so it cannot lead to another method than `verb`. */
+/** Sends a request. `name` may come from the address bar, so it is escaped: only `verb` can pick the method. */
 async function send(name, { verb = "", query = {}, ...options }) {
   const parts = name.split("/").map((part) => (/^\.*$/.test(part) ? "-" : encodeURIComponent(part)));
   const url = `../v1/${parts.join("/")}${verb}?${new URLSearchParams(query)}`;
@@ -23,14 +23,14 @@ async function send(name, { verb = "", query = {}, ...options }) {
   throw new Refusal(body.error ?? { message: `The server answered ${response.status}.` });
 }
 
-/** Has a deadline, so that a server that hangs is not taken for one with no news. */
+/** Fetches a resource, with a timeout so that a hung server is not mistaken for an idle one. */
 export async function get(name, { signal, ...options } = {}) {
   const ends = [AbortSignal.timeout(30_000), signal].filter(Boolean);
   return (await send(name, { ...options, signal: AbortSignal.any(ends) })).json();
 }
 export const post = (name, verb) => send(name, { verb, method: "POST", body: "{}" });
 
-/** Up to `limit` items, and whether there are more. */
+/** Fetches up to `limit` items, and says whether there are more. */
 export async function list(name, field, { limit = Infinity, query = {}, signal } = {}) {
   const items = [];
   let pageToken = "";
@@ -43,7 +43,7 @@ export async function list(name, field, { limit = Infinity, query = {}, signal }
   return { items, hasMore: Boolean(pageToken) };
 }
 
-/** Gives the newest message of a stream whenever some have come. */
+/** Yields the newest message of a stream whenever messages arrive. */
 export async function* watch(name, signal) {
   const response = await send(name, { verb: ":watch", signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -7,14 +7,14 @@ import { badge, count, duration, hostLink, href, id, link, matching, more, proje
 const slurmOf = (cluster) => cluster.orchestrator?.slurm ?? {};
 const sum = (items, field) => (items ?? []).reduce((total, item) => total + Number(item[field] ?? 0), 0);
 
-/** By cluster. Health asks every node, so a page is shown first, and asks again only now and then. */
+/** Each cluster's cached health. A health check asks every node, so pages render first and refresh it rarely. */
 const healths = new Map();
 
 async function learnHealth(view, { name, reconciling }) {
   const known = healths.get(name);
   const isFresh = known && known.reconciling === reconciling && Date.now() - known.time < 10_000;
   if (isFresh || view.signal.aborted) return;
-  // One cluster that cannot say must not hide the others.
+  // One cluster's failed health check must not hide the other clusters.
   const health = await get(`${name}/health`, { signal: view.signal }).catch(() => ({ state: "UNKNOWN" }));
   if (!view.signal.aborted) healths.set(name, { ...health, reconciling, time: Date.now() });
   view.change({});
@@ -26,7 +26,7 @@ function learnHealths(view, clusters) {
   })().finally(() => delete view.state.asking);
 }
 
-/** One that is still being made has none to speak of. */
+/** The cluster's cached health, or undefined if the cluster is still being created. */
 function healthOf({ name, reconciling }) {
   const health = healths.get(name);
   return reconciling && health?.state === "UNAVAILABLE" ? undefined : health;

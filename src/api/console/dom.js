@@ -1,6 +1,6 @@
 // Building and updating the page. Text only ever becomes text nodes.
 
-/** `on...` attributes are handlers, and `--...` ones are CSS variables. False and absent ones are left out. */
+/** Builds an element. `on...` attributes are handlers, `--...` are CSS variables, and false or absent ones are skipped. */
 export function h(tag, attributes, ...children) {
   const element = document.createElement(tag);
   element.handlers = [];
@@ -16,7 +16,7 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
-/** Gives `shown` the children of `wanted`, keeping what is alike, and with it focus and selection. */
+/** Updates `shown`'s children to match `wanted`'s. Reusing matching nodes preserves focus and selection. */
 export function morph(shown, wanted) {
   const [olds, news] = [[...shown.childNodes], [...wanted.childNodes]];
   news.forEach((fresh, index) => {
@@ -33,7 +33,7 @@ function update(old, fresh) {
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) === value) continue;
-    // The page's policy forbids setting a style as an attribute.
+    // The Content Security Policy forbids setting a style as an attribute.
     if (name === "style") old.style.cssText = value;
     else old.setAttribute(name, value);
   }

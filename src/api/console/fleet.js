@@ -33,7 +33,7 @@ function size(resources) {
   return fields.map((field) => part(field).replace(/^(1 .PU)s$/, "$1")).join(", ");
 }
 
-/** Tab stops at one host, and the arrows move among them. */
+/** Moves the focus among hosts with the arrow keys. Only one host is a tab stop. */
 function move(event, view) {
   const tiles = [...event.currentTarget.querySelectorAll(".host")];
   const columns = Number(event.target.parentElement.style.getPropertyValue("--columns"));

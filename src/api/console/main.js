@@ -40,7 +40,7 @@ async function show(page, query) {
   const { signal } = leaving;
   let data, wake, isDrawing;
   const draw = () => {
-    // Removing the focused element calls its `onblur`, which may ask for another drawing.
+    // Removing the focused element calls its `onblur`, which may trigger another render.
     if (!data || signal.aborted || isDrawing) return;
     const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
     const wanted = h("div", null, page.draw(data, view));
@@ -62,7 +62,7 @@ async function show(page, query) {
       if (reload) wake?.();
     },
   };
-  // Running times grow between messages.
+  // Redraw on a timer, because elapsed times grow between messages.
   const clock = page.isLive && setInterval(draw, 250);
   signal.addEventListener("abort", () => clearInterval(clock));
   while (!signal.aborted) {

@@ -5,7 +5,8 @@ use axum::response::Redirect;
 use axum::routing::get;
 use http::header;
 
-/// Nothing comes from elsewhere, and no text can become markup or code.
+/// The Content Security Policy: load nothing from other origins, and never turn text into markup or
+/// code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";

@@ -1,4 +1,4 @@
-// The list of operations, and one as a live timeline.
+// The list of operations, and one operation's live timeline.
 
 import { list, post, watch } from "./api.js";
 import { h } from "./dom.js";
@@ -37,7 +37,7 @@ function cancelling(it, view) {
   if (it.committed) return h("span", { class: "last quiet" }, "It is past its commit point.");
   const { isAsking } = view.state;
   const cancel = () => post(it.name, ":cancel").catch((error) => view.change({ refusal: error.message }));
-  // The second half of a double click confirms nothing.
+  // The second click of a double click must not count as a confirmation.
   const onclick = (event) => (isAsking ? event.detail < 2 && cancel() : view.change({ isAsking: true }));
   const onblur = () => view.change({ isAsking: false });
   return h("button", { type: "button", class: "last", onclick, onblur }, isAsking ? "Yes, cancel and undo it" : "Cancel");

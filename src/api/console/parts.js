@@ -1,4 +1,4 @@
-// What several pages show.
+// Components that several pages share.
 
 import { h } from "./dom.js";
 
@@ -51,7 +51,7 @@ export function tally(words) {
   return h("span", { class: "badges" }, [...counts].sort().map(([word, times]) => badge(word, times)));
 }
 
-/** `columns` maps each heading to what gives its cell. */
+/** Builds a table. `columns` maps each heading to a function that renders an item's cell. */
 export function table(items, columns, empty) {
   if (items.length === 0) return h("p", { class: "card quiet" }, empty);
   const head = h("tr", null, Object.keys(columns).map((heading) => h("th", { scope: "col" }, heading)));

@@ -1,4 +1,4 @@
-//! Between the API's `Demand` and the scheduler's request.
+//! Converts between the API's `Demand` and the scheduler's `Request`.
 
 use crate::cluster::names;
 use crate::cluster::shape::{
@@ -13,10 +13,10 @@ use crate::words::{quoted, suggest};
 
 const MAX_COUNT: i32 = 20_000;
 const MAX_CANDIDATES: usize = 20_000;
-/// A demand is kept in the history, and its shape in memory.
+/// A shape's size is limited because the history stores each demand, and its shape stays in memory.
 const MAX_SHAPE_BYTES: usize = 16 << 10;
 
-/// Each at the number that the API gives it.
+/// This table and the next three are indexed by the protobuf enum's number.
 const STRATEGIES: [Option<Strategy>; 6] = [
     None,
     Some(Strategy::Require),
@@ -46,7 +46,7 @@ fn strategy(number: i32) -> Result<Strategy, String> {
     value(&STRATEGIES, number)?.ok_or_else(|| "needs a strategy".into())
 }
 
-/// `violations` holds what is already known to be wrong with the call.
+/// Validates a demand and converts it. `violations` holds the problems already found in the call.
 pub fn read(
     demand: Option<pb::Demand>,
     caller: &Caller,
@@ -110,7 +110,7 @@ pub fn read(
     })
 }
 
-/// The part of a request that its shape, machine type or reservation gives.
+/// Builds the part of a request that comes from the demand's shape, machine type or reservation.
 fn sized(
     demand: &pb::Demand,
     project: &str,

@@ -1,4 +1,4 @@
-//! `muster.v1.Placement`.
+//! The `muster.v1.Placement` service: scheduling, holds, hosts and the history of decisions.
 
 mod demand;
 mod views;
@@ -215,7 +215,7 @@ impl Placement for Api {
 }
 
 impl Api {
-    /// Gives the host, after enabling or disabling it if asked to.
+    /// Returns the host, after enabling or disabling it if `enabled` is set.
     async fn host(&self, name: &str, enabled: Option<bool>) -> Reply<pb::Host> {
         let name = host_named(name)?;
         let placement = &self.control.fleet.placement;

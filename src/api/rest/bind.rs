@@ -1,4 +1,5 @@
-//! Building a request message from a body, a query and a path, the later winning.
+//! Builds a request message from the HTTP body, query and path. A later source overrides an earlier
+//! one.
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind};
 use serde_json::{Map, Value, json};
@@ -9,7 +10,8 @@ use crate::document;
 use crate::error::{Error, Result};
 use crate::pb::muster::SpecExtras;
 
-/// Google's clients may add these to any call. Those that begin with `$` are of the same kind.
+/// Query parameters that Google's clients may add to any call, as they may any that begins with
+/// `$`.
 const SYSTEM_PARAMETERS: [&str; 6] =
     ["alt", "fields", "key", "prettyPrint", "quotaUser", "userProject"];
 
@@ -34,7 +36,8 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
             refresh =
                 value.parse().map_err(|_| Error::invalid("refresh", "must be true or false"))?;
         } else if let Some(field) = field_named(&input, &key).filter(is_mask) {
-            // Not by way of JSON, whose masks allow neither gcloud's snake_case nor keys of maps.
+            // Field masks bypass JSON, whose form of them allows neither gcloud's snake_case nor
+            // map keys.
             let paths = value.split(',').filter(|path| !path.is_empty());
             let paths = paths.map(|path| prost_reflect::Value::String(path.into()));
             mask.get_or_insert((field, Vec::new())).1.extend(paths);
@@ -46,7 +49,8 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
     }
     let mut request = Value::Object(fields);
     if let Some((field, value)) = captured {
-        // Each part is an object or absent: the body was checked, and a query cannot repeat it.
+        // Indexing cannot panic, since each parent is an object or absent: the body was checked,
+        // and a query cannot repeat it.
         *field.split('.').fold(&mut request, |parent, part| &mut parent[part]) = json!(value);
     }
     let (mut message, extras) = json::message(request, input, "")?;

@@ -44,7 +44,7 @@ impl Transcoder {
     async fn call(&self, request: Request) -> Result<Response, Status> {
         let (head, body) = request.into_parts();
         let authorization = head.headers.get(header::AUTHORIZATION);
-        // The service checks again. This spares reading a stranger's body.
+        // The service authenticates again. Checking here avoids reading an unauthenticated body.
         self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?;
         let (route, captured) =
             self.routes.find(&head.method, head.uri.path()).ok_or_else(|| {
@@ -69,7 +69,7 @@ impl Transcoder {
         let mut replies =
             client.server_streaming(call, route.grpc_path.clone(), codec::Raw).await?.into_inner();
 
-        // The first reply decides the HTTP status, even of a stream.
+        // The first reply decides the HTTP status, even for a streaming call.
         let first =
             replies.message().await?.ok_or_else(|| Status::internal("the call gave no reply"))?;
         let (output, numeric_enums) = (route.method.output(), bound.numeric_enums);

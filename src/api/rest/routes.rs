@@ -1,4 +1,4 @@
-//! Matching a request to the method whose annotation describes it.
+//! Matches an HTTP request to the gRPC method whose `google.api.http` annotation describes it.
 
 use http::Method;
 use http::uri::PathAndQuery;
@@ -22,7 +22,8 @@ pub struct Route {
 /// The request field that the path names, and its value.
 pub type Captured<'a> = Option<(&'a str, String)>;
 
-/// `before{field=pattern}after`, where `after` may end in `:verb`. No route here has two variables.
+/// A path template, `before{field=pattern}after`, where `after` may end in `:verb`. No route has
+/// two variables.
 struct Template {
     before: String,
     variable: Option<(String, String)>,
@@ -33,7 +34,7 @@ impl Routes {
     pub fn from_annotations() -> Self {
         let methods = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
         let mut routes: Vec<Route> = methods.filter_map(Route::annotated).collect();
-        // `operations/x:cancel` must not be taken for an operation of that id.
+        // Longer suffixes go first, so that `operations/x:cancel` is not read as the id `x:cancel`.
         routes.sort_by_key(|route| std::cmp::Reverse(route.template.after.len()));
         Self(routes)
     }

@@ -1,4 +1,4 @@
-//! What surrounds every reply.
+//! The envelope of every Slurm REST reply: its `meta`, `errors` and `warnings`.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub struct Meta {
     pub source: String,
     pub user: String,
     pub cluster: String,
-    /// That of the Slurm which runs there.
+    /// The release of Slurm that the cluster runs.
     pub release: String,
 }
 
@@ -61,7 +61,8 @@ impl Envelope {
         self.warnings.push(Warning { description: description.into(), source: source.into() });
     }
 
-    /// Slurm answers nearly every refusal with 500, and clients expect that.
+    /// Adds an error and sets the HTTP status. slurmrestd answers nearly every refusal with 500,
+    /// and clients expect that.
     pub fn refuse(&mut self, refusal: Refusal) {
         let (status, code) = match (refusal.code, refusal.error.kind) {
             (Some(code @ Code::UNKNOWN_JOB), _) => (404, code),
@@ -111,7 +112,7 @@ impl Envelope {
         if !was_live {
             self.warn("job_id", "the job has ended already, or is ending");
         }
-        // It lists only the jobs that could not be signalled.
+        // `status` lists only the jobs that could not be signalled.
         if self.version == V45 {
             self.add(json!({"status": []}));
         }

@@ -1,21 +1,23 @@
-//! Every field of `JobDescMsg`, and what becomes of it.
+//! Every field of `JobDescMsg`, and its effect on the `sbatch` command.
 
 use super::Version::{self, V39, V45};
 use super::input::Type::{self, Flag, Integer, Megabytes, Number, Object, Text, Words};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
-    /// Its value is given to this option of `sbatch`.
+    /// The field's value is passed to this option of `sbatch`.
     Option(&'static str),
-    /// It turns this option on or off.
+    /// The field turns this option on or off.
     Switch(&'static str),
-    /// `joint.rs` makes this of it, often together with other fields.
+    /// `joint.rs` converts the field, often together with others. The text describes the result.
     Joint(&'static str),
-    /// It is given to the option, with a warning that Slurm acts on it only with the second thing.
+    /// Like `Option`, with a warning that Slurm acts on the option only given the prerequisite that
+    /// the second text names.
     Needs(&'static str, &'static str),
-    /// It gets a warning, for this reason.
+    /// The field is ignored, with a warning that gives this reason.
     Ignored(&'static str),
-    /// It gets an error, since the job would do something else than was meant.
+    /// The field is an error, for this reason: ignoring it would run a different job than was
+    /// meant.
     Refused(&'static str),
 }
 use Effect::{Ignored, Joint, Needs, Option, Refused, Switch};
@@ -182,7 +184,7 @@ impl Effect {
     }
 }
 
-/// As the API names them, and as Slurm's commands do.
+/// Each mail event's name in the REST API, and in Slurm's commands.
 pub const MAIL_EVENTS: [(&str, &str); 11] = [
     ("BEGIN", "BEGIN"),
     ("END", "END"),
@@ -197,7 +199,7 @@ pub const MAIL_EVENTS: [(&str, &str); 11] = [
     ("INVALID_DEPENDENCY", "INVALID_DEPEND"),
 ];
 
-/// Flags that Slurm keeps for itself, or that `sbatch` cannot ask for.
+/// Job flags that are ignored, because Slurm sets them itself or `sbatch` cannot ask for them.
 #[rustfmt::skip]
 pub const IDLE_FLAGS: &[&str] = &[
     "ACCRUE_COUNT_CLEARED", "BACKFILL_ATTEMPTED", "CONSOLIDATE_SEGMENTS", "CRON_JOB", "DEPENDENT",

@@ -1,4 +1,4 @@
-//! Reading one field of a request, as leniently as slurmrestd does.
+//! Parses one field of a request, as leniently as slurmrestd does.
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ pub enum Type {
     Flag,
     /// `{"set": …, "infinite": …, "number": …}`.
     Number,
-    /// The same, or a text such as `1G`.
+    /// Like `Number`, or a string such as `1G`.
     Megabytes,
     Words,
     Object,
@@ -30,7 +30,8 @@ pub enum Input {
 pub type Problem = (Code, String);
 
 impl Type {
-    /// Also says whether the value was of another type, and had to be converted.
+    /// Parses a value of this type. Also returns whether it had another JSON type and was
+    /// converted.
     pub fn read(self, value: &Value) -> Result<(Input, bool), Problem> {
         let input = match (self, value) {
             (_, Value::Null) => return Ok((Input::Absent, false)),
@@ -97,7 +98,8 @@ fn flag(value: &Value) -> Option<bool> {
     }
 }
 
-/// A number without `set` is meant, though slurmrestd would ignore it.
+/// Parses a number object. A `number` without `set` counts as set, though slurmrestd would ignore
+/// it.
 fn number(object: &Value) -> Result<Input, Problem> {
     let bad = |key: &str| {
         (Code::BAD_VALUE, format!("has a `{key}` that is missing or of the wrong type"))
@@ -113,7 +115,7 @@ fn number(object: &Value) -> Result<Input, Problem> {
     }
 }
 
-/// An object gives `KEY=VALUE` for each of its fields.
+/// Parses a list of strings. An object yields `KEY=VALUE` for each of its fields.
 fn words(value: &Value) -> Option<Vec<String>> {
     match value {
         Value::Array(items) => items.iter().map(scalar).collect(),
@@ -125,7 +127,7 @@ fn words(value: &Value) -> Option<Vec<String>> {
 }
 
 impl Input {
-    /// As an option of `sbatch` takes it.
+    /// The value as an option of `sbatch` takes it, or `None` if it is absent or an empty list.
     pub fn spelt(&self) -> Option<String> {
         match self {
             Self::Absent => None,
@@ -137,7 +139,7 @@ impl Input {
         }
     }
 
-    /// Whether it asks for nothing, as the defaults that some clients always send do.
+    /// Whether the value asks for nothing, like the defaults that some clients always send.
     pub fn is_nothing(&self) -> bool {
         self.spelt().is_none_or(|text| text == "0")
     }

@@ -1,4 +1,4 @@
-//! The fields of a request that `sbatch` spells differently, or takes several of in one option.
+//! Converts the request fields that `sbatch` spells differently, or combines into one option.
 
 use super::fields::{IDLE_FLAGS, MAIL_EVENTS};
 use super::input::Input;
@@ -8,7 +8,7 @@ use crate::jobs::{Answer, Signal};
 use crate::slurm::Code;
 use crate::words::quoted;
 
-/// A word of a list, and the option and value that it stands for.
+/// A word in a list field, with the `sbatch` option and value that it stands for.
 type Meaning = (&'static str, &'static str, &'static str);
 
 const FLAGS: &[Meaning] = &[
@@ -16,7 +16,7 @@ const FLAGS: &[Meaning] = &[
     ("NO_KILL_INVALID_DEPENDENCY", "kill-on-invalid-dep", "no"),
     ("GRES_BINDING_ENFORCED", "gres-flags", "enforce-binding"),
     ("GRES_BINDING_DISABLED", "gres-flags", "disable-binding"),
-    // So v0.0.39 spells it.
+    // v0.0.39 has this misspelling.
     ("GRED_BINDING_DISABLED", "gres-flags", "disable-binding"),
     ("SPREAD_JOB", "spread-job", ""),
     ("PREFER_MINIMUM_NODE_COUNT", "use-min-nodes", ""),
@@ -69,7 +69,7 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// Zero is Slurm's way of not setting one.
+    /// The field as a count. Zero gives `None`, because Slurm uses zero for "unset".
     fn count(&self, field: &str) -> Answer<Option<i64>> {
         match self.input(field) {
             Input::Unlimited => Err(self.refusal(Code::BAD_VALUE, field, "cannot be infinite")),
@@ -164,7 +164,7 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// The field's words, each as its place among `known`.
+    /// The index in `known` of each of the field's words.
     fn choices(&self, field: &str, known: &[&str]) -> Answer<Vec<usize>> {
         let place = |word: &String| {
             known.iter().position(|it| it.eq_ignore_ascii_case(word)).ok_or_else(|| {

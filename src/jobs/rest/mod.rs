@@ -1,4 +1,4 @@
-//! Slurm's REST API, as views of the job model. Pure: HTTP is the business of `api/`.
+//! Slurm's REST API, as views of the job model. This module does no I/O: `api/` handles HTTP.
 
 mod envelope;
 mod fields;

@@ -1,4 +1,4 @@
-//! The OpenAPI document, made from the tables that requests are read and jobs are shown by.
+//! The OpenAPI document, generated from the same tables that parse requests and render jobs.
 
 use serde_json::{Map, Value, json};
 
@@ -7,7 +7,7 @@ use super::view::{self, Field};
 use super::{Version, fields};
 use crate::jobs::Job;
 
-/// `base` is the cluster's path.
+/// Builds the document. `base` is the cluster's URL path.
 pub fn document(base: &str) -> Value {
     let (mut paths, mut schemas) = (Map::new(), Map::new());
     for version in Version::ALL {
@@ -158,7 +158,8 @@ mod tests {
 
     use super::*;
 
-    /// The names in the first cell of each row under a heading, each with the second cell.
+    /// Parses the table under `heading` in `docs/job-fields.md`, mapping each field name in a row's
+    /// first cell to its second cell.
     fn table(heading: &str) -> BTreeMap<String, String> {
         let page = std::fs::read_to_string("docs/job-fields.md").unwrap();
         let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();

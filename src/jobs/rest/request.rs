@@ -1,4 +1,4 @@
-//! From the body of `POST job/submit` to a description.
+//! Converts the body of `POST job/submit` to a job description.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,12 +12,12 @@ use crate::jobs::{Answer, Description, Refusal, Setting};
 use crate::slurm::Code;
 use crate::words::{quoted, suggest};
 
-/// Past this many, a request's other oddities are not listed.
+/// Warnings beyond this many are dropped.
 const MAX_WARNINGS: usize = 300;
 
-/// One `JobDescMsg`, on its way to being settings.
+/// One `JobDescMsg` that is being converted to `sbatch` settings.
 pub struct Component<'a> {
-    /// Such as `#/jobs[1]/`.
+    /// The message's place in the request, such as `#/jobs[1]/`.
     path: String,
     inputs: HashMap<&'static str, Input>,
     pub settings: Vec<Setting>,
@@ -77,7 +77,7 @@ impl Component<'_> {
         self.settings.push(Setting { option: option.into(), choice, source: self.source(field) });
     }
 
-    /// `what` follows the field's name.
+    /// Adds a warning that consists of the field's name followed by `what`.
     pub fn warn(&mut self, field: &str, what: &str) {
         let source = self.source(field);
         warn(self.warnings, &source, format!("`{field}` {what}"));
@@ -95,7 +95,8 @@ impl Component<'_> {
                 Some((field, kind, effect)) => {
                     let (input, was_converted) =
                         kind.read(value).map_err(|(code, why)| self.refusal(code, field, &why))?;
-                    // Later versions take a plain number as it is, and `nodes` has several forms.
+                    // Skip the warning for a plain number after v0.0.39, where it is valid, and for
+                    // `nodes`, which has several forms.
                     if was_converted
                         && field != "nodes"
                         && (version == Version::V39 || !value.is_i64())
@@ -130,7 +131,8 @@ impl Component<'_> {
         effect: Effect,
         input: Input,
     ) -> Answer<()> {
-        // sbatch would let some of these wrap around, and take others for "unset".
+        // Check ranges here: sbatch would let some large values wrap around, and read others as
+        // "unset".
         let range = match field {
             "begin_time" | "deadline" | "end_time" | "priority" => 0..=i64::from(u32::MAX - 2),
             "nice" => i64::from(i32::MIN + 3)..=i64::from(i32::MAX - 2),
@@ -150,7 +152,7 @@ impl Component<'_> {
         }
         let Some(value) = input.spelt() else { return Ok(()) };
         match effect {
-            // Slurm's own word for all of a node's memory.
+            // To Slurm, 0 means all of a node's memory.
             Effect::Option(option) if kind == Type::Megabytes && input == Input::Unlimited => {
                 self.set(field, option, Choice::Is("0".into()));
             }
@@ -181,7 +183,8 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// A job has one script and one environment, which are the first component's.
+    /// Adds this component to the job. A job has one script and one environment, which come from
+    /// its first component.
     fn add_to(mut self, description: &mut Description) -> Answer<()> {
         let (script, argv) = (self.input("script").spelt(), self.input("argv").words().to_vec());
         let pair =

@@ -1,4 +1,4 @@
-//! A job as each version shows it: `JobInfo`.
+//! Renders a job as the `JobInfo` of each version of the REST API.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ impl Serialize for Shown {
     }
 }
 
-/// The OpenAPI document takes each field's type from its variant.
+/// The value of one `JobInfo` field. The OpenAPI document takes the field's type from the variant.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Field<'a> {
@@ -74,7 +74,7 @@ fn common(job: &Job, version: Version) -> Vec<(&'static str, Field<'_>)> {
     let billing = job.allocated_resources.split(',').find_map(|it| it.strip_prefix("billing=")?.parse().ok());
     let mail = MAIL_EVENTS.iter().filter(|(_, ours)| job.mail_events.iter().any(|it| it == ours));
     let devices = job.allocation().map(|(_, _, share)| &*share.devices).filter(|it| !it.is_empty());
-    // Slurm prints a description in place of the reason, where it has one.
+    // Slurm prints a job's description, if it has one, in place of the reason.
     let reason = job.reason.split(", ").next().filter(|it| it.len() < job.reason.len() && !it.contains(' '));
     vec![
         ("account", text(&job.account)),
@@ -291,7 +291,7 @@ fn only_in_45(job: &Job) -> Vec<(&'static str, Field<'_>)> {
     ]
 }
 
-/// The same thing in the words of `shared` and of `exclusive`.
+/// The job's node sharing, as the values of the fields `shared` and `exclusive`.
 fn sharing(job: &Job) -> Option<(&'static str, &'static str)> {
     match &*job.sharing {
         "NO" => Some(("none", "true")),

@@ -13,7 +13,8 @@ fn config(yaml: &str) -> Config {
     Config::parse(yaml.as_bytes()).unwrap()
 }
 
-/// `hosts` is the inside of a list; each host is in zone `a` unless it says otherwise.
+/// Builds a scheduler. Each of `hosts` is the inside of a YAML map, and is in zone `a` unless it
+/// says otherwise.
 fn fleet(hosts: &[&str], rest: &str) -> Scheduler {
     let host = |host: &&str| {
         let mut host = crate::document::parse(format!("{{{host}}}").as_bytes()).unwrap();
@@ -42,7 +43,7 @@ fn request(yaml: &str) -> Request {
     request
 }
 
-/// The hosts, or else the refusal.
+/// Schedules a request, and returns the chosen hosts or else the refusal.
 fn place(scheduler: &mut Scheduler, yaml: &str) -> String {
     let decision = scheduler.schedule(request(yaml), 0);
     decision.granted().map_or_else(

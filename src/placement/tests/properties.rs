@@ -49,7 +49,7 @@ async fn interleave(steps: Vec<(u8, bool, [u8; 4])>) {
             .unwrap()
     };
     let mut servers = [start().await, start().await];
-    // What callers were told that they have, and whether it may have lapsed since.
+    // The holds that callers were granted, each with whether it may have expired since.
     let mut promised: BTreeMap<String, bool> = BTreeMap::new();
     for (action, second, dice) in steps {
         let server = &mut servers[usize::from(second)];
@@ -134,7 +134,8 @@ proptest! {
         tokio::runtime::Runtime::new().unwrap().block_on(interleave(steps));
     }
 
-    /// Memos, cohorts and hash tables differ between the two, and the answers must not.
+    /// The two schedulers differ in their caches, cohorts and hash tables, and their answers must
+    /// not.
     #[test]
     fn a_forecast_and_a_reloaded_fleet_give_the_same_answer(requests in proptest::collection::vec(any::<[u8; 4]>(), 40)) {
         let config = config(MIXED);
