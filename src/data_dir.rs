@@ -177,13 +177,15 @@ pub fn is_locked(path: &Path) -> bool {
 }
 
 /// The name prefix of the temporary files of [`write_atomically`].
-const DRAFT: &str = ".draft-";
+const TEMPORARY_PREFIX: &str = ".draft-";
 
 /// Removes the temporary files that a killed writer left. No other process may be writing in the
 /// folder.
 pub fn remove_drafts(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT)) {
+    for draft in
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX))
+    {
         let _ = fs::remove_file(draft.path());
     }
 }
@@ -192,7 +194,7 @@ pub fn remove_drafts(folder: &Path) {
 pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder)?;
+        let mut file = tempfile::NamedTempFile::with_prefix_in(TEMPORARY_PREFIX, folder)?;
         file.write_all(content)?;
         file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
         // Close the file before renaming it, or executing it could fail with `ETXTBSY`.

@@ -38,14 +38,14 @@ pub fn reflect<M: prost::Name>(message: &M) -> DynamicMessage {
 
 pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_json::Result<Value> {
     // prost-reflect adds a `value` field to a packed `Empty`, which Google's REST clients reject.
-    fn mend(json: &mut Value) {
+    fn normalize(json: &mut Value) {
         match json {
-            Value::Array(items) => items.iter_mut().for_each(mend),
+            Value::Array(items) => items.iter_mut().for_each(normalize),
             Value::Object(fields) => {
                 if fields.get("@type").is_some_and(|url| *url == any(&()).type_url) {
                     fields.remove("value");
                 }
-                fields.values_mut().for_each(mend);
+                fields.values_mut().for_each(normalize);
                 // Maps come from a hash table, so sort the keys to make the output repeatable.
                 fields.sort_keys();
             }
@@ -53,7 +53,7 @@ pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_js
         }
     }
     let mut json = message.serialize_with_options(serde_json::value::Serializer, options)?;
-    mend(&mut json);
+    normalize(&mut json);
     Ok(json)
 }
 

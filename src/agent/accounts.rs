@@ -76,16 +76,16 @@ fn make_home(user: &Account) -> io::Result<()> {
         return Ok(());
     };
     fs::create_dir_all(parent)?;
-    let draft = parent.join(format!(".muster-{}", uuid::Uuid::new_v4()));
-    DirBuilder::new().mode(0o750).create(&draft)?;
-    let placed = lchown(&draft, Some(user.uid), Some(user.gid)).and_then(|()| {
-        match renameat_with(CWD, &draft, CWD, home, RenameFlags::NOREPLACE) {
+    let temporary = parent.join(format!(".muster-{}", uuid::Uuid::new_v4()));
+    DirBuilder::new().mode(0o750).create(&temporary)?;
+    let placed = lchown(&temporary, Some(user.uid), Some(user.gid)).and_then(|()| {
+        match renameat_with(CWD, &temporary, CWD, home, RenameFlags::NOREPLACE) {
             // Network file systems do not support `RENAME_NOREPLACE`.
-            Err(rustix::io::Errno::INVAL) => fs::rename(&draft, home),
+            Err(rustix::io::Errno::INVAL) => fs::rename(&temporary, home),
             other => Ok(other?),
         }
     });
-    let _ = fs::remove_dir(&draft);
+    let _ = fs::remove_dir(&temporary);
     if home.exists() { Ok(()) } else { placed }
 }
 

@@ -55,7 +55,7 @@ pub fn tail(name: &str, lines: usize) -> std::io::Result<String> {
 
 /// Every minute, moves each oversized log's content to `NAME.log.1`. Writers open logs in append
 /// mode, so they need not reopen them.
-pub async fn keep_small() {
+pub async fn rotate() {
     loop {
         tokio::time::sleep(Duration::from_secs(60)).await;
         for name in names() {

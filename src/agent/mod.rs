@@ -80,15 +80,15 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
     let Inheritance { listener, published_ssh, secret } = inheritance;
     std::fs::create_dir_all(LOG_FOLDER).doing("create the log folder")?;
     let children = process::Children::start_reaping()?;
-    tokio::spawn(logs::keep_small());
-    let (events, mut pokes) = (
+    tokio::spawn(logs::rotate());
+    let (events, mut sigusr1) = (
         tokio::sync::watch::Sender::new(1),
         signal(SignalKind::user_defined1()).doing("watch for signals")?,
     );
-    let poked = events.clone();
+    let on_sigusr1 = events.clone();
     tokio::spawn(async move {
-        while pokes.recv().await.is_some() {
-            poked.send_modify(|events| *events += 1);
+        while sigusr1.recv().await.is_some() {
+            on_sigusr1.send_modify(|events| *events += 1);
         }
     });
     if let Some(listener) = published_ssh {
@@ -120,11 +120,11 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
                 .tls_config(tls)
                 .map_err(failure)?
                 .serve_with_incoming(server, incoming);
-            let mut endings = signal(SignalKind::terminate()).doing("watch for signals")?;
+            let mut sigterm = signal(SignalKind::terminate()).doing("watch for signals")?;
             tokio::select! {
                 served = serving => served.map_err(failure),
                 // Jobs get no signal and die with the node, so that Slurm requeues them.
-                _ = endings.recv() => {
+                _ = sigterm.recv() => {
                     service.stop_daemons().await;
                     std::process::exit(0)
                 }

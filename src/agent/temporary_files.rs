@@ -11,13 +11,13 @@ use crate::pb::agent::File;
 pub struct TemporaryFiles(Vec<PathBuf>);
 
 impl TemporaryFiles {
-    pub fn new(lent: &[File], uid: Option<u32>) -> Result<Self> {
-        let loan = Self(lent.iter().map(|file| file.path.clone().into()).collect());
-        for file in lent {
+    pub fn new(wanted: &[File], uid: Option<u32>) -> Result<Self> {
+        let guard = Self(wanted.iter().map(|file| file.path.clone().into()).collect());
+        for file in wanted {
             files::apply(file)?;
             std::os::unix::fs::chown(&file.path, uid, None).doing("hand over a file")?;
         }
-        Ok(loan)
+        Ok(guard)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::pb::muster::{self as pb, admin_server::Admin};
 use crate::store::{from_json, tokens};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
-const LONGEST_TTL: Duration = Duration::from_secs(3653 * 24 * 3600);
+const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 3600);
 /// The most projects in one token, which must fit in an HTTP header.
 const MAX_PROJECTS: usize = 50;
 
@@ -61,7 +61,7 @@ impl Admin for Api {
             violations.check(format!("projects[{index}]"), names::check_project(project));
         }
         let ttl = request.ttl.map_or(DEFAULT_TTL, |ttl| ttl.try_into().unwrap_or_default());
-        if !(Duration::from_secs(1)..=LONGEST_TTL).contains(&ttl) {
+        if !(Duration::from_secs(1)..=MAX_TTL).contains(&ttl) {
             violations.add("ttl", "must be from a second to ten years");
         }
         violations.finish()?;

@@ -105,7 +105,8 @@ impl Care for Api {
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let keyed = |orphan: pb::Orphan| (format!("{} {}", orphan.kind, orphan.id), orphan);
         let all = Vec::from_iter(self.control.orphans().await?.into_iter().map(keyed));
-        let (orphans, next_page_token) = listing.among(&all, |it| &it.0, |it| it.1.clone()).await?;
+        let (orphans, next_page_token) =
+            listing.collect_sorted(&all, |it| &it.0, |it| it.1.clone()).await?;
         Ok(Response::new(pb::ListOrphansResponse { orphans, next_page_token }))
     }
 

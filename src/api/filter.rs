@@ -14,12 +14,12 @@ use crate::words::quoted;
 
 const MAX_BYTES: usize = 4096;
 
-pub struct Filter<M>(Option<Test>, PhantomData<fn(M)>);
+pub struct Filter<M>(Option<Predicate>, PhantomData<fn(M)>);
 
-enum Test {
-    All(Vec<Test>),
-    Any(Vec<Test>),
-    Not(Box<Test>),
+enum Predicate {
+    All(Vec<Predicate>),
+    Any(Vec<Predicate>),
+    Not(Box<Predicate>),
     /// A bare word, which matches if any string in the message contains it.
     Mentions(String),
     Field(Vec<String>, Comparator, Literal),
@@ -53,15 +53,15 @@ impl<M: prost::Name> Filter<M> {
     }
 }
 
-fn compile(expression: &Expression, message: &MessageDescriptor) -> Result<Test, String> {
+fn compile(expression: &Expression, message: &MessageDescriptor) -> Result<Predicate, String> {
     let each = |parts: &[Expression]| {
         parts.iter().map(|part| compile(part, message)).collect::<Result<_, _>>()
     };
     Ok(match expression {
-        Expression::And(parts) | Expression::Sequence(parts) => Test::All(each(parts)?),
-        Expression::Or(parts) => Test::Any(each(parts)?),
-        Expression::Not(inner) => Test::Not(Box::new(compile(inner, message)?)),
-        Expression::Global(word) => Test::Mentions(words(word)?.join(".")),
+        Expression::And(parts) | Expression::Sequence(parts) => Predicate::All(each(parts)?),
+        Expression::Or(parts) => Predicate::Any(each(parts)?),
+        Expression::Not(inner) => Predicate::Not(Box::new(compile(inner, message)?)),
+        Expression::Global(word) => Predicate::Mentions(words(word)?.join(".")),
         Expression::Restriction(restriction) => compile_restriction(restriction, message)?,
     })
 }
@@ -74,7 +74,7 @@ fn words(comparable: &aip_160::Comparable) -> Result<Vec<&str>, String> {
 fn compile_restriction(
     restriction: &Restriction,
     message: &MessageDescriptor,
-) -> Result<Test, String> {
+) -> Result<Predicate, String> {
     let aip_160::Arg::Comparable(argument) = &restriction.arg else {
         return Err("compare a field with one value, as in `a = 1 OR a = 2`".into());
     };
@@ -102,7 +102,7 @@ fn compile_restriction(
         Kind::Bool => Literal::Flag(text.parse().map_err(|_| wrong("true or false"))?),
         _ => Literal::Number(text.parse().map_err(|_| wrong("a number"))?),
     };
-    Ok(Test::Field(path, comparator, literal))
+    Ok(Predicate::Field(path, comparator, literal))
 }
 
 /// Resolves a field path. Returns it as the `.proto` files spell it, with the type of its last
@@ -130,7 +130,7 @@ fn resolve(words: &[&str], message: &MessageDescriptor) -> Result<(Vec<String>, 
     Ok((path, kind))
 }
 
-impl Test {
+impl Predicate {
     fn holds(&self, json: &Value) -> bool {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds(json)),
@@ -175,9 +175,9 @@ fn compare(found: &Value, comparator: Comparator, literal: &Literal) -> bool {
         Literal::Text(part) if comparator == Comparator::Has => {
             return text.is_some_and(|text| text.contains(part.trim_matches('*')));
         }
-        Literal::Text(pattern) => {
-            text.map(|text| if fits(text, pattern) { Ordering::Equal } else { text.cmp(pattern) })
-        }
+        Literal::Text(pattern) => text.map(|text| {
+            if matches_wildcard(text, pattern) { Ordering::Equal } else { text.cmp(pattern) }
+        }),
         Literal::Flag(flag) => found.as_bool().map(|found| found.cmp(flag)),
         Literal::Number(number) => {
             found.as_f64().or_else(|| text?.parse().ok()).and_then(|n| n.partial_cmp(number))
@@ -197,7 +197,7 @@ fn compare(found: &Value, comparator: Comparator, literal: &Literal) -> bool {
 }
 
 /// Whether `text` matches `pattern`, which may begin or end with the wildcard `*`.
-fn fits(text: &str, pattern: &str) -> bool {
+fn matches_wildcard(text: &str, pattern: &str) -> bool {
     let core = pattern.trim_matches('*');
     match (pattern.starts_with('*'), pattern.ends_with('*')) {
         (true, true) => text.contains(core),

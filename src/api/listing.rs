@@ -68,7 +68,7 @@ impl<M: prost::Name> Listing<M> {
     }
 
     /// Like [`Self::collect`], for items that are already in memory and sorted by `key`.
-    pub async fn among<T>(
+    pub async fn collect_sorted<T>(
         self,
         sorted: &[T],
         key: impl Fn(&T) -> &String,

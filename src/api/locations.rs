@@ -41,7 +41,7 @@ impl Locations for Api {
         );
         let ids = Vec::from_iter(ids);
         let (locations, next_page_token) =
-            listing.among(&ids, |id| id, |id| location(project, id)).await?;
+            listing.collect_sorted(&ids, |id| id, |id| location(project, id)).await?;
         Ok(Response::new(pb::ListLocationsResponse { locations, next_page_token }))
     }
 

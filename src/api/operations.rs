@@ -14,7 +14,7 @@ use crate::pb::longrunning::{self as pb, operations_server::Operations};
 use crate::pb::muster::{self, OperationDetail, operation_details_server::OperationDetails};
 use crate::store::operations;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 pub fn check_name(name: &str) -> Result<()> {
     names::parse::<3>(name, names::OPERATION).map(drop).map_err(field("name"))
@@ -94,10 +94,10 @@ impl Operations for Api {
     ) -> Reply<pb::Operation> {
         let (_, request) = self.open(request)?;
         check_name(&request.name)?;
-        let limit = request.timeout.map_or(Ok(LONGEST_WAIT), Duration::try_from);
+        let limit = request.timeout.map_or(Ok(MAX_WAIT), Duration::try_from);
         let limit = limit.map_err(|_| Error::invalid("timeout", "cannot be negative"))?;
         let to_the_end = self.control.engine.watch(request.name.clone()).count();
-        let _ = tokio::time::timeout(limit.min(LONGEST_WAIT), to_the_end).await;
+        let _ = tokio::time::timeout(limit.min(MAX_WAIT), to_the_end).await;
         Ok(Response::new(views::operation(&*self.control.engine.get(&request.name).await?)))
     }
 }

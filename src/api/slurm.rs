@@ -26,7 +26,7 @@ const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{clu
 
 /// An error found before a route is reached. slurmrestd sends these as plain text, without an
 /// envelope.
-type Rebuff = (StatusCode, String);
+type PlainError = (StatusCode, String);
 
 enum Call {
     Ping,
@@ -44,7 +44,7 @@ pub fn routes(control: Arc<Control>) -> Router {
     })
 }
 
-async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Rebuff> {
+async fn serve(control: Arc<Control>, request: Request) -> Result<Response, PlainError> {
     let (started, (head, body)) = (Instant::now(), request.into_parts());
     let segments: Vec<&str> = head.uri.path().trim_end_matches('/').split('/').collect();
     let (base, route) = segments.split_at(8);
@@ -161,7 +161,7 @@ pub fn token_in(headers: &HeaderMap) -> Option<String> {
 
 /// Authenticates the caller. A missing token is the outer error. A bad token is the inner error,
 /// which goes in the envelope, where clients look for it.
-fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
+fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, PlainError> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let caller = match (token_in(headers), headers.get(header::AUTHORIZATION)) {
@@ -184,7 +184,7 @@ fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>
     }))
 }
 
-fn check_accept(headers: &HeaderMap) -> Result<(), Rebuff> {
+fn check_accept(headers: &HeaderMap) -> Result<(), PlainError> {
     let accepted =
         headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or("*/*");
     match ["json", "*/*", "application/*"].iter().any(|kind| accepted.contains(kind)) {
@@ -196,12 +196,12 @@ fn check_accept(headers: &HeaderMap) -> Result<(), Rebuff> {
     }
 }
 
-fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff> {
-    let rebuff = |status, what: &str| {
+fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), PlainError> {
+    let no_such = |status, what: &str| {
         (status, format!("There is no such {what}; `openapi`, beside `slurm`, lists what there is"))
     };
     let version = Version::ALL.into_iter().find(|version| route.first() == Some(&version.name()));
-    let version = version.ok_or_else(|| rebuff(StatusCode::NOT_FOUND, "version"))?;
+    let version = version.ok_or_else(|| no_such(StatusCode::NOT_FOUND, "version"))?;
     let id =
         |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let call = match (method.as_str(), &route[1..]) {
@@ -211,15 +211,15 @@ fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff
         ("GET", ["job", job]) if *job != "submit" => Call::Get(id(job)),
         ("DELETE", ["job", job]) if *job != "submit" => Call::Signal(id(job)),
         (_, ["ping" | "jobs"] | ["job", _]) => {
-            return Err(rebuff(StatusCode::METHOD_NOT_ALLOWED, "method here"));
+            return Err(no_such(StatusCode::METHOD_NOT_ALLOWED, "method here"));
         }
-        _ => return Err(rebuff(StatusCode::NOT_FOUND, "route")),
+        _ => return Err(no_such(StatusCode::NOT_FOUND, "route")),
     };
     Ok((version, call))
 }
 
 /// Parses the body as JSON whatever its `Content-Type`, since `curl -d` declares a form.
-fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
+fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, PlainError> {
     let too_large = |_| {
         (StatusCode::PAYLOAD_TOO_LARGE, format!("The body is larger than {} MiB", MAX_BYTES >> 20))
     };

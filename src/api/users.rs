@@ -27,7 +27,7 @@ impl Users for Api {
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let all = users::all(self.control.store.read()).await?;
         let (users, next_page_token) =
-            listing.among(&all, |user| &user.name, |user| message(user.clone())).await?;
+            listing.collect_sorted(&all, |user| &user.name, |user| message(user.clone())).await?;
         Ok(Response::new(pb::ListUsersResponse { users, next_page_token }))
     }
 

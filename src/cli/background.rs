@@ -15,7 +15,7 @@ use crate::wait::Poll;
 use crate::words::last_lines;
 
 /// How long a server may take to start or to stop.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const START_STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Connects to the server, after starting one in the background if none answers.
 pub async fn connect_or_start(global: &Global) -> Result<Client> {
@@ -81,7 +81,7 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
     };
     let mut server = command.spawn().context("cannot start the server")?;
 
-    let poll = Poll::up_to(PATIENCE);
+    let poll = Poll::up_to(START_STOP_TIMEOUT);
     while data_dir.server_url().is_none() {
         // A server that exited may have lost a race with another `muster up`. Then use the
         // winner's.

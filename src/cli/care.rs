@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::client::{Client, all_pages};
-use super::output::{confirm, id, local_time, note, spoken, table};
+use super::output::{confirm, enum_label, id, local_time, note, table};
 use crate::pb::muster::{self as pb, cluster_health::State};
 use crate::words::count;
 
@@ -16,7 +16,7 @@ pub async fn health(client: &Client, cluster: &str) -> Result<()> {
         format!("\n  {}: {}", problem.subject, problem.description.replace('\n', "\n  "))
     };
     client.global.output.print(&health, |health| {
-        Ok(spoken(health.state().as_str_name())
+        Ok(enum_label(health.state().as_str_name())
             + &health.problems.iter().map(line).collect::<String>())
     })?;
     ensure!(
@@ -39,7 +39,7 @@ pub async fn events(client: &Client, cluster: &str, filter: String, page_size: i
         [
             local_time(event.create_time),
             id(&event.actor).into(),
-            spoken(&event.kind),
+            enum_label(&event.kind),
             event.subject.clone(),
             reason,
         ]
@@ -71,7 +71,7 @@ impl OrphanCommand {
         });
         let mut list = pb::ListOrphansResponse { orphans: orphans.await?, ..Default::default() };
         let row = |it: &pb::Orphan| {
-            [it.id.clone(), spoken(it.kind().as_str_name()), it.description.clone()]
+            [it.id.clone(), enum_label(it.kind().as_str_name()), it.description.clone()]
         };
         let show = |list: &pb::ListOrphansResponse| {
             table(["ID", "KIND", "DESCRIPTION"], list.orphans.iter().map(row))

@@ -44,7 +44,7 @@ pub fn authority_file() -> Option<String> {
     Some(std::path::absolute(variable("MUSTER_CA_FILE")?).ok()?.display().to_string())
 }
 
-fn trust() -> Result<ClientTlsConfig> {
+fn client_tls_config() -> Result<ClientTlsConfig> {
     let Some(file) = authority_file() else {
         return Ok(ClientTlsConfig::new().with_native_roots());
     };
@@ -107,7 +107,7 @@ impl Client {
             Endpoint::from_shared(url.clone()).context("MUSTER_SERVER is not a URL")?;
         if is_secure {
             endpoint = endpoint
-                .tls_config(trust()?)
+                .tls_config(client_tls_config()?)
                 .context("cannot set up TLS; is MUSTER_CA_FILE a certificate in PEM?")?;
         }
         let channel = match endpoint.connect_timeout(Duration::from_secs(10)).connect().await {

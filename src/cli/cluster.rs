@@ -28,14 +28,14 @@ pub enum Command {
         #[arg(short, long, value_name = "SPEC")]
         file: PathBuf,
         #[command(flatten)]
-        manner: Manner,
+        options: OperationOptions,
     },
     /// Change a cluster to match a spec, without ending a job; asks before it destroys anything
     Update {
         #[command(flatten)]
         change: Change,
         #[command(flatten)]
-        manner: Manner,
+        options: OperationOptions,
     },
     /// Show what creating or updating a cluster would do, and fail if its nodes would not fit
     Plan(Change),
@@ -66,7 +66,7 @@ pub enum Command {
     Delete {
         cluster: String,
         #[command(flatten)]
-        manner: Manner,
+        options: OperationOptions,
     },
 }
 
@@ -104,7 +104,7 @@ impl Change {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Manner {
+pub struct OperationOptions {
     /// Print the operation's name and return at once
     #[arg(long)]
     no_wait: bool,
@@ -123,13 +123,13 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         let format = client.global.output;
         match self {
-            Self::Create { cluster, file, manner } => {
+            Self::Create { cluster, file, options } => {
                 let spec = Spec::read(&file)?;
-                create(client, &new_name(client, &cluster, &spec.cluster).await?, spec, manner)
+                create(client, &new_name(client, &cluster, &spec.cluster).await?, spec, options)
                     .await
             }
-            Self::Update { change, manner } => {
-                update(client, change.spec(client, false).await?, manner).await
+            Self::Update { change, options } => {
+                update(client, change.spec(client, false).await?, options).await
             }
             Self::Plan(change) => {
                 let plan = plan::fetch(client, &change.spec(client, true).await?).await?;
@@ -155,12 +155,12 @@ impl Command {
                 let heading = ["CLUSTER", "PROJECT", "LOCATION", "NODES", "RECONCILING", "CREATED"];
                 format.print(&list, |list| Ok(table(heading, list.clusters.iter().map(row))))
             }
-            Self::Delete { cluster, manner } => {
+            Self::Delete { cluster, options } => {
                 let name = client.existing_cluster(&cluster).await?;
                 if !client.global.yes && std::io::stdin().is_terminal() {
                     confirm(&format!("Delete {name} and end its jobs?"))?;
                 }
-                delete(client, name, manner).await
+                delete(client, name, options).await
             }
         }
     }
@@ -206,15 +206,20 @@ pub async fn new_name(client: &Client, given: &str, spec: &Cluster) -> Result<Cl
     Ok(ClusterName::new(client.global.project(), &location, given))
 }
 
-pub async fn create(client: &Client, name: &ClusterName, spec: Spec, manner: Manner) -> Result<()> {
+pub async fn create(
+    client: &Client,
+    name: &ClusterName,
+    spec: Spec,
+    options: OperationOptions,
+) -> Result<()> {
     let request = spec.request(pb::CreateClusterRequest {
         parent: name.parent(),
         cluster_id: name.id.clone(),
         cluster: Some(spec.cluster.clone()),
-        request_id: manner.request_id.unwrap_or_default(),
+        request_id: options.request_id.unwrap_or_default(),
     });
     let operation = client.clusters().create_cluster(request).await?.into_inner();
-    see_through(client, &operation, manner.no_wait).await
+    wait_until_ready(client, &operation, options.no_wait).await
 }
 
 async fn get(client: &Client, given: &str) -> Result<Cluster> {
@@ -222,15 +227,15 @@ async fn get(client: &Client, given: &str) -> Result<Cluster> {
     Ok(client.clusters().get_cluster(request).await?.into_inner())
 }
 
-async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
+async fn update(client: &Client, spec: Spec, options: OperationOptions) -> Result<()> {
     let is_busy = |error: &anyhow::Error| {
         error.downcast_ref::<tonic::Status>().is_some_and(|it| it.code() == tonic::Code::Aborted)
     };
     let plan = match plan::fetch(client, &spec).await {
         // The cluster may be busy with this same request. If it is not, the update fails with the
         // same error.
-        Err(error) if manner.request_id.is_some() && is_busy(&error) => {
-            return send_update(client, spec, Default::default(), manner).await;
+        Err(error) if options.request_id.is_some() && is_busy(&error) => {
+            return send_update(client, spec, Default::default(), options).await;
         }
         plan => plan?,
     };
@@ -239,14 +244,14 @@ async fn update(client: &Client, spec: Spec, manner: Manner) -> Result<()> {
     if plan::destroys(&plan) && !client.global.yes {
         confirm("Go ahead?")?;
     }
-    send_update(client, spec, plan.update_mask.unwrap_or_default(), manner).await
+    send_update(client, spec, plan.update_mask.unwrap_or_default(), options).await
 }
 
 async fn send_update(
     client: &Client,
     spec: Spec,
     mut mask: prost_types::FieldMask,
-    manner: Manner,
+    options: OperationOptions,
 ) -> Result<()> {
     // Send the update even if nothing differs, since it may have a degraded cluster to repair.
     if mask.paths.is_empty() {
@@ -255,13 +260,13 @@ async fn send_update(
     let request = spec.request(pb::UpdateClusterRequest {
         cluster: Some(spec.cluster.clone()),
         update_mask: Some(mask),
-        request_id: manner.request_id.unwrap_or_default(),
+        request_id: options.request_id.unwrap_or_default(),
     });
     let operation = client.clusters().update_cluster(request).await?.into_inner();
-    see_through(client, &operation, manner.no_wait).await
+    wait_until_ready(client, &operation, options.no_wait).await
 }
 
-async fn see_through(client: &Client, operation: &Operation, no_wait: bool) -> Result<()> {
+async fn wait_until_ready(client: &Client, operation: &Operation, no_wait: bool) -> Result<()> {
     if no_wait {
         return print_operation(client, operation);
     }
@@ -276,11 +281,11 @@ async fn see_through(client: &Client, operation: &Operation, no_wait: bool) -> R
     client.global.output.print(cluster.get_ref(), |cluster| Ok(cluster.name.clone()))
 }
 
-pub async fn delete(client: &Client, name: String, manner: Manner) -> Result<()> {
+pub async fn delete(client: &Client, name: String, options: OperationOptions) -> Result<()> {
     let request =
-        pb::DeleteClusterRequest { name, request_id: manner.request_id.unwrap_or_default() };
+        pb::DeleteClusterRequest { name, request_id: options.request_id.unwrap_or_default() };
     let operation = client.clusters().delete_cluster(request).await?.into_inner();
-    if manner.no_wait {
+    if options.no_wait {
         return print_operation(client, &operation);
     }
     let detail = follow(client, &operation.name).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::background::{PATIENCE, connect_or_start};
+use super::background::{START_STOP_TIMEOUT, connect_or_start};
 use super::client::{Client, named_server};
 use super::output::{confirm, note};
 use super::{Global, cluster};
@@ -54,7 +54,7 @@ pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
     let url = client.url.clone();
     client.admin().stop_server(StopServerRequest {}).await?;
     drop(client);
-    let poll = Poll::up_to(PATIENCE);
+    let poll = Poll::up_to(START_STOP_TIMEOUT);
     while data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() == Some(&url) {
         anyhow::ensure!(poll.again().await, "the server did not stop");
     }

@@ -104,7 +104,7 @@ fn show(hosts: &[pb::Host]) -> String {
             host.pool.clone(),
             match host.closure() {
                 pb::host::Closure::Unspecified => yes_or_no(host.enabled),
-                closure => super::output::spoken(closure.as_str_name()),
+                closure => super::output::enum_label(closure.as_str_name()),
             },
             host.hold_count.to_string(),
             of(cpus, free.cpu_milli, total.cpu_milli),

@@ -9,14 +9,14 @@ use anyhow::{Context, Result, ensure};
 use tonic::Status;
 
 use super::client::Client;
-use super::output::{self, Format, id, local_time, note, spoken, table, yaml};
+use super::output::{self, Format, enum_label, id, local_time, note, table, yaml};
 use super::{key_value, read_file};
 use crate::error::Error;
 use crate::pb::muster::{self as pb, job::State};
 use crate::wait::Poll;
 
 /// How long the server may be unreachable, as during an upgrade, before following a job fails.
-const OUTAGE: Duration = Duration::from_secs(60);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,11 +33,11 @@ pub enum Command {
         limit: u32,
     },
     /// Show a job
-    Get(Named),
+    Get(JobName),
     /// Cancel a job, or send it a signal
     Cancel {
         #[command(flatten)]
-        job: Named,
+        job: JobName,
         /// Such as TERM or USR1 [default: KILL, which cancels]
         #[arg(long)]
         signal: Option<String>,
@@ -45,7 +45,7 @@ pub enum Command {
     /// Print a job's output
     Logs {
         #[command(flatten)]
-        job: Named,
+        job: JobName,
         /// Go on until the job has ended
         #[arg(short, long)]
         follow: bool,
@@ -56,7 +56,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct JobName {
     cluster: String,
     /// Such as 12, 12_3 for a task of an array, or 12+1 for a component
     job: String,
@@ -101,7 +101,7 @@ pub struct Submit {
     request_id: Option<String>,
 }
 
-impl Named {
+impl JobName {
     async fn name(&self, client: &Client) -> Result<String> {
         Ok(format!("{}/jobs/{}", client.existing_cluster(&self.cluster).await?, self.job))
     }
@@ -201,12 +201,12 @@ impl Submit {
         note(format!("Submitted job {}. It goes on if this is interrupted.", submitted.job_id));
         tokio::select! {
             ended = follow(client, submitted.name.clone()) => ended,
-            never = say_why_it_waits(client, submitted.name) => match never {},
+            never = report_pending_reason(client, submitted.name) => match never {},
         }
     }
 }
 
-async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infallible {
+async fn report_pending_reason(client: &Client, name: String) -> std::convert::Infallible {
     let mut said = String::new();
     loop {
         tokio::time::sleep(Duration::from_secs(3)).await;
@@ -233,10 +233,11 @@ async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infall
 /// Follows the job's output until the job ends, and returns its exit code. With `-o json`, standard
 /// output gets only the ended job, and the job's own output goes to standard error.
 async fn follow(client: &Client, name: String) -> Result<ExitCode> {
-    let job =
-        patiently(async || client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await)
-            .await?
-            .into_inner();
+    let job = retry_during_outage(async || {
+        client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await
+    })
+    .await?
+    .into_inner();
     let request =
         |stderr| pb::StreamJobOutputRequest { name: name.clone(), stderr, follow: true, offset: 0 };
     let to_stderr: fn(&[u8]) = |bytes| drop(std::io::stderr().write_all(bytes));
@@ -258,7 +259,9 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     }
 
     let request = pb::WaitJobRequest { name, timeout: None };
-    let job = patiently(async || client.jobs().wait_job(request.clone()).await).await?.into_inner();
+    let job = retry_during_outage(async || client.jobs().wait_job(request.clone()).await)
+        .await?
+        .into_inner();
     client.global.output.print(&job, |_| Ok(String::new()))?;
     if job.state() == State::Completed {
         return Ok(ExitCode::SUCCESS);
@@ -272,7 +275,7 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     note(format!(
         "Job {} ended: {}{reason}, with code {code}.",
         id(&job.name),
-        spoken(job.state().as_str_name())
+        enum_label(job.state().as_str_name())
     ));
     Ok(ExitCode::from(code as u8))
 }
@@ -291,13 +294,15 @@ async fn copy_output(
         }
         Ok(())
     };
-    let copied = if follows { patiently(copy).await } else { copy().await };
+    let copied = if follows { retry_during_outage(copy).await } else { copy().await };
     Ok(copied?)
 }
 
 /// Calls again for as long as the server is only away.
-async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Status> {
-    let mut poll = Poll::up_to(OUTAGE);
+async fn retry_during_outage<T>(
+    mut call: impl AsyncFnMut() -> Result<T, Status>,
+) -> Result<T, Status> {
+    let mut poll = Poll::up_to(OUTAGE_TIMEOUT);
     loop {
         let began = poll.elapsed();
         let status = match call().await {
@@ -306,7 +311,7 @@ async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Resul
         };
         // A call that lasted was answered, so this is a new outage.
         if poll.elapsed() - began > Duration::from_secs(30) {
-            poll = Poll::up_to(OUTAGE);
+            poll = Poll::up_to(OUTAGE_TIMEOUT);
         }
         if !poll.again().await {
             return Err(status);
@@ -344,7 +349,7 @@ async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> R
             // terminal.
             crate::words::clip(&job.display_name, 40).replace(char::is_control, "?"),
             job.user.clone(),
-            spoken(job.state().as_str_name()),
+            enum_label(job.state().as_str_name()),
             job.partition.clone(),
             job.nodes.clone(),
             local_time(job.create_time),

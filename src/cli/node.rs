@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::client::{Client, all_pages};
-use super::output::{confirm, id, note, spoken, table};
+use super::output::{confirm, enum_label, id, note, table};
 use crate::pb::muster as pb;
 
 #[derive(clap::Subcommand)]
@@ -18,17 +18,17 @@ pub enum Command {
     /// Close a compute node to new jobs, until it is resumed
     Drain {
         #[command(flatten)]
-        node: Named,
+        node: NodeName,
         /// Slurm shows it to users
         #[arg(long, default_value = "drained by an operator")]
         reason: String,
     },
     /// End a drain, and have Muster try again if it had given up on the node
-    Resume(Named),
+    Resume(NodeName),
     /// Start a successor, and remove the node when it is idle
     Replace {
         #[command(flatten)]
-        node: Named,
+        node: NodeName,
         /// Stop it at once, after asking; its batch jobs are requeued, and its others end
         #[arg(long)]
         now: bool,
@@ -36,7 +36,7 @@ pub enum Command {
     /// Print the end of a node's logs
     Logs {
         #[command(flatten)]
-        node: Named,
+        node: NodeName,
         /// Just one: slurmctld, slurmd, slurmdbd, mariadbd, munged, sshd, startup, startup-errors, prolog or epilog
         #[arg(long)]
         log: Option<String>,
@@ -47,13 +47,13 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct NodeName {
     cluster: String,
     /// The node's hostname
     node: String,
 }
 
-impl Named {
+impl NodeName {
     async fn name(&self, client: &Client) -> Result<String> {
         Ok(format!("{}/nodes/{}", client.existing_cluster(&self.cluster).await?, self.node))
     }
@@ -126,8 +126,8 @@ fn row(node: &pb::Node) -> [String; 8] {
     let silence = if should_answer && !node.reachable { ", unreachable" } else { "" };
     [
         id(&node.name).into(),
-        spoken(node.role().as_str_name()),
-        spoken(node.state().as_str_name()) + silence,
+        enum_label(node.role().as_str_name()),
+        enum_label(node.state().as_str_name()) + silence,
         node.slurm_state.clone(),
         node.machine_type.clone(),
         node.host.clone(),

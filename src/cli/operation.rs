@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use prost::Message;
 
 use super::client::Client;
-use super::output::{id, local_time, note, spoken, table};
+use super::output::{enum_label, id, local_time, note, table};
 use super::progress::{duration, follow, state_of};
 use crate::cluster::names;
 use crate::pb::director::OperationMetadata;
@@ -157,7 +157,7 @@ fn describe(detail: &OperationDetail) -> String {
         detail.name,
         detail.verb,
         detail.target,
-        spoken(detail.state().as_str_name()),
+        enum_label(detail.state().as_str_name()),
         duration(detail.create_time, detail.end_time),
         table(["STEP", "STATE", "TIME", "ATTEMPTS", "MESSAGE"], steps),
         detail

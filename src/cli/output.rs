@@ -80,7 +80,7 @@ pub fn local_time(time: Option<prost_types::Timestamp>) -> String {
 }
 
 /// Formats an enum value for people: `UNDO_FAILED` becomes "undo failed".
-pub fn spoken(enum_name: &str) -> String {
+pub fn enum_label(enum_name: &str) -> String {
     enum_name.to_lowercase().replace('_', " ")
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::client::{Client, all_pages};
 use super::demand::DemandArgs;
 use super::host::{cpus, size};
-use super::output::{id, local_time, note, spoken, table, yaml};
+use super::output::{enum_label, id, local_time, note, table, yaml};
 use crate::pb::muster as pb;
 use crate::words::count;
 
@@ -221,7 +221,7 @@ fn show_holds(holds: &[pb::Hold]) -> String {
             id(&hold.name).into(),
             project_of(&hold.name),
             hold.host.clone(),
-            spoken(hold.state().as_str_name()) + if hold.spot { ", spot" } else { "" },
+            enum_label(hold.state().as_str_name()) + if hold.spot { ", spot" } else { "" },
             cpus(has.cpu_milli),
             size(has.memory_mib),
             hold.devices.iter().map(device).collect::<Vec<_>>().join(","),

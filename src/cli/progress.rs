@@ -8,14 +8,14 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::client::Client;
-use super::output::{id, note, spoken};
+use super::output::{enum_label, id, note};
 use crate::error::Error;
 use crate::pb::muster::step::State;
 use crate::pb::muster::{OperationDetail, Step, WatchOperationRequest};
 use crate::wait::Poll;
 
 /// Operations outlive the server, so a watcher waits this long for it to come back.
-const OUTAGE_LIMIT: Duration = Duration::from_secs(30);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Shows the operation until it ends, and fails if it does.
 pub async fn follow(client: &Client, name: &str) -> Result<OperationDetail> {
@@ -57,7 +57,7 @@ async fn watch(client: &Client, name: &str, display: &mut Display) -> Result<Ope
         if !error.is_transient() {
             return Err(error.into());
         }
-        if !outage.get_or_insert_with(|| Poll::up_to(OUTAGE_LIMIT)).again().await {
+        if !outage.get_or_insert_with(|| Poll::up_to(OUTAGE_TIMEOUT)).again().await {
             bail!(
                 "the server is gone ({error})\nhint: when it is back, `muster operation watch {}`",
                 id(name)
@@ -80,7 +80,7 @@ pub fn duration(
 pub fn state_of(step: &Step) -> String {
     match (step.state(), &step.error) {
         (State::Undone, Some(_)) => "failed, undone".into(),
-        (state, _) => spoken(state.as_str_name()),
+        (state, _) => enum_label(state.as_str_name()),
     }
 }
 

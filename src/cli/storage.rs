@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::client::{Client, all_pages};
-use super::output::{confirm, id, local_time, note, spoken, table};
+use super::output::{confirm, enum_label, id, local_time, note, table};
 use crate::pb::muster::{self as pb, Volume, volume::State};
 
 #[derive(clap::Subcommand)]
@@ -114,11 +114,11 @@ fn row(volume: &Volume) -> [String; 6] {
             "used by {}",
             crate::words::some_of(volume.clusters.iter().map(|name| id(name)))
         ),
-        other => spoken(other.as_str_name()),
+        other => enum_label(other.as_str_name()),
     };
     [
         id(&volume.name).into(),
-        spoken(volume.kind().as_str_name()),
+        enum_label(volume.kind().as_str_name()),
         volume.resource.clone(),
         if volume.capacity_gb > 0 { volume.capacity_gb.to_string() } else { String::new() },
         if volume.declared { "(declared)".into() } else { volume.pool.clone() },
@@ -127,7 +127,7 @@ fn row(volume: &Volume) -> [String; 6] {
 }
 
 fn pool_row(pool: &pb::StoragePool) -> [String; 6] {
-    let kinds: Vec<String> = pool.kinds().map(|kind| spoken(kind.as_str_name())).collect();
+    let kinds: Vec<String> = pool.kinds().map(|kind| enum_label(kind.as_str_name())).collect();
     let [capacity, used, trashed, free] =
         [pool.capacity_gb, pool.used_gb, pool.trashed_gb, pool.free_gb].map(|gb| gb.to_string());
     [id(&pool.name).into(), kinds.join(", "), capacity, used, trashed, free]

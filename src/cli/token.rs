@@ -88,7 +88,7 @@ async fn list(client: &Client, filter: String) -> Result<()> {
         [
             output::id(&token.name).into(),
             token.user.clone(),
-            output::spoken(token.role().as_str_name()),
+            output::enum_label(token.role().as_str_name()),
             token.projects.join(", "),
             output::local_time(token.create_time),
             if token.revoked { "revoked".into() } else { output::local_time(token.expire_time) },
@@ -117,10 +117,10 @@ pub async fn print_environment(client: &Client) -> Result<()> {
         ("GOOGLE_PROJECT", project),
     ];
     let authority = super::client::authority_file().filter(|_| url.starts_with("https:"));
-    let trust = authority.iter().flat_map(|file| {
+    let client_tls_config = authority.iter().flat_map(|file| {
         ["MUSTER_CA_FILE", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"].map(|name| (name, file.as_str()))
     });
-    let settings = settings.into_iter().chain(trust);
+    let settings = settings.into_iter().chain(client_tls_config);
     let mut text = String::new();
     if client.global.output == Format::Json {
         text = format!("{:#}\n", serde_json::Value::from_iter(settings));

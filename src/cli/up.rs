@@ -139,7 +139,7 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
     };
     let pythons: BTreeSet<PathBuf> = folders
         .iter()
-        .flat_map(|folder| pythons_behind(folder))
+        .flat_map(|folder| linked_pythons(folder))
         .filter(|path| !is_shown(path))
         .collect();
     for python in &pythons {
@@ -157,7 +157,7 @@ fn mount_labels(given: &[PathBuf]) -> Result<Vec<(String, String)>> {
 
 /// The Python installations that the virtualenvs in a folder link to. pyenv, uv and conda install
 /// them under home folders, which nodes do not see.
-fn pythons_behind(folder: &Path) -> Vec<PathBuf> {
+fn linked_pythons(folder: &Path) -> Vec<PathBuf> {
     let children = |folder: &Path| {
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
     };

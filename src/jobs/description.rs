@@ -13,7 +13,7 @@ const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 200;
 /// Options that a request may not use: with them, `sbatch` would not run the script or would not
 /// return the job's id.
-const NOT_FOR_CALLERS: [&str; 9] =
+const FORBIDDEN_OPTIONS: [&str; 9] =
     ["export", "export-file", "help", "quiet", "test-only", "usage", "version", "wait", "wrap"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl Setting {
                 && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
         };
         let why = match option.strip_prefix("--").filter(is_plain) {
-            Some(name) if NOT_FOR_CALLERS.iter().any(|it| it.starts_with(name)) => {
+            Some(name) if FORBIDDEN_OPTIONS.iter().any(|it| it.starts_with(name)) => {
                 format!(
                     "`--{name}` cannot be used here: a request has a script and variables of its own, and gets an id back"
                 )

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::description::{Choice, Setting};
 
-const MARK: &str = "#SBATCH";
+const DIRECTIVE: &str = "#SBATCH";
 /// Groups of mutually exclusive options: `sbatch` accepts at most one from each.
-const RIVALS: [&[&str]; 3] = [
+const MUTUALLY_EXCLUSIVE: [&[&str]; 3] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["exclusive", "oversubscribe"],
     &["cpus-per-task", "cpus-per-gpu"],
@@ -31,7 +31,7 @@ pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) 
     let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
     for line in script.split_inclusive('\n') {
         in_heading &= line.trim().is_empty() || line.trim_start().starts_with('#');
-        let Some(options) = line.strip_prefix(MARK).filter(|_| in_heading) else {
+        let Some(options) = line.strip_prefix(DIRECTIVE).filter(|_| in_heading) else {
             kept += line;
             continue;
         };
@@ -44,7 +44,7 @@ pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) 
             component += 1;
         }
         let settings = components.get(component).map_or(&[][..], Vec::as_slice);
-        kept += MARK;
+        kept += DIRECTIVE;
         kept += &without(options, words, |option| is_overruled(option, settings));
     }
     kept
@@ -72,14 +72,20 @@ fn is_overruled(option: &str, settings: &[Setting]) -> bool {
         Choice::Off => setting.option == option,
         _ => {
             setting.option != option
-                && RIVALS.iter().any(|it| it.contains(&option) && it.contains(&&*setting.option))
+                && MUTUALLY_EXCLUSIVE
+                    .iter()
+                    .any(|it| it.contains(&option) && it.contains(&&*setting.option))
         }
     };
     // `--wait` and `--quiet` always go, because the caller needs the job's id at once.
     ["wait", "quiet"].contains(&option) || settings.iter().any(overrules)
 }
 
-fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool) -> String {
+fn without(
+    options: &str,
+    words: Vec<Range<usize>>,
+    should_remove: impl Fn(&str) -> bool,
+) -> String {
     let (mut kept, mut from, mut words) = (String::new(), 0, words.into_iter());
     while let Some(range) = words.next() {
         let word = &options[range.clone()];
@@ -88,7 +94,7 @@ fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool)
             None if word.starts_with("-c") => ("cpus-per-task", word.len() > 2),
             None => (SHORT.iter().find(|(short, _)| *short == word).map_or("", |it| it.1), false),
         };
-        if goes(option) {
+        if should_remove(option) {
             let takes_next =
                 !has_value && (option.starts_with("mem") || option.starts_with("cpus"));
             kept += &options[from..range.start];

@@ -13,11 +13,11 @@ use crate::slurm::{Scope, Slurm};
 
 /// How long a job's details are cached. A change in its `squeue` row refreshes them sooner, but
 /// details can change without the row.
-const DETAILS_LAST: Duration = Duration::from_secs(30);
+const DETAILS_TTL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Queue {
-    known: Mutex<HashMap<u32, Known>>,
+    cache: Mutex<HashMap<u32, CachedJob>>,
     hasher: RandomState,
     /// The last read of the whole queue, and when it began. Holding this lock serializes such
     /// reads.
@@ -28,7 +28,7 @@ pub struct Queue {
     pub release: tokio::sync::OnceCell<String>,
 }
 
-struct Known {
+struct CachedJob {
     row: u64,
     read: Instant,
     job: Arc<Job>,
@@ -53,7 +53,7 @@ impl Queue {
         let began = Instant::now();
         let jobs = self.read(slurm, Scope::All).await?;
         let is_listed = |id: &u32| jobs.binary_search_by_key(id, |job| job.id).is_ok();
-        self.known.lock().unwrap().retain(|id, _| is_listed(id));
+        self.cache.lock().unwrap().retain(|id, _| is_listed(id));
         let change_time = match last.as_ref() {
             Some((_, earlier)) if earlier.jobs == jobs => earlier.change_time,
             _ => chrono::Utc::now().timestamp(),
@@ -77,17 +77,17 @@ impl Queue {
             // Leave `LastSchedEval` out of the hash: it changes whenever the scheduler considers a
             // pending job, though nothing else does.
             let hash = self.hasher.hash_one(&row[2..]);
-            match self.recall(id(job), hash, number(considered)) {
+            match self.cached(id(job), hash, number(considered)) {
                 Some(job) => jobs.push(job),
                 None => changed.push((id(job), hash, row)),
             }
         }
         let details = slurm.details(&Vec::from_iter(changed.iter().map(|(id, ..)| *id))).await?;
-        let mut known = self.known.lock().unwrap();
+        let mut cache = self.cache.lock().unwrap();
         for (id, hash, row) in changed {
             let job = Arc::new(Job::read(&row, details.get(&id).unwrap_or(&Default::default())));
             if details.contains_key(&id) {
-                known.insert(id, Known { row: hash, read: Instant::now(), job: job.clone() });
+                cache.insert(id, CachedJob { row: hash, read: Instant::now(), job: job.clone() });
             }
             jobs.push(job);
         }
@@ -95,12 +95,12 @@ impl Queue {
         Ok(jobs)
     }
 
-    fn recall(&self, id: u32, row: u64, last_considered: i64) -> Option<Arc<Job>> {
-        let mut known = self.known.lock().unwrap();
-        let is_current = |known: &&mut Known| {
-            known.row == row && (known.job.has_ended() || known.read.elapsed() < DETAILS_LAST)
+    fn cached(&self, id: u32, row: u64, last_considered: i64) -> Option<Arc<Job>> {
+        let mut cache = self.cache.lock().unwrap();
+        let is_current = |entry: &&mut CachedJob| {
+            entry.row == row && (entry.job.has_ended() || entry.read.elapsed() < DETAILS_TTL)
         };
-        let job = &mut known.get_mut(&id).filter(is_current)?.job;
+        let job = &mut cache.get_mut(&id).filter(is_current)?.job;
         if job.last_considered != last_considered {
             Arc::make_mut(job).last_considered = last_considered;
         }

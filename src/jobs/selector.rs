@@ -54,7 +54,7 @@ impl Selector {
             Part::All => job.id == self.id || job.leader() == self.id,
             Part::Component(offset) => (job.het_id, job.het_offset) == (self.id, offset),
             Part::Task(task) if job.array_id == self.id && job.array_task.is_none() => {
-                return holds(&job.waiting_tasks, task).then(|| Arc::new(job.task(task)));
+                return contains_task(&job.waiting_tasks, task).then(|| Arc::new(job.task(task)));
             }
             Part::Task(task) => (job.array_id, job.array_task) == (self.id, Some(task)),
         };
@@ -63,14 +63,14 @@ impl Selector {
 }
 
 /// Whether a list such as `1,4-9:2` has this task.
-fn holds(tasks: &str, task: u32) -> bool {
-    let holds = |run: &str| {
+fn contains_task(tasks: &str, task: u32) -> bool {
+    let in_run = |run: &str| {
         let (range, step) = run.split_once(':').unwrap_or((run, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let past = task.checked_sub(first.parse().ok()?)?;
         Some(task <= last.parse().ok()? && past.checked_rem(step.parse().ok()?)? == 0)
     };
-    tasks.split(',').any(|run| holds(run) == Some(true))
+    tasks.split(',').any(|run| in_run(run) == Some(true))
 }
 
 impl Display for Selector {
@@ -103,7 +103,7 @@ mod tests {
         #[test]
         fn a_range_holds_what_counting_gives(first in 0..9u32, last in 0..30u32, step in 1..5usize, task in 0..40u32) {
             let counted = (first..=last).step_by(step).chain([35]).any(|it| it == task);
-            prop_assert_eq!(holds(&format!("{first}-{last}:{step},35"), task), counted);
+            prop_assert_eq!(contains_task(&format!("{first}-{last}:{step},35"), task), counted);
         }
     }
 }

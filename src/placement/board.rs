@@ -151,7 +151,7 @@ impl Board {
     }
 
     /// The hold's host and what the hold takes there, or `None` if the host has left the fleet.
-    pub fn seat(&self, hold: &Hold) -> Option<(usize, Take)> {
+    pub fn locate(&self, hold: &Hold) -> Option<(usize, Take)> {
         let host = self.map.find(&hold.host)?;
         Some((host, self.map.kind(host).take(&self.map.hosts[host], &hold.claim)))
     }
@@ -205,7 +205,7 @@ impl Board {
                 .zip([1, has.cpu_milli, has.memory_mib, has.gpu_milli])
                 .for_each(|(sum, amount)| *sum += sign * amount);
         }
-        let Some((host, take)) = self.seat(hold) else { return };
+        let Some((host, take)) = self.locate(hold) else { return };
         self.change(host, |room| if sign > 0 { room.take(&take) } else { room.give(&take) });
         mark(self.on_host.entry(host).or_default(), id(), sign);
         for cpu in &hold.claim.cpu_ids {

@@ -7,7 +7,7 @@ use super::board::{Board, Map};
 use super::filters::{Filter, Filters, Refusal};
 use super::groups::{Groups, domain};
 use super::mix::Mix;
-use super::policy::{Cost, policy_of, weigh};
+use super::policy::{Cost, policy_of, score};
 use super::room::Take;
 use super::topology::{self, Rack};
 use super::{Ignored, Request};
@@ -22,10 +22,10 @@ type Verdicts = Vec<(u64, Result<Cost, Refusal>)>;
 
 /// Caches verdicts across requests for the same shape. They stay valid until the mix changes.
 #[derive(Clone, Default)]
-pub struct Memo(HashMap<(Shape, Policy, Ignored), Verdicts>);
+pub struct VerdictCache(HashMap<(Shape, Policy, Ignored), Verdicts>);
 
 #[derive(Debug, Clone)]
-pub struct Seat {
+pub struct Assignment {
     pub host: usize,
     pub take: Take,
     pub rank: Rank,
@@ -36,7 +36,7 @@ pub struct Seat {
 pub struct Search<'a> {
     pub board: &'a mut Board,
     pub filters: Filters<'a>,
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
     pub groups: Groups<'a>,
     /// If set, only these hosts may take copies, and each at most this many.
     allowed: Option<HashMap<usize, usize>>,
@@ -47,10 +47,10 @@ pub struct Search<'a> {
     by_cohort: &'a mut Verdicts,
 }
 
-impl Memo {
+impl VerdictCache {
     fn of(&mut self, filters: &Filters, cohorts: usize) -> &mut Verdicts {
-        const MOST_VERDICTS: usize = 1 << 19;
-        if self.0.len() * cohorts.max(1000) > MOST_VERDICTS {
+        const MAX_VERDICTS: usize = 1 << 19;
+        if self.0.len() * cohorts.max(1000) > MAX_VERDICTS {
             self.0.clear();
         }
         self.0
@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
     pub fn new(
         board: &'a mut Board,
         mix: &'a Mix,
-        memo: &'a mut Memo,
+        cache: &'a mut VerdictCache,
         filters: Filters<'a>,
         allowed: Option<HashMap<usize, usize>>,
     ) -> Self {
@@ -72,8 +72,8 @@ impl<'a> Search<'a> {
             groups: Groups::new(board, request),
             named: request.candidates.iter().filter_map(|name| map.find(name)).collect(),
             by_kind: vec![None; map.kinds.len()],
-            by_cohort: memo.of(&filters, board.cohorts.len()),
-            seats: Vec::new(),
+            by_cohort: cache.of(&filters, board.cohorts.len()),
+            assignments: Vec::new(),
             board,
             filters,
             allowed,
@@ -85,14 +85,14 @@ impl<'a> Search<'a> {
     /// Assigns as many copies as fit, up to `count`.
     pub fn place(&mut self, count: usize) {
         let founding =
-            self.groups.founding_scope().filter(|_| self.filters.ignored.heeds(Filter::Groups));
+            self.groups.founding_scope().filter(|_| self.filters.ignored.enforces(Filter::Groups));
         let within = match founding {
             Some(scope) => Some(self.roomiest_domain(scope, count)),
             None => self.is_by_host().then(|| (0..self.map.hosts.len()).collect()),
         };
         if self.wants_few_racks(count) {
             for (hosts, copies) in self.fewest_racks(within.as_deref(), count) {
-                self.fill(Some(&hosts), self.seats.len() + copies);
+                self.fill(Some(&hosts), self.assignments.len() + copies);
             }
         }
         self.fill(within.as_deref(), count);
@@ -100,7 +100,9 @@ impl<'a> Search<'a> {
 
     /// Undoes all assignments but the first `count`.
     pub fn keep(&mut self, count: usize) {
-        for Seat { host, take, .. } in self.seats.split_off(count.min(self.seats.len())) {
+        for Assignment { host, take, .. } in
+            self.assignments.split_off(count.min(self.assignments.len()))
+        {
             self.board.change(host, |room| room.give(&take));
         }
     }
@@ -125,7 +127,7 @@ impl<'a> Search<'a> {
         is_gang
             && self.map.rack_count > 1
             && policy_of(&self.filters) != Policy::Spread
-            && !self.groups.scatters()
+            && !self.groups.spreads_across_racks()
     }
 
     fn own_hosts(&self) -> impl Iterator<Item = usize> {
@@ -138,22 +140,22 @@ impl<'a> Search<'a> {
     /// Assigns copies to the best of `hosts` (default: all hosts), until `count` are assigned or
     /// none fits.
     fn fill(&mut self, hosts: Option<&[usize]>, count: usize) {
-        while self.seats.len() < count {
+        while self.assignments.len() < count {
             let best = match hosts {
                 Some(hosts) => {
-                    hosts.iter().filter_map(|host| Some((self.judge(*host).ok()?, *host))).min()
+                    hosts.iter().filter_map(|host| Some((self.evaluate(*host).ok()?, *host))).min()
                 }
                 None => self.best_of_cohorts(),
             };
             let Some((rank, host)) = best else { return };
-            let Ok((_, take)) = self.weigh(host) else { return };
+            let Ok((_, take)) = self.score(host) else { return };
             self.board.change(host, |room| room.take(&take));
             self.groups.add(&self.map, host);
             self.allowed
                 .iter_mut()
                 .filter_map(|allowed| allowed.get_mut(&host))
                 .for_each(|left| *left -= 1);
-            self.seats.push(Seat { host, take, rank });
+            self.assignments.push(Assignment { host, take, rank });
         }
     }
 
@@ -161,7 +163,7 @@ impl<'a> Search<'a> {
         let mut best: Option<(Rank, usize)> = None;
         for cohort in 0..self.board.cohorts.len() {
             if !self.board.cohorts[cohort].members.is_empty()
-                && let Ok(rank) = self.judge_cohort(cohort)
+                && let Ok(rank) = self.evaluate_cohort(cohort)
                 && best.is_none_or(|(least, _)| rank <= least)
             {
                 let first = self.board.cohorts[cohort].members.first().map(|host| (rank, *host));
@@ -171,12 +173,12 @@ impl<'a> Search<'a> {
         best
     }
 
-    fn judge_kind(&mut self, kind: usize) -> Result<i64, Refusal> {
+    fn evaluate_kind(&mut self, kind: usize) -> Result<i64, Refusal> {
         *self.by_kind[kind].get_or_insert_with(|| self.filters.check_kind(&self.map.kinds[kind]))
     }
 
-    fn judge_cohort(&mut self, index: usize) -> Result<Rank, Refusal> {
-        let points = self.judge_kind(self.board.cohorts[index].room.kind)?;
+    fn evaluate_cohort(&mut self, index: usize) -> Result<Rank, Refusal> {
+        let points = self.evaluate_kind(self.board.cohorts[index].room.kind)?;
         if self.by_cohort.len() <= index {
             self.by_cohort.resize(self.board.cohorts.len(), (0, Err(Refusal::Disabled)));
         }
@@ -184,32 +186,33 @@ impl<'a> Search<'a> {
         if self.by_cohort[index].0 != cohort.serial
             && let Some(host) = cohort.members.first()
         {
-            self.by_cohort[index] = (cohort.serial, self.weigh(*host).map(|(cost, _)| cost));
+            self.by_cohort[index] = (cohort.serial, self.score(*host).map(|(cost, _)| cost));
         }
         self.by_cohort[index].1.map(|cost| (-points, cost))
     }
 
-    fn weigh(&self, host: usize) -> Result<(Cost, Take), Refusal> {
+    fn score(&self, host: usize) -> Result<(Cost, Take), Refusal> {
         let (kind, room) = (self.map.kind(host), self.board.room(host));
         let mut take = self.filters.fit(kind, room, &self.map.hosts[host].device_ids)?;
-        Ok((weigh(&self.filters, self.mix, kind, room, &mut take), take))
+        Ok((score(&self.filters, self.mix, kind, room, &mut take), take))
     }
 
     /// Checks the rules that freeing resources could not satisfy. Returns the host's preference
     /// points.
     pub fn admit(&mut self, host: usize) -> Result<i64, Refusal> {
         let (request, ignored) = (self.filters.request, self.filters.ignored);
-        if ignored.heeds(Filter::Hosts)
+        if ignored.enforces(Filter::Hosts)
             && !request.candidates.is_empty()
             && !self.named.contains(&host)
         {
             return Err(Refusal::NotNamed);
         }
-        if ignored.heeds(Filter::Hosts) && request.avoid_hosts.contains(&self.map.hosts[host].name)
+        if ignored.enforces(Filter::Hosts)
+            && request.avoid_hosts.contains(&self.map.hosts[host].name)
         {
             return Err(Refusal::Avoided);
         }
-        let for_tags = self.judge_kind(self.board.room(host).kind)?;
+        let for_tags = self.evaluate_kind(self.board.room(host).kind)?;
         if self
             .allowed
             .as_ref()
@@ -217,14 +220,14 @@ impl<'a> Search<'a> {
         {
             return Err(Refusal::OutsideReservation);
         }
-        Ok(for_tags + self.groups.check(&self.map, host, ignored.heeds(Filter::Groups))?)
+        Ok(for_tags + self.groups.check(&self.map, host, ignored.enforces(Filter::Groups))?)
     }
 
-    pub fn judge(&mut self, host: usize) -> Result<Rank, Refusal> {
+    pub fn evaluate(&mut self, host: usize) -> Result<Rank, Refusal> {
         let points = self.admit(host)?;
         let cost = match self.names_a_device() {
-            true => self.weigh(host)?.0,
-            false => self.judge_cohort(self.board.cohort_of[host])?.1,
+            true => self.score(host)?.0,
+            false => self.evaluate_cohort(self.board.cohort_of[host])?.1,
         };
         Ok((-points, cost))
     }
@@ -237,7 +240,7 @@ impl<'a> Search<'a> {
             let hosts = if is_by_host { 1 } else { self.board.cohorts[index].members.len() };
             if hosts > 0
                 && let Err(refusal) =
-                    if is_by_host { self.judge(index) } else { self.judge_cohort(index) }
+                    if is_by_host { self.evaluate(index) } else { self.evaluate_cohort(index) }
             {
                 *counts.entry(refusal).or_default() += hosts;
             }
@@ -254,7 +257,7 @@ impl<'a> Search<'a> {
     ) -> Vec<(usize, Rank, usize)> {
         let (mut found, mut by_cohort) = (Vec::new(), HashMap::new());
         for host in hosts.map_or_else(|| (0..self.map.hosts.len()).collect(), Vec::from) {
-            let Ok(rank) = self.judge(host) else { continue };
+            let Ok(rank) = self.evaluate(host) else { continue };
             let count = || {
                 self.filters.capacity(
                     self.map.kind(host),
@@ -268,7 +271,7 @@ impl<'a> Search<'a> {
             } else {
                 *by_cohort.entry(self.board.cohort_of[host]).or_insert_with(count)
             };
-            if self.filters.ignored.heeds(Filter::Groups) {
+            if self.filters.ignored.enforces(Filter::Groups) {
                 capacity = capacity.min(self.groups.headroom(&self.map, host));
             }
             found.push((

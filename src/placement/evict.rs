@@ -20,13 +20,13 @@ impl Scheduler {
     /// Searches again with evictions allowed, and returns `unaided` if no eviction helps. The final
     /// search runs with exactly the victims removed from the board. Leaves the board as it was.
     pub(super) fn search_evicting(&mut self, request: &Request, unaided: Outcome) -> Outcome {
-        let mut lifted = self.lift_by_host(request);
+        let mut removed = self.remove_victims_by_host(request);
         let reached = self.search(request, request.ignored, None);
-        let (mut goal, hosts) = (reached.seats.len(), &self.board.map.hosts);
+        let (mut goal, hosts) = (reached.assignments.len(), &self.board.map.hosts);
         let used: BTreeSet<&String> =
-            reached.seats.iter().map(|seat| &hosts[seat.host].name).collect();
+            reached.assignments.iter().map(|assignment| &hosts[assignment.host].name).collect();
         let mut doubtful: Vec<Hold> =
-            lifted.extract_if(.., |hold| !used.contains(&hold.host)).collect();
+            removed.extract_if(.., |hold| !used.contains(&hold.host)).collect();
 
         // The shortage may not be on any one host: it may be addresses, a quota, or a rack that
         // fits a whole group. So try again without any evictable hold.
@@ -37,49 +37,57 @@ impl Scheduler {
                 .iter()
                 .filter_map(|id| self.board.remove(id))
                 .collect();
-            goal = goal.max(self.search(request, request.ignored, None).seats.len());
-            if goal > reached.seats.len() {
-                doubtful.extend(lifted.drain(..).chain(others));
+            goal = goal.max(self.search(request, request.ignored, None).assignments.len());
+            if goal > reached.assignments.len() {
+                doubtful.extend(removed.drain(..).chain(others));
             } else {
                 others.into_iter().for_each(|hold| self.board.insert(hold));
             }
         }
         doubtful.sort_by(|a, b| a.id.cmp(&b.id));
-        self.spare(request, goal, &doubtful, &mut lifted);
-        if lifted.is_empty() {
+        self.minimize_victims(request, goal, &doubtful, &mut removed);
+        if removed.is_empty() {
             return unaided;
         }
         let mut outcome = self.search(request, request.ignored, None);
-        outcome.victims = lifted.iter().map(|hold| hold.id.clone()).collect();
-        outcome.log.push(format!("{} must make way", count(lifted.len(), "spot hold")));
-        lifted.into_iter().for_each(|hold| self.board.insert(hold));
+        outcome.victims = removed.iter().map(|hold| hold.id.clone()).collect();
+        outcome.log.push(format!("{} must make way", count(removed.len(), "spot hold")));
+        removed.into_iter().for_each(|hold| self.board.insert(hold));
         outcome
     }
 
     /// Removes spot holds from the board, a few at a time, until the request fits or no removal
     /// would help. Returns the removed holds.
-    fn lift_by_host(&mut self, request: &Request) -> Vec<Hold> {
-        let mut lifted = Vec::new();
+    fn remove_victims_by_host(&mut self, request: &Request) -> Vec<Hold> {
+        let mut removed = Vec::new();
         loop {
             let filters = Filters::new(request, &self.settings, request.ignored);
             let wanted = limits::tightest(&self.board, &filters, &[]).copies;
-            let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None);
+            let mut search =
+                Search::new(&mut self.board, &self.mix, &mut self.cache, filters, None);
             search.place(wanted);
-            let missing = wanted - search.seats.len();
+            let missing = wanted - search.assignments.len();
             let victims = if missing > 0 { victims(&mut search, missing) } else { Vec::new() };
             drop(search);
             if victims.is_empty() {
-                return lifted;
+                return removed;
             }
-            lifted.extend(victims.iter().filter_map(|id| self.board.remove(id)));
+            removed.extend(victims.iter().filter_map(|id| self.board.remove(id)));
         }
     }
 
     /// Puts back on the board those of `holds` with which `goal` copies still fit, and adds the
     /// rest to `victims`. Bisects, and favours the earlier holds.
-    fn spare(&mut self, request: &Request, goal: usize, holds: &[Hold], victims: &mut Vec<Hold>) {
+    fn minimize_victims(
+        &mut self,
+        request: &Request,
+        goal: usize,
+        holds: &[Hold],
+        victims: &mut Vec<Hold>,
+    ) {
         holds.iter().for_each(|hold| self.board.insert(hold.clone()));
-        if holds.is_empty() || self.search(request, request.ignored, None).seats.len() >= goal {
+        if holds.is_empty() || self.search(request, request.ignored, None).assignments.len() >= goal
+        {
             return;
         }
         holds.iter().for_each(|hold| drop(self.board.remove(&hold.id)));
@@ -87,8 +95,8 @@ impl Scheduler {
             return victims.push(only.clone());
         }
         let (older, newer) = holds.split_at(holds.len() / 2);
-        self.spare(request, goal, older, victims);
-        self.spare(request, goal, newer, victims);
+        self.minimize_victims(request, goal, older, victims);
+        self.minimize_victims(request, goal, newer, victims);
     }
 }
 
@@ -109,7 +117,7 @@ fn victims(search: &mut Search, wanted: usize) -> Vec<String> {
         let mut spot: Vec<_> = board
             .holds_on(host)
             .filter(may_go)
-            .filter_map(|hold| Some((&hold.id, board.seat(hold)?.1)))
+            .filter_map(|hold| Some((&hold.id, board.locate(hold)?.1)))
             .collect();
         let mut room = board.room(host).clone();
         spot.iter().for_each(|(_, take)| room.give(take));

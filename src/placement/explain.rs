@@ -109,7 +109,7 @@ pub fn hosts_by_reason(search: &mut Search) -> Vec<String> {
     let mut refusals = search.refusals();
     let mut reserved: BTreeMap<String, usize> = BTreeMap::new();
     for (host, name) in idle_reservations(search) {
-        if let Err(refusal) = search.judge(host)
+        if let Err(refusal) = search.evaluate(host)
             && refusal.is_full()
         {
             refusals.entry(refusal).and_modify(|hosts| *hosts -= 1);
@@ -147,7 +147,7 @@ fn idle_reservations(search: &Search) -> BTreeMap<usize, String> {
 /// The message for a request that does not fit. `limit` describes the fleet-wide limit that stopped
 /// it, if the hosts did not.
 pub fn refusal(search: &mut Search, limit: Option<&str>) -> String {
-    let (request, fitting) = (search.filters.request, search.seats.len());
+    let (request, fitting) = (search.filters.request, search.assignments.len());
     let noun = if request.cluster.is_empty() { "hold" } else { "node" };
     let of_type = if request.machine_type.is_empty() {
         String::new()

@@ -59,7 +59,7 @@ impl Ignored {
         Self(!(1 << filter as u32))
     }
 
-    pub fn heeds(self, filter: Filter) -> bool {
+    pub fn enforces(self, filter: Filter) -> bool {
         self.0 >> filter as u32 & 1 == 0
     }
 }
@@ -117,7 +117,7 @@ impl<'a> Filters<'a> {
     }
 
     fn require(&self, filter: Filter, holds: bool, refusal: Refusal) -> Result<(), Refusal> {
-        if holds || !self.ignored.heeds(filter) { Ok(()) } else { Err(refusal) }
+        if holds || !self.ignored.enforces(filter) { Ok(()) } else { Err(refusal) }
     }
 
     /// Checks the rules that do not depend on free resources. Returns the host's preference points

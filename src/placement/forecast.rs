@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::choose::{Memo, Rank, Search};
+use super::choose::{Rank, Search, VerdictCache};
 use super::filters::Filters;
 use super::{Decision, Filter, HoldState, Ignored, Request, Scheduler, explain};
 use crate::error::Result;
 
 /// A host's capacity is counted only up to this many copies.
-const MOST_COPIES: usize = 10_000;
+const MAX_COPIES: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct Forecast {
@@ -39,10 +39,10 @@ impl Scheduler {
     pub fn forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
         // Scheduling adds the request to the mix before it chooses, so do the same and then restore
         // the mix.
-        let (mix, memo) = (self.mix.clone(), std::mem::take(&mut self.memo));
+        let (mix, cache) = (self.mix.clone(), std::mem::take(&mut self.cache));
         self.learn(request);
-        let forecast = self.look(request, limit, all);
-        (self.mix, self.memo) = (mix, memo);
+        let forecast = self.build_forecast(request, limit, all);
+        (self.mix, self.cache) = (mix, cache);
         forecast
     }
 
@@ -67,14 +67,17 @@ impl Scheduler {
         self.try_without(request, &others.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
-    fn look(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
+    fn build_forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
         let (outcome, map) = (self.decide(request), self.board.map.clone());
         let mut chosen: BTreeMap<usize, usize> = BTreeMap::new();
-        outcome.seats.iter().for_each(|seat| *chosen.entry(seat.host).or_default() += 1);
+        outcome
+            .assignments
+            .iter()
+            .for_each(|assignment| *chosen.entry(assignment.host).or_default() += 1);
 
         let filters = Filters::new(request, &self.settings, request.ignored);
-        let mut feasible = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None)
-            .candidates(None, MOST_COPIES);
+        let mut feasible = Search::new(&mut self.board, &self.mix, &mut self.cache, filters, None)
+            .candidates(None, MAX_COPIES);
         feasible.sort_by_key(|(host, rank, _)| (*rank, *host));
         let found: HashMap<usize, _> =
             feasible.iter().map(|(host, rank, capacity)| (*host, (*rank, *capacity))).collect();
@@ -96,21 +99,27 @@ impl Scheduler {
         let mut rows: Vec<Row> = shown.iter().map(row).collect();
         for (filter, name) in Filter::NAMED
             .into_iter()
-            .filter(|(it, _)| *it != Filter::Quota && request.ignored.heeds(*it))
+            .filter(|(it, _)| *it != Filter::Quota && request.ignored.enforces(*it))
         {
-            let (filters, mut memo) =
-                (Filters::new(request, &self.settings, Ignored::all_but(filter)), Memo::default());
-            let mut alone = Search::new(&mut self.board, &self.mix, &mut memo, filters, None);
+            let (filters, mut cache) = (
+                Filters::new(request, &self.settings, Ignored::all_but(filter)),
+                VerdictCache::default(),
+            );
+            let mut alone = Search::new(&mut self.board, &self.mix, &mut cache, filters, None);
             for (row, host) in rows.iter_mut().zip(&shown) {
                 let reason = alone
-                    .judge(*host)
+                    .evaluate(*host)
                     .err()
                     .map(|refusal| explain::reason(&alone.filters, refusal));
                 row.verdicts.push((name, reason.map(|[of_one, _]| of_one)));
             }
         }
         Forecast {
-            hosts: outcome.seats.iter().map(|seat| map.hosts[seat.host].name.clone()).collect(),
+            hosts: outcome
+                .assignments
+                .iter()
+                .map(|assignment| map.hosts[assignment.host].name.clone())
+                .collect(),
             evicted: outcome.victims,
             refusal: outcome.refusal,
             feasible_hosts: feasible.len(),

@@ -82,7 +82,7 @@ impl<'a> Groups<'a> {
 
     /// Whether the copies must or should spread across racks or blocks, which packing them into few
     /// racks would defeat.
-    pub fn scatters(&self) -> bool {
+    pub fn spreads_across_racks(&self) -> bool {
         self.own(Strategy::Exclude)
             .chain(self.own(Strategy::Avoid))
             .any(|relation| relation.affinity.scope != Scope::Host)

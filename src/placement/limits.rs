@@ -2,7 +2,7 @@
 
 use super::Filter;
 use super::board::Board;
-use super::choose::Seat;
+use super::choose::Assignment;
 use super::filters::Filters;
 use super::hold::Shared;
 
@@ -16,7 +16,7 @@ pub struct Limit {
 
 /// Finds the limit that allows the fewest copies. A whole-host copy takes all that its host has, so
 /// if there are `assignments`, the quota counts each copy as the largest of them.
-pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
+pub fn tightest(board: &Board, filters: &Filters, assignments: &[Assignment]) -> Limit {
     let Filters { request, settings, ignored, .. } = filters;
     let mut limits = vec![(request.count as i64, String::new())];
     if let Some(limit) = settings.rehearsal_limit {
@@ -39,18 +39,18 @@ pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
                 "MiB",
             ),
         };
-        if let Some(total) = total.filter(|_| ignored.heeds(filter)) {
+        if let Some(total) = total.filter(|_| ignored.enforces(filter)) {
             let free = total - board.shared.get(&what).unwrap_or(&0);
             limits
                 .push((free / need, format!("{thing} `{name}` has {free} of {total} {unit} free")));
         }
     }
     if let Some(quota) =
-        settings.quotas.get(&request.project).filter(|_| ignored.heeds(Filter::Quota))
+        settings.quotas.get(&request.project).filter(|_| ignored.enforces(Filter::Quota))
     {
         let mut needs =
             [1, request.shape.cpu_milli, request.shape.memory_mib, request.shape.gpu_milli()];
-        for Seat { host, take, .. } in seats {
+        for Assignment { host, take, .. } in assignments {
             let has = board.map.kind(*host).claim(&board.map.hosts[*host], take).amounts();
             needs = [
                 1,

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::room::{Kind, Room};
 use crate::cluster::shape::{DeviceNeed, GPU, Shape};
 
-const MOST_SHAPES: usize = 256;
+const MAX_SHAPES: usize = 256;
 /// Past this many copies all weights are halved, so that the mix follows the workload.
-const MEMORY: f64 = 20_000.0;
+const DECAY_THRESHOLD: f64 = 20_000.0;
 /// The most weight that one request adds, so that a huge request does not swamp the rest.
-const MOST_WEIGHT: usize = 64;
+const MAX_WEIGHT: usize = 64;
 /// The weight of requests without GPUs when estimating the CPUs and memory needed for each GPU.
-const PLAIN_SHARE: f64 = 0.5;
+const NON_GPU_WEIGHT: f64 = 0.5;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,19 +47,19 @@ impl Mix {
             ..need.clone()
         });
         let demand = Demand { cpu_milli: shape.cpu_milli, memory_mib: shape.memory_mib, gpus };
-        let weight = count.min(MOST_WEIGHT) as f64;
+        let weight = count.min(MAX_WEIGHT) as f64;
         match self.seen.iter_mut().find(|(known, _)| *known == demand) {
             Some((_, total)) => *total += weight,
             None => self.seen.push((demand, weight)),
         }
         self.due_in -= weight;
-        if self.due_in > 0.0 && self.seen.len() < 2 * MOST_SHAPES {
+        if self.due_in > 0.0 && self.seen.len() < 2 * MAX_SHAPES {
             return false;
         }
         self.seen.sort_by(|a, b| b.1.total_cmp(&a.1));
-        self.seen.truncate(MOST_SHAPES);
+        self.seen.truncate(MAX_SHAPES);
         let total: f64 = self.seen.iter().map(|it| it.1).sum();
-        if total > MEMORY {
+        if total > DECAY_THRESHOLD {
             self.seen.iter_mut().for_each(|it| it.1 /= 2.0);
         }
         self.due_in = total / 8.0;
@@ -106,7 +106,7 @@ impl Model {
             return Self::default();
         }
         let sum = |amount: fn(&Demand) -> i64| -> f64 {
-            let share = |demand: &Demand| if demand.gpus.is_some() { 1.0 } else { PLAIN_SHARE };
+            let share = |demand: &Demand| if demand.gpus.is_some() { 1.0 } else { NON_GPU_WEIGHT };
             seen.iter().map(|(demand, weight)| weight * share(demand) * amount(demand) as f64).sum()
         };
         let gpus =

@@ -17,7 +17,7 @@ pub fn policy_of(filters: &Filters) -> Policy {
 
 /// Returns the cost of `take` on this host. May first move a fractional GPU in `take` to the device
 /// where it costs least.
-pub fn weigh(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut Take) -> Cost {
+pub fn score(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut Take) -> Cost {
     let gpus: i64 = kind.gpus(room).sum();
     match policy_of(filters) {
         Policy::Spread => [room.holds, -gpus, -room.cpu_milli],

@@ -27,7 +27,7 @@ impl Scheduler {
 
     /// Searches within a reservation, by removing its idle holds from the board for the search and
     /// allowing only their hosts.
-    pub(super) fn draw(&mut self, request: &Request, name: &str) -> Outcome {
+    pub(super) fn search_reservation(&mut self, request: &Request, name: &str) -> Outcome {
         let settings = self.settings.clone();
         let reservation = &settings.reservations[name];
         if reservation.project != request.project {
@@ -58,7 +58,7 @@ impl Scheduler {
             sized.rules.pool.clone_from(&reservation.machine.rules.pool);
         }
         let mut outcome = self.search(&sized, request.ignored, Some(allowed));
-        if !outcome.refusal.is_empty() && outcome.seats.len() == idle.len() {
+        if !outcome.refusal.is_empty() && outcome.assignments.len() == idle.len() {
             let (first_line, id) = (
                 outcome.refusal.lines().next().unwrap_or_default(),
                 name.rsplit('/').next().unwrap_or(name),
@@ -138,14 +138,16 @@ impl Scheduler {
                 continue;
             }
             let request = reservation.request(missing);
-            for seat in self.search(&request, request.ignored.and([Filter::Quota]), None).seats {
+            for assignment in
+                self.search(&request, request.ignored.and([Filter::Quota]), None).assignments
+            {
                 self.put(Hold {
                     id: new_id(),
-                    host: self.board.map.hosts[seat.host].name.clone(),
+                    host: self.board.map.hosts[assignment.host].name.clone(),
                     project: reservation.project.clone(),
                     state: HoldState::Reserved,
                     slot: Some(Slot { reservation: name.clone(), version: reservation.version() }),
-                    claim: self.claim(&request, &seat),
+                    claim: self.claim(&request, &assignment),
                     create_time: now,
                     ..Hold::default()
                 });

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Map};
-use super::choose::{Memo, Search, Seat};
+use super::choose::{Assignment, Search, VerdictCache};
 use super::filters::{Filter, Filters};
 use super::hold::{Claim, Hold, HoldState, new_id};
 use super::mix::Mix;
@@ -16,18 +16,18 @@ use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
 
 /// The filters that a rehearsal ignores if a request does not really fit.
-const STOOD_IN_FOR: [Filter; 10] = {
+const IGNORED_IN_REHEARSAL: [Filter; 10] = {
     use Filter::*;
     [Zone, Pool, Tags, Groups, Network, Occupancy, Device, Cpu, Memory, Disk]
 };
-const LOGGED_SEATS: usize = 100;
+const MAX_LOGGED_ASSIGNMENTS: usize = 100;
 
 #[derive(Clone)]
 pub struct Scheduler {
     pub board: Board,
     pub(super) settings: Arc<Settings>,
     pub(super) mix: Mix,
-    pub(super) memo: Memo,
+    pub(super) cache: VerdictCache,
     /// The ids of the holds that were created, changed or removed since the last save.
     pub(super) changed: BTreeSet<String>,
 }
@@ -54,7 +54,7 @@ pub struct Decision {
 /// What a request would get, before any hold is created.
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
     pub victims: Vec<String>,
     pub refusal: String,
     pub log: Vec<String>,
@@ -77,7 +77,7 @@ impl Scheduler {
             board: Board::new(map),
             settings,
             mix,
-            memo: Memo::default(),
+            cache: VerdictCache::default(),
             changed: BTreeSet::new(),
         }
     }
@@ -88,7 +88,7 @@ impl Scheduler {
         let started = Instant::now();
         self.expire(now);
         self.learn(&request);
-        let Outcome { seats, victims, refusal, log } = self.decide(&request);
+        let Outcome { assignments, victims, refusal, log } = self.decide(&request);
         let mut decision = Decision {
             id: new_id(),
             request,
@@ -102,7 +102,8 @@ impl Scheduler {
                 .iter()
                 .for_each(|id| self.evict(id, "it is a spot node, and other work needs its room"));
             decision.evicted = victims;
-            decision.holds = seats.iter().map(|seat| self.hold(&decision, seat)).collect();
+            decision.holds =
+                assignments.iter().map(|assignment| self.hold(&decision, assignment)).collect();
         }
         let follows_evictions = !self.board.evicted.is_empty();
         Decision { duration: started.elapsed(), follows_evictions, ..decision }
@@ -116,7 +117,7 @@ impl Scheduler {
             .any(|room| room.cpu_milli >= shape.cpu_milli && room.memory_mib >= shape.memory_mib)
             && self.mix.learn(shape, *count)
         {
-            self.memo = Memo::default();
+            self.cache = VerdictCache::default();
         }
     }
 
@@ -124,7 +125,7 @@ impl Scheduler {
     pub(super) fn decide(&mut self, request: &Request) -> Outcome {
         let outcome = match &request.terms {
             Terms::Reserved(name) if self.settings.reservations.contains_key(name) => {
-                return self.draw(request, name);
+                return self.search_reservation(request, name);
             }
             Terms::Reserved(name) if self.settings.rehearsal_limit.is_none() => {
                 return Outcome {
@@ -139,7 +140,7 @@ impl Scheduler {
         } else if self.settings.rehearsal_limit.is_some() {
             let mut spread = request.clone();
             spread.rules.policy = Some(Policy::Spread);
-            let mut outcome = self.search(&spread, request.ignored.and(STOOD_IN_FOR), None);
+            let mut outcome = self.search(&spread, request.ignored.and(IGNORED_IN_REHEARSAL), None);
             outcome.log.insert(
                 0,
                 "it does not really fit, so the rehearsal turned the filters off".into(),
@@ -160,38 +161,38 @@ impl Scheduler {
     ) -> Outcome {
         let filters = Filters::new(request, &self.settings, ignored);
         let mut limit = limits::tightest(&self.board, &filters, &[]);
-        let mut search = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, allowed);
+        let mut search = Search::new(&mut self.board, &self.mix, &mut self.cache, filters, allowed);
         let mut log = explain::hosts_by_reason(&mut search);
         search.place(limit.copies);
         if request.shape.whole_host {
-            limit = limits::tightest(search.board, &search.filters, &search.seats);
+            limit = limits::tightest(search.board, &search.filters, &search.assignments);
             search.keep(limit.copies);
         }
 
         let hosts = &search.board.map.hosts;
-        let chose = |Seat { host, rank, .. }: &Seat| {
+        let chose = |Assignment { host, rank, .. }: &Assignment| {
             format!("chose {}: {} points, cost {:?}", hosts[*host].name, -rank.0, rank.1)
         };
-        log.extend(search.seats.iter().take(LOGGED_SEATS).map(chose));
-        let limit = (limit.copies == search.seats.len()).then_some(limit.rule);
-        let refusal = if search.seats.len() < request.count {
+        log.extend(search.assignments.iter().take(MAX_LOGGED_ASSIGNMENTS).map(chose));
+        let limit = (limit.copies == search.assignments.len()).then_some(limit.rule);
+        let refusal = if search.assignments.len() < request.count {
             explain::refusal(&mut search, limit.as_deref())
         } else {
             String::new()
         };
-        Outcome { seats: search.seats.clone(), victims: Vec::new(), refusal, log }
+        Outcome { assignments: search.assignments.clone(), victims: Vec::new(), refusal, log }
     }
 
-    fn hold(&mut self, decision: &Decision, seat: &Seat) -> Hold {
+    fn hold(&mut self, decision: &Decision, assignment: &Assignment) -> Hold {
         let Decision { request, create_time, .. } = decision;
-        let (slot, claim) = match self.take_slot(request, seat.host) {
+        let (slot, claim) = match self.take_slot(request, assignment.host) {
             Some(idle) => (idle.slot, idle.claim),
-            None => (None, self.claim(request, seat)),
+            None => (None, self.claim(request, assignment)),
         };
         let lapses = request.cluster.is_empty() && !request.commit;
         let hold = Hold {
             id: new_id(),
-            host: self.board.map.hosts[seat.host].name.clone(),
+            host: self.board.map.hosts[assignment.host].name.clone(),
             project: request.project.clone(),
             cluster: request.cluster.clone(),
             owner: request.owner.clone(),
@@ -211,12 +212,12 @@ impl Scheduler {
         hold
     }
 
-    pub(super) fn claim(&self, request: &Request, seat: &Seat) -> Claim {
+    pub(super) fn claim(&self, request: &Request, assignment: &Assignment) -> Claim {
         let map = &self.board.map;
         Claim {
-            cpu_ids: self.board.pick_cpus(seat.host, seat.take.cpu_milli),
+            cpu_ids: self.board.pick_cpus(assignment.host, assignment.take.cpu_milli),
             shared: Filters::new(request, &self.settings, request.ignored).shared_needs(),
-            ..map.kind(seat.host).claim(&map.hosts[seat.host], &seat.take)
+            ..map.kind(assignment.host).claim(&map.hosts[assignment.host], &assignment.take)
         }
     }
 

@@ -240,7 +240,8 @@ pub fn write(request: Request) -> pb::Demand {
         scope: number(&SCOPES, scope),
         limit,
     };
-    let ignored = Filter::NAMED.into_iter().filter(|(filter, _)| !request.ignored.heeds(*filter));
+    let ignored =
+        Filter::NAMED.into_iter().filter(|(filter, _)| !request.ignored.enforces(*filter));
     pb::Demand {
         count: request.count as i32,
         shape: Some(pb::Shape {

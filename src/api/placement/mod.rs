@@ -17,7 +17,7 @@ use crate::placement::Decision;
 use crate::store::{Page, decisions, from_json, holds};
 
 const PROJECT: &str = "projects/{project}";
-const LONGEST_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[tonic::async_trait]
 impl Placement for Api {
@@ -27,7 +27,7 @@ impl Placement for Api {
         let mut violations = Violations::default();
         violations.check("request_id", names::check_request_id(&request.request_id));
         let ttl = request.ttl.map(|ttl| Duration::try_from(ttl).unwrap_or_default());
-        if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > LONGEST_TTL) {
+        if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > MAX_TTL) {
             violations.add("ttl", "must be more than zero and at most 30 days");
         }
         let mut wanted = demand::read(request.demand, &caller, project, &self.control, violations)?;

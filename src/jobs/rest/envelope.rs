@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Version::{self, V39, V45};
-use super::view::{Shown, number};
+use super::view::{JobInfo, number};
 use crate::error::Kind;
 use crate::jobs::values::Amount;
 use crate::jobs::{Job, Receipt, Refusal};
@@ -40,7 +40,7 @@ pub struct Envelope {
     #[serde(flatten)]
     rest: serde_json::Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    jobs: Option<Vec<Shown>>,
+    jobs: Option<Vec<JobInfo>>,
 }
 
 impl Envelope {
@@ -89,7 +89,7 @@ impl Envelope {
         if self.version == V45 {
             self.add(json!({"last_backfill": number(Amount::Unset), "last_update": number(Amount::Is(change_time))}));
         }
-        self.jobs = Some(jobs.into_iter().map(|job| Shown(job, self.version)).collect());
+        self.jobs = Some(jobs.into_iter().map(|job| JobInfo(job, self.version)).collect());
     }
 
     pub fn submitted(&mut self, receipt: Receipt) {

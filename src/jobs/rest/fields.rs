@@ -201,7 +201,7 @@ pub const MAIL_EVENTS: [(&str, &str); 11] = [
 
 /// Job flags that are ignored, because Slurm sets them itself or `sbatch` cannot ask for them.
 #[rustfmt::skip]
-pub const IDLE_FLAGS: &[&str] = &[
+pub const IGNORED_FLAGS: &[&str] = &[
     "ACCRUE_COUNT_CLEARED", "BACKFILL_ATTEMPTED", "CONSOLIDATE_SEGMENTS", "CRON_JOB", "DEPENDENT",
     "EXACT_CPU_COUNT_REQUESTED", "EXACT_MEMORY_REQUESTED", "EXACT_TASK_COUNT_REQUESTED",
     "EXPEDITED_REQUEUE", "EXTERNAL_JOB", "HAS_STATE_DIRECTORY", "HETEROGENEOUS_JOB",

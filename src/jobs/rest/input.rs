@@ -60,7 +60,7 @@ impl Type {
         Ok((input, !is_exact))
     }
 
-    pub fn spoken(self) -> &'static str {
+    pub fn describe(self) -> &'static str {
         match self {
             Self::Text => "a string",
             Self::Integer => "an integer",
@@ -72,7 +72,7 @@ impl Type {
     }
 
     fn expected(self) -> Problem {
-        (Code::BAD_VALUE, format!("must be {}", self.spoken()))
+        (Code::BAD_VALUE, format!("must be {}", self.describe()))
     }
 }
 
@@ -128,7 +128,7 @@ fn words(value: &Value) -> Option<Vec<String>> {
 
 impl Input {
     /// The value as an option of `sbatch` takes it, or `None` if it is absent or an empty list.
-    pub fn spelt(&self) -> Option<String> {
+    pub fn option_value(&self) -> Option<String> {
         match self {
             Self::Absent => None,
             Self::Text(text) => Some(text.clone()),
@@ -140,8 +140,8 @@ impl Input {
     }
 
     /// Whether the value asks for nothing, like the defaults that some clients always send.
-    pub fn is_nothing(&self) -> bool {
-        self.spelt().is_none_or(|text| text == "0")
+    pub fn is_default(&self) -> bool {
+        self.option_value().is_none_or(|text| text == "0")
     }
 
     pub fn integer(&self) -> Option<i64> {

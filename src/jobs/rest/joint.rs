@@ -1,6 +1,6 @@
 //! Converts the request fields that `sbatch` spells differently, or combines into one option.
 
-use super::fields::{IDLE_FLAGS, MAIL_EVENTS};
+use super::fields::{IGNORED_FLAGS, MAIL_EVENTS};
 use super::input::Input;
 use super::request::Component;
 use crate::jobs::description::Choice::{self, Is, Off, On};
@@ -128,9 +128,9 @@ impl Component<'_> {
                     item.strip_prefix("gres:").or(item.strip_prefix("gres/")).unwrap_or(item);
                 item.to_owned()
             };
-            Vec::from_iter(input.spelt().iter().flat_map(|list| list.split(';')).map(bare))
+            Vec::from_iter(input.option_value().iter().flat_map(|list| list.split(';')).map(bare))
         };
-        if let Some(list) = self.input("tres_per_node").spelt() {
+        if let Some(list) = self.input("tres_per_node").option_value() {
             let list = list.replace("gres:", "").replace("gres/", "").replace('=', ":");
             self.set("tres_per_node", "gres", Is(list));
         }
@@ -177,14 +177,14 @@ impl Component<'_> {
     }
 
     fn lists(&mut self) -> Answer<()> {
-        for (field, meanings, idle) in [
-            ("flags", FLAGS, IDLE_FLAGS),
+        for (field, meanings, ignored) in [
+            ("flags", FLAGS, IGNORED_FLAGS),
             ("open_mode", OPEN_MODES, &[]),
             ("shared", SHARED, &[]),
             ("exclusive", EXCLUSIVE, &[]),
         ] {
             let known: Vec<&str> =
-                meanings.iter().map(|it| it.0).chain(idle.iter().copied()).collect();
+                meanings.iter().map(|it| it.0).chain(ignored.iter().copied()).collect();
             for place in self.choices(field, &known)? {
                 match meanings.get(place) {
                     Some((_, option, "")) => self.set(field, option, On),
@@ -194,7 +194,7 @@ impl Component<'_> {
             }
         }
         let events = self.choices("mail_type", &MAIL_EVENTS.map(|it| it.0))?;
-        if events.is_empty() && !self.input("mail_user").is_nothing() {
+        if events.is_empty() && !self.input("mail_user").is_default() {
             self.warn("mail_user", "has no effect, and is not shown, without `mail_type`");
         }
         self.set_list(
@@ -217,9 +217,9 @@ impl Component<'_> {
     fn warning_signal(&mut self) -> Answer<()> {
         let (flags, delay) =
             (self.choices("kill_warning_flags", WARNING_FLAGS)?, self.count("kill_warning_delay")?);
-        let Some(name) = self.input("kill_warning_signal").spelt() else {
+        let Some(name) = self.input("kill_warning_signal").option_value() else {
             for field in ["kill_warning_flags", "kill_warning_delay"] {
-                if !self.input(field).is_nothing() {
+                if !self.input(field).is_default() {
                     self.warn(field, "is ignored without `kill_warning_signal`");
                 }
             }
@@ -247,7 +247,7 @@ impl Component<'_> {
     }
 
     fn layout(&mut self) -> Answer<()> {
-        match (self.input("distribution").spelt(), self.count("distribution_plane_size")?) {
+        match (self.input("distribution").option_value(), self.count("distribution_plane_size")?) {
             (Some(name), size) if size.is_none() || !name.eq_ignore_ascii_case("plane") => {
                 size.inspect(|_| {
                     self.warn(

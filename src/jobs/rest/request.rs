@@ -103,7 +103,7 @@ impl Component<'_> {
                     {
                         self.warn(
                             field,
-                            &format!("should be {}, and was converted", kind.spoken()),
+                            &format!("should be {}, and was converted", kind.describe()),
                         );
                     }
                     self.apply(field, kind, effect, input)?;
@@ -150,7 +150,7 @@ impl Component<'_> {
             let why = format!("must be from {} to {}", range.start(), range.end());
             return Err(self.refusal(Code::BAD_VALUE, field, &why));
         }
-        let Some(value) = input.spelt() else { return Ok(()) };
+        let Some(value) = input.option_value() else { return Ok(()) };
         match effect {
             // To Slurm, 0 means all of a node's memory.
             Effect::Option(option) if kind == Type::Megabytes && input == Input::Unlimited => {
@@ -158,16 +158,16 @@ impl Component<'_> {
             }
             Effect::Option(option) => self.set(field, option, Choice::Is(value)),
             Effect::Switch(option) => {
-                self.set(field, option, if input.is_nothing() { Choice::Off } else { Choice::On })
+                self.set(field, option, if input.is_default() { Choice::Off } else { Choice::On })
             }
-            Effect::Needs("priority", _) if input.is_nothing() => {
+            Effect::Needs("priority", _) if input.is_default() => {
                 self.set(field, "hold", Choice::On)
             }
             Effect::Needs(option, what) => {
                 self.set(field, option, Choice::Is(value));
                 self.warn(field, &format!("reaches Slurm, which acts on it only with {what}"));
             }
-            Effect::Refused(why) if !input.is_nothing() => {
+            Effect::Refused(why) if !input.is_default() => {
                 return Err(self.refusal(
                     Code::UNSUPPORTED,
                     field,
@@ -186,7 +186,8 @@ impl Component<'_> {
     /// Adds this component to the job. A job has one script and one environment, which come from
     /// its first component.
     fn add_to(mut self, description: &mut Description) -> Answer<()> {
-        let (script, argv) = (self.input("script").spelt(), self.input("argv").words().to_vec());
+        let (script, argv) =
+            (self.input("script").option_value(), self.input("argv").words().to_vec());
         let pair =
             |entry: &String| entry.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let environment: Option<BTreeMap<_, _>> =
@@ -220,8 +221,8 @@ impl Component<'_> {
                 self.warn(field, "is ignored: a job has only one, and another came first");
             }
         }
-        description.users.extend(self.input("user_id").spelt());
-        description.groups.extend(self.input("group_id").spelt());
+        description.users.extend(self.input("user_id").option_value());
+        description.groups.extend(self.input("group_id").option_value());
         description.components.push(self.settings);
         Ok(())
     }

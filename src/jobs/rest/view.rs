@@ -11,9 +11,9 @@ use super::fields::MAIL_EVENTS;
 use crate::jobs::values::{Amount, Exit};
 use crate::jobs::{Job, Signal};
 
-pub struct Shown(pub Arc<Job>, pub Version);
+pub struct JobInfo(pub Arc<Job>, pub Version);
 
-impl Serialize for Shown {
+impl Serialize for JobInfo {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(fields(&self.0, self.1))
     }
