@@ -11,7 +11,9 @@ mod files;
 mod logs;
 mod messages;
 mod process;
+mod protocol;
 mod service;
+mod ssh;
 mod startup;
 mod temporary_files;
 
@@ -20,7 +22,9 @@ use std::time::Duration;
 
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+pub use protocol::{EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY};
+pub use ssh::{SSH_PORT, dial_ssh, ssh_sessions};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
@@ -29,21 +33,12 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::agent_server::AgentServer;
 
-/// The protocol's version. Raise it whenever the protocol gains a call or a field.
-const PROTOCOL: u32 = 1;
-const SECRET_KEY: &str = "muster-secret";
-const EPOCH_KEY: &str = "muster-lease";
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
 /// The folder where a provider puts `gpu0`, `gpu1` and so on. Each links to a device, or to
 /// `/dev/null` if the GPU is simulated.
 pub const GPU_FOLDER: &str = "/dev/muster";
 /// The folder where a provider mounts the node's cgroups, if it has any, with a subfolder for each
 /// hierarchy.
 pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
-
-/// The port of a node's sshd. It is above 1023, so that sshd can run without root.
-pub const SSH_PORT: u16 = 2222;
 
 /// The socket on which the agent accepts the server's calls.
 pub enum Listener {
@@ -94,7 +89,7 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
     if let Some(listener) = published_ssh {
         let listener =
             listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
-        tokio::spawn(relay_ssh(listener.doing("listen for SSH")?));
+        tokio::spawn(ssh::relay_ssh(listener.doing("listen for SSH")?));
     }
 
     let service = Arc::new(service::Service::new(children, secret, events));
@@ -130,33 +125,5 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
                 }
             }
         }
-    }
-}
-
-async fn dial_ssh() -> std::io::Result<TcpStream> {
-    let stream = TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, SSH_PORT)).await?;
-    stream.set_nodelay(true).map(|()| stream)
-}
-
-/// Counts open SSH connections. sshd forks a process for each, titled `sshd: USER ...` or
-/// `sshd-session: ...`.
-fn ssh_sessions() -> u32 {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let titles = entries
-        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
-        .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
-    titles.filter(|title| title.starts_with("sshd") && !title.contains("[listener]")).count() as u32
-}
-
-async fn relay_ssh(listener: TcpListener) {
-    loop {
-        let Ok((mut outside, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        tokio::spawn(async move {
-            outside.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut outside, &mut dial_ssh().await?).await
-        });
     }
 }

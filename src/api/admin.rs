@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, views};
+use super::views;
 use crate::cluster::{names, user};
 use crate::control::{Caller, Role};
 use crate::error::{Error, Violations};

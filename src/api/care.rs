@@ -2,8 +2,9 @@
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field, views};
+use super::views;
 use crate::cluster::ClusterName;
 use crate::error::Error;
 use crate::pb::muster::{self as pb, care_server::Care};

@@ -3,8 +3,9 @@
 use tonic::{Request, Response};
 
 use super::clusters::extras;
+use super::handler::{Api, Reply};
 use super::operations::check_name;
-use super::{Api, Reply, views};
+use super::views;
 use crate::control::LeaderCommand;
 use crate::pb::muster::{self as pb, changes_server::Changes};
 

@@ -3,8 +3,9 @@
 use prost::Message;
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field, views};
+use super::views;
 use crate::cluster::ClusterName;
 use crate::cluster::json::EXTRAS_KEY;
 use crate::cluster::names::Scope;

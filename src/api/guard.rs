@@ -13,6 +13,7 @@ use http::header;
 use http_body_util::BodyExt;
 use tokio_util::task::TaskTracker;
 
+use super::handler::is_grpc;
 use crate::config::Limits;
 use crate::control::Control;
 use crate::error::{Error, Kind, Result};
@@ -107,7 +108,7 @@ pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next
 }
 
 fn refusal(request: &Request, error: Error) -> Response {
-    if super::is_grpc(request) {
+    if is_grpc(request) {
         return tonic::Status::from(error).into_http();
     }
     let (message, mut response) = (error.message.clone(), super::rest::refusal(&error.into()));

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
+use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Replies, Reply, field};
 use crate::cluster::{ClusterName, names};
 use crate::control::Caller;
 use crate::error::Error;

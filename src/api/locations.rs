@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::names;
 use crate::error::Kind;
 use crate::pb::location::{self as pb, locations_server::Locations};

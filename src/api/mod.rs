@@ -7,6 +7,7 @@ mod clusters;
 mod console;
 mod filter;
 mod guard;
+mod handler;
 mod jobs;
 mod listing;
 mod locations;
@@ -28,12 +29,12 @@ use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
-use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
+use self::handler::{Api, is_grpc};
 use crate::config::Limits;
-use crate::control::{Caller, Control};
-use crate::error::{Error, Kind, Result};
+use crate::control::Control;
+use crate::error::{Kind, Result};
 use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
 use crate::pb::location::locations_server::LocationsServer;
 use crate::pb::longrunning::operations_server::OperationsServer;
@@ -47,52 +48,6 @@ use crate::pb::muster::placement_server::PlacementServer;
 use crate::pb::muster::storage_server::StorageServer;
 use crate::pb::muster::users_server::UsersServer;
 use crate::pb::{DESCRIPTORS, POOL};
-
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
-
-/// The state that handlers share. Every gRPC service is implemented on this type.
-#[derive(Clone)]
-struct Api {
-    control: Arc<Control>,
-    stop: CancellationToken,
-}
-
-impl Api {
-    /// Authenticates the caller, checks their role and unwraps the request. Handlers get at a
-    /// request only through this, so none can skip those checks.
-    fn open<T: prost::Name>(&self, request: Request<T>) -> Result<(Caller, T)> {
-        let caller = self.caller(&request)?;
-        roles::admit(&caller, request.get_ref()).map(|()| (caller, request.into_inner()))
-    }
-
-    /// Like [`Self::open`], for a streaming request. Returns the first message apart from the rest.
-    async fn open_stream<T: prost::Name + Default>(
-        &self,
-        request: Request<Streaming<T>>,
-    ) -> Result<(Caller, T, Streaming<T>), Status> {
-        let (caller, mut rest) = (self.caller(&request)?, request.into_inner());
-        let first = rest.message().await?.unwrap_or_default();
-        roles::admit(&caller, &first)?;
-        Ok((caller, first, rest))
-    }
-
-    fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
-        self.control
-            .tokens
-            .authenticate(request.metadata().get("authorization").map(|value| value.as_bytes()))
-    }
-}
-
-/// Returns a function that turns a validation message into an `Invalid` error for the field `name`.
-fn field(name: &str) -> impl Fn(String) -> Error {
-    move |why| Error::invalid(name, why)
-}
-
-fn is_grpc(request: &axum::extract::Request) -> bool {
-    let content_type = request.headers().get(http::header::CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-}
 
 /// Builds the router for the whole API. `calls` tracks the calls that have not been answered yet.
 pub async fn router(

@@ -3,8 +3,8 @@
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Replies, Reply, field};
 use crate::cluster::{ClusterName, user};
 use crate::control::{ExecStart, NodeReport};
 use crate::error::{Error, Kind, Result, Violations};

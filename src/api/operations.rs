@@ -5,8 +5,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response};
 
+use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Replies, Reply, field, views};
+use super::views;
 use crate::cluster::names::{self, Scope};
 use crate::control::{LeaderCommand, Role};
 use crate::error::{Error, Kind, Result};

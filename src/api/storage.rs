@@ -2,8 +2,8 @@
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, names};
 use crate::control::Role;

@@ -2,8 +2,8 @@
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::user::{self, Group, User};
 use crate::control::no_user;
 use crate::document::snake_case;

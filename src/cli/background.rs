@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::Global;
 use super::client::{Client, named_server};
+use super::global::Global;
 use super::output::note;
 use super::serve::DEFAULT_ADDRESS;
 use crate::wait::Poll;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::Global;
+use super::global::Global;
 use super::output::{confirm, note};
 use crate::server::backup;
 

@@ -9,7 +9,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
-use super::Global;
+use super::global::Global;
 use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self, hypercompute_cluster_client::HypercomputeClusterClient};
 use crate::pb::longrunning::operations_client::OperationsClient;

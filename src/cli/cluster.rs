@@ -1,22 +1,19 @@
 //! `muster cluster`.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use prost::Message;
-use tonic::metadata::MetadataValue;
+use anyhow::{Result, anyhow};
 
 use super::client::Client;
 use super::output::{self, confirm, id, local_time, note, table};
 use super::plan;
 use super::progress::{duration, follow};
+use super::spec::Spec;
 use crate::cluster::present::slurm_of;
-use crate::cluster::{ClusterName, json, names};
-use crate::document;
+use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self as pb, Cluster};
 use crate::pb::longrunning::Operation;
-use crate::pb::muster::SpecExtras;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -113,12 +110,6 @@ pub struct OperationOptions {
     request_id: Option<String>,
 }
 
-#[derive(Default)]
-pub struct Spec {
-    pub cluster: Cluster,
-    pub extras: SpecExtras,
-}
-
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         let format = client.global.output;
@@ -163,29 +154,6 @@ impl Command {
                 delete(client, name, options).await
             }
         }
-    }
-}
-
-impl Spec {
-    pub fn read(file: &Path) -> Result<Self> {
-        let read = || {
-            Self::from_json(document::parse(&super::read_file(file)?).map_err(|why| anyhow!(why))?)
-        };
-        read().with_context(|| file.display().to_string())
-    }
-
-    pub fn request<T>(&self, message: T) -> tonic::Request<T> {
-        let mut request = tonic::Request::new(message);
-        request
-            .metadata_mut()
-            .insert_bin(json::EXTRAS_KEY, MetadataValue::from_bytes(&self.extras.encode_to_vec()));
-        request
-    }
-
-    pub fn from_json(document: serde_json::Value) -> Result<Self> {
-        anyhow::ensure!(!document.is_null(), "the spec is empty");
-        let (cluster, extras) = json::cluster(document)?;
-        Ok(Self { cluster, extras })
     }
 }
 

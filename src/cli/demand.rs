@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{key_value, read_file};
+use super::input::{key_value, read_file};
 use crate::cluster::json;
 use crate::config::parse_size;
 use crate::document;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::Global;
+use super::global::Global;
 use super::output::{self, Format};
 use crate::config::{Config, ProviderKind};
 use crate::provider::local::doctor::{Finding, Verdict, examine};

@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 
 use super::background::{START_STOP_TIMEOUT, connect_or_start};
 use super::client::{Client, named_server};
+use super::cluster;
+use super::global::Global;
 use super::output::{confirm, note};
-use super::{Global, cluster};
 use crate::pb::director::ListClustersRequest;
 use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;

@@ -9,7 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::io::ReaderStream;
 
 use super::client::Client;
-use super::{key_value, output};
+use super::input::key_value;
+use super::output;
 use crate::pb::muster::exec_request::{Input, Start};
 use crate::pb::muster::{ExecRequest, exec_response::Output};
 

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use tonic::Status;
 
 use super::client::Client;
+use super::input::{key_value, read_file};
 use super::output::{self, Format, enum_label, id, local_time, note, table, yaml};
-use super::{key_value, read_file};
 use crate::error::Error;
 use crate::pb::muster::{self as pb, job::State};
 use crate::wait::Poll;

@@ -10,7 +10,9 @@ mod demand;
 mod doctor;
 mod down;
 mod exec;
+mod global;
 mod host;
+mod input;
 mod job;
 mod node;
 mod operation;
@@ -19,6 +21,7 @@ mod placement;
 mod plan;
 mod progress;
 mod serve;
+mod spec;
 mod ssh;
 mod storage;
 mod token;
@@ -29,11 +32,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Client;
-use self::output::Format;
-use crate::data_dir::DataDir;
+use self::global::Global;
 use crate::provider::kubernetes::inside;
 use crate::provider::local::sandbox;
 
@@ -48,26 +50,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Options of every command")]
-struct Global {
-    /// The project of a cluster given by its id [default: default; lists show every project]
-    #[arg(long, global = true, env = "MUSTER_PROJECT")]
-    project: Option<String>,
-    /// The location of a cluster given by its id [default: where it is, or where its zone is]
-    #[arg(long, global = true, env = "MUSTER_LOCATION")]
-    location: Option<String>,
-    /// The server's data folder [default: ~/.local/share/muster]
-    #[arg(long, global = true, env = "MUSTER_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// How to print data
-    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    output: Format,
-    /// Answer yes to every question
-    #[arg(short, long, global = true)]
-    yes: bool,
 }
 
 #[derive(Subcommand)]
@@ -197,40 +179,6 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-impl Global {
-    fn data_dir(&self) -> Result<DataDir> {
-        Ok(DataDir::new(self.data_dir.clone())?)
-    }
-
-    fn project(&self) -> &str {
-        self.project.as_deref().unwrap_or("default")
-    }
-
-    fn project_scope(&self) -> String {
-        format!("projects/{}", self.project.as_deref().unwrap_or("-"))
-    }
-
-    /// The parent resource for list calls, with `-` for a project or location that was not given.
-    fn scope(&self) -> String {
-        format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))
-    }
-}
-
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
-/// Reads a file, or standard input for `-`. Reads at most one byte past the size limit, which is
-/// enough for the decoder to refuse the file.
-fn read_file(file: &std::path::Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(crate::document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::client::Client;
-use super::cluster::Spec;
+use super::spec::Spec;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest};
 use crate::words::{clip, count, some_of};
 

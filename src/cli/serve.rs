@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use tracing_subscriber::EnvFilter;
 
-use super::Global;
+use super::global::Global;
 use crate::config::Config;
 use crate::server;
 

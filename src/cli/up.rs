@@ -7,9 +7,11 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::client::Client;
-use super::cluster::{self, Spec};
+use super::global::Global;
+use super::input::key_value;
 use super::output::note;
-use super::{Global, background, key_value, output};
+use super::spec::Spec;
+use super::{background, cluster, output};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
 use crate::cluster::{ClusterName, machine, names};
 use crate::pb::director::{Cluster, orchestrator};

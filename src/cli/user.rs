@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 
 use super::client::{Client, all_pages};
+use super::input::read_file;
 use super::output::{confirm, id, note, table, yaml};
-use super::read_file;
 use crate::document;
 use crate::pb::muster::{self as pb, User, user::Group};
 use crate::words::{count, some_of};

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::board::{Board, Map};
-use super::filters::{Filter, Filters, Refusal};
+use super::filters::{Filters, Refusal};
 use super::groups::{Groups, domain};
 use super::mix::Mix;
 use super::policy::{Cost, policy_of, score};
 use super::room::Take;
 use super::topology::{self, Rack};
-use super::{Ignored, Request};
+use super::{Filter, Ignored, Request};
 use crate::cluster::shape::{Policy, Scope, Shape};
 
 /// A host's rank: its negated preference points for tags and groups, then the policy's cost. Lower

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Map};
 use super::choose::{Assignment, Search, VerdictCache};
-use super::filters::{Filter, Filters};
+use super::filters::Filters;
 use super::hold::{Claim, Hold, HoldState, new_id};
 use super::mix::Mix;
-use super::{Ignored, Request, Settings, Terms, explain, limits};
+use super::{Filter, Ignored, Request, Settings, Terms, explain, limits};
 use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::names;
 use crate::control::Role;
 use crate::error::{Error, Kind, Result, Violations};

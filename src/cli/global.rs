@@ -1,0 +1,48 @@
+//! The options that every command takes.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output::Format;
+use crate::data_dir::DataDir;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The project of a cluster given by its id [default: default; lists show every project]
+    #[arg(long, global = true, env = "MUSTER_PROJECT")]
+    pub project: Option<String>,
+    /// The location of a cluster given by its id [default: where it is, or where its zone is]
+    #[arg(long, global = true, env = "MUSTER_LOCATION")]
+    pub location: Option<String>,
+    /// The server's data folder [default: ~/.local/share/muster]
+    #[arg(long, global = true, env = "MUSTER_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// How to print data
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    pub output: Format,
+    /// Answer yes to every question
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+}
+
+impl Global {
+    pub fn data_dir(&self) -> Result<DataDir> {
+        Ok(DataDir::new(self.data_dir.clone())?)
+    }
+
+    pub fn project(&self) -> &str {
+        self.project.as_deref().unwrap_or("default")
+    }
+
+    pub fn project_scope(&self) -> String {
+        format!("projects/{}", self.project.as_deref().unwrap_or("-"))
+    }
+
+    /// The parent resource for list calls, with `-` for a project or location that was not given.
+    pub fn scope(&self) -> String {
+        format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))
+    }
+}

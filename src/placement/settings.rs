@@ -1,0 +1,51 @@
+//! What the operator configures about placement.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Amounts;
+use crate::cluster::Machine;
+use crate::cluster::shape::{Policy, Strategy};
+
+/// The placement settings from the server's configuration, apart from the hosts.
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// The node limit of a rehearsal, where any host stands in for any zone and size. `None`
+    /// outside a rehearsal.
+    pub rehearsal_limit: Option<usize>,
+    pub policy: Policy,
+    /// The default strategy for each tag, for requests that do not mention the tag.
+    pub tags: BTreeMap<String, Strategy>,
+    /// The CPUs and memory that each free GPU withholds from requests that need no device.
+    pub gpu_earmark: Amounts,
+    /// The number of addresses of each fabric that has a limit.
+    pub fabrics: BTreeMap<String, i64>,
+    pub shared_disks: BTreeMap<String, SharedDisk>,
+    /// The quotas, by project.
+    pub quotas: BTreeMap<String, Quota>,
+    /// The reservations, by resource name.
+    pub reservations: BTreeMap<String, Reservation>,
+    /// The default time that a direct caller has to commit a hold.
+    pub hold_ttl: Duration,
+    pub history_limit: u64,
+}
+
+/// A disk backend whose space all hosts share.
+#[derive(Debug, Clone)]
+pub struct SharedDisk {
+    pub size_mib: i64,
+    /// The fabric that a host needs to reach the backend, or empty if every host reaches it.
+    pub fabric: String,
+}
+
+/// A project's limits on holds, CPU thousandths, MiB and GPU thousandths.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Quota(pub [Option<i64>; 4]);
+
+#[derive(Debug, Clone)]
+pub struct Reservation {
+    pub project: String,
+    pub zone: String,
+    pub machine: Machine,
+    pub count: usize,
+}
