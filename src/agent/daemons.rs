@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use super::logs;
 use super::process::{self, Child, Children};
 use crate::error::{Kind, Result};
@@ -13,11 +15,11 @@ use crate::wait::Poll;
 use crate::words::last_lines;
 
 pub const READY_WITHIN: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// The pause doubles with each death, and past this the daemon is given up.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A daemon that has run for this long starts again from the first pause.
-const STEADY: Duration = Duration::from_secs(30);
+/// The delays before restarting a daemon that keeps dying. After the last, the agent gives up.
+const RESTART_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(4);
+/// A daemon that has run for this long counts as stable, which resets its back-off.
+const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 struct Supervised {
     child: Child,
@@ -125,24 +127,21 @@ impl Daemons {
     }
 
     async fn supervise(self, daemon: Daemon, mut child: Child) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = RESTART_BACKOFF.build();
         loop {
             let started = Instant::now();
             let last_exit_code = Some(child.exited().await);
-            if started.elapsed() > STEADY {
-                pause = FIRST_PAUSE;
+            if started.elapsed() > STABLE_AFTER {
+                backoff = RESTART_BACKOFF.build();
             }
-            let given_up = pause > LONGEST_PAUSE;
+            let delay = backoff.next();
             if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
                 (known.last_exit_code, known.deaths, known.given_up) =
-                    (last_exit_code, known.deaths + 1, given_up);
+                    (last_exit_code, known.deaths + 1, delay.is_none());
             }
             self.events.send_modify(|events| *events += 1);
-            if given_up {
-                return;
-            }
-            tokio::time::sleep(pause).await;
-            pause *= 2;
+            let Some(delay) = delay else { return };
+            tokio::time::sleep(delay).await;
             if let Ok(next) = self.spawn(&daemon) {
                 child = next;
                 if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {

@@ -1,19 +1,19 @@
 //! `muster job`.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tonic::Status;
 
 use super::client::Client;
 use super::input::{key_value, read_file};
+use super::outage::Outage;
 use super::output::{self, Format, enum_label, id, local_time, note, table, yaml};
-use crate::error::Error;
 use crate::pb::muster::{self as pb, job::State};
-use crate::wait::Poll;
 
 /// How long the server may be unreachable, as during an upgrade, before following a job fails.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -282,41 +282,37 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
 
 async fn copy_output(
     client: &Client,
-    mut request: pb::StreamJobOutputRequest,
+    request: pb::StreamJobOutputRequest,
     write: fn(&[u8]),
 ) -> Result<()> {
-    let follows = request.follow;
-    let mut copy = async || {
-        let mut chunks = client.jobs().stream_job_output(request.clone()).await?.into_inner();
+    let offset = Cell::new(request.offset);
+    let copy = async || {
+        let request = pb::StreamJobOutputRequest { offset: offset.get(), ..request.clone() };
+        let mut chunks = client.jobs().stream_job_output(request).await?.into_inner();
         while let Some(chunk) = chunks.message().await? {
             write(&chunk.data);
-            request.offset = chunk.next_offset;
+            offset.set(chunk.next_offset);
         }
         Ok(())
     };
-    let copied = if follows { retry_during_outage(copy).await } else { copy().await };
+    let copied = if request.follow { retry_during_outage(copy).await } else { copy().await };
     Ok(copied?)
 }
 
-/// Calls again for as long as the server is only away.
-async fn retry_during_outage<T>(
-    mut call: impl AsyncFnMut() -> Result<T, Status>,
-) -> Result<T, Status> {
-    let mut poll = Poll::up_to(OUTAGE_TIMEOUT);
-    loop {
-        let began = poll.elapsed();
-        let status = match call().await {
-            Err(status) if Error::from(status.clone()).is_transient() => status,
-            other => return other,
-        };
-        // A call that lasted was answered, so this is a new outage.
-        if poll.elapsed() - began > Duration::from_secs(30) {
-            poll = Poll::up_to(OUTAGE_TIMEOUT);
+/// Repeats `call` while the server is unreachable, for up to [`OUTAGE_TIMEOUT`] at a stretch.
+async fn retry_during_outage<T>(call: impl AsyncFn() -> Result<T, Status>) -> Result<T, Status> {
+    let outage = Outage::with_timeout(OUTAGE_TIMEOUT);
+    outage.begin();
+    let attempt = || async {
+        let started = Instant::now();
+        let result = call().await;
+        // A call that lasted this long had reached the server, so its failure is a new outage.
+        if started.elapsed() > Duration::from_secs(30) {
+            outage.end();
         }
-        if !poll.again().await {
-            return Err(status);
-        }
-    }
+        result
+    };
+    outage.retry(attempt).await
 }
 
 async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> Result<()> {

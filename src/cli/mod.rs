@@ -16,6 +16,7 @@ mod input;
 mod job;
 mod node;
 mod operation;
+mod outage;
 mod output;
 mod placement;
 mod plan;

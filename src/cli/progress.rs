@@ -1,5 +1,6 @@
 //! Following an operation: live lines on a terminal, and plain lines in a pipe.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -8,20 +9,20 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::client::Client;
+use super::outage::Outage;
 use super::output::{enum_label, id, note};
 use crate::error::Error;
 use crate::pb::muster::step::State;
 use crate::pb::muster::{OperationDetail, Step, WatchOperationRequest};
-use crate::wait::Poll;
 
 /// Operations outlive the server, so a watcher waits this long for it to come back.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Shows the operation until it ends, and fails if it does.
 pub async fn follow(client: &Client, name: &str) -> Result<OperationDetail> {
-    let mut display = Display::new();
+    let display = RefCell::new(Display::new());
     let ended = tokio::select! {
-        ended = watch(client, name, &mut display) => ended,
+        ended = watch(client, name, &display) => ended,
         _ = tokio::signal::ctrl_c() => Err(anyhow!(
             "stopped watching; the operation goes on\nhint: `muster operation watch {0}`, or `muster operation cancel {0}`", id(name)
         )),
@@ -34,35 +35,26 @@ pub async fn follow(client: &Client, name: &str) -> Result<OperationDetail> {
     }
 }
 
-async fn watch(client: &Client, name: &str, display: &mut Display) -> Result<OperationDetail> {
-    let mut outage = None;
-    loop {
-        let attempt = async {
-            let request = WatchOperationRequest { name: name.into() };
-            let mut changes =
-                client.operation_details().watch_operation(request).await?.into_inner();
-            while let Some(detail) = changes.message().await? {
-                outage = None;
-                display.show(&detail);
-                if detail.end_time.is_some() {
-                    return Ok(detail);
-                }
+async fn watch(client: &Client, name: &str, display: &RefCell<Display>) -> Result<OperationDetail> {
+    let outage = Outage::with_timeout(OUTAGE_TIMEOUT);
+    let attempt = || async {
+        let request = WatchOperationRequest { name: name.into() };
+        let mut changes = client.operation_details().watch_operation(request).await?.into_inner();
+        while let Some(detail) = changes.message().await? {
+            outage.end();
+            display.borrow_mut().show(&detail);
+            if detail.end_time.is_some() {
+                return Ok(detail);
             }
-            Err(tonic::Status::unavailable("the server stopped"))
-        };
-        let error = match attempt.await {
-            Ok(detail) => return Ok(detail),
-            Err(status) => Error::from(status),
-        };
-        if !error.is_transient() {
-            return Err(error.into());
         }
-        if !outage.get_or_insert_with(|| Poll::up_to(OUTAGE_TIMEOUT)).again().await {
-            bail!(
-                "the server is gone ({error})\nhint: when it is back, `muster operation watch {}`",
-                id(name)
-            );
-        }
+        Err(tonic::Status::unavailable("the server stopped"))
+    };
+    match outage.retry(attempt).await.map_err(Error::from) {
+        Err(error) if error.is_transient() => bail!(
+            "the server is gone ({error})\nhint: when it is back, `muster operation watch {}`",
+            id(name)
+        ),
+        ended => Ok(ended?),
     }
 }
 
