@@ -262,7 +262,7 @@ mod tests {
             "name:\"*c*\" OR (create_time > \"2026-01-01T00:00:00Z\" -labels:*)",
             "orchestrator.slurm.login_nodes.count >= 1",
         ];
-        crate::seeded::fuzz(&samples, |text| match Filter::<Cluster>::parse(text) {
+        crate::seeded::fuzz!(&samples, |text| match Filter::<Cluster>::parse(text) {
             Ok(filter) => {
                 let is_closed = text.matches('(').count() == text.matches(')').count();
                 if let (Ok(opposite), true) =

@@ -312,7 +312,7 @@ mod tests {
             "storage_resources.home.config",
             "*",
         ];
-        crate::seeded::fuzz(&samples, |mask| {
+        crate::seeded::fuzz!(&samples, |mask| {
             let paths: Vec<String> = mask.split(',').map(String::from).collect();
             match apply_mask(&current, &current, &paths) {
                 Ok(wanted) => assert_eq!(wanted, current),
@@ -324,7 +324,7 @@ mod tests {
     #[test]
     fn fuzzed_specs_are_valid_or_called_invalid() {
         let yaml = include_str!("../../examples/cluster.yaml");
-        crate::seeded::fuzz(&[&fixtures::json().to_string(), yaml], |text| {
+        crate::seeded::fuzz!(&[&fixtures::json().to_string(), yaml], |text| {
             if let Ok(Err(error)) = crate::document::parse(text.as_bytes()).map(fixtures::check) {
                 assert_eq!(error.kind, crate::error::Kind::Invalid);
             }

@@ -298,7 +298,7 @@ profiles:
     fn fuzzed_files_are_usable_or_called_invalid() {
         let kubernetes = "provider: kubernetes\nkubernetes: {node_image: a, storage: {path: 'nfs:/a'}, host_timeout: 5s}\n\
         profiles: {p: {pod: {spec: {containers: [{name: node, resources: {limits: {a.b/c: 2}}}]}}}}";
-        crate::seeded::fuzz(&[include_str!("../../examples/config.yaml"), kubernetes], |text| {
+        crate::seeded::fuzz!(&[include_str!("../../examples/config.yaml"), kubernetes], |text| {
             match Config::parse(text.as_bytes()) {
                 Ok(config) => drop((
                     config.catalog(),

@@ -160,7 +160,7 @@ mod tests {
     fn fuzzed_scripts_keep_their_lines() {
         let script =
             "#!/bin/sh\n#SBATCH -H --mem 2G -J 'a b' --export=NONE -c2 # c\n#SBATCH hetjob\nx";
-        crate::seeded::fuzz(&[script], |script| {
+        crate::seeded::fuzz!(&[script], |script| {
             let kept = overrule(script, &settings(), true);
             assert_eq!(kept.matches('\n').count(), script.matches('\n').count());
         });

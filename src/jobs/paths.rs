@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn fuzzed_patterns_keep_their_folder_and_their_ending() {
-        crate::seeded::fuzz(&["%x.%A_%3a.%j%%.%N", "a\\%j"], |pattern| {
+        crate::seeded::fuzz!(&["%x.%A_%3a.%j%%.%N", "a\\%j"], |pattern| {
             let path = job().expand(&format!("./{pattern}.out"));
             assert!(path.starts_with("/w/./") && path.ends_with(".out"), "{path}");
         });

@@ -1,47 +1,27 @@
-//! What makes property tests repeatable and quick.
+//! Helpers that make property tests and fuzz tests repeatable and quick.
 
-mod guided;
+#[cfg(not(fuzzing))]
+pub mod edits;
+#[cfg(fuzzing)]
+pub mod guided;
 
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, RngSeed};
 
-#[rustfmt::skip]
-const AWKWARD: &[&str] = &[
-    "", " ", "\n", "\0", "\\", "\"", "'", "`", "(", ")", "[", "]", "{", "}", ",", ".", ":", "-", "*", "/", "%", "%ff",
-    "%2F", "=", "|", "+", "_", "é", "😀", "\u{202e}", "0", "007", "-1", "1e999", "4294967295", "4294967296",
-    "9223372036854775807", "18446744073709551616", "null", "true", "[]", "{}", "NOT ", " AND ",
-];
-
+/// The proptest settings for every run: a fixed seed, and no file of past failures.
 pub fn config() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// Gives `check` the `samples` with pieces cut, repeated and put in. `PROPTEST_CASES` says how many.
-/// `scripts/fuzz` finds the callers by their names, which start with `fuzzed_`.
-pub fn fuzz(samples: &[&str], check: impl Fn(&str)) {
-    if let Ok(options) = std::env::var("MUSTER_FUZZ_OPTIONS") {
-        return guided::run(&options, samples, check);
-    }
-    let words =
-        samples.iter().flat_map(|sample| sample.split_inclusive(|c: char| !c.is_alphanumeric()));
-    let pieces: Vec<String> = words.chain(AWKWARD.iter().copied()).map(String::from).collect();
-    let piece = prop_oneof![select(pieces), select(AWKWARD).prop_map(String::from)];
-    let edits = prop::collection::vec(
-        (any::<Index>(), 0..8_usize, piece, select(&[1, 1, 1, 1, 2, 300][..])),
-        0..5,
-    );
-    let samples = Vec::from_iter(samples.iter().map(|sample| sample.to_string()));
-    let texts = (select(samples), edits).prop_map(|(mut text, edits)| {
-        for (at, cut, piece, times) in edits {
-            let from = text.floor_char_boundary(at.index(text.len() + 1));
-            text.replace_range(from..text.floor_char_boundary(from + cut), &piece.repeat(times));
-        }
-        text
-    });
-    let test = |text: String| {
-        check(&text);
-        Ok(())
-    };
-    TestRunner::new(config()).run(&texts, test).unwrap_or_else(|failure| panic!("{failure}"));
+/// Calls `$check` on texts derived from `$samples`: seeded edits in `cargo test`, and libFuzzer's
+/// mutations in `scripts/fuzz`, which finds the calling tests by their prefix `fuzzed_`.
+///
+/// This is a macro because bolero names a fuzz target after the function that `check!` expands in.
+macro_rules! fuzz {
+    ($samples:expr, $check:expr) => {{
+        #[cfg(not(fuzzing))]
+        $crate::seeded::edits::run($samples, $check);
+        #[cfg(fuzzing)]
+        bolero::check!().for_each($crate::seeded::guided::target($samples, $check));
+    }};
 }
+pub(crate) use fuzz;

@@ -78,7 +78,8 @@ mod tests {
 
     #[test]
     fn fuzzed_lists_stay_within_bounds_and_fold_back() {
-        crate::seeded::fuzz(&["a-[9-10,3],head,b[008-009]", "c-gpu-[0-3,7],c-login-001"], |list| {
+        let samples = ["a-[9-10,3],head,b[008-009]", "c-gpu-[0-3,7],c-login-001"];
+        crate::seeded::fuzz!(&samples, |list| {
             let names = unfold(list);
             assert!(names.iter().map(String::len).sum::<usize>() <= list.len() + 100_000 * 300);
             let is_plain =

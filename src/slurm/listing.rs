@@ -212,7 +212,7 @@ mod tests {
         let honest = "JobId=2 JobName=b\n   MailUser=b MailType=END\n";
         let record =
             "JobId=1 A=b\n     Nodes=n Mem=1\n   Extra=a \n   CronJob=Yes CrontabSpec=\"a\"";
-        crate::seeded::fuzz(&[record], |record| {
+        crate::seeded::fuzz!(&[record], |record| {
             let all = parse_details(&format!("{record}\n{honest}"));
             assert_eq!(all[&2].last(), parse_details(honest)[&2].last());
         });

@@ -128,7 +128,7 @@ mod tests {
             "/v1/projects/p/locations/l/clusters/c?updateMask=labels&requestId=x",
             "/v1/projects/p/locations/l/clusters/c/jobs/1_2:wait?timeout=1.5s&timeout.seconds=1",
         ];
-        crate::seeded::fuzz(&samples, |address| {
+        crate::seeded::fuzz!(&samples, |address| {
             let (path, query) = address.split_once('?').unwrap_or((address, ""));
             for method in [Method::GET, Method::PATCH, Method::POST] {
                 if let Some((route, captured)) = routes.find(&method, path)

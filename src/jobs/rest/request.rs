@@ -284,7 +284,7 @@ mod tests {
         });
         let samples =
             [json!({"job": job}).to_string(), json!({"jobs": [job, {"tasks": 2}]}).to_string()];
-        crate::seeded::fuzz(&[&samples[0], &samples[1]], |text| {
+        crate::seeded::fuzz!(&[&samples[0], &samples[1]], |text| {
             for (body, version) in serde_json::from_str::<Value>(text)
                 .iter()
                 .flat_map(|it| Version::ALL.map(|version| (it, version)))

@@ -335,7 +335,7 @@ mod tests {
             "2500M",
             "gpu:h100:2(IDX:0-1)",
         ];
-        crate::seeded::fuzz(&cells, |cell| {
+        crate::seeded::fuzz!(&cells, |cell| {
             let job = Job::printed_as(cell);
             for version in Version::ALL {
                 assert!(
