@@ -37,23 +37,23 @@ pub fn reflect<M: prost::Name>(message: &M) -> DynamicMessage {
 }
 
 pub fn to_json(message: &DynamicMessage, options: &SerializeOptions) -> serde_json::Result<Value> {
-    // prost-reflect gives a packed `Empty` a `value`, which Google's REST clients refuse.
-    fn mend(json: &mut Value) {
+    // prost-reflect adds a `value` field to a packed `Empty`, which Google's REST clients reject.
+    fn normalize(json: &mut Value) {
         match json {
-            Value::Array(items) => items.iter_mut().for_each(mend),
+            Value::Array(items) => items.iter_mut().for_each(normalize),
             Value::Object(fields) => {
                 if fields.get("@type").is_some_and(|url| *url == any(&()).type_url) {
                     fields.remove("value");
                 }
-                fields.values_mut().for_each(mend);
-                // Maps come out of a hash table; sorting makes the same message print the same.
+                fields.values_mut().for_each(normalize);
+                // Maps come from a hash table, so sort the keys to make the output repeatable.
                 fields.sort_keys();
             }
             _ => {}
         }
     }
     let mut json = message.serialize_with_options(serde_json::value::Serializer, options)?;
-    mend(&mut json);
+    normalize(&mut json);
     Ok(json)
 }
 
@@ -88,7 +88,7 @@ mod tests {
         format!("{} {}: {kind}{shape}", field.number(), field.name())
     }
 
-    /// Programs depend on all of this, so the snapshot may only gain words.
+    /// Clients depend on every method, field and enum value, so the snapshot may only gain entries.
     #[test]
     fn our_api_only_grows() {
         let http = POOL.get_extension_by_name("google.api.http").unwrap();

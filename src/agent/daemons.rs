@@ -1,9 +1,11 @@
-//! Supervising daemons.
+//! Starts a node's daemons, and restarts those that die.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::logs;
 use super::process::{self, Child, Children};
@@ -13,11 +15,11 @@ use crate::wait::Poll;
 use crate::words::last_lines;
 
 pub const READY_WITHIN: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// The pause doubles with each death, and past this the daemon is given up.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A daemon that has run for this long starts again from the first pause.
-const STEADY: Duration = Duration::from_secs(30);
+/// The delays before restarting a daemon that keeps dying. After the last, the agent gives up.
+const RESTART_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(4);
+/// A daemon that has run for this long counts as stable, which resets its back-off.
+const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 struct Supervised {
     child: Child,
@@ -55,7 +57,7 @@ impl Daemons {
         Ok(())
     }
 
-    /// It stays on record until it has ended, so that a repeated call waits too.
+    /// Stops the daemon. Its entry stays until it has exited, so that a repeated call waits too.
     pub async fn stop(&self, name: &str) {
         let child = self.by_name.lock().unwrap().get(name).map(|daemon| {
             daemon.supervisor.abort();
@@ -67,7 +69,8 @@ impl Daemons {
         self.by_name.lock().unwrap().remove(name);
     }
 
-    /// The newest first, since it may need the others to the end.
+    /// Stops the daemons in reverse start order, since a later daemon may need the earlier ones
+    /// until it exits.
     pub async fn stop_all(&self) {
         let started = |(name, daemon): (&String, &Supervised)| (daemon.first_started, name.clone());
         let names: BTreeSet<_> = self.by_name.lock().unwrap().iter().map(started).collect();
@@ -124,24 +127,21 @@ impl Daemons {
     }
 
     async fn supervise(self, daemon: Daemon, mut child: Child) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = RESTART_BACKOFF.build();
         loop {
             let started = Instant::now();
             let last_exit_code = Some(child.exited().await);
-            if started.elapsed() > STEADY {
-                pause = FIRST_PAUSE;
+            if started.elapsed() > STABLE_AFTER {
+                backoff = RESTART_BACKOFF.build();
             }
-            let given_up = pause > LONGEST_PAUSE;
+            let delay = backoff.next();
             if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
                 (known.last_exit_code, known.deaths, known.given_up) =
-                    (last_exit_code, known.deaths + 1, given_up);
+                    (last_exit_code, known.deaths + 1, delay.is_none());
             }
             self.events.send_modify(|events| *events += 1);
-            if given_up {
-                return;
-            }
-            tokio::time::sleep(pause).await;
-            pause *= 2;
+            let Some(delay) = delay else { return };
+            tokio::time::sleep(delay).await;
             if let Ok(next) = self.spawn(&daemon) {
                 child = next;
                 if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {

@@ -11,7 +11,9 @@ mod files;
 mod logs;
 mod messages;
 mod process;
+mod protocol;
 mod service;
+mod ssh;
 mod startup;
 mod temporary_files;
 
@@ -20,7 +22,9 @@ use std::time::Duration;
 
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+pub use protocol::{EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY};
+pub use ssh::{SSH_PORT, dial_ssh, ssh_sessions};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
@@ -29,29 +33,22 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::agent_server::AgentServer;
 
-/// Rises whenever the protocol gains a call or a field.
-const PROTOCOL: u32 = 2;
-const SECRET_KEY: &str = "muster-secret";
-const EPOCH_KEY: &str = "muster-lease";
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
-/// Where a provider puts `gpu0`, `gpu1` and so on: links to devices, or on paper, to `/dev/null`.
+/// The folder where a provider puts `gpu0`, `gpu1` and so on. Each links to a device, or to
+/// `/dev/null` if the GPU is simulated.
 pub const GPU_FOLDER: &str = "/dev/muster";
-/// Where a provider that has cgroups for nodes shows them, a folder for each hierarchy.
+/// The folder where a provider mounts the node's cgroups, if it has any, with a subfolder for each
+/// hierarchy.
 pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
 
-/// Above 1023, so that sshd can run without root.
-pub const SSH_PORT: u16 = 2222;
-
-/// Where the server calls.
+/// The socket on which the agent accepts the server's calls.
 pub enum Listener {
-    /// Opened outside the node, beyond its users' reach.
+    /// A Unix socket that was opened outside the node, where the node's users cannot reach it.
     Socket(std::os::unix::net::UnixListener),
-    /// Only a caller whom the authority has certified is heard.
+    /// A TCP port with mutual TLS: callers need a certificate from the certificate authority.
     Tls(std::net::TcpListener, Credentials),
 }
 
-/// In PEM. Has no `Debug`, so that it cannot end up in a log.
+/// The agent's TLS credentials, in PEM. The type has no `Debug`, so that it cannot end up in a log.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Credentials {
     pub authority: String,
@@ -59,17 +56,17 @@ pub struct Credentials {
     pub key: String,
 }
 
-/// What a provider hands over.
+/// The sockets and the secret that a provider passes to the agent at startup.
 pub struct Inheritance {
     pub listener: Listener,
-    /// Connections to it are relayed to sshd.
+    /// A listener whose connections the agent relays to sshd.
     pub published_ssh: Option<std::net::TcpListener>,
     pub secret: String,
 }
 
-/// Serves until the node is killed, or told to end.
+/// Runs the agent until the node is killed or told to terminate.
 pub fn run(inheritance: Inheritance) -> Result<()> {
-    // One thread, so that no child is reaped before its waiter is registered.
+    // The runtime has one thread, so that no child is reaped before its waiter is registered.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.doing("start the agent")?.block_on(serve(inheritance))
 }
@@ -78,21 +75,21 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
     let Inheritance { listener, published_ssh, secret } = inheritance;
     std::fs::create_dir_all(LOG_FOLDER).doing("create the log folder")?;
     let children = process::Children::start_reaping()?;
-    tokio::spawn(logs::keep_small());
-    let (events, mut pokes) = (
+    tokio::spawn(logs::rotate());
+    let (events, mut sigusr1) = (
         tokio::sync::watch::Sender::new(1),
         signal(SignalKind::user_defined1()).doing("watch for signals")?,
     );
-    let poked = events.clone();
+    let on_sigusr1 = events.clone();
     tokio::spawn(async move {
-        while pokes.recv().await.is_some() {
-            poked.send_modify(|events| *events += 1);
+        while sigusr1.recv().await.is_some() {
+            on_sigusr1.send_modify(|events| *events += 1);
         }
     });
     if let Some(listener) = published_ssh {
         let listener =
             listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
-        tokio::spawn(relay_ssh(listener.doing("listen for SSH")?));
+        tokio::spawn(ssh::relay_ssh(listener.doing("listen for SSH")?));
     }
 
     let service = Arc::new(service::Service::new(children, secret, events));
@@ -118,42 +115,15 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
                 .tls_config(tls)
                 .map_err(failure)?
                 .serve_with_incoming(server, incoming);
-            let mut endings = signal(SignalKind::terminate()).doing("watch for signals")?;
+            let mut sigterm = signal(SignalKind::terminate()).doing("watch for signals")?;
             tokio::select! {
                 served = serving => served.map_err(failure),
                 // Jobs get no signal and die with the node, so that Slurm requeues them.
-                _ = endings.recv() => {
+                _ = sigterm.recv() => {
                     service.stop_daemons().await;
                     std::process::exit(0)
                 }
             }
         }
-    }
-}
-
-async fn dial_ssh() -> std::io::Result<TcpStream> {
-    let stream = TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, SSH_PORT)).await?;
-    stream.set_nodelay(true).map(|()| stream)
-}
-
-/// Each connection has a process of sshd's, which is titled `sshd: USER ...` or `sshd-session: ...`.
-fn ssh_sessions() -> u32 {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let titles = entries
-        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
-        .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
-    titles.filter(|title| title.starts_with("sshd") && !title.contains("[listener]")).count() as u32
-}
-
-async fn relay_ssh(listener: TcpListener) {
-    loop {
-        let Ok((mut outside, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        tokio::spawn(async move {
-            outside.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut outside, &mut dial_ssh().await?).await
-        });
     }
 }

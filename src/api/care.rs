@@ -1,9 +1,10 @@
-//! `muster.v1.Care`.
+//! The `muster.v1.Care` service: health, events, draining and replacing nodes, and orphans.
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field, views};
+use super::views;
 use crate::cluster::ClusterName;
 use crate::error::Error;
 use crate::pb::muster::{self as pb, care_server::Care};
@@ -105,7 +106,8 @@ impl Care for Api {
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let keyed = |orphan: pb::Orphan| (format!("{} {}", orphan.kind, orphan.id), orphan);
         let all = Vec::from_iter(self.control.orphans().await?.into_iter().map(keyed));
-        let (orphans, next_page_token) = listing.among(&all, |it| &it.0, |it| it.1.clone()).await?;
+        let (orphans, next_page_token) =
+            listing.collect_sorted(&all, |it| &it.0, |it| it.1.clone()).await?;
         Ok(Response::new(pb::ListOrphansResponse { orphans, next_page_token }))
     }
 

@@ -1,10 +1,11 @@
-//! `muster.v1.Changes`.
+//! The `muster.v1.Changes` service: planning a change, and ending the jobs that an update awaits.
 
 use tonic::{Request, Response};
 
 use super::clusters::extras;
+use super::handler::{Api, Reply};
 use super::operations::check_name;
-use super::{Api, Reply, views};
+use super::views;
 use crate::control::LeaderCommand;
 use crate::pb::muster::{self as pb, changes_server::Changes};
 

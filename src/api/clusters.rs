@@ -1,10 +1,11 @@
-//! `google.cloud.hypercomputecluster.v1.HypercomputeCluster`.
+//! The `google.cloud.hypercomputecluster.v1.HypercomputeCluster` service: cluster CRUD.
 
 use prost::Message;
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field, views};
+use super::views;
 use crate::cluster::ClusterName;
 use crate::cluster::json::EXTRAS_KEY;
 use crate::cluster::names::Scope;

@@ -14,13 +14,13 @@ use crate::words::quoted;
 
 const MAX_BYTES: usize = 4096;
 
-pub struct Filter<M>(Option<Test>, PhantomData<fn(M)>);
+pub struct Filter<M>(Option<Predicate>, PhantomData<fn(M)>);
 
-enum Test {
-    All(Vec<Test>),
-    Any(Vec<Test>),
-    Not(Box<Test>),
-    /// A bare word, which any text in the message may contain.
+enum Predicate {
+    All(Vec<Predicate>),
+    Any(Vec<Predicate>),
+    Not(Box<Predicate>),
+    /// A bare word, which matches if any string in the message contains it.
     Mentions(String),
     Field(Vec<String>, Comparator, Literal),
 }
@@ -53,15 +53,15 @@ impl<M: prost::Name> Filter<M> {
     }
 }
 
-fn compile(expression: &Expression, message: &MessageDescriptor) -> Result<Test, String> {
+fn compile(expression: &Expression, message: &MessageDescriptor) -> Result<Predicate, String> {
     let each = |parts: &[Expression]| {
         parts.iter().map(|part| compile(part, message)).collect::<Result<_, _>>()
     };
     Ok(match expression {
-        Expression::And(parts) | Expression::Sequence(parts) => Test::All(each(parts)?),
-        Expression::Or(parts) => Test::Any(each(parts)?),
-        Expression::Not(inner) => Test::Not(Box::new(compile(inner, message)?)),
-        Expression::Global(word) => Test::Mentions(words(word)?.join(".")),
+        Expression::And(parts) | Expression::Sequence(parts) => Predicate::All(each(parts)?),
+        Expression::Or(parts) => Predicate::Any(each(parts)?),
+        Expression::Not(inner) => Predicate::Not(Box::new(compile(inner, message)?)),
+        Expression::Global(word) => Predicate::Mentions(words(word)?.join(".")),
         Expression::Restriction(restriction) => compile_restriction(restriction, message)?,
     })
 }
@@ -74,7 +74,7 @@ fn words(comparable: &aip_160::Comparable) -> Result<Vec<&str>, String> {
 fn compile_restriction(
     restriction: &Restriction,
     message: &MessageDescriptor,
-) -> Result<Test, String> {
+) -> Result<Predicate, String> {
     let aip_160::Arg::Comparable(argument) = &restriction.arg else {
         return Err("compare a field with one value, as in `a = 1 OR a = 2`".into());
     };
@@ -102,10 +102,11 @@ fn compile_restriction(
         Kind::Bool => Literal::Flag(text.parse().map_err(|_| wrong("true or false"))?),
         _ => Literal::Number(text.parse().map_err(|_| wrong("a number"))?),
     };
-    Ok(Test::Field(path, comparator, literal))
+    Ok(Predicate::Field(path, comparator, literal))
 }
 
-/// Gives the path in the spelling of `.proto` files, and the type at its end.
+/// Resolves a field path. Returns it as the `.proto` files spell it, with the type of its last
+/// field.
 fn resolve(words: &[&str], message: &MessageDescriptor) -> Result<(Vec<String>, Kind), String> {
     let (mut path, mut kind) = (Vec::new(), Kind::Message(message.clone()));
     for word in words {
@@ -129,7 +130,7 @@ fn resolve(words: &[&str], message: &MessageDescriptor) -> Result<(Vec<String>, 
     Ok((path, kind))
 }
 
-impl Test {
+impl Predicate {
     fn holds(&self, json: &Value) -> bool {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds(json)),
@@ -148,7 +149,8 @@ impl Test {
     }
 }
 
-/// A list passes if any item does. Nothing passes through a message that is not set.
+/// Whether `test` holds for the value at `path`. A list matches if any item does. A path through an
+/// unset message never matches.
 fn any_at(json: &Value, path: &[String], test: &dyn Fn(&Value) -> bool) -> bool {
     match (json, path.split_first()) {
         (Value::Array(items), _) => items.iter().any(|item| any_at(item, path, test)),
@@ -173,9 +175,9 @@ fn compare(found: &Value, comparator: Comparator, literal: &Literal) -> bool {
         Literal::Text(part) if comparator == Comparator::Has => {
             return text.is_some_and(|text| text.contains(part.trim_matches('*')));
         }
-        Literal::Text(pattern) => {
-            text.map(|text| if fits(text, pattern) { Ordering::Equal } else { text.cmp(pattern) })
-        }
+        Literal::Text(pattern) => text.map(|text| {
+            if matches_wildcard(text, pattern) { Ordering::Equal } else { text.cmp(pattern) }
+        }),
         Literal::Flag(flag) => found.as_bool().map(|found| found.cmp(flag)),
         Literal::Number(number) => {
             found.as_f64().or_else(|| text?.parse().ok()).and_then(|n| n.partial_cmp(number))
@@ -194,8 +196,8 @@ fn compare(found: &Value, comparator: Comparator, literal: &Literal) -> bool {
     }
 }
 
-/// A pattern may begin or end with `*`.
-fn fits(text: &str, pattern: &str) -> bool {
+/// Whether `text` matches `pattern`, which may begin or end with the wildcard `*`.
+fn matches_wildcard(text: &str, pattern: &str) -> bool {
     let core = pattern.trim_matches('*');
     match (pattern.starts_with('*'), pattern.ends_with('*')) {
         (true, true) => text.contains(core),
@@ -260,7 +262,7 @@ mod tests {
             "name:\"*c*\" OR (create_time > \"2026-01-01T00:00:00Z\" -labels:*)",
             "orchestrator.slurm.login_nodes.count >= 1",
         ];
-        crate::seeded::fuzz(&samples, |text| match Filter::<Cluster>::parse(text) {
+        crate::seeded::fuzz!(&samples, |text| match Filter::<Cluster>::parse(text) {
             Ok(filter) => {
                 let is_closed = text.matches('(').count() == text.matches(')').count();
                 if let (Ok(opposite), true) =

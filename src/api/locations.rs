@@ -1,11 +1,12 @@
-//! `google.cloud.location.Locations`: those that have hosts, and those that have clusters.
+//! The `google.cloud.location.Locations` service. It lists the locations that have hosts or
+//! clusters.
 
 use std::collections::BTreeSet;
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::names;
 use crate::error::Kind;
 use crate::pb::location::{self as pb, locations_server::Locations};
@@ -40,7 +41,7 @@ impl Locations for Api {
         );
         let ids = Vec::from_iter(ids);
         let (locations, next_page_token) =
-            listing.among(&ids, |id| id, |id| location(project, id)).await?;
+            listing.collect_sorted(&ids, |id| id, |id| location(project, id)).await?;
         Ok(Response::new(pb::ListLocationsResponse { locations, next_page_token }))
     }
 

@@ -1,4 +1,4 @@
-//! One port: gRPC services, and REST as a translation into calls of those same services.
+//! The public API, on one port: gRPC services, and REST transcoded into calls of those services.
 
 mod admin;
 mod care;
@@ -7,6 +7,7 @@ mod clusters;
 mod console;
 mod filter;
 mod guard;
+mod handler;
 mod jobs;
 mod listing;
 mod locations;
@@ -28,12 +29,12 @@ use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
-use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
+use self::handler::{Api, is_grpc};
 use crate::config::Limits;
-use crate::control::{Caller, Control};
-use crate::error::{Error, Kind, Result};
+use crate::control::Control;
+use crate::error::{Kind, Result};
 use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
 use crate::pb::location::locations_server::LocationsServer;
 use crate::pb::longrunning::operations_server::OperationsServer;
@@ -48,52 +49,7 @@ use crate::pb::muster::storage_server::StorageServer;
 use crate::pb::muster::users_server::UsersServer;
 use crate::pb::{DESCRIPTORS, POOL};
 
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
-
-/// Implements every service.
-#[derive(Clone)]
-struct Api {
-    control: Arc<Control>,
-    stop: CancellationToken,
-}
-
-impl Api {
-    /// The only way that handlers get at a request, so none can skip authentication or its role.
-    fn open<T: prost::Name>(&self, request: Request<T>) -> Result<(Caller, T)> {
-        let caller = self.caller(&request)?;
-        roles::admit(&caller, request.get_ref()).map(|()| (caller, request.into_inner()))
-    }
-
-    /// The same for a stream, whose first message it gives apart.
-    async fn open_stream<T: prost::Name + Default>(
-        &self,
-        request: Request<Streaming<T>>,
-    ) -> Result<(Caller, T, Streaming<T>), Status> {
-        let (caller, mut rest) = (self.caller(&request)?, request.into_inner());
-        let first = rest.message().await?.unwrap_or_default();
-        roles::admit(&caller, &first)?;
-        Ok((caller, first, rest))
-    }
-
-    fn caller<T>(&self, request: &Request<T>) -> Result<Caller> {
-        self.control
-            .tokens
-            .authenticate(request.metadata().get("authorization").map(|value| value.as_bytes()))
-    }
-}
-
-/// Turns a complaint about a name into an error about its field.
-fn field(name: &str) -> impl Fn(String) -> Error {
-    move |why| Error::invalid(name, why)
-}
-
-fn is_grpc(request: &axum::extract::Request) -> bool {
-    let content_type = request.headers().get(http::header::CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-}
-
-/// `calls` tracks those that have yet to be answered.
+/// Builds the router for the whole API. `calls` tracks the calls that have not been answered yet.
 pub async fn router(
     control: Arc<Control>,
     limits: Limits,

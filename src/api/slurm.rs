@@ -24,8 +24,9 @@ use crate::words::quoted;
 
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
 
-/// What slurmrestd answers in plain text: all that is wrong before a route is reached.
-type Rebuff = (StatusCode, String);
+/// An error found before a route is reached. slurmrestd sends these as plain text, without an
+/// envelope.
+type PlainError = (StatusCode, String);
 
 enum Call {
     Ping,
@@ -43,7 +44,7 @@ pub fn routes(control: Arc<Control>) -> Router {
     })
 }
 
-async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Rebuff> {
+async fn serve(control: Arc<Control>, request: Request) -> Result<Response, PlainError> {
     let (started, (head, body)) = (Instant::now(), request.into_parts());
     let segments: Vec<&str> = head.uri.path().trim_end_matches('/').split('/').collect();
     let (base, route) = segments.split_at(8);
@@ -158,8 +159,9 @@ pub fn token_in(headers: &HeaderMap) -> Option<String> {
     Some(String::from_utf8_lossy(headers.get("x-slurm-user-token")?.as_bytes()).trim().into())
 }
 
-/// A token that is there and is bad gets its error in the envelope, where clients look for it.
-fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, Rebuff> {
+/// Authenticates the caller. A missing token is the outer error. A bad token is the inner error,
+/// which goes in the envelope, where clients look for it.
+fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, PlainError> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let caller = match (token_in(headers), headers.get(header::AUTHORIZATION)) {
@@ -182,7 +184,7 @@ fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>
     }))
 }
 
-fn check_accept(headers: &HeaderMap) -> Result<(), Rebuff> {
+fn check_accept(headers: &HeaderMap) -> Result<(), PlainError> {
     let accepted =
         headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or("*/*");
     match ["json", "*/*", "application/*"].iter().any(|kind| accepted.contains(kind)) {
@@ -194,12 +196,12 @@ fn check_accept(headers: &HeaderMap) -> Result<(), Rebuff> {
     }
 }
 
-fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff> {
-    let rebuff = |status, what: &str| {
+fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), PlainError> {
+    let no_such = |status, what: &str| {
         (status, format!("There is no such {what}; `openapi`, beside `slurm`, lists what there is"))
     };
     let version = Version::ALL.into_iter().find(|version| route.first() == Some(&version.name()));
-    let version = version.ok_or_else(|| rebuff(StatusCode::NOT_FOUND, "version"))?;
+    let version = version.ok_or_else(|| no_such(StatusCode::NOT_FOUND, "version"))?;
     let id =
         |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let call = match (method.as_str(), &route[1..]) {
@@ -209,15 +211,15 @@ fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), Rebuff
         ("GET", ["job", job]) if *job != "submit" => Call::Get(id(job)),
         ("DELETE", ["job", job]) if *job != "submit" => Call::Signal(id(job)),
         (_, ["ping" | "jobs"] | ["job", _]) => {
-            return Err(rebuff(StatusCode::METHOD_NOT_ALLOWED, "method here"));
+            return Err(no_such(StatusCode::METHOD_NOT_ALLOWED, "method here"));
         }
-        _ => return Err(rebuff(StatusCode::NOT_FOUND, "route")),
+        _ => return Err(no_such(StatusCode::NOT_FOUND, "route")),
     };
     Ok((version, call))
 }
 
-/// It is JSON whatever its declared type, since `curl -d` declares a form.
-fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
+/// Parses the body as JSON whatever its `Content-Type`, since `curl -d` declares a form.
+fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, PlainError> {
     let too_large = |_| {
         (StatusCode::PAYLOAD_TOO_LARGE, format!("The body is larger than {} MiB", MAX_BYTES >> 20))
     };
@@ -229,10 +231,10 @@ fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, Rebuff> {
     parsed.map_err(|why| (StatusCode::BAD_REQUEST, format!("Unable to parse query: {why}")))
 }
 
-/// Seconds since 1970, perhaps with a fraction, or a date and time in RFC 3339.
+/// Parses seconds since 1970, perhaps with a fraction, or a date and time in RFC 3339.
 fn parse_time(text: &str) -> Answer<i64> {
     let seconds = text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it as i64);
-    // A `+` that was not escaped has become a space.
+    // Query decoding turns an unescaped `+` into a space, so turn it back.
     let dated = || {
         chrono::DateTime::parse_from_rfc3339(&text.replace(' ', "+")).ok().map(|it| it.timestamp())
     };

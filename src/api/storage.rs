@@ -1,9 +1,9 @@
-//! `muster.v1.Storage`.
+//! The `muster.v1.Storage` service: volumes, the trash and storage pools.
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::validate::check_resource_name;
 use crate::cluster::{ResourceKind, names};
 use crate::control::Role;

@@ -1,9 +1,9 @@
-//! `muster.v1.Users`.
+//! The `muster.v1.Users` service: the Unix users of all clusters.
 
 use tonic::{Request, Response};
 
+use super::handler::{Api, Reply, field};
 use super::listing::{ListRequest, Listing};
-use super::{Api, Reply, field};
 use crate::cluster::user::{self, Group, User};
 use crate::control::no_user;
 use crate::document::snake_case;
@@ -27,7 +27,7 @@ impl Users for Api {
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let all = users::all(self.control.store.read()).await?;
         let (users, next_page_token) =
-            listing.among(&all, |user| &user.name, |user| message(user.clone())).await?;
+            listing.collect_sorted(&all, |user| &user.name, |user| message(user.clone())).await?;
         Ok(Response::new(pb::ListUsersResponse { users, next_page_token }))
     }
 

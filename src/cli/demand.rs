@@ -1,10 +1,10 @@
-//! A placement demand, from a file and from options.
+//! Builds a placement demand from a file and command-line options.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{key_value, read_file};
+use super::input::{key_value, read_file};
 use crate::cluster::json;
 use crate::config::parse_size;
 use crate::document;

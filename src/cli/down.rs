@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail};
 
-use super::background::{PATIENCE, connect_or_start};
+use super::background::{START_STOP_TIMEOUT, connect_or_start};
 use super::client::{Client, named_server};
+use super::cluster;
+use super::global::Global;
 use super::output::{confirm, note};
-use super::{Global, cluster};
 use crate::pb::director::ListClustersRequest;
 use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;
@@ -27,7 +28,8 @@ pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
             return Ok(());
         }
     };
-    // A script's last line must not end a shared server's clusters because of a variable in the shell.
+    // Refuse a remote server: a stray `MUSTER_SERVER` must not let a script's cleanup delete a
+    // shared server's clusters.
     let host = reqwest::Url::parse(&client.url)
         .ok()
         .and_then(|url| url.host_str().map(String::from))
@@ -53,7 +55,7 @@ pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
     let url = client.url.clone();
     client.admin().stop_server(StopServerRequest {}).await?;
     drop(client);
-    let poll = Poll::up_to(PATIENCE);
+    let poll = Poll::up_to(START_STOP_TIMEOUT);
     while data_dir.as_ref().and_then(|dir| dir.server_url()).as_ref() == Some(&url) {
         anyhow::ensure!(poll.again().await, "the server did not stop");
     }

@@ -9,7 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::io::ReaderStream;
 
 use super::client::Client;
-use super::{key_value, output};
+use super::input::key_value;
+use super::output;
 use crate::pb::muster::exec_request::{Input, Start};
 use crate::pb::muster::{ExecRequest, exec_response::Output};
 
@@ -68,7 +69,7 @@ pub fn standard_input() -> impl Stream<Item = Vec<u8>> {
     tokio_stream::StreamExt::map_while(chunks, |chunk| chunk.ok().map(Vec::from))
 }
 
-/// Ctrl-C and `kill` are meant for the command, which decides whether to end.
+/// Forwards Ctrl-C and `kill` to the remote command, which decides whether to exit.
 fn signals() -> Result<impl Stream<Item = Input>> {
     let mut each = Vec::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {

@@ -77,7 +77,7 @@ impl Command {
     }
 }
 
-/// Thousandths, as a number of whole ones.
+/// Formats thousandths of a CPU or GPU as a decimal number.
 pub fn cpus(milli: i64) -> String {
     (milli as f64 / 1000.0).to_string()
 }
@@ -104,7 +104,7 @@ fn show(hosts: &[pb::Host]) -> String {
             host.pool.clone(),
             match host.closure() {
                 pb::host::Closure::Unspecified => yes_or_no(host.enabled),
-                closure => super::output::spoken(closure.as_str_name()),
+                closure => super::output::enum_label(closure.as_str_name()),
             },
             host.hold_count.to_string(),
             of(cpus, free.cpu_milli, total.cpu_milli),

@@ -1,22 +1,22 @@
 //! `muster job`.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tonic::Status;
 
 use super::client::Client;
-use super::output::{self, Format, id, local_time, note, spoken, table, yaml};
-use super::{key_value, read_file};
-use crate::error::Error;
+use super::input::{key_value, read_file};
+use super::outage::Outage;
+use super::output::{self, Format, enum_label, id, local_time, note, table, yaml};
 use crate::pb::muster::{self as pb, job::State};
-use crate::wait::Poll;
 
-/// How long a server may be away, as it is for an upgrade, before following a job is given up.
-const OUTAGE: Duration = Duration::from_secs(60);
+/// How long the server may be unreachable, as during an upgrade, before following a job fails.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,11 +33,11 @@ pub enum Command {
         limit: u32,
     },
     /// Show a job
-    Get(Named),
+    Get(JobName),
     /// Cancel a job, or send it a signal
     Cancel {
         #[command(flatten)]
-        job: Named,
+        job: JobName,
         /// Such as TERM or USR1 [default: KILL, which cancels]
         #[arg(long)]
         signal: Option<String>,
@@ -45,7 +45,7 @@ pub enum Command {
     /// Print a job's output
     Logs {
         #[command(flatten)]
-        job: Named,
+        job: JobName,
         /// Go on until the job has ended
         #[arg(short, long)]
         follow: bool,
@@ -56,7 +56,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct JobName {
     cluster: String,
     /// Such as 12, 12_3 for a task of an array, or 12+1 for a component
     job: String,
@@ -101,7 +101,7 @@ pub struct Submit {
     request_id: Option<String>,
 }
 
-impl Named {
+impl JobName {
     async fn name(&self, client: &Client) -> Result<String> {
         Ok(format!("{}/jobs/{}", client.existing_cluster(&self.cluster).await?, self.job))
     }
@@ -201,12 +201,12 @@ impl Submit {
         note(format!("Submitted job {}. It goes on if this is interrupted.", submitted.job_id));
         tokio::select! {
             ended = follow(client, submitted.name.clone()) => ended,
-            never = say_why_it_waits(client, submitted.name) => match never {},
+            never = report_pending_reason(client, submitted.name) => match never {},
         }
     }
 }
 
-async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infallible {
+async fn report_pending_reason(client: &Client, name: String) -> std::convert::Infallible {
     let mut said = String::new();
     loop {
         tokio::time::sleep(Duration::from_secs(3)).await;
@@ -230,12 +230,14 @@ async fn say_why_it_waits(client: &Client, name: String) -> std::convert::Infall
     }
 }
 
-/// With `-o json`, standard output has the job as it ended, and the job's own output goes beside its errors.
+/// Follows the job's output until the job ends, and returns its exit code. With `-o json`, standard
+/// output gets only the ended job, and the job's own output goes to standard error.
 async fn follow(client: &Client, name: String) -> Result<ExitCode> {
-    let job =
-        patiently(async || client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await)
-            .await?
-            .into_inner();
+    let job = retry_during_outage(async || {
+        client.jobs().get_job(pb::GetJobRequest { name: name.clone() }).await
+    })
+    .await?
+    .into_inner();
     let request =
         |stderr| pb::StreamJobOutputRequest { name: name.clone(), stderr, follow: true, offset: 0 };
     let to_stderr: fn(&[u8]) = |bytes| drop(std::io::stderr().write_all(bytes));
@@ -251,13 +253,15 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
         ));
         copies.clear();
     }
-    // How the job ended matters more than its output.
+    // A failed copy is only a warning, because how the job ended matters more than its output.
     if let Err(error) = futures::future::try_join_all(copies).await {
         note(format!("warning: {}", output::explain(&error)));
     }
 
     let request = pb::WaitJobRequest { name, timeout: None };
-    let job = patiently(async || client.jobs().wait_job(request.clone()).await).await?.into_inner();
+    let job = retry_during_outage(async || client.jobs().wait_job(request.clone()).await)
+        .await?
+        .into_inner();
     client.global.output.print(&job, |_| Ok(String::new()))?;
     if job.state() == State::Completed {
         return Ok(ExitCode::SUCCESS);
@@ -271,46 +275,44 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     note(format!(
         "Job {} ended: {}{reason}, with code {code}.",
         id(&job.name),
-        spoken(job.state().as_str_name())
+        enum_label(job.state().as_str_name())
     ));
     Ok(ExitCode::from(code as u8))
 }
 
 async fn copy_output(
     client: &Client,
-    mut request: pb::StreamJobOutputRequest,
+    request: pb::StreamJobOutputRequest,
     write: fn(&[u8]),
 ) -> Result<()> {
-    let follows = request.follow;
-    let mut copy = async || {
-        let mut chunks = client.jobs().stream_job_output(request.clone()).await?.into_inner();
+    let offset = Cell::new(request.offset);
+    let copy = async || {
+        let request = pb::StreamJobOutputRequest { offset: offset.get(), ..request.clone() };
+        let mut chunks = client.jobs().stream_job_output(request).await?.into_inner();
         while let Some(chunk) = chunks.message().await? {
             write(&chunk.data);
-            request.offset = chunk.next_offset;
+            offset.set(chunk.next_offset);
         }
         Ok(())
     };
-    let copied = if follows { patiently(copy).await } else { copy().await };
+    let copied = if request.follow { retry_during_outage(copy).await } else { copy().await };
     Ok(copied?)
 }
 
-/// Calls again for as long as the server is only away.
-async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Status> {
-    let mut poll = Poll::up_to(OUTAGE);
-    loop {
-        let began = poll.elapsed();
-        let status = match call().await {
-            Err(status) if Error::from(status.clone()).is_transient() => status,
-            other => return other,
-        };
-        // A call that lasted was answered, so this is a new outage.
-        if poll.elapsed() - began > Duration::from_secs(30) {
-            poll = Poll::up_to(OUTAGE);
+/// Repeats `call` while the server is unreachable, for up to [`OUTAGE_TIMEOUT`] at a stretch.
+async fn retry_during_outage<T>(call: impl AsyncFn() -> Result<T, Status>) -> Result<T, Status> {
+    let outage = Outage::with_timeout(OUTAGE_TIMEOUT);
+    outage.begin();
+    let attempt = || async {
+        let started = Instant::now();
+        let result = call().await;
+        // A call that lasted this long had reached the server, so its failure is a new outage.
+        if started.elapsed() > Duration::from_secs(30) {
+            outage.end();
         }
-        if !poll.again().await {
-            return Err(status);
-        }
-    }
+        result
+    };
+    outage.retry(attempt).await
 }
 
 async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> Result<()> {
@@ -339,10 +341,11 @@ async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> R
             } else {
                 id(&job.name).into()
             },
-            // Another user's text must not drive the terminal.
+            // Replace control characters, so that another user's job name cannot drive the
+            // terminal.
             crate::words::clip(&job.display_name, 40).replace(char::is_control, "?"),
             job.user.clone(),
-            spoken(job.state().as_str_name()),
+            enum_label(job.state().as_str_name()),
             job.partition.clone(),
             job.nodes.clone(),
             local_time(job.create_time),

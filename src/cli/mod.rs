@@ -10,15 +10,19 @@ mod demand;
 mod doctor;
 mod down;
 mod exec;
+mod global;
 mod host;
+mod input;
 mod job;
 mod node;
 mod operation;
+mod outage;
 mod output;
 mod placement;
 mod plan;
 mod progress;
 mod serve;
+mod spec;
 mod ssh;
 mod storage;
 mod token;
@@ -29,11 +33,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Client;
-use self::output::Format;
-use crate::data_dir::DataDir;
+use self::global::Global;
 use crate::provider::kubernetes::inside;
 use crate::provider::local::sandbox;
 
@@ -48,26 +51,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Options of every command")]
-struct Global {
-    /// The project of a cluster given by its id [default: default; lists show every project]
-    #[arg(long, global = true, env = "MUSTER_PROJECT")]
-    project: Option<String>,
-    /// The location of a cluster given by its id [default: where it is, or where its zone is]
-    #[arg(long, global = true, env = "MUSTER_LOCATION")]
-    location: Option<String>,
-    /// The server's data folder [default: ~/.local/share/muster]
-    #[arg(long, global = true, env = "MUSTER_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// How to print data
-    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    output: Format,
-    /// Answer yes to every question
-    #[arg(short, long, global = true)]
-    yes: bool,
 }
 
 #[derive(Subcommand)]
@@ -139,7 +122,8 @@ enum Command {
 
 /// Runs the `muster` program with this process's arguments.
 pub fn main() -> ExitCode {
-    // Before any thread exists, since only a process with one may enter a user namespace.
+    // Check for these commands before any thread starts: only a single-threaded process may enter a
+    // user namespace.
     let mut arguments = std::env::args_os().skip(1);
     let [first, task] = [(); 2].map(|()| arguments.next().unwrap_or_default());
     match first.to_str() {
@@ -160,7 +144,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
     };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(dispatch(cli.command, &cli.global));
-    // A read of standard input may never end.
+    // Do not wait for blocking tasks, since a read of standard input may never end.
     runtime.shutdown_background();
     outcome
 }
@@ -198,39 +182,6 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Global {
-    fn data_dir(&self) -> Result<DataDir> {
-        Ok(DataDir::new(self.data_dir.clone())?)
-    }
-
-    fn project(&self) -> &str {
-        self.project.as_deref().unwrap_or("default")
-    }
-
-    fn project_scope(&self) -> String {
-        format!("projects/{}", self.project.as_deref().unwrap_or("-"))
-    }
-
-    /// The parent that lists range over.
-    fn scope(&self) -> String {
-        format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))
-    }
-}
-
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
-/// `-` is standard input. It reads just enough past the limit for a decoder to refuse it.
-fn read_file(file: &std::path::Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(crate::document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -254,7 +205,7 @@ mod tests {
         format!("{path}{arguments}\n{below}")
     }
 
-    /// Scripts depend on all of this, so the snapshot may only gain words.
+    /// Scripts depend on every command, flag and variable, so the snapshot may only gain entries.
     #[test]
     fn the_commands_only_grow() {
         Cli::command().debug_assert();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::client::{Client, all_pages};
 use super::demand::DemandArgs;
 use super::host::{cpus, size};
-use super::output::{id, local_time, note, spoken, table, yaml};
+use super::output::{enum_label, id, local_time, note, table, yaml};
 use crate::pb::muster as pb;
 use crate::words::count;
 
@@ -108,7 +108,8 @@ impl Command {
             }
             Self::Release { holds } => {
                 let (parent, names) = hold_names(parent, holds);
-                // Releasing what is gone succeeds, which must not hide a typo or another project's hold.
+                // Releasing a missing hold succeeds, so look each hold up to catch a typo or a
+                // wrong project.
                 for name in names.iter().take(100) {
                     let filter = format!("name = \"*/{}\"", id(name));
                     let request = pb::ListHoldsRequest {
@@ -189,7 +190,8 @@ impl Command {
     }
 }
 
-/// Completes ids. A whole name says which project it is.
+/// Expands hold ids to resource names, and returns them with their parent. A full name among them
+/// overrides `parent`.
 fn hold_names(parent: String, given: Vec<String>) -> (String, Vec<String>) {
     let parent = given
         .iter()
@@ -219,7 +221,7 @@ fn show_holds(holds: &[pb::Hold]) -> String {
             id(&hold.name).into(),
             project_of(&hold.name),
             hold.host.clone(),
-            spoken(hold.state().as_str_name()) + if hold.spot { ", spot" } else { "" },
+            enum_label(hold.state().as_str_name()) + if hold.spot { ", spot" } else { "" },
             cpus(has.cpu_milli),
             size(has.memory_mib),
             hold.devices.iter().map(device).collect::<Vec<_>>().join(","),

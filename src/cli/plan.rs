@@ -1,11 +1,11 @@
-//! Asking for a plan, and showing it.
+//! Fetches the plan for a cluster change, and formats it.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
 use super::client::Client;
-use super::cluster::Spec;
+use super::spec::Spec;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest};
 use crate::words::{clip, count, some_of};
 

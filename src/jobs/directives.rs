@@ -1,15 +1,15 @@
-//! Making a request win over the script's `#SBATCH` lines.
+//! Makes a request's options override the script's `#SBATCH` lines.
 //!
-//! `sbatch` lets its command line replace a value. It has no way to turn a switch off, and refuses
-//! rival options together, so those are taken out of the script.
+//! The command line of `sbatch` can replace a value. But it cannot turn a switch off, and `sbatch`
+//! refuses mutually exclusive options, so those are removed from the script.
 
 use std::ops::Range;
 
 use super::description::{Choice, Setting};
 
-const MARK: &str = "#SBATCH";
-/// At most one of each may be given.
-const RIVALS: [&[&str]; 3] = [
+const DIRECTIVE: &str = "#SBATCH";
+/// Groups of mutually exclusive options: `sbatch` accepts at most one from each.
+const MUTUALLY_EXCLUSIVE: [&[&str]; 3] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["exclusive", "oversubscribe"],
     &["cpus-per-task", "cpus-per-gpu"],
@@ -24,13 +24,14 @@ const SHORT: [(&str, &str); 7] = [
     ("-s", "oversubscribe"),
 ];
 
-/// The script without what the settings of each component overrule. If the request has variables,
-/// the script may add to them, and not keep them from the job.
+/// Returns the script without the options that each component's settings override. If the request
+/// has environment variables, `--export` is rewritten so that it can add variables but not drop the
+/// request's.
 pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) -> String {
     let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
     for line in script.split_inclusive('\n') {
         in_heading &= line.trim().is_empty() || line.trim_start().starts_with('#');
-        let Some(options) = line.strip_prefix(MARK).filter(|_| in_heading) else {
+        let Some(options) = line.strip_prefix(DIRECTIVE).filter(|_| in_heading) else {
             kept += line;
             continue;
         };
@@ -43,7 +44,7 @@ pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) 
             component += 1;
         }
         let settings = components.get(component).map_or(&[][..], Vec::as_slice);
-        kept += MARK;
+        kept += DIRECTIVE;
         kept += &without(options, words, |option| is_overruled(option, settings));
     }
     kept
@@ -71,14 +72,20 @@ fn is_overruled(option: &str, settings: &[Setting]) -> bool {
         Choice::Off => setting.option == option,
         _ => {
             setting.option != option
-                && RIVALS.iter().any(|it| it.contains(&option) && it.contains(&&*setting.option))
+                && MUTUALLY_EXCLUSIVE
+                    .iter()
+                    .any(|it| it.contains(&option) && it.contains(&&*setting.option))
         }
     };
-    // The caller is owed the job's id at once.
+    // `--wait` and `--quiet` always go, because the caller needs the job's id at once.
     ["wait", "quiet"].contains(&option) || settings.iter().any(overrules)
 }
 
-fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool) -> String {
+fn without(
+    options: &str,
+    words: Vec<Range<usize>>,
+    should_remove: impl Fn(&str) -> bool,
+) -> String {
     let (mut kept, mut from, mut words) = (String::new(), 0, words.into_iter());
     while let Some(range) = words.next() {
         let word = &options[range.clone()];
@@ -87,7 +94,7 @@ fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool)
             None if word.starts_with("-c") => ("cpus-per-task", word.len() > 2),
             None => (SHORT.iter().find(|(short, _)| *short == word).map_or("", |it| it.1), false),
         };
-        if goes(option) {
+        if should_remove(option) {
             let takes_next =
                 !has_value && (option.starts_with("mem") || option.starts_with("cpus"));
             kept += &options[from..range.start];
@@ -97,7 +104,7 @@ fn without(options: &str, words: Vec<Range<usize>>, goes: impl Fn(&str) -> bool)
     kept + &options[from..]
 }
 
-/// As `sbatch` splits a line: at blanks outside quotes, and up to a comment.
+/// Splits a line as `sbatch` does: at blanks outside quotes, stopping at a comment.
 fn words(line: &str) -> Vec<Range<usize>> {
     let (mut words, mut start, mut quote, mut escaped) = (Vec::new(), None, None, false);
     for (at, letter) in line.char_indices().chain([(line.len(), '\n')]) {
@@ -153,7 +160,7 @@ mod tests {
     fn fuzzed_scripts_keep_their_lines() {
         let script =
             "#!/bin/sh\n#SBATCH -H --mem 2G -J 'a b' --export=NONE -c2 # c\n#SBATCH hetjob\nx";
-        crate::seeded::fuzz(&[script], |script| {
+        crate::seeded::fuzz!(&[script], |script| {
             let kept = overrule(script, &settings(), true);
             assert_eq!(kept.matches('\n').count(), script.matches('\n').count());
         });

@@ -1,23 +1,25 @@
-//! What a request would get, and what each host makes of it. Nothing is held.
+//! Dry runs of scheduling: what a request would get, and each host's verdict on it. Nothing is
+//! held.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::choose::{Memo, Rank, Search};
+use super::choose::{Rank, Search, VerdictCache};
 use super::filters::Filters;
 use super::{Decision, Filter, HoldState, Ignored, Request, Scheduler, explain};
 use crate::error::Result;
 
-/// Beyond this, a host's capacity is not counted.
-const MOST_COPIES: usize = 10_000;
+/// A host's capacity is counted only up to this many copies.
+const MAX_COPIES: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct Forecast {
-    /// One for each copy that would fit.
+    /// The host of each copy that would fit.
     pub hosts: Vec<String>,
     pub evicted: Vec<String>,
     pub refusal: String,
     pub feasible_hosts: usize,
-    /// The chosen hosts, then the other feasible ones from the best, then those that refuse.
+    /// The chosen hosts, then the other feasible hosts with the best first, then the hosts that
+    /// refuse.
     pub rows: Vec<Row>,
 }
 
@@ -32,17 +34,20 @@ pub struct Row {
 }
 
 impl Scheduler {
-    /// Chosen hosts always get a row. Up to `limit` others do, and with `all`, refusing ones too.
+    /// Forecasts the request. The rows cover every chosen host and up to `limit` others, which
+    /// include refusing hosts if `all` is set.
     pub fn forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
-        // Scheduling would learn from the request before it chose, and so must this.
-        let (mix, memo) = (self.mix.clone(), std::mem::take(&mut self.memo));
+        // Scheduling adds the request to the mix before it chooses, so do the same and then restore
+        // the mix.
+        let (mix, cache) = (self.mix.clone(), std::mem::take(&mut self.cache));
         self.learn(request);
-        let forecast = self.look(request, limit, all);
-        (self.mix, self.memo) = (mix, memo);
+        let forecast = self.build_forecast(request, limit, all);
+        (self.mix, self.cache) = (mix, cache);
         forecast
     }
 
-    /// For a sketch: schedules the request as if the holds `freed` were released. Later calls see it.
+    /// Schedules the request as if the holds `freed` were released. Call it only on a copy from
+    /// `Placement::sketch`, because on success the changes stay for later calls.
     pub fn try_without(&mut self, request: Request, freed: &[&str]) -> Result<Decision> {
         let mut trial = self.clone();
         freed.iter().for_each(|id| trial.release(id));
@@ -52,7 +57,7 @@ impl Scheduler {
         Ok(decision)
     }
 
-    /// The same, as if every other cluster and caller had left.
+    /// Like [`Self::try_without`], as if every other cluster and caller had released its holds.
     pub fn try_alone(&mut self, request: Request) -> Result<Decision> {
         let others =
             self.board.holds.values().filter(|hold| {
@@ -62,14 +67,17 @@ impl Scheduler {
         self.try_without(request, &others.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
-    fn look(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
+    fn build_forecast(&mut self, request: &Request, limit: usize, all: bool) -> Forecast {
         let (outcome, map) = (self.decide(request), self.board.map.clone());
         let mut chosen: BTreeMap<usize, usize> = BTreeMap::new();
-        outcome.seats.iter().for_each(|seat| *chosen.entry(seat.host).or_default() += 1);
+        outcome
+            .assignments
+            .iter()
+            .for_each(|assignment| *chosen.entry(assignment.host).or_default() += 1);
 
         let filters = Filters::new(request, &self.settings, request.ignored);
-        let mut feasible = Search::new(&mut self.board, &self.mix, &mut self.memo, filters, None)
-            .candidates(None, MOST_COPIES);
+        let mut feasible = Search::new(&mut self.board, &self.mix, &mut self.cache, filters, None)
+            .candidates(None, MAX_COPIES);
         feasible.sort_by_key(|(host, rank, _)| (*rank, *host));
         let found: HashMap<usize, _> =
             feasible.iter().map(|(host, rank, capacity)| (*host, (*rank, *capacity))).collect();
@@ -91,21 +99,27 @@ impl Scheduler {
         let mut rows: Vec<Row> = shown.iter().map(row).collect();
         for (filter, name) in Filter::NAMED
             .into_iter()
-            .filter(|(it, _)| *it != Filter::Quota && request.ignored.heeds(*it))
+            .filter(|(it, _)| *it != Filter::Quota && request.ignored.enforces(*it))
         {
-            let (filters, mut memo) =
-                (Filters::new(request, &self.settings, Ignored::all_but(filter)), Memo::default());
-            let mut alone = Search::new(&mut self.board, &self.mix, &mut memo, filters, None);
+            let (filters, mut cache) = (
+                Filters::new(request, &self.settings, Ignored::all_but(filter)),
+                VerdictCache::default(),
+            );
+            let mut alone = Search::new(&mut self.board, &self.mix, &mut cache, filters, None);
             for (row, host) in rows.iter_mut().zip(&shown) {
                 let reason = alone
-                    .judge(*host)
+                    .evaluate(*host)
                     .err()
                     .map(|refusal| explain::reason(&alone.filters, refusal));
                 row.verdicts.push((name, reason.map(|[of_one, _]| of_one)));
             }
         }
         Forecast {
-            hosts: outcome.seats.iter().map(|seat| map.hosts[seat.host].name.clone()).collect(),
+            hosts: outcome
+                .assignments
+                .iter()
+                .map(|assignment| map.hosts[assignment.host].name.clone())
+                .collect(),
             evicted: outcome.victims,
             refusal: outcome.refusal,
             feasible_hosts: feasible.len(),

@@ -1,21 +1,22 @@
-//! Rules for the whole fleet: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
+//! Fleet-wide limits: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
 
 use super::Filter;
 use super::board::Board;
-use super::choose::Seat;
+use super::choose::Assignment;
 use super::filters::Filters;
 use super::hold::Shared;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Limit {
-    /// At most as many as were asked for.
+    /// How many copies the limit allows, capped at the requested count.
     pub copies: usize,
-    /// In words.
+    /// The limit in words, for error messages.
     pub rule: String,
 }
 
-/// A whole host brings all that it has, so once there are `seats`, each counts as the largest.
-pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
+/// Finds the limit that allows the fewest copies. A whole-host copy takes all that its host has, so
+/// if there are `assignments`, the quota counts each copy as the largest of them.
+pub fn tightest(board: &Board, filters: &Filters, assignments: &[Assignment]) -> Limit {
     let Filters { request, settings, ignored, .. } = filters;
     let mut limits = vec![(request.count as i64, String::new())];
     if let Some(limit) = settings.rehearsal_limit {
@@ -38,18 +39,18 @@ pub fn tightest(board: &Board, filters: &Filters, seats: &[Seat]) -> Limit {
                 "MiB",
             ),
         };
-        if let Some(total) = total.filter(|_| ignored.heeds(filter)) {
+        if let Some(total) = total.filter(|_| ignored.enforces(filter)) {
             let free = total - board.shared.get(&what).unwrap_or(&0);
             limits
                 .push((free / need, format!("{thing} `{name}` has {free} of {total} {unit} free")));
         }
     }
     if let Some(quota) =
-        settings.quotas.get(&request.project).filter(|_| ignored.heeds(Filter::Quota))
+        settings.quotas.get(&request.project).filter(|_| ignored.enforces(Filter::Quota))
     {
         let mut needs =
             [1, request.shape.cpu_milli, request.shape.memory_mib, request.shape.gpu_milli()];
-        for Seat { host, take, .. } in seats {
+        for Assignment { host, take, .. } in assignments {
             let has = board.map.kind(*host).claim(&board.map.hosts[*host], take).amounts();
             needs = [
                 1,

@@ -1,23 +1,23 @@
-//! The mix of shapes that have been asked for, and how much GPU a host would waste on it.
+//! The workload mix: which shapes have been requested, and how much GPU a host would waste on them.
 
 use serde::{Deserialize, Serialize};
 
 use super::room::{Kind, Room};
 use crate::cluster::shape::{DeviceNeed, GPU, Shape};
 
-const MOST_SHAPES: usize = 256;
+const MAX_SHAPES: usize = 256;
 /// Past this many copies all weights are halved, so that the mix follows the workload.
-const MEMORY: f64 = 20_000.0;
-/// So that one huge request does not blot out the rest.
-const MOST_WEIGHT: usize = 64;
-/// How much the CPUs and memory of requests without GPUs count as what GPUs need beside them.
-const PLAIN_SHARE: f64 = 0.5;
+const DECAY_THRESHOLD: f64 = 20_000.0;
+/// The most weight that one request adds, so that a huge request does not swamp the rest.
+const MAX_WEIGHT: usize = 64;
+/// The weight of requests without GPUs when estimating the CPUs and memory needed for each GPU.
+const NON_GPU_WEIGHT: f64 = 0.5;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mix {
     seen: Vec<(Demand, f64)>,
-    /// Copies to see before the model is made again. Scores are cached until then.
+    /// How many more copies to see before the model is rebuilt. Scores are cached until then.
     due_in: f64,
     model: Model,
 }
@@ -31,14 +31,14 @@ struct Demand {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Model {
-    /// Those for GPUs, with weights that sum to one.
+    /// The demands that need GPUs, with weights that sum to one.
     demands: Vec<(Demand, f64)>,
     cpu_per_gpu: f64,
     memory_per_gpu: f64,
 }
 
 impl Mix {
-    /// Says whether that changed any score.
+    /// Adds a request to the mix. Returns whether the model, and so any score, changed.
     pub fn learn(&mut self, shape: &Shape, count: usize) -> bool {
         let gpus = shape.devices.iter().find(|need| need.kind == GPU);
         let gpus = gpus.map(|need| DeviceNeed {
@@ -47,19 +47,19 @@ impl Mix {
             ..need.clone()
         });
         let demand = Demand { cpu_milli: shape.cpu_milli, memory_mib: shape.memory_mib, gpus };
-        let weight = count.min(MOST_WEIGHT) as f64;
+        let weight = count.min(MAX_WEIGHT) as f64;
         match self.seen.iter_mut().find(|(known, _)| *known == demand) {
             Some((_, total)) => *total += weight,
             None => self.seen.push((demand, weight)),
         }
         self.due_in -= weight;
-        if self.due_in > 0.0 && self.seen.len() < 2 * MOST_SHAPES {
+        if self.due_in > 0.0 && self.seen.len() < 2 * MAX_SHAPES {
             return false;
         }
         self.seen.sort_by(|a, b| b.1.total_cmp(&a.1));
-        self.seen.truncate(MOST_SHAPES);
+        self.seen.truncate(MAX_SHAPES);
         let total: f64 = self.seen.iter().map(|it| it.1).sum();
-        if total > MEMORY {
+        if total > DECAY_THRESHOLD {
             self.seen.iter_mut().for_each(|it| it.1 /= 2.0);
         }
         self.due_in = total / 8.0;
@@ -106,7 +106,7 @@ impl Model {
             return Self::default();
         }
         let sum = |amount: fn(&Demand) -> i64| -> f64 {
-            let share = |demand: &Demand| if demand.gpus.is_some() { 1.0 } else { PLAIN_SHARE };
+            let share = |demand: &Demand| if demand.gpus.is_some() { 1.0 } else { NON_GPU_WEIGHT };
             seen.iter().map(|(demand, weight)| weight * share(demand) * amount(demand) as f64).sum()
         };
         let gpus =

@@ -1,4 +1,4 @@
-//! Reservations. Each keeps its room as idle holds, which its project's requests take over.
+//! Reservations. Each keeps its capacity as idle holds, which its project's requests take over.
 
 use std::collections::HashMap;
 
@@ -25,8 +25,9 @@ impl Scheduler {
         self.board.slots.get(name).into_iter().flatten().map(|id| &self.board.holds[id])
     }
 
-    /// Chooses among the idle holds, by lifting them off the board and allowing only their hosts.
-    pub(super) fn draw(&mut self, request: &Request, name: &str) -> Outcome {
+    /// Searches within a reservation, by removing its idle holds from the board for the search and
+    /// allowing only their hosts.
+    pub(super) fn search_reservation(&mut self, request: &Request, name: &str) -> Outcome {
         let settings = self.settings.clone();
         let reservation = &settings.reservations[name];
         if reservation.project != request.project {
@@ -47,7 +48,8 @@ impl Scheduler {
             .for_each(|host| *allowed.entry(host).or_default() += 1);
 
         let mut sized = Request { shape: reservation.machine.shape(), ..request.clone() };
-        // Its tags may be what lets it onto those hosts. The caller's own rules win.
+        // Inherit the machine type's tags, which may be needed to get onto the reserved hosts. The
+        // caller's own rules win.
         for (tag, strategy) in &reservation.machine.rules.tags {
             sized.rules.tags.entry(tag.clone()).or_insert(*strategy);
         }
@@ -56,7 +58,7 @@ impl Scheduler {
             sized.rules.pool.clone_from(&reservation.machine.rules.pool);
         }
         let mut outcome = self.search(&sized, request.ignored, Some(allowed));
-        if !outcome.refusal.is_empty() && outcome.seats.len() == idle.len() {
+        if !outcome.refusal.is_empty() && outcome.assignments.len() == idle.len() {
             let (first_line, id) = (
                 outcome.refusal.lines().next().unwrap_or_default(),
                 name.rsplit('/').next().unwrap_or(name),
@@ -102,8 +104,8 @@ impl Scheduler {
         }
     }
 
-    /// Drops the idle holds that the configuration no longer asks for, and adds those that it lacks
-    /// as far as there is room.
+    /// Drops the idle holds that the configuration no longer asks for, and adds the missing ones as
+    /// far as there is room.
     pub(super) fn tend_reservations(&mut self, now: i64) {
         let settings = self.settings.clone();
         for name in Vec::from_iter(self.board.slots.keys().cloned()) {
@@ -136,14 +138,16 @@ impl Scheduler {
                 continue;
             }
             let request = reservation.request(missing);
-            for seat in self.search(&request, request.ignored.and([Filter::Quota]), None).seats {
+            for assignment in
+                self.search(&request, request.ignored.and([Filter::Quota]), None).assignments
+            {
                 self.put(Hold {
                     id: new_id(),
-                    host: self.board.map.hosts[seat.host].name.clone(),
+                    host: self.board.map.hosts[assignment.host].name.clone(),
                     project: reservation.project.clone(),
                     state: HoldState::Reserved,
                     slot: Some(Slot { reservation: name.clone(), version: reservation.version() }),
-                    claim: self.claim(&request, &seat),
+                    claim: self.claim(&request, &assignment),
                     create_time: now,
                     ..Hold::default()
                 });
@@ -151,7 +155,7 @@ impl Scheduler {
         }
     }
 
-    /// The reservations that have less than they should, with how much less.
+    /// The reservations that have fewer holds than configured, each with the number missing.
     pub fn short_reservations(&self) -> Vec<(String, usize)> {
         let all =
             self.settings.reservations.iter().map(|(name, it)| {

@@ -1,4 +1,4 @@
-//! What surrounds every reply.
+//! The envelope of every Slurm REST reply: its `meta`, `errors` and `warnings`.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Version::{self, V39, V45};
-use super::view::{Shown, number};
+use super::view::{JobInfo, number};
 use crate::error::Kind;
 use crate::jobs::values::Amount;
 use crate::jobs::{Job, Receipt, Refusal};
@@ -24,7 +24,7 @@ pub struct Meta {
     pub source: String,
     pub user: String,
     pub cluster: String,
-    /// That of the Slurm which runs there.
+    /// The release of Slurm that the cluster runs.
     pub release: String,
 }
 
@@ -40,7 +40,7 @@ pub struct Envelope {
     #[serde(flatten)]
     rest: serde_json::Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    jobs: Option<Vec<Shown>>,
+    jobs: Option<Vec<JobInfo>>,
 }
 
 impl Envelope {
@@ -61,7 +61,8 @@ impl Envelope {
         self.warnings.push(Warning { description: description.into(), source: source.into() });
     }
 
-    /// Slurm answers nearly every refusal with 500, and clients expect that.
+    /// Adds an error and sets the HTTP status. slurmrestd answers nearly every refusal with 500,
+    /// and clients expect that.
     pub fn refuse(&mut self, refusal: Refusal) {
         let (status, code) = match (refusal.code, refusal.error.kind) {
             (Some(code @ Code::UNKNOWN_JOB), _) => (404, code),
@@ -88,7 +89,7 @@ impl Envelope {
         if self.version == V45 {
             self.add(json!({"last_backfill": number(Amount::Unset), "last_update": number(Amount::Is(change_time))}));
         }
-        self.jobs = Some(jobs.into_iter().map(|job| Shown(job, self.version)).collect());
+        self.jobs = Some(jobs.into_iter().map(|job| JobInfo(job, self.version)).collect());
     }
 
     pub fn submitted(&mut self, receipt: Receipt) {
@@ -111,7 +112,7 @@ impl Envelope {
         if !was_live {
             self.warn("job_id", "the job has ended already, or is ending");
         }
-        // It lists only the jobs that could not be signalled.
+        // `status` lists only the jobs that could not be signalled.
         if self.version == V45 {
             self.add(json!({"status": []}));
         }

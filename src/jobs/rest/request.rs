@@ -1,4 +1,4 @@
-//! From the body of `POST job/submit` to a description.
+//! Converts the body of `POST job/submit` to a job description.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,12 +12,12 @@ use crate::jobs::{Answer, Description, Refusal, Setting};
 use crate::slurm::Code;
 use crate::words::{quoted, suggest};
 
-/// Past this many, a request's other oddities are not listed.
+/// Warnings beyond this many are dropped.
 const MAX_WARNINGS: usize = 300;
 
-/// One `JobDescMsg`, on its way to being settings.
+/// One `JobDescMsg` that is being converted to `sbatch` settings.
 pub struct Component<'a> {
-    /// Such as `#/jobs[1]/`.
+    /// The message's place in the request, such as `#/jobs[1]/`.
     path: String,
     inputs: HashMap<&'static str, Input>,
     pub settings: Vec<Setting>,
@@ -77,7 +77,7 @@ impl Component<'_> {
         self.settings.push(Setting { option: option.into(), choice, source: self.source(field) });
     }
 
-    /// `what` follows the field's name.
+    /// Adds a warning that consists of the field's name followed by `what`.
     pub fn warn(&mut self, field: &str, what: &str) {
         let source = self.source(field);
         warn(self.warnings, &source, format!("`{field}` {what}"));
@@ -95,14 +95,15 @@ impl Component<'_> {
                 Some((field, kind, effect)) => {
                     let (input, was_converted) =
                         kind.read(value).map_err(|(code, why)| self.refusal(code, field, &why))?;
-                    // Later versions take a plain number as it is, and `nodes` has several forms.
+                    // Skip the warning for a plain number after v0.0.39, where it is valid, and for
+                    // `nodes`, which has several forms.
                     if was_converted
                         && field != "nodes"
                         && (version == Version::V39 || !value.is_i64())
                     {
                         self.warn(
                             field,
-                            &format!("should be {}, and was converted", kind.spoken()),
+                            &format!("should be {}, and was converted", kind.describe()),
                         );
                     }
                     self.apply(field, kind, effect, input)?;
@@ -130,7 +131,8 @@ impl Component<'_> {
         effect: Effect,
         input: Input,
     ) -> Answer<()> {
-        // sbatch would let some of these wrap around, and take others for "unset".
+        // Check ranges here: sbatch would let some large values wrap around, and read others as
+        // "unset".
         let range = match field {
             "begin_time" | "deadline" | "end_time" | "priority" => 0..=i64::from(u32::MAX - 2),
             "nice" => i64::from(i32::MIN + 3)..=i64::from(i32::MAX - 2),
@@ -148,24 +150,24 @@ impl Component<'_> {
             let why = format!("must be from {} to {}", range.start(), range.end());
             return Err(self.refusal(Code::BAD_VALUE, field, &why));
         }
-        let Some(value) = input.spelt() else { return Ok(()) };
+        let Some(value) = input.option_value() else { return Ok(()) };
         match effect {
-            // Slurm's own word for all of a node's memory.
+            // To Slurm, 0 means all of a node's memory.
             Effect::Option(option) if kind == Type::Megabytes && input == Input::Unlimited => {
                 self.set(field, option, Choice::Is("0".into()));
             }
             Effect::Option(option) => self.set(field, option, Choice::Is(value)),
             Effect::Switch(option) => {
-                self.set(field, option, if input.is_nothing() { Choice::Off } else { Choice::On })
+                self.set(field, option, if input.is_default() { Choice::Off } else { Choice::On })
             }
-            Effect::Needs("priority", _) if input.is_nothing() => {
+            Effect::Needs("priority", _) if input.is_default() => {
                 self.set(field, "hold", Choice::On)
             }
             Effect::Needs(option, what) => {
                 self.set(field, option, Choice::Is(value));
                 self.warn(field, &format!("reaches Slurm, which acts on it only with {what}"));
             }
-            Effect::Refused(why) if !input.is_nothing() => {
+            Effect::Refused(why) if !input.is_default() => {
                 return Err(self.refusal(
                     Code::UNSUPPORTED,
                     field,
@@ -181,9 +183,11 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// A job has one script and one environment, which are the first component's.
+    /// Adds this component to the job. A job has one script and one environment, which come from
+    /// its first component.
     fn add_to(mut self, description: &mut Description) -> Answer<()> {
-        let (script, argv) = (self.input("script").spelt(), self.input("argv").words().to_vec());
+        let (script, argv) =
+            (self.input("script").option_value(), self.input("argv").words().to_vec());
         let pair =
             |entry: &String| entry.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let environment: Option<BTreeMap<_, _>> =
@@ -217,8 +221,8 @@ impl Component<'_> {
                 self.warn(field, "is ignored: a job has only one, and another came first");
             }
         }
-        description.users.extend(self.input("user_id").spelt());
-        description.groups.extend(self.input("group_id").spelt());
+        description.users.extend(self.input("user_id").option_value());
+        description.groups.extend(self.input("group_id").option_value());
         description.components.push(self.settings);
         Ok(())
     }
@@ -280,7 +284,7 @@ mod tests {
         });
         let samples =
             [json!({"job": job}).to_string(), json!({"jobs": [job, {"tasks": 2}]}).to_string()];
-        crate::seeded::fuzz(&[&samples[0], &samples[1]], |text| {
+        crate::seeded::fuzz!(&[&samples[0], &samples[1]], |text| {
             for (body, version) in serde_json::from_str::<Value>(text)
                 .iter()
                 .flat_map(|it| Version::ALL.map(|version| (it, version)))
