@@ -15,10 +15,12 @@ pub async fn point(subject: &str, moment: &str) -> Result<()> {
     use crate::error::Kind;
     use rustix::process::{Signal, getpid, kill_process};
 
+    let name = format!("{}.{moment}", subject.replace('/', "+"));
+    #[cfg(test)]
+    crate::simulation::at_point(&name).await?;
     let Some(folder) = std::env::var_os("MUSTER_FAULTS").map(std::path::PathBuf::from) else {
         return Ok(());
     };
-    let name = format!("{}.{moment}", subject.replace('/', "+"));
     let fired = folder.join(format!("{name}.fired"));
     if std::fs::rename(folder.join(&name), &fired).is_err() {
         return Ok(());

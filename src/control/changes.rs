@@ -8,15 +8,14 @@ use super::{Caller, Control, Role};
 use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
 use crate::cluster::{ClusterName, ClusterSpec, ResourceName, names, present};
 use crate::error::{Error, Kind, Result, Violations};
+use crate::ids;
 use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
 use crate::pb::{director, muster::SpecExtras};
 use crate::reconcile::{ClusterEvent, ClusterState, Secrets, store_wish};
 use crate::storage::Usage;
 use crate::store::nodes::NodeRole;
-use crate::store::{
-    Db, Epoch, Tx, clusters, new_id, nodes, operations, requests, resources, to_json,
-};
+use crate::store::{Db, Epoch, Tx, clusters, nodes, operations, requests, resources, to_json};
 
 pub struct CreateRequest {
     pub request: director::CreateClusterRequest,
@@ -94,7 +93,7 @@ impl Control {
         }
         self.check_resources(&*tx, caller, &intent.target, &mut spec, &[]).await?;
 
-        let uid = new_id();
+        let uid = ids::random();
         let operation = Operation::new(Verb::Create, &intent.target, &uid, plan::create(&spec));
         let cluster = clusters::Model {
             uid,

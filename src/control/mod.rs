@@ -4,6 +4,7 @@ mod access;
 mod care;
 mod changes;
 mod holds;
+mod issuing;
 mod jobs;
 mod leader_commands;
 mod orphans;

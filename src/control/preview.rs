@@ -55,7 +55,7 @@ impl Control {
         }
         let mut plan = Plan {
             verb: "update".into(),
-            degraded: cluster.degraded.clone().unwrap_or_default(),
+            degraded: update.degraded.clone().unwrap_or_default(),
             update_mask: Some(prost_types::FieldMask { paths }),
             differences: shown(differences),
             ..Plan::default()

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, RwLock};
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jsonwebtoken::errors::ErrorKind;
@@ -10,10 +9,10 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Caller, Control, Role};
-use crate::cluster::user::User;
+use super::Caller;
+use crate::clock::now;
 use crate::error::{Kind, Result};
-use crate::store::{Db, backup, new_id, now, to_json, tokens, users};
+use crate::store::{Db, backup, tokens, users};
 
 pub struct Tokens {
     signing: EncodingKey,
@@ -90,7 +89,7 @@ impl Tokens {
         self.deletions.read().unwrap().get(user).is_some_and(|time| issued <= seconds(*time))
     }
 
-    fn sign(&self, id: &str, caller: Caller, expiry: DateTime<Utc>) -> Result<String> {
+    pub(super) fn sign(&self, id: &str, caller: Caller, expiry: DateTime<Utc>) -> Result<String> {
         let claims =
             Claims { exp: expiry.timestamp(), iat: seconds(now()), jti: id.into(), caller };
         jsonwebtoken::encode(&Header::default(), &claims, &self.signing).map_err(internal)
@@ -147,6 +146,10 @@ impl Tokens {
                 .because("send `authorization: Bearer TOKEN`; `muster env` prints a token")),
         }
     }
+
+    pub(super) fn note_revoked(&self, id: &str) {
+        self.revoked.write().unwrap().insert(id.into());
+    }
 }
 
 fn seconds(micros: i64) -> f64 {
@@ -157,53 +160,12 @@ fn internal(error: jsonwebtoken::errors::Error) -> crate::error::Error {
     Kind::Internal.because(format!("cannot sign tokens: {error}"))
 }
 
-impl Control {
-    /// Stores the holder as a user if they are new. The caller checks who is asking.
-    pub async fn issue_token(
-        &self,
-        holder: Caller,
-        ttl: Duration,
-    ) -> Result<(String, tokens::Model)> {
-        let logs_in = holder.roles.keys().filter(|project| holder.has(Role::User, project));
-        let logs_in: Vec<String> = logs_in.cloned().collect();
-        let welcome = |known: Option<User>| {
-            let mut user = known.unwrap_or_else(|| User::named(&holder.user));
-            user.projects.extend(logs_in);
-            Ok(user)
-        };
-        self.edit_user(&holder.user, welcome).await?;
-        let expiry = Utc::now() + ttl;
-        let (tx, expire_time) = (self.store.begin().await?, expiry.timestamp() * 1_000_000);
-        let record = tokens::Model {
-            id: new_id(),
-            holder: to_json(&holder),
-            create_time: now(),
-            expire_time,
-            revoked: false,
-        };
-        tokens::insert(&tx, record.clone()).await?;
-        tx.commit().await?;
-        Ok((self.tokens.sign(&record.id, holder, expiry)?, record))
-    }
-
-    /// Calls that are open go on.
-    pub async fn revoke_token(&self, id: &str) -> Result<()> {
-        let tx = self.store.begin().await?;
-        if uuid::Uuid::try_parse(id).is_err() || !tokens::revoke(&tx, id).await? {
-            // The text is not repeated, since it may be a whole token.
-            return Err(
-                Kind::NotFound.because("no token has this id; `muster token list` shows the ids")
-            );
-        }
-        tx.commit().await?;
-        self.tokens.revoked.write().unwrap().insert(id.into());
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::control::Role;
 
     #[test]
     fn only_our_own_unexpired_tokens_pass() {

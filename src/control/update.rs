@@ -23,6 +23,8 @@ pub struct Update {
     pub steps: Vec<Step>,
     /// What slurmctld would be told exists.
     pub layout: Layout,
+    /// Why the cluster is not as its spec says, so that the update looks over every part.
+    pub degraded: Option<String>,
 }
 
 impl Control {
@@ -126,13 +128,20 @@ impl Control {
                 && nodes.iter().filter(|node| target.group.holds(node) && !node.dynamic).count()
                     < target.count
         };
+        let failure = state.persistent_group_failure(&current).filter(|_| cluster.unsettled);
+        let degraded = cluster.degraded.as_deref().or(failure).map(String::from);
         let situation = Situation {
             restart: state.loaded != Some(layout.restart_digest()),
             // A refresh also asks again for flex-start nodes whose time was up.
-            degraded: cluster.degraded.is_some()
-                || (refresh && spec.nodesets.keys().any(has_ended)),
+            degraded: degraded.is_some() || (refresh && spec.nodesets.keys().any(has_ended)),
             holdings,
         };
-        Ok(Update { steps: plan::update(&current, &spec, &situation), sent, spec, layout })
+        Ok(Update {
+            steps: plan::update(&current, &spec, &situation),
+            sent,
+            spec,
+            layout,
+            degraded,
+        })
     }
 }

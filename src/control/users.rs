@@ -1,11 +1,12 @@
 //! Changing users, and telling every node.
 
 use super::{Control, LeaderCommand};
+use crate::clock::now;
 use crate::cluster::directory::Directory;
 use crate::cluster::getent;
 use crate::cluster::user::{ADMIN, User};
 use crate::error::{Error, Kind, Result, Violations};
-use crate::store::{groups, now, users};
+use crate::store::{groups, users};
 use crate::words::quoted;
 
 pub fn no_user(name: &str) -> Error {

@@ -8,7 +8,7 @@ use super::queue::Queue;
 use super::{Job, Queues, submit};
 use crate::error::Result;
 use crate::sessions::ClusterAccess;
-use crate::store::{self, Store, from_json, jobs, to_json};
+use crate::store::{Store, from_json, jobs, to_json};
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Slurm keeps a job for five minutes, unless a profile sets `MinJobAge`.
@@ -66,7 +66,7 @@ async fn sweep(cluster: &ClusterAccess, queue: &Queue, backlog: &mut Backlog) ->
         id: job.id.into(),
         leader: job.leader().into(),
         submission: submit::submission_of(&job.user, &job.command, &job.state, &job.batch_host),
-        end_time: store::now().min(job.end_time.saturating_mul(1_000_000)),
+        end_time: crate::clock::now().min(job.end_time.saturating_mul(1_000_000)),
         job: to_json(job),
     };
     let rows: Vec<_> = backlog.unstored.values().map(row).collect();
@@ -95,7 +95,7 @@ pub async fn below(
 
 pub async fn forget_old(store: &Store) -> Result<()> {
     let tx = store.begin().await?;
-    jobs::remove_old(&tx, store::now() - KEPT_FOR.as_micros() as i64).await?;
+    jobs::remove_old(&tx, crate::clock::now() - KEPT_FOR.as_micros() as i64).await?;
     tx.commit().await
 }
 

@@ -6,8 +6,9 @@ use super::{Answer, Jobs, Refusal, directives};
 use crate::cluster::names::digest;
 use crate::cluster::user::User;
 use crate::error::{Error, Kind, Result};
+use crate::ids;
 use crate::slurm::{Batch, Code, SCRIPT_FOLDER, Scope, Slurm, Verdict, first_release_with};
-use crate::store::{jobs, new_id, users};
+use crate::store::{jobs, users};
 use crate::words::quoted;
 
 /// They would keep `sbatch` from reaching this cluster, or from returning the job's id.
@@ -40,7 +41,7 @@ impl Jobs {
     pub async fn submit(&self, description: Description, request_id: &str) -> Answer<Receipt> {
         description.check()?;
         if request_id.is_empty() {
-            return self.submit_as(description, &digest(new_id())).await;
+            return self.submit_as(description, &digest(ids::random())).await;
         }
         let (jobs, key) = (self.clone(), digest(format!("{}/{request_id}", self.visitor.user)));
         // In a task of its own, so that a caller who hangs up does not give up the turn early.

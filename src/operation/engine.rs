@@ -11,8 +11,9 @@ use tracing::Instrument;
 use super::Operation;
 use super::progress::OperationEvent;
 use super::runner::{CancelRequest, Runner, Steps};
+use crate::clock::now;
 use crate::error::{Kind, Result};
-use crate::store::{Epoch, Store, clusters, now, operations};
+use crate::store::{Epoch, Store, clusters, operations};
 
 #[derive(Clone)]
 pub struct Engine {

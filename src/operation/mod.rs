@@ -1,17 +1,18 @@
 //! Long-running operations: pure plans, and an engine that runs any plan durably.
 
+mod action;
 mod engine;
 pub mod plan;
 mod progress;
 mod runner;
 
+pub use action::Action;
 pub use engine::Engine;
-pub use plan::Action;
 pub use progress::{Progress, Step, StepState};
 pub use runner::{StepContext, Steps};
 
 use crate::cluster::ClusterName;
-use crate::store::{self, from_json, operations, to_json};
+use crate::store::{from_json, operations, to_json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -40,8 +41,8 @@ pub struct Operation {
 
 impl Operation {
     pub fn new(verb: Verb, target: &ClusterName, cluster: &str, steps: Vec<Step>) -> Self {
-        let create_time = store::now();
-        let id = format!("operation-{}-{}", create_time / 1000, &store::new_id()[..18]);
+        let create_time = crate::clock::now();
+        let id = format!("operation-{}-{}", create_time / 1000, &crate::ids::random()[..18]);
         let record = operations::Model {
             name: format!("{}/operations/{id}", target.parent()),
             project: target.project.clone(),
@@ -75,8 +76,8 @@ impl Operation {
 
     /// Ends it where it stands. The operation `by` takes over whatever it made.
     pub fn preempt(&mut self, by: &str) {
-        self.progress.on(progress::OperationEvent::Preempted(by.into()), store::now());
-        self.record.end_time = Some(store::now());
+        self.progress.on(progress::OperationEvent::Preempted(by.into()), crate::clock::now());
+        self.record.end_time = Some(crate::clock::now());
     }
 }
 

@@ -16,10 +16,11 @@ use tracing::Instrument;
 use super::progress::{Next, OperationEvent};
 use super::{Action, Operation, Step, StepState, Verb};
 use crate::clock;
+use crate::clock::now;
 use crate::error::{Kind, Result};
 use crate::faults;
 use crate::metrics::{self, Timed};
-use crate::store::{Epoch, Store, clusters, now, operations};
+use crate::store::{Epoch, Store, clusters, operations};
 
 /// For how many back-off units a step is tried again after transient faults.
 const RETRY_UNITS: u32 = 120;

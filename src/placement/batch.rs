@@ -1,13 +1,10 @@
 //! Group commit: calls that arrive together share one transaction, and are answered after it.
 
-use std::sync::Arc;
-
 use tokio::sync::{mpsc, oneshot};
 
-use super::ledger::{Books, Ledger, key_of};
-use super::{Decision, Placement, Request};
+use super::ledger::{Books, Ledger};
+use crate::clock::now;
 use crate::error::{Error, Kind, Result};
-use crate::store::now;
 
 const MOST_AT_ONCE: usize = 256;
 
@@ -22,44 +19,18 @@ pub(super) struct Call {
     run: Work,
 }
 
-impl Placement {
-    pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
-        self.submit(key_of(&request), |ledger| {
-            ledger.check_hosts(&request)?;
-            ledger.decide(request)
-        })
-        .await
-    }
-
-    pub async fn release(&self, ids: Vec<String>) -> Result<()> {
-        self.apply(move |ledger| {
-            ids.iter().for_each(|id| ledger.release(id));
-            Ok(())
-        })
-        .await
-    }
-
-    /// Returns once what `change` did is stored. If it fails, it must have changed nothing.
-    pub async fn apply<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.submit(None, change).await
-    }
-
-    async fn submit<T: Send + 'static>(
-        &self,
-        request_key: Option<String>,
-        change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let run = move |ledger: Result<&mut Ledger>| -> Reply {
-            let outcome = ledger.and_then(change);
-            Box::new(move |stored| drop(reply.send(stored.and(outcome))))
-        };
-        let _ = self.calls.send(Call { request_key, run: Box::new(run) }).await;
-        answer.await.unwrap_or_else(|_| Err(Kind::Internal.because("the scheduler failed")))
-    }
+pub(super) async fn submit<T: Send + 'static>(
+    calls: &mpsc::Sender<Call>,
+    request_key: Option<String>,
+    change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (reply, answer) = oneshot::channel();
+    let run = move |ledger: Result<&mut Ledger>| -> Reply {
+        let outcome = ledger.and_then(change);
+        Box::new(move |stored| drop(reply.send(stored.and(outcome))))
+    };
+    let _ = calls.send(Call { request_key, run: Box::new(run) }).await;
+    answer.await.unwrap_or_else(|_| Err(Kind::Internal.because("the scheduler failed")))
 }
 
 pub(super) fn start(books: Books) -> mpsc::Sender<Call> {

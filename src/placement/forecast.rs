@@ -51,7 +51,7 @@ impl Scheduler {
     pub fn try_without(&mut self, request: Request, freed: &[&str]) -> Result<Decision> {
         let mut trial = self.clone();
         freed.iter().for_each(|id| trial.release(id));
-        let decision = trial.schedule(request, crate::store::now());
+        let decision = trial.schedule(request, crate::clock::now());
         decision.granted()?;
         *self = trial;
         Ok(decision)

@@ -8,51 +8,43 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 
-use super::batch::{self, Call};
-use super::board::Map;
 use super::hold::new_id;
-use super::{Decision, Hold, Host, Request, Scheduler, Settings};
+use super::{Decision, Hold, Request, Scheduler};
+use crate::clock::now;
 use crate::error::{Error, Kind, Result};
-use crate::store::{Db, Store, Tx, decisions, from_json, holds, hosts, now, settings, to_json};
+use crate::store::{Db, Store, Tx, decisions, from_json, holds, hosts, settings, to_json};
 
-const STAMP: &str = "ledger_stamp";
+pub(super) const STAMP: &str = "ledger_stamp";
 const MIX: &str = "ledger_mix";
-
-#[derive(Clone)]
-pub struct Placement {
-    pub settings: Arc<Settings>,
-    books: Books,
-    pub(super) calls: mpsc::Sender<Call>,
-}
 
 #[derive(Clone)]
 pub(super) struct Books {
     pub store: Store,
-    memory: Arc<Mutex<Memory>>,
-    changes: Arc<Changes>,
+    pub memory: Arc<Mutex<Memory>>,
+    pub changes: Arc<Changes>,
 }
 
 /// Counts changes, for those who keep answers that they got from the scheduler.
 #[derive(Default)]
-struct Changes {
-    version: AtomicU64,
-    hosts_version: AtomicU64,
-    notify: Notify,
+pub(super) struct Changes {
+    pub version: AtomicU64,
+    pub hosts_version: AtomicU64,
+    pub notify: Notify,
 }
 
 impl Changes {
-    fn announce(&self) {
+    pub fn announce(&self) {
         self.version.fetch_add(1, Ordering::SeqCst);
         self.notify.notify_waiters();
     }
 }
 
-struct Memory {
-    scheduler: Scheduler,
+pub(super) struct Memory {
+    pub scheduler: Scheduler,
     /// Absent while memory may differ from the store.
-    stamp: Option<String>,
+    pub stamp: Option<String>,
 }
 
 /// The scheduler, for the length of one transaction. What is not saved is forgotten.
@@ -63,135 +55,7 @@ pub struct Ledger {
     /// Answers to request ids, by key.
     answers: HashMap<String, Arc<Decision>>,
     history: Vec<Arc<Decision>>,
-    has_grown: bool,
-}
-
-impl Placement {
-    pub async fn start(store: Store, hosts: Vec<Host>, settings: Settings) -> Result<Self> {
-        let settings = Arc::new(settings);
-        let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
-        let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
-        let books = Books { store, memory, changes: Arc::default() };
-        let placement = Self { settings, calls: batch::start(books.clone()), books };
-        placement.set_hosts(hosts).await.map(|()| placement)
-    }
-
-    pub async fn open(&self, tx: &Tx) -> Result<Ledger> {
-        self.books.open(tx).await
-    }
-
-    /// Lets `look` use the scheduler, which it must leave as it was. This takes no write lock.
-    pub async fn read<T>(&self, look: impl FnOnce(&mut Scheduler) -> T) -> Result<T> {
-        let Books { store, memory, changes } = &self.books;
-        let mut memory = memory.lock().await;
-        let stamp = match memory.stamp.clone().filter(|_| store.replica().is_none()) {
-            Some(stamp) => stamp,
-            // The stamp is read before the holds, so it can be too old, and never too new.
-            None => settings::get(store.read(), STAMP).await?.unwrap_or_default(),
-        };
-        if memory.stamp.take().as_ref() != Some(&stamp) {
-            memory.scheduler = load(store.read(), &memory.scheduler).await?;
-            changes.announce();
-        }
-        let seen = look(&mut memory.scheduler);
-        memory.stamp = Some(stamp);
-        Ok(seen)
-    }
-
-    /// Learns of what other replicas have held or released, for those who wait for room.
-    pub async fn catch_up(&self) -> Result<()> {
-        self.read(|_| ()).await
-    }
-
-    /// The hosts as they were last set.
-    pub async fn map(&self) -> Arc<Map> {
-        self.books.memory.lock().await.scheduler.board.map.clone()
-    }
-
-    /// A copy on which to try requests.
-    pub async fn sketch(&self) -> Result<Scheduler> {
-        self.read(|scheduler| scheduler.clone()).await
-    }
-
-    /// Rises whenever there may be more room, or less.
-    pub fn version(&self) -> u64 {
-        self.books.changes.version.load(Ordering::SeqCst)
-    }
-
-    /// Rises whenever a host comes, goes, opens or closes.
-    pub fn hosts_version(&self) -> u64 {
-        self.books.changes.hosts_version.load(Ordering::SeqCst)
-    }
-
-    pub async fn changed_since(&self, version: u64) {
-        let next = self.books.changes.notify.notified();
-        if self.version() == version {
-            next.await;
-        }
-    }
-
-    /// Takes the provider's hosts, if they differ from the known ones.
-    pub async fn update_hosts(&self, mut hosts: Vec<Host>) -> Result<()> {
-        hosts.sort_by(|a, b| a.name.cmp(&b.name));
-        let known = self.map().await;
-        if hosts == known.hosts {
-            return Ok(());
-        }
-        let closure = |host: &Host| (host.name.clone(), host.traits.closed);
-        let has_closure_changed = !hosts.iter().map(closure).eq(known.hosts.iter().map(closure));
-        let stored = self.set_hosts(hosts).await;
-        self.books.changes.hosts_version.fetch_add(has_closure_changed.into(), Ordering::SeqCst);
-        stored
-    }
-
-    /// Holds on hosts that are gone stay on record, and count again if their host returns.
-    async fn set_hosts(&self, hosts: Vec<Host>) -> Result<()> {
-        let map = Arc::new(Map::new(hosts));
-        let tx = self.books.store.begin().await?;
-        let mut memory = self.books.memory.lock().await;
-        (memory.scheduler, memory.stamp) =
-            (Scheduler::new(map, self.settings.clone(), Default::default()), None);
-        drop(memory);
-        let mut ledger = self.open(&tx).await?;
-        ledger.has_grown = true;
-        ledger.scheduler_mut().tend_reservations(now());
-        for (reservation, missing) in ledger.short_reservations() {
-            tracing::warn!(reservation, missing, "the fleet has no room for all of a reservation");
-        }
-        ledger.save_and_commit(tx).await
-    }
-
-    pub async fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
-        let tx = self.books.store.begin().await?;
-        let mut ledger = self.open(&tx).await?;
-        let host = ledger.find_host(name)?;
-        ledger.set_enabled(host, enabled);
-        ledger.has_grown = true;
-        hosts::set_disabled(&tx, name, !enabled).await?;
-        ledger.save_and_commit(tx).await
-    }
-
-    /// Ends the holds whose time is up, and gives those whose nodes must still be stopped.
-    pub async fn evicted(&self) -> Result<Vec<Hold>> {
-        let evicted = |scheduler: &Scheduler| {
-            scheduler.board.evicted.iter().map(|id| scheduler.board.holds[id].clone()).collect()
-        };
-        match self.read(|scheduler| (!scheduler.is_due(now())).then(|| evicted(scheduler))).await? {
-            Some(holds) => Ok(holds),
-            None => self.apply(move |ledger| Ok(evicted(ledger))).await,
-        }
-    }
-
-    pub async fn trim_history(&self) -> Result<()> {
-        let Some(cutoff) =
-            decisions::cutoff(self.books.store.read(), self.settings.history_limit).await?
-        else {
-            return Ok(());
-        };
-        let tx = self.books.store.begin().await?;
-        decisions::trim(&tx, &cutoff).await?;
-        tx.commit().await
-    }
+    pub(super) has_grown: bool,
 }
 
 impl Books {
@@ -213,7 +77,7 @@ impl Books {
     }
 }
 
-async fn load(db: &impl Db, old: &Scheduler) -> Result<Scheduler> {
+pub(super) async fn load(db: &impl Db, old: &Scheduler) -> Result<Scheduler> {
     let mix = settings::get(db, MIX).await?.and_then(|json| serde_json::from_str(&json).ok());
     let mut scheduler =
         Scheduler::new(old.board.map.clone(), old.settings.clone(), mix.unwrap_or_default());
@@ -234,7 +98,7 @@ pub(super) fn key_of(request: &Request) -> Option<String> {
 }
 
 impl Ledger {
-    fn scheduler_mut(&mut self) -> &mut Scheduler {
+    pub(super) fn scheduler_mut(&mut self) -> &mut Scheduler {
         &mut self.memory.scheduler
     }
 
@@ -307,7 +171,7 @@ impl Ledger {
         commit.await?
     }
 
-    async fn save(&mut self, tx: &Tx) -> Result<()> {
+    pub(super) async fn save(&mut self, tx: &Tx) -> Result<()> {
         if self.has_grown
             || self
                 .changed

@@ -25,6 +25,7 @@ mod request;
 mod reserve;
 mod room;
 mod scheduler;
+mod service;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,8 @@ pub use filter_set::{Filter, Ignored};
 pub use forecast::Forecast;
 pub use hold::{Hold, HoldState};
 pub use host::{Allowance, Amounts, Closure, Device, Disk, Host, Taint, Traits};
-pub use ledger::{Ledger, Placement};
+pub use ledger::Ledger;
 pub use request::{Request, Terms};
 pub use scheduler::{Decision, Scheduler};
+pub use service::Placement;
 pub use settings::{Quota, Reservation, Settings, SharedDisk};

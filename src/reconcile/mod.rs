@@ -38,8 +38,8 @@ pub use load::Load;
 pub use observe::{SURVEY_TIMEOUT, read_slurm_now, survey};
 pub use observed::AgentFact;
 #[cfg(test)]
-pub use ports::{AgentPort, Connector, SlurmPort};
-pub use ports::{Connections, Ports, SessionGuard};
+pub use ports::{AgentPort, SlurmPort};
+pub use ports::{Connections, Connector, Ports, SessionGuard};
 pub use reconciler::Companion;
 pub use records::Records;
 pub use report::Standing;

@@ -143,6 +143,12 @@ impl ClusterState {
         self.loaded != Some(self.slurm.restart_digest())
     }
 
+    /// Why new nodes of some group keep failing, if they do.
+    pub fn persistent_group_failure(&self, spec: &ClusterSpec) -> Option<&str> {
+        let mut failures = Group::all_in(spec).filter_map(|it| self.failures.get(&it.to_string()));
+        failures.find(|failure| failure.is_persistent).map(|failure| failure.reason.as_str())
+    }
+
     pub fn template_of(&self, node: &Node) -> Option<&NodeTemplate> {
         self.templates.get(&node.template)
     }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::now;
 use crate::control::{Control, Inbox};
 use crate::error::Result;
 use crate::reconcile::Companion;
 use crate::storage::Storage;
-use crate::store::{Replica, Store, events, leader_commands, now, operations, tokens};
+use crate::store::{Replica, Store, events, leader_commands, operations, tokens};
 
 /// How often the leader looks for what other replicas have stored.
 const TICK: Duration = Duration::from_millis(100);
@@ -110,7 +111,7 @@ async fn serve_replicas(control: &Arc<Control>) {
 }
 
 /// Each operation is taken up once in a term, so that one which cannot run is not tried for ever.
-async fn adopt_operations(control: &Control, adopted: &mut HashSet<String>) -> Result<()> {
+pub async fn adopt_operations(control: &Control, adopted: &mut HashSet<String>) -> Result<()> {
     let unfinished = operations::unfinished(control.store.read()).await?;
     adopted.retain(|name| unfinished.contains(name));
     for name in unfinished {

@@ -2,7 +2,7 @@
 
 mod admin_token;
 pub mod backup;
-mod leader;
+pub(crate) mod leader;
 mod port;
 
 use std::net::SocketAddr;
@@ -21,17 +21,18 @@ use crate::config::{Config, ProviderKind};
 use crate::control::{Control, Tokens};
 use crate::data_dir::{DataDir, LastStart};
 use crate::error::{IoContext, Kind, Result};
+use crate::ids;
 use crate::keys::random_hex;
 use crate::operation::Engine;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::provider::kubernetes::Kubernetes;
 use crate::provider::local::Local;
-use crate::reconcile::{Connections, Ports, Reconcilers};
+use crate::reconcile::{Connections, Connector, Ports, Reconcilers};
 use crate::sessions::Gateway;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
-use crate::store::{Database, Store, clusters, new_id, resources, settings};
+use crate::store::{Database, Store, clusters, resources, settings};
 
 /// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
 const OPEN_FILES: u64 = 8192;
@@ -60,7 +61,7 @@ pub async fn serve(options: Options) -> Result<()> {
     raise_open_file_limit();
 
     let store = Store::open(&database, config.replica_timeout()).await?;
-    let control = Arc::new(store.persist(|| assemble(store.clone(), &data_dir, &config)).await?);
+    let control = Arc::new(store.persist(|| open(store.clone(), &data_dir, &config)).await?);
     let (stop, calls) = (CancellationToken::new(), TaskTracker::new());
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind).doing("watch for signals")?, stop.clone());
@@ -129,8 +130,8 @@ fn choose_database(url: Option<&str>, data_dir: &DataDir) -> Result<Database> {
     }
 }
 
-async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
-    let owner = settings::get_or_set(&store, "owner", new_id()).await?;
+async fn open(store: Store, data_dir: &DataDir, config: &Config) -> Result<Control> {
+    let owner = settings::get_or_set(&store, "owner", ids::random()).await?;
     check_provider(&store, config.provider).await?;
     let provider: Provider = match config.provider {
         ProviderKind::Kubernetes => {
@@ -141,6 +142,17 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
             Local::open(data_dir.path(), &owner, config.local_settings(), store.clone())?.into()
         }
     };
+    assemble(store, provider, None, config, &owner).await
+}
+
+/// Without a `connector`, nodes are reached through the provider.
+pub(crate) async fn assemble(
+    store: Store,
+    provider: Provider,
+    connector: Option<Arc<dyn Connector>>,
+    config: &Config,
+    owner: &str,
+) -> Result<Control> {
     let placement = Placement::start(
         store.clone(),
         provider.compute.hosts().await?,
@@ -150,11 +162,11 @@ async fn assemble(store: Store, data_dir: &DataDir, config: &Config) -> Result<C
     let storage = Storage {
         store: store.clone(),
         provider: provider.clone(),
-        catalog: config.storage_catalog(&owner)?,
+        catalog: config.storage_catalog(owner)?,
         retention: config.trash_retention(),
     };
     let connections = Arc::new(Connections::new(provider.clone()));
-    let (connector, sessions) = (connections.clone(), Arc::default());
+    let (connector, sessions) = (connector.unwrap_or(connections.clone()), Arc::default());
     let reconcilers = Reconcilers::new(Ports {
         store: store.clone(),
         placement,

@@ -1,6 +1,24 @@
-pub fn virtual_time() -> Option<i64> {
-    None
-}
-pub fn virtual_id() -> Option<uuid::Uuid> {
-    None
-}
+//! The real control, operation engine, steps, reconcilers and placement, in one thread, against a
+//! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
+//!
+//! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
+//! in turn. `invariants` says what must hold, and `contract` holds the fakes to the real things.
+
+mod agent;
+mod calls;
+mod chaos;
+mod contract;
+mod database;
+mod every_step;
+mod faults;
+mod invariants;
+mod provider;
+mod server;
+mod slurm;
+mod slurmctld;
+mod specs;
+mod virtual_clock;
+mod world;
+
+pub use calls::{around_commit, at_point};
+pub use virtual_clock::{virtual_id, virtual_time};

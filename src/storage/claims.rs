@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::catalog::Usage;
 use super::volumes::Storage;
+use crate::clock::now;
 use crate::cluster::{Resource, ResourceName};
 use crate::error::{Kind, Result};
+use crate::ids;
 use crate::store::resources::{self, Model as Record};
-use crate::store::{Db, Epoch, Tx, clusters, new_id, now, references, to_json};
+use crate::store::{Db, Epoch, Tx, clusters, references, to_json};
 
 /// A cluster's reference to a resource.
 pub struct Claim {
@@ -43,7 +45,7 @@ async fn find_or_record(
     tx: &Tx,
     wanted: &Resource,
 ) -> Result<Record> {
-    let (catalog, id) = (&storage.catalog, new_id());
+    let (catalog, id) = (&storage.catalog, ids::random());
     let alive = resources::alive(&**tx, &wanted.name).await?;
     let mut usage = Usage::load(&**tx, catalog).await?;
     let backing = catalog.provide(wanted, alive.as_ref(), &id, &mut usage)?;

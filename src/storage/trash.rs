@@ -1,11 +1,12 @@
 //! Storage that no cluster has: bringing it back, and destroying it.
 
 use super::{Backing, Storage};
+use crate::clock::now;
 use crate::cluster::ResourceName;
 use crate::error::{Kind, Result};
 use crate::provider::Writers;
 use crate::store::resources::{self, Model as Record};
-use crate::store::{Tx, now, references};
+use crate::store::{Tx, references};
 use crate::words::some_of;
 
 impl Storage {

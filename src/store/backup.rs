@@ -8,7 +8,8 @@ use sea_orm::{ConnectionTrait, DbBackend, Statement};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::database::suffixed;
-use super::{Database, Db, Store, clusters, now, resources, settings};
+use super::{Database, Db, Store, clusters, resources, settings};
+use crate::clock::now;
 use crate::error::{IoContext, Kind, Result};
 
 const RESTORE_TIME: &str = "restore_time";

@@ -151,7 +151,7 @@ pub async fn commit_pending(tx: &Tx, uid: &str) -> Result<()> {
     let update = Entity::update_many()
         .col_expr(Column::Spec, Expr::col(Column::PendingSpec))
         .col_expr(Column::Model, Expr::col(Column::PendingModel))
-        .col_expr(Column::UpdateTime, Expr::value(super::now()));
+        .col_expr(Column::UpdateTime, Expr::value(crate::clock::now()));
     update
         .filter(Column::Uid.eq(uid))
         .filter(Column::PendingModel.is_not_null())

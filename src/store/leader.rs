@@ -1,6 +1,6 @@
-//! Which of the replicas that share a database leads: runs the operations, keepers and chores.
+//! Which of the replicas that share a database leads: runs the operations, the reconcilers and garbage collection.
 //!
-//! The lead keeps changing one row. A replica that has seen it unchanged for the timeout takes it,
+//! The leader writes a heartbeat to one row. A follower that sees no change for the timeout takes over,
 //! and in that transaction raises every cluster's epoch. No two clocks are ever compared.
 
 use std::sync::{Arc, Mutex};
@@ -8,25 +8,26 @@ use std::time::{Duration, Instant};
 
 use sea_orm::DatabaseConnection;
 
-use super::{Db, Store, clusters, new_id, settings};
+use super::{Db, Store, clusters, settings};
 use crate::error::{Kind, Result};
+use crate::ids;
 
-/// Holds `TERM/BEAT`, or nothing while no replica leads.
+/// Holds `TERM/HEARTBEAT`, or nothing while no replica leads.
 const KEY: &str = "lead";
 
 pub struct Replica {
-    /// Its own, so that no queue of work delays a beat.
+    /// Heartbeats have a connection of their own, so that no queue of work delays one.
     heartbeat_connection: DatabaseConnection,
     pub timeout: Duration,
     term: Mutex<Option<Term>>,
-    /// When the database last answered, unless it has failed since.
+    /// When the database last answered, or `None` if it has failed since.
     heard: Mutex<Option<Instant>>,
 }
 
 #[derive(Clone)]
 struct Term {
     id: String,
-    /// Before any other replica can have taken over.
+    /// When the term runs out, which is before any other replica can have taken over.
     until: Instant,
 }
 
@@ -77,18 +78,19 @@ impl Replica {
         answer
     }
 
-    /// What the lead last wrote.
+    /// The leader's last heartbeat.
     pub async fn observe(&self) -> Result<String> {
         Ok(self.listen(settings::get(&self.heartbeat_connection, KEY)).await?.unwrap_or_default())
     }
 
-    /// Says whether it still leads. It may, for a while, without the database.
+    /// Writes a heartbeat, and says whether this replica still leads. It does so until its term
+    /// runs out, even if the database is away.
     pub async fn heartbeat(&self) -> bool {
         let (Some(term), sent) = (self.term(), Instant::now()) else { return false };
-        let value = format!("{}/{}", term.id, new_id());
-        let beat =
+        let value = format!("{}/{}", term.id, ids::random());
+        let write =
             self.listen(settings::replace(&self.heartbeat_connection, KEY, &term.id, &value));
-        match tokio::time::timeout_at(term.until.into(), beat).await {
+        match tokio::time::timeout_at(term.until.into(), write).await {
             // Once the term has run out, work has been refused, and only a new term puts that right.
             _ if Instant::now() >= term.until => false,
             Ok(Ok(true)) => {
@@ -105,7 +107,7 @@ impl Replica {
         self.term.lock().unwrap().iter_mut().for_each(|term| term.until = Instant::now());
     }
 
-    /// For when that work has stopped. Another replica can then lead at once.
+    /// Lets another replica take over at once. Call this after the term's work has stopped.
     pub async fn resign(&self) {
         let term = self.term.lock().unwrap().take();
         if let Some(term) = term {
@@ -116,12 +118,12 @@ impl Replica {
 }
 
 impl Store {
-    /// A server with an embedded database always does.
+    /// A server with an embedded database is always the leader.
     pub fn is_leader(&self) -> bool {
         self.replica.as_ref().is_none_or(|replica| replica.term().is_some())
     }
 
-    /// One that is taken while another replica leads is for a caller's own work, and always holds.
+    /// A guard that is taken on a follower is for a caller's own work, and always passes.
     pub fn leader_guard(&self) -> LeaderGuard {
         LeaderGuard(
             self.replica.as_ref().and_then(|replica| Some((replica.clone(), replica.term()?.id))),
@@ -170,15 +172,15 @@ impl Store {
         if stored.starts_with(&term.id) { self.leader_guard().check() } else { Err(lost()) }
     }
 
-    /// With an epoch that is this server's to use.
+    /// The cluster's row. This fails unless this server leads, so the row's epoch is its to use.
     pub async fn own_cluster(&self, uid: &str) -> Result<clusters::Model> {
         let cluster = clusters::get(self.read(), uid).await?;
         self.require_leader(self.read()).await.map(|()| cluster)
     }
 
-    /// Takes the lead, unless the row is no longer as it was `observed`.
+    /// Becomes the leader, unless the row is no longer as it was `observed`.
     pub async fn become_leader(&self, observed: &str) -> Result<bool> {
-        let (tx, id) = (self.begin().await?, new_id());
+        let (tx, id) = (self.begin().await?, ids::random());
         super::migrations::require_known(&tx).await?;
         let sent = Instant::now();
         if self.replica.is_some() {

@@ -41,9 +41,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-pub use crate::clock::now;
 use crate::error::{Error, Kind, Result};
-pub use crate::ids::random as new_id;
 
 /// Makes PostgreSQL's writers run one at a time, as SQLite's do. The number is `muster` in ASCII.
 const LOCK_WRITERS: &str = "select pg_advisory_xact_lock(120351215281522)";
@@ -66,6 +64,9 @@ pub struct Store {
     file: Option<std::path::PathBuf>,
     /// Present if other servers may share the database.
     replica: Option<Arc<Replica>>,
+    /// The number of the simulated server that has this store.
+    #[cfg(test)]
+    simulated: Option<u32>,
 }
 
 /// The right to change one cluster. A delete or a new leader starts the next epoch, and the store
@@ -77,7 +78,7 @@ pub struct Epoch {
 }
 
 impl Store {
-    /// A replica that has stalled for `timeout` loses the lead, and before that its transaction.
+    /// A replica that has stalled for `timeout` stops being the leader. It loses its transaction sooner.
     pub async fn open(database: &Database, timeout: Duration) -> Result<Self> {
         let connect = |connections| database.connect(connections, timeout / 2);
         let (writer, readers, replica) = match database {
@@ -91,7 +92,16 @@ impl Store {
         // SQLite keeps its other files beside a link's target.
         let file = database.file().map(|file| file.canonicalize().unwrap_or(file.into()));
         let cache = cache::Cache::new(replica.is_none()).into();
-        let store = Self { writer, readers, write_lock: Arc::default(), cache, file, replica };
+        let store = Self {
+            writer,
+            readers,
+            write_lock: Arc::default(),
+            cache,
+            file,
+            replica,
+            #[cfg(test)]
+            simulated: None,
+        };
         let migrate = || async {
             let tx = store.begin().await?;
             migrations::require_known(&tx).await?;
@@ -101,6 +111,27 @@ impl Store {
         store.persist(migrate).await.map_err(|error| error.within(database.name()))?;
         store.keep_reserve();
         Ok(store)
+    }
+
+    /// A store on a database that is migrated already. `connect` is told whether it is for writing.
+    #[cfg(test)]
+    pub fn simulated(
+        server: u32,
+        connect: fn(bool) -> DatabaseConnection,
+        write_lock: Arc<Mutex<()>>,
+        is_replica: bool,
+    ) -> Self {
+        // Nothing in a simulation takes so long, so it needs no heartbeats.
+        let replica =
+            is_replica.then(|| Replica::new(connect(false), Duration::from_secs(1 << 24)).into());
+        let (writer, readers, cache) =
+            (connect(true), connect(false), cache::Cache::new(!is_replica).into());
+        Self { writer, readers, write_lock, cache, file: None, replica, simulated: Some(server) }
+    }
+
+    #[cfg(test)]
+    pub async fn close(self) {
+        self.writer.close().await.and(self.readers.close().await).unwrap();
     }
 
     pub fn replica(&self) -> Option<&Replica> {
@@ -118,6 +149,8 @@ impl Store {
             return Err(Kind::Unavailable.because("the database is unreachable"));
         }
         let (is_shared, cache) = (self.replica.is_some(), self.cache.clone());
+        #[cfg(test)]
+        let simulated = self.simulated;
         let options = TransactionOptions {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..TransactionOptions::default()
@@ -129,6 +162,8 @@ impl Store {
                 write_lock,
                 cache,
                 only: None,
+                #[cfg(test)]
+                simulated,
             };
             if is_shared {
                 tx.execute_unprepared(LOCK_WRITERS).await?;
@@ -161,15 +196,20 @@ pub struct Tx {
     cache: Arc<cache::Cache>,
     /// The only cluster whose rows this may change, if that is known.
     only: Option<String>,
+    #[cfg(test)]
+    simulated: Option<u32>,
 }
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        let Self { inner, write_lock, cache, only } = self;
+        let Self { inner, write_lock, cache, only, .. } = self;
+        let commit = async { Ok(inner.commit().await?) };
+        #[cfg(test)]
+        let commit = crate::simulation::around_commit(self.simulated, commit);
         let commit = async move {
-            cache.forget_around(only.as_deref(), inner.commit()).await.map(|()| drop(write_lock))
+            cache.forget_around(only.as_deref(), commit).await.map(|()| drop(write_lock))
         };
-        Ok(tokio::spawn(commit).await??)
+        tokio::spawn(commit).await?
     }
 }
 
@@ -314,7 +354,7 @@ mod tests {
         let store = Store::open(&Database::Sqlite(folder.path().join("a?b%20.db")), Duration::ZERO)
             .await
             .unwrap();
-        let cluster = clusters::Model { uid: new_id(), epoch: 1, ..Default::default() };
+        let cluster = clusters::Model { uid: crate::ids::random(), epoch: 1, ..Default::default() };
         let old = cluster.epoch();
         let tx = store.begin().await.unwrap();
         clusters::insert(&tx, cluster).await.unwrap();

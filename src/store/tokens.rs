@@ -21,7 +21,7 @@ pub struct Model {
 super::plain_entity!();
 
 pub async fn list(db: &impl Db, page: &Page) -> Result<Vec<Model>> {
-    let live = Entity::find().filter(Column::ExpireTime.gt(super::now()));
+    let live = Entity::find().filter(Column::ExpireTime.gt(crate::clock::now()));
     Ok(page.apply(live, Column::CreateTime, Column::Id).all(db).await?)
 }
 

@@ -13,7 +13,7 @@ fn a_bad_script_that_busy_nodes_kept_from_being_tried_costs_one_node_and_can_be_
     let bad = specs::with_startup(specs::basic("c", 3), "exit 9");
     world.update("c", &bad).ok();
     world.release("c", &job);
-    let reason = eventually("the keeper to give up", || {
+    let reason = eventually("the fifth failure", || {
         world.plan("c", &bad)["degraded"].as_str().map(String::from)
     });
     assert!(reason.contains("exited with code 9"), "{reason}");

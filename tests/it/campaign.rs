@@ -154,6 +154,7 @@ fn no_job_is_killed_no_operation_sticks_and_nothing_leaks() {
         campaign.one_operation();
     }
     campaign.wind_up();
+    assert!(campaign.tally.contains_key("kills during an operation"), "{:?}", campaign.tally);
     for (what, count) in campaign.tally {
         println!("{count:6} {what}");
     }

@@ -105,7 +105,8 @@ fn every_page_is_reached_by_keyboard_and_shows_markup_as_text() {
     browser.choose("Light or dark");
     assert_ne!(background(), light);
 
-    // Nodes that have only been placed, so that none need run.
+    // Nodes that have only been placed, so that none need run. A degraded cluster's are left alone.
+    world.sql("update clusters set degraded = 'an update ended halfway'");
     world.sql(
         "with recursive slots(slot) as (select 100 union all select slot + 1 from slots where slot < 1095)
          insert into nodes (id, cluster, name, role, nodeset, slot, template, host, phase, dynamic, retired, create_time)

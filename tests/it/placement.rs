@@ -205,7 +205,7 @@ fn cleaning_up_frees_what_dead_nodes_and_vanished_hosts_held() {
     placement(&world, "schedule --cpus 1 --host h2 --commit").ok();
     placement(&world, &format!("release {}", each(&world.holds(), "name")[0]))
         .fails_with(&["belongs to a node of"]);
-    // Or the keeper would have the node back first.
+    // Otherwise the reconciler would restart the node first.
     world.kill();
     world.sql("update clusters set kept = false");
     world.kill_node("c-n-1");

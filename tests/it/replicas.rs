@@ -20,8 +20,8 @@ const POSTGRES: &str = "PostgreSQL 15 or later, from Debian's package";
 fn two_replicas(postgres: Postgres, timeout: &str) -> (World, Replica, Replica) {
     let world =
         World::on_postgres(postgres, json!({"rehearsal": true, "replica_timeout": timeout}));
-    let (lead, other) = (world.replica(), world.replica());
-    (world, lead, other)
+    let (leader, other) = (world.replica(), world.replica());
+    (world, leader, other)
 }
 
 fn begin_create(world: &World, replica: &Replica, id: &str, spec: &Value) -> String {
@@ -41,9 +41,9 @@ fn begin_hanging_create(world: &World, replica: &Replica, step: &str) -> String 
 
 #[test]
 fn a_replica_that_does_not_lead_serves_everything() {
-    let (world, lead, other) = two_replicas(need!(Postgres::start(), POSTGRES), "1m");
+    let (world, leader, other) = two_replicas(need!(Postgres::start(), POSTGRES), "1m");
     need!(world.has_many_users().then_some(()), "root or subordinate uids");
-    assert_eq!([world.leads(&lead), world.leads(&other)], [true, false]);
+    assert_eq!([world.leads(&leader), world.leads(&other)], [true, false]);
     let muster = |arguments: &[&str]| world.muster_at(&other, arguments);
     let operation = begin_hanging_create(&world, &other, "create-nodeset/n");
     muster(&["operation", "cancel", &operation]).ok();
@@ -88,28 +88,30 @@ fn a_replica_that_does_not_lead_serves_everything() {
     let as_ann = || world.muster_as(token["token"].as_str().unwrap(), &["cluster", "list"]);
     as_ann().ok();
     muster(&["token", "revoke", token["name"].as_str().unwrap()]).ok();
-    eventually("the lead to learn of it", || as_ann().stderr.contains("was revoked").then_some(()));
+    eventually("the leader to learn of it", || {
+        as_ann().stderr.contains("was revoked").then_some(())
+    });
 
     let mut stray = world.command(MUSTER);
     stray.args(["serve", "--listen", "127.0.0.1:0", "--data-dir", "elsewhere"]);
     run(&mut stray).fails_with(&["--data-dir"]);
     muster(&["cluster", "delete", "c"]).ok();
-    drop((lead, other));
+    drop((leader, other));
     world.assert_nothing_left();
 }
 
 #[test]
 fn sigterm_hands_the_work_over_without_waiting_for_the_timeout() {
-    let (world, mut lead, other) = two_replicas(need!(Postgres::start(), POSTGRES), "1h");
-    let operation = begin_hanging_create(&world, &lead, "create-orchestrator");
-    lead.signal(Signal::TERM);
-    assert!(lead.await_exit().success());
+    let (world, mut leader, other) = two_replicas(need!(Postgres::start(), POSTGRES), "1h");
+    let operation = begin_hanging_create(&world, &leader, "create-orchestrator");
+    leader.signal(Signal::TERM);
+    assert!(leader.await_exit().success());
     eventually("the other to lead", || world.leads(&other).then_some(()));
     world.muster_at(&other, &["operation", "watch", &operation]).ok();
 
     world.kill_node("c-n-0");
     let healed = ["job", "submit", "c", "--wait", "--wrap", "hostname"];
-    eventually("the keeper to heal it", || {
+    eventually("it to be healed", || {
         world
             .muster_at(&other, &["cluster", "events", "c"])
             .ok()
@@ -129,16 +131,16 @@ fn sigterm_hands_the_work_over_without_waiting_for_the_timeout() {
 
 #[test]
 fn a_stalled_replica_cannot_bring_back_what_its_successor_deleted() {
-    let (world, lead, other) = two_replicas(need!(Postgres::start(), POSTGRES), "3s");
+    let (world, leader, other) = two_replicas(need!(Postgres::start(), POSTGRES), "3s");
     let waits = specs::with_startup(
         specs::basic("c", 2),
         "touch /home/begun; until [ -e /home/go ]; do sleep .05; done",
     );
-    begin_create(&world, &lead, "c", &waits);
+    begin_create(&world, &leader, "c", &waits);
     eventually("a startup script", || {
         world.on_disk("volumes").into_iter().find(|it| it.join("begun").exists())
     });
-    lead.signal(Signal::STOP);
+    leader.signal(Signal::STOP);
     eventually("the other to lead", || world.leads(&other).then_some(()));
     let deletion = eventually("the delete to be taken", || {
         let id = "6b1f0c52-9d0e-4c57-8a53-0f6e7a1d2c34";
@@ -151,21 +153,21 @@ fn a_stalled_replica_cannot_bring_back_what_its_successor_deleted() {
         .command("timeout")
         .args(["5", MUSTER, "operation", "watch", &deletion])
         .envs([("MUSTER_SERVER", &other.url), ("MUSTER_TOKEN", &world.token())]));
-    lead.signal(Signal::CONT);
-    eventually("it to stand down", || lead.log().contains("no longer leads").then_some(()));
+    leader.signal(Signal::CONT);
+    eventually("it to stand down", || leader.log().contains("no longer leads").then_some(()));
     eventually("the delete to end", || {
         (world.muster_at(&other, &["operation", "watch", &deletion]).code == 0).then_some(())
     });
     eventually("it to serve again", || {
-        (world.muster_at(&lead, &["cluster", "list"]).code == 0).then_some(())
+        (world.muster_at(&leader, &["cluster", "list"]).code == 0).then_some(())
     });
-    drop((lead, other));
+    drop((leader, other));
     world.assert_nothing_left();
 }
 
 #[test]
 fn an_outage_gives_unavailable_and_work_resumes_after_it() {
-    let (mut world, lead, other) = two_replicas(need!(Postgres::start(), POSTGRES), "3s");
+    let (mut world, leader, other) = two_replicas(need!(Postgres::start(), POSTGRES), "3s");
     let waits = specs::with_startup(
         specs::basic("c", 1),
         "touch /home/begun; until [ -e /home/go ]; do sleep .05; done",
@@ -176,13 +178,15 @@ fn an_outage_gives_unavailable_and_work_resumes_after_it() {
     });
     world.postgres().stop();
     std::fs::write(home.join("go"), "").unwrap();
-    for replica in [&lead, &other] {
+    for replica in [&leader, &other] {
         let refusal = eventually("an answer", || {
             world.rest_at(&replica.url, "GET", &format!("{PARENT}/clusters"), "")
         });
         assert_eq!((refusal.0, &refusal.1["error"]["status"]), (503, &json!("UNAVAILABLE")));
     }
-    eventually("the lead to stand down", || lead.log().contains("no longer leads").then_some(()));
+    eventually("the leader to stand down", || {
+        leader.log().contains("no longer leads").then_some(())
+    });
     world.postgres().resume();
     let ended = eventually("the create to end", || {
         world.rest_at(&other.url, "GET", &operation, "").filter(|it| it.1["done"] == true)
@@ -251,7 +255,7 @@ impl Storm {
         }
     }
 
-    /// Each replica decides a direct caller's request itself, beside the lead's steps.
+    /// Each replica decides a direct caller's request itself, beside the leader's steps.
     fn compete_for_room(&self, roll: &mut impl FnMut(u32) -> u32, request: usize) {
         let demand = json!({"requestId": format!("h{request}"), "demand": {"count": 1, "shape": {"cpuMilli": 2000}}});
         let granted = self.call(roll, "POST", "projects/default/holds:schedule", &demand).1;
@@ -296,7 +300,7 @@ fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks()
     let storm = &Storm { world, urls, begun: 0.into(), ends: Default::default() };
 
     // Bound again, so that a failure ends them before the world clears up.
-    let (mut replicas, mut harms) = (replicas, BTreeMap::new());
+    let (mut replicas, mut faults) = (replicas, BTreeMap::new());
     std::thread::scope(|scope| {
         let workers = [1, 2, 3].map(|n| {
             scope.spawn(move || {
@@ -306,11 +310,11 @@ fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks()
         let mut roll = dice(seed);
         while !workers.iter().all(|worker| worker.is_finished()) {
             std::thread::sleep(Duration::from_millis((2000 + roll(3000)).into()));
-            let lead = replicas.iter().position(|it| storm.world.leads(it));
-            let victim = lead.filter(|_| roll(3) > 0).unwrap_or_else(|| roll(3) as usize);
+            let leader = replicas.iter().position(|it| storm.world.leads(it));
+            let victim = leader.filter(|_| roll(3) > 0).unwrap_or_else(|| roll(3) as usize);
             let is_killed = roll(2) == 0;
-            *harms
-                .entry((if is_killed { "killed" } else { "paused" }, Some(victim) == lead))
+            *faults
+                .entry((if is_killed { "killed" } else { "paused" }, Some(victim) == leader))
                 .or_insert(0) += 1;
             if is_killed {
                 replicas[victim].signal(Signal::KILL);
@@ -324,6 +328,7 @@ fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks()
         }
     });
 
+    assert!(faults.keys().any(|(_, is_leader)| *is_leader), "no fault struck the leader");
     let (world, ends) = (&storm.world, storm.ends.lock().unwrap());
     assert_eq!(world.sql("select count(*) from operations"), ends.len().to_string());
     for (name, first) in ends.iter() {
@@ -339,7 +344,7 @@ fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks()
         ends.values().filter(|it| !it["error"].is_null()).count(),
     );
     println!(
-        "{} operations, {failed} without room; {terms} terms; harms, and whether to the lead: {harms:?}",
+        "{} operations, {failed} without room; {terms} terms; faults, and whether to the leader: {faults:?}",
         ends.len()
     );
     drop(replicas);

@@ -70,7 +70,7 @@ impl Cgroups {
             };
             Self(["cpuset", "memory", "devices"].into_iter().map(own).collect::<Result<_, _>>()?)
         };
-        let id = format!("probe-{}", crate::store::new_id());
+        let id = format!("probe-{}", crate::ids::random());
         let cpu = rustix::thread::sched_getcpu() as u32;
         let made =
             cgroups.create(&id, &CgroupLimits { cpus: &[cpu], memory_mib: 0, others_gpus: &[] });

@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use super::backend::Backend;
 use super::detached_process::DetachedProcess;
 use super::helper::HelperCommand;
-use super::paths::{IMAGE_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json};
+use super::paths::{AGENT, IMAGE_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json};
 use super::sandbox::{Bind, BindKind, Devices, SandboxSpec};
 use super::{cgroups, gpus};
 use crate::agent::CGROUP_FOLDER;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
 
-pub const AGENT: &str = "agent";
 /// The file that lists a node's cgroups. Their paths depend on the server's own cgroup, which may
 /// differ after a restart.
 const CGROUPS: &str = "cgroups.json";

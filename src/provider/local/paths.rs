@@ -13,6 +13,8 @@ use crate::provider::{Location, Place, Volume};
 
 /// The agent's socket. This and the names below are files in a node's folder.
 pub const AGENT_SOCKET: &str = "agent.sock";
+/// The stem of the agent's lock, pid and log files.
+pub const AGENT: &str = "agent";
 pub const SPEC_FILE: &str = "orders.json";
 pub const SSH_ENDPOINT: &str = "ssh-endpoint";
 /// Links to the two lower layers. Mount options name the links, so no path needs escaping.

@@ -42,11 +42,12 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// Says of each point in turn whether to try it. The test's name picks the first, so that tests
-/// which walk the same points try different ones.
+/// Says of each point in turn whether to try it. The test's name and `MUSTER_TEST_OFFSET` pick
+/// the first, so that other tests, and other commits in CI, try other points.
 pub fn sample() -> impl FnMut() -> bool {
     let stride = setting("MUSTER_TEST_STRIDE", 1);
     let mut turn: u64 = std::thread::current().name().unwrap().bytes().map(u64::from).sum();
+    turn += setting("MUSTER_TEST_OFFSET", 0);
     move || {
         turn += 1;
         turn.is_multiple_of(stride)

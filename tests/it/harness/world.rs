@@ -97,7 +97,8 @@ impl World {
 
     /// The server may die before it has answered, so the operation is looked up afterwards.
     pub fn crash_and_resume(&mut self) -> Value {
-        self.await_death();
+        let signal = std::os::unix::process::ExitStatusExt::signal(&self.await_death());
+        assert_eq!(signal, Some(9), "the kill never landed");
         self.restart();
         self.finish(&self.newest_operation())
     }
@@ -132,8 +133,8 @@ impl World {
         }
     }
 
-    pub fn await_death(&mut self) {
-        eventually("the server to die", || self.server.as_mut().unwrap().try_wait().unwrap());
+    pub fn await_death(&mut self) -> std::process::ExitStatus {
+        eventually("the server to die", || self.server.as_mut().unwrap().try_wait().unwrap())
     }
 
     pub fn restart(&mut self) {

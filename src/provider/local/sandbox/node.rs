@@ -14,8 +14,7 @@ use crate::error::{IoContext, Result};
 use crate::provider::local::addresses::resolver;
 use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::{Identity, admin_as_root};
-use crate::provider::local::node::AGENT;
-use crate::provider::local::paths::{AGENT_SOCKET, SPEC_FILE, SSH_ENDPOINT};
+use crate::provider::local::paths::{AGENT, AGENT_SOCKET, SPEC_FILE, SSH_ENDPOINT};
 
 pub fn launch(folder: &Path) -> Result<()> {
     std::env::set_current_dir(folder).doing("enter the node's folder")?;

@@ -1,0 +1,174 @@
+//! What must hold after every event, and what must hold once the faults have stopped.
+
+use std::collections::BTreeSet;
+
+use super::database::column;
+use super::world::World;
+use crate::pb::agent::file;
+use crate::provider::Launch;
+use crate::reconcile::Records;
+use crate::store::nodes::NodeRole;
+
+/// The nodeset of this name has spot nodes, whose jobs are ended by design.
+pub const SPOT: &str = "spot";
+
+/// No update has ended a job: Muster kills no machine on which a user's job is still running well.
+pub fn before_killing(world: &mut World, id: &str) {
+    if let Some(machine) = world.machines.get(id) {
+        before_failing(world, &machine.cluster.clone(), &[machine.hostname.clone()]);
+    }
+}
+
+/// The same for telling Slurm that nodes are gone.
+pub fn before_failing(world: &mut World, cluster: &str, nodes: &[String]) {
+    let jobs = world
+        .slurms
+        .get(cluster)
+        .filter(|_| !world.doomed.contains(cluster))
+        .map(|it| it.jobs.clone());
+    for (id, job) in jobs.into_iter().flatten().filter(|(_, job)| job.is_users()) {
+        let Some((_, lives)) = &job.run else { continue };
+        let mut is_well = |(name, number): (&String, &u32)| {
+            !name.contains(SPOT)
+                && world
+                    .life_of(cluster, name)
+                    .is_some_and(|it| it.number == *number && !it.is_doomed)
+        };
+        let is_ended = job.nodes.iter().any(|it| nodes.contains(it))
+            && job.nodes.iter().zip(lives).all(&mut is_well);
+        world.require(!is_ended, || format!("Muster ended job {id} on {:?}", job.nodes));
+    }
+}
+
+/// No host is oversold, no name is in use twice, and the node has its storage, record and hold.
+pub fn after_starting(world: &mut World, launch: &Launch) {
+    let living = || world.machines.values().filter(|machine| machine.life.is_some());
+    let used: u32 =
+        living().filter(|machine| machine.host == launch.host).map(|machine| machine.cpus).sum();
+    let namesakes = living()
+        .filter(|it| (&it.cluster, &it.hostname) == (&launch.cluster, &launch.hostname))
+        .count();
+    let cpus =
+        world.hosts.iter().find(|host| host.name == launch.host).map_or(0, |host| host.traits.cpus);
+    world.require(used <= cpus, || {
+        format!("{} has {cpus} CPUs, and its machines have {used}", launch.host)
+    });
+    world.require(namesakes == 1, || format!("two machines are called {}", launch.hostname));
+    let has_volumes =
+        launch.volumes.iter().all(|it| world.resources.contains(&("volume", it.volume.id.clone())));
+    world
+        .require(has_volumes, || format!("{} started without one of its volumes", launch.hostname));
+    machines_are_on_record(world);
+}
+
+/// A stale epoch has changed nothing, and no commit has dropped the record of a machine that exists.
+pub fn after_commit(world: &mut World, server: u32, tables: &[String]) {
+    let changes = |table: &str| tables.iter().any(|it| it == table);
+    let is_stale = server < world.leader && changes("nodes");
+    world.require(!is_stale, || "a deposed leader changed a node's record".into());
+    if changes("nodes") || changes("holds") {
+        machines_are_on_record(world);
+    }
+}
+
+fn machines_are_on_record(world: &mut World) {
+    let recorded = column("select id from nodes join holds using (id)");
+    let stray = world
+        .machines
+        .iter()
+        .find(|(id, _)| !recorded.contains(id))
+        .map(|it| it.1.hostname.clone());
+    world.require(stray.is_none(), || format!("{stray:?} exists without a record or a hold"));
+}
+
+/// Why the cluster's machines and Slurm do not agree with its records yet, if they do not. This
+/// looks at the files themselves, and at none of the digests that the reconciler goes by.
+pub fn divergence(world: &World, records: &Records) -> Option<String> {
+    let Some(slurm) = world.slurms.get(&records.row.uid).filter(|slurm| slurm.machine.is_some())
+    else {
+        return Some("slurmctld does not run".into());
+    };
+    let controller = &world.machines[slurm.machine.as_ref()?];
+    for node in &records.nodes {
+        let Some(machine) = world
+            .machines
+            .get(&node.id)
+            .filter(|it| it.life.as_ref().is_some_and(|life| life.runs(node.role.daemon())))
+        else {
+            return Some(format!("{} does not run", node.name));
+        };
+        if !machine
+            .accounts
+            .users
+            .iter()
+            .map(|it| &it.name)
+            .eq(records.users.iter().map(|it| &it.name))
+        {
+            return Some(format!("{} has other users than the store", node.name));
+        }
+        let keys =
+            machine.files.keys().filter_map(|path| path.strip_prefix("/etc/ssh/muster_keys/"));
+        if let Some(name) =
+            keys.into_iter().find(|name| !records.users.iter().any(|user| user.name == *name))
+        {
+            return Some(format!("{} still has the keys of {name}", node.name));
+        }
+        for path in ["/etc/slurm/slurm.conf", "/etc/slurm/prolog", "/etc/hosts"] {
+            if machine.files.get(path) != controller.files.get(path) {
+                return Some(format!("{} has another {path} than the controller", node.name));
+            }
+        }
+        let hosts = machine.files["/etc/hosts"].kind.as_ref();
+        if !matches!(hosts, Some(file::Kind::Block(lines)) if lines.contains(&format!(" {}\n", node.name)))
+        {
+            return Some(format!("{} is missing from /etc/hosts", node.name));
+        }
+    }
+    let spec = records.spec.as_ref()?;
+    let is_static = |name: &&String| !records.dynamic_slots.contains_key(*name);
+    for (id, wanted) in &spec.partitions {
+        let members = records
+            .nodes
+            .iter()
+            .filter(|it| it.role == NodeRole::Compute && wanted.nodesets.contains(&it.nodeset));
+        let members = BTreeSet::from_iter(members.map(|node| &node.name).filter(is_static));
+        if slurm
+            .partitions
+            .get(id)
+            .is_none_or(|seen| !seen.nodes.iter().filter(is_static).eq(members))
+        {
+            return Some(format!("partition {id} has other nodes than the records"));
+        }
+    }
+    let shown = slurm
+        .nodes
+        .iter()
+        .filter(|(name, node)| is_static(name) && slurm.state_of(name, node).is_some());
+    if let Some((name, _)) = shown.into_iter().find(|(name, _)| records.node_named(name).is_none())
+    {
+        return Some(format!("Slurm still has {name}"));
+    }
+    (slurm.partitions.len() > spec.partitions.len())
+        .then(|| "Slurm has a partition that the spec lacks".into())
+}
+
+/// Nothing is left once every cluster is deleted, apart from volumes that the trash has on record.
+pub fn nothing_is_left(world: &mut World) {
+    let trash = column("select id from resources where purge_time is not null");
+    let mut left = Vec::from_iter(
+        world.resources.iter().filter(|(_, id)| !trash.contains(id)).map(|it| format!("{it:?}")),
+    );
+    left.extend(world.machines.keys().chain(world.addresses.keys()).cloned());
+    for rows in [
+        "uid from clusters",
+        "id from nodes",
+        "id from holds",
+        "id from resources where purge_time is null",
+        "cluster from resource_references",
+    ] {
+        left.extend(
+            column(&format!("select {rows}")).into_iter().map(|id| format!("{rows}: {id}")),
+        );
+    }
+    world.require(left.is_empty(), || format!("left over: {left:?}"));
+}

@@ -1,0 +1,107 @@
+//! The clusters that simulated users ask for.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::invariants::SPOT;
+use crate::pb::director::Cluster;
+use crate::pb::muster::SpecExtras;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Spec {
+    pub logins: u32,
+    /// By id. Each has a partition of its own, and all are in `all`.
+    pub nodesets: BTreeMap<&'static str, Nodeset>,
+    pub has_bucket: bool,
+    pub has_accounting: bool,
+    pub prolog: u32,
+    pub profile: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Nodeset {
+    pub count: u32,
+    pub dynamic_count: u32,
+    pub script: &'static str,
+    pub is_large: bool,
+}
+
+impl Spec {
+    pub fn with_nodes(count: u32) -> Self {
+        let nodeset = Nodeset { count, script: "true", ..Nodeset::default() };
+        Self { logins: 1, nodesets: [("n", nodeset)].into(), ..Self::default() }
+    }
+
+    /// Changes one thing at random. Some changes cannot succeed.
+    pub fn edit(&mut self, rng: &mut fastrand::Rng) {
+        let id = rng.choice(["n", "n", "m", SPOT]).unwrap();
+        let nodeset = self.nodesets.entry(id).or_insert(Nodeset {
+            count: 1,
+            script: "true",
+            ..Default::default()
+        });
+        match rng.u8(..14) {
+            0..3 => nodeset.count = rng.u32(..5),
+            3..5 => nodeset.dynamic_count = rng.u32(..3),
+            5..7 => nodeset.script = rng.choice(["true", "echo", ":", "exit 1"]).unwrap(),
+            7 => nodeset.is_large ^= true,
+            8 if id != "n" => drop(self.nodesets.remove(id)),
+            9 => self.logins = rng.u32(1..3),
+            10 => self.has_bucket ^= true,
+            11 => self.prolog = rng.u32(..3),
+            12 => self.has_accounting ^= true,
+            _ => {
+                self.profile =
+                    rng.choice([None, Some("other"), Some("misspelt"), Some("fatal")]).unwrap()
+            }
+        }
+    }
+
+    pub fn message(&self, id: &str) -> (Cluster, SpecExtras) {
+        let mut storage = json!({"home": {"config": {"newFilestore": {
+            "filestore": format!("projects/p/locations/lab-a/instances/{id}"),
+            "tier": "ZONAL",
+            "fileShares": [{"capacityGb": 1024, "fileShare": "home"}],
+        }}}});
+        let mut mounts = vec![json!({"id": "home", "localMount": "/home"})];
+        if self.has_bucket {
+            storage["data"] = json!({"config": {"newBucket": {"bucket": format!("{id}-data")}}});
+            mounts.push(json!({"id": "data", "localMount": "/data"}));
+        }
+        let compute = |kind: &str, machine| json!({"config": {kind: {"zone": "lab-a", "machineType": machine}}});
+        let nodeset = |(id, set): (&&str, &Nodeset)| {
+            let compute =
+                if *id == SPOT { SPOT } else { ["small", "large"][usize::from(set.is_large)] };
+            json!({
+                "id": id, "computeId": compute, "storageConfigs": mounts,
+                "staticNodeCount": set.count, "maxDynamicNodeCount": set.dynamic_count,
+                "computeInstance": {"startupScript": set.script},
+            })
+        };
+        let mut partitions =
+            Vec::from_iter(self.nodesets.keys().map(|id| json!({"id": id, "nodeSetIds": [id]})));
+        partitions.push(json!({"id": "all", "nodeSetIds": Vec::from_iter(self.nodesets.keys())}));
+        let mut labels = json!({"muster-idle-timeout": "30s", "muster-drain-timeout": "10m"});
+        labels["muster-accounting"] = self.has_accounting.to_string().into();
+        self.profile.iter().for_each(|profile| labels["muster-profile"] = Value::from(*profile));
+        let spec = json!({
+            "labels": labels,
+            "networkResources": {"net": {"config": {"newNetwork": {"network": format!("projects/p/global/networks/{id}")}}}},
+            "storageResources": storage,
+            "computeResources": {
+                "small": compute("newOnDemandInstances", "n2-standard-2"),
+                "large": compute("newOnDemandInstances", "n2-standard-4"),
+                SPOT: compute("newSpotInstances", "n2-standard-2"),
+            },
+            "orchestrator": {"slurm": {
+                "loginNodes": {"machineType": "n2-standard-2", "zone": "lab-a", "count": self.logins, "storageConfigs": mounts},
+                "nodeSets": Vec::from_iter(self.nodesets.iter().map(nodeset)),
+                "partitions": partitions,
+                "defaultPartition": "all",
+                "prologBashScripts": Vec::from_iter((0..self.prolog).map(|it| format!("echo {it}"))),
+            }},
+        });
+        crate::cluster::json::cluster(spec).unwrap()
+    }
+}
