@@ -38,11 +38,8 @@ impl Placement {
     pub async fn read<T>(&self, look: impl FnOnce(&mut Scheduler) -> T) -> Result<T> {
         let Books { store, memory, changes } = &self.books;
         let mut memory = memory.lock().await;
-        let stamp = match memory.stamp.clone().filter(|_| store.replica().is_none()) {
-            Some(stamp) => stamp,
-            // The stamp is read before the holds, so it can be too old, and never too new.
-            None => settings::get(store.read(), STAMP).await?.unwrap_or_default(),
-        };
+        // The stamp is read before the holds, so it can be too old, and never too new.
+        let stamp = settings::get(store.read(), STAMP).await?.unwrap_or_default();
         if memory.stamp.take().as_ref() != Some(&stamp) {
             memory.scheduler = load(store.read(), &memory.scheduler).await?;
             changes.announce();
@@ -127,6 +124,13 @@ impl Placement {
 
     /// Ends the holds whose time is up, and gives those whose nodes must still be stopped.
     pub async fn evicted(&self) -> Result<Vec<Hold>> {
+        // This is called often, so memory answers alone when it has nothing to report.
+        let is_quiet = |Memory { scheduler, stamp }: &Memory| {
+            stamp.is_some() && scheduler.board.evicted.is_empty() && !scheduler.is_due(now())
+        };
+        if is_quiet(&*self.books.memory.lock().await) {
+            return Ok(Vec::new());
+        }
         let evicted = |scheduler: &Scheduler| {
             scheduler.board.evicted.iter().map(|id| scheduler.board.holds[id].clone()).collect()
         };

@@ -170,7 +170,13 @@ fn members(records: &Records) -> Members {
     for (id, offer) in &records.state.offers {
         serving.extend(offer.slots.iter().map(|slot| records.name.compute_node(id, *slot)));
     }
-    Members { joined: named(|phase| !phase.is_leaving()), serving }
+    // A slurmctld that started without a lost node would hide its jobs and forget its drain.
+    let is_untold = |name: &&String| {
+        records.node_named(name).is_some() || records.state.unreported.contains(*name)
+    };
+    let mut joined = named(|phase| !phase.is_leaving());
+    joined.extend(records.state.vacancies.keys().filter(is_untold).cloned());
+    Members { joined, serving }
 }
 
 /// Addresses are padded to one width. A new address thus moves no other line, and a program that

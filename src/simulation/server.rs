@@ -151,19 +151,21 @@ async fn start(
         world.leader = number;
         world.trace(format_args!("server {number} leads"));
     });
-    let leading = control.clone();
-    let work = tokio::spawn(async move {
+    (control.clone(), lead(control))
+}
+
+fn lead(control: Arc<Control>) -> Task {
+    tokio::spawn(async move {
         let follow = async {
             let mut adopted = Default::default();
             loop {
-                let _ = leader::adopt_operations(&leading, &mut adopted).await;
-                let _ = leading.follow_hosts().await;
+                let _ = leader::adopt_operations(&control, &mut adopted).await;
+                let _ = control.follow_hosts().await;
                 sleep(Duration::from_secs(5)).await;
             }
         };
-        tokio::join!(leading.reconcilers.run(Arc::new(|_| Box::pin(async {}))), follow);
-    });
-    (control, work)
+        tokio::join!(control.reconcilers.run(Arc::new(|_| Box::pin(async {}))), follow);
+    })
 }
 
 pub struct Server {
@@ -183,6 +185,21 @@ pub fn name(id: &str) -> ClusterName {
 }
 
 impl Server {
+    /// A server that is no part of any simulation.
+    pub fn around(control: Arc<Control>, config: Config) -> Self {
+        let (work_of_leader, config) = (lead(control.clone()), config.into());
+        Self { control, work_of_leader, config, has_replicas: false, write_lock: Arc::default() }
+    }
+
+    pub async fn stop_reconciling(&mut self) {
+        self.work_of_leader.abort();
+        let _ = (&mut self.work_of_leader).await;
+    }
+
+    pub fn resume_reconciling(&mut self) {
+        self.work_of_leader = lead(self.control.clone());
+    }
+
     /// Another replica takes over. The old leader goes on for a while, unaware of that.
     pub async fn be_deposed(&mut self) {
         let (control, work) = start(&self.config, true, &self.write_lock).await;
@@ -222,7 +239,7 @@ impl Server {
     }
 
     pub async fn delete(&self, id: &str) -> Result<Operation> {
-        if let Some(records) = self.records(id).await {
+        if let Some(records) = self.records(id).await.filter(|_| world::exists()) {
             with(|world| world.doomed.insert(records.row.uid));
         }
         let request = DeleteClusterRequest { name: name(id).to_string(), ..Default::default() };

@@ -207,7 +207,8 @@ impl NodeState {
         self.reason.trim_matches('"').trim() == reason.trim_matches('"').trim()
     }
 
-    /// A slot that was vacated keeps a drain and loses its reason, so no reason counts as Muster's.
+    /// Slurm takes no drain without a reason. A slot can lose the reason while it is spare, so a
+    /// drain with none counts as Muster's.
     pub fn has_own_reason(&self) -> bool {
         self.reason.is_empty() || self.reason.starts_with(OWN_REASON)
     }

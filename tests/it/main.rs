@@ -33,4 +33,5 @@ mod slurm_rest;
 mod storage;
 mod strict_host;
 mod updates;
+mod upgrade;
 mod users;

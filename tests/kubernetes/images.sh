@@ -63,12 +63,12 @@ C
     IMAGE_CONFIG='"Cmd": ["/pause"]' pack_image local.invalid/pause:1 "$1/image.tar" "$1/layer.tar"
 }
 
-# What deploy/server.Dockerfile makes, around this PROGRAM. Usage: make_server_image PROGRAM FOLDER
+# What deploy/server.Dockerfile makes, around this PROGRAM. Usage: make_server_image PROGRAM FOLDER TAG
 make_server_image() {
     install -D --strip "$1" "$2/root/usr/local/bin/muster"
     tar -C "$2/root" --owner=0 --group=0 -cf "$2/layer.tar" usr
     IMAGE_CONFIG='"User": "65532:65532", "Entrypoint": ["muster"]' \
-        pack_image local.invalid/muster:test "$2/image.tar" "$TOOLS/server-base/layer.tar" "$2/layer.tar"
+        pack_image "local.invalid/muster:$3" "$2/$3.image" "$TOOLS/server-base/layer.tar" "$2/layer.tar"
 }
 
 # Installs and builds all that tests/kubernetes/cluster needs but the server's image.
@@ -90,6 +90,7 @@ in_test_kubernetes() (
     prepare_kubernetes
     folder=$(mktemp -d /var/tmp/muster-image.XXXXXX)
     trap 'rm -rf "$folder"' EXIT
-    make_server_image "$1" "$folder"
-    as_root env "PATH=$PATH" "MUSTER_TEST_TOOLS=$TOOLS" ${CI:+"CI=$CI"} tests/kubernetes/cluster with "$folder/image.tar" "${@:2}"
+    make_server_image "$1" "$folder" test
+    [[ ! -e $TOOLS/release-1.done ]] || make_server_image "$TOOLS/release-1/muster" "$folder" release-1
+    as_root env "PATH=$PATH" "MUSTER_TEST_TOOLS=$TOOLS" ${CI:+"CI=$CI"} tests/kubernetes/cluster with "$folder" "${@:2}"
 )

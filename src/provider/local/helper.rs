@@ -64,11 +64,22 @@ pub enum HelperCommand {
     },
 }
 
+/// This is the running version, even if an upgrade has replaced its file.
+#[cfg(not(test))]
+fn helper_program() -> PathBuf {
+    "/proc/self/exe".into()
+}
+
+/// A unit test is no `muster`, so it uses the one that Cargo has built beside its folder.
+#[cfg(test)]
+pub fn helper_program() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("muster")
+}
+
 impl HelperCommand {
     pub fn command(&self) -> Result<Command> {
         use std::os::unix::process::CommandExt;
-        // `/proc/self/exe` is the running version, even if an upgrade has replaced its file.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(helper_program());
         command
             .arg0("muster")
             .arg(COMMAND)

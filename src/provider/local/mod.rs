@@ -24,6 +24,9 @@ mod programs;
 pub mod sandbox;
 mod volumes;
 
+#[cfg(test)]
+pub use helper::helper_program;
+
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;

@@ -65,13 +65,9 @@ fn release(pass: &mut Pass, node: &Node) {
 /// and came back with a node that it had already been told to forget.
 pub fn tell_slurm(pass: &mut Pass) {
     let records = pass.records;
-    let unreported = &records.state.unreported;
-    let lost =
-        Vec::from_iter(unreported.iter().filter(|it| records.state.vacancies.contains_key(*it)));
-    let view = match (unreported.is_empty(), lost.is_empty()) {
-        (true, _) => pass.view_if_read(),
-        (false, true) => pass.poll(Needs::STATES),
-        (false, false) => pass.poll(Needs::LOAD),
+    let view = match records.state.unreported.is_empty() {
+        true => pass.view_if_read(),
+        false => pass.poll(Needs::STATES),
     };
     let Some(view) = view else { return };
     let (mut fixed, mut dynamic, mut busy) = (Vec::new(), Vec::new(), Vec::new());
@@ -94,13 +90,6 @@ pub fn tell_slurm(pass: &mut Pass) {
             busy.push(name.clone());
         }
         if is_dynamic { dynamic.push(name.clone()) } else { fixed.push(name.clone()) }
-    }
-    // A slurmctld that started after the node's release hides the slot, and still has its jobs running.
-    for name in lost.into_iter().filter(|name| !view.states.nodes.contains_key(*name)) {
-        if view.load.jobs.iter().any(|job| !job.is_ending() && job.nodes.contains(name)) {
-            busy.push(name.clone());
-            fixed.push(name.clone());
-        }
     }
     let is_told = |name: &String| !fixed.contains(name) && !dynamic.contains(name);
     if records.state.unreported.iter().any(is_told) {

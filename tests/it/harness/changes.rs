@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{MUSTER, Output, World, eventually, run_with_input};
+use super::{Output, World, eventually, run_with_input};
 
 /// The step of an operation's description that has this id.
 #[track_caller]
@@ -23,7 +23,7 @@ pub fn each(list: &Value, field: &str) -> Vec<String> {
 impl World {
     pub fn with_spec(&self, arguments: &[&str], spec: &Value) -> Output {
         run_with_input(
-            self.command(MUSTER).args(arguments).args(["-f", "-"]),
+            self.command(&self.client_program).args(arguments).args(["-f", "-"]),
             spec.to_string().as_bytes(),
         )
     }

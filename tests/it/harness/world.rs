@@ -24,6 +24,9 @@ pub enum Runner {
 
 pub struct World {
     pub root: PathBuf,
+    /// Both are this checkout's Muster, except in tests of upgrades.
+    pub server_program: PathBuf,
+    pub client_program: PathBuf,
     pub(super) runner: Runner,
     server: Option<Child>,
     postgres: Option<Postgres>,
@@ -74,7 +77,9 @@ impl World {
             .keep();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(root.join("faults")).unwrap();
-        let world = Self { root, runner, server: None, postgres: None };
+        let (server_program, client_program) = (MUSTER.into(), MUSTER.into());
+        let world =
+            Self { root, server_program, client_program, runner, server: None, postgres: None };
         if let Runner::Ordinary { subordinate_ids } = runner {
             let passwd = fs::read_to_string("/etc/passwd").unwrap();
             let account = format!("tester:x:{ORDINARY_UID}:{ORDINARY_UID}::/:/bin/sh\n");
@@ -145,9 +150,9 @@ impl World {
         self.kill();
         let _ = fs::remove_file(self.data().join("server.url"));
         let mut command = match self.runner {
-            Runner::Us => self.command(MUSTER),
+            Runner::Us => self.command(&self.server_program),
             Runner::OnKubernetes => {
-                let mut command = Command::new(MUSTER);
+                let mut command = Command::new(&self.server_program);
                 // A user's kubeconfig may run a program of theirs, which needs their environment.
                 command
                     .env("KUBECONFIG", super::kubernetes::kubeconfig().unwrap())
@@ -236,11 +241,11 @@ impl World {
     }
 
     pub fn muster(&self, arguments: &[&str]) -> Output {
-        run(self.command(MUSTER).args(arguments))
+        run(self.command(&self.client_program).args(arguments))
     }
 
     pub fn muster_as(&self, token: &str, arguments: &[&str]) -> Output {
-        run(self.command(MUSTER).args(arguments).env("MUSTER_TOKEN", token))
+        run(self.command(&self.client_program).args(arguments).env("MUSTER_TOKEN", token))
     }
 
     pub fn create(&self, id: &str, spec: &Value) -> Output {

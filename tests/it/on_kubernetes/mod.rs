@@ -28,3 +28,23 @@ mod conformance {
 
     crate::conformance::suite!(run);
 }
+
+#[test]
+fn a_live_installation_stays_whole_with_old_agents_beside_new_ones() {
+    use crate::harness::kubernetes::Kubernetes;
+    use crate::harness::{Runner, World, need};
+    use crate::upgrade::{self, RELEASE};
+
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let release = need!(upgrade::released_program(), RELEASE);
+    let old_agents =
+        serde_json::json!({"kubernetes": {"agent_image": "local.invalid/muster:release-1"}});
+    let world = upgrade::on_release(World::unstarted(Runner::OnKubernetes), &release);
+    upgrade::a_live_installation_stays_whole(
+        world.configured(kubernetes.config("22.05", old_agents)),
+        |world| {
+            let config = kubernetes.config("22.05", serde_json::json!({}));
+            std::fs::write(world.root.join("config.yaml"), config.to_string()).unwrap();
+        },
+    );
+}
