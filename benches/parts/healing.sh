@@ -43,13 +43,29 @@ for ((run = 0; run < runs; run++)); do
     timed set-up "$muster" cluster delete c --yes
 done
 
+kill_all_and_await() {
+    local specs
+    mapfile -t specs < <(grep -ls '"c-compute-' "$MUSTER_DATA_DIR"/local/*/nodes/*/orders.json)
+    awk 1 "${specs[@]/%orders.json/agent.pid}" | xargs kill -KILL
+    until (($("$muster" cluster events c | grep -c restart_node) > 0)); do sleep .1; done
+    # shellcheck disable=SC2016
+    on c 'until [[ $(sinfo -p batch -ho "%D %t") == "128 idle" ]]; do sleep .1; done'
+    "$muster" cluster health c
+}
+for ((run = 0; run < 3; run++)); do
+    timed create-many "$muster" up c --nodes 128
+    timed heal-many kill_all_and_await
+    timed set-up "$muster" cluster delete c --yes
+done
+
 for ((more = 2; more < 50; more++)); do timed set-up "$muster" up "c$more" --nodes 1; done
 server=$(server_pid)
 ticks() { awk '{ print $14 + $15 }' "/proc/$server/stat"; }
 before=$(ticks)
-sleep 120 # Two sweeps.
+sleep 120 # Two resyncs.
 used=$(($(ticks) - before))
 
 row "From \`sbatch\` to running on a sleeping node; on a warm one" s "$(median cold)" "$(median warm)" ""
 row "From a node's kill to its being idle; adding a node" s "$(median heal)" "$(median add)" ""
+row "Heal 128 nodes that die at once; create them" s "$(median heal-many)" "$(median create-many)" "at most 1"
 awk "BEGIN { printf \"| The server with 50 idle clusters | %.2f%% of a core | | | |\n\", $used / $(getconf CLK_TCK) / 120 * 100 }"
