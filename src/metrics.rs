@@ -53,7 +53,7 @@ pub fn render(gauges: Vec<Reading>) -> String {
         .iter()
         .zip(&*TIMES)
         .for_each(|((name, help), times)| registry.register(*name, *help, times.clone()));
-    registry.register("events", "Things that operators and keepers did", EVENTS.clone());
+    registry.register("events", "Things that operators and reconcilers did", EVENTS.clone());
     for (name, help, amounts) in gauges {
         let family = Family::<Labels, Gauge>::default();
         for (labels, amount) in amounts {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
-use crate::pb::agent::{File, file::Kind};
+use crate::pb::agent::{File, FolderContents, file::Kind};
 
 const BLOCK_START: &str = "# Muster rewrites the lines from here...\n";
 const BLOCK_END: &str = "# ...to here.\n";
@@ -52,6 +52,14 @@ pub fn remove_unlisted(earlier: &[String], manifest: &[String]) -> Result<()> {
     unlisted.try_for_each(|path| remove(Path::new(path)).doing(format!("remove {path}")))
 }
 
+pub fn remove_others(folder: &FolderContents) -> Result<()> {
+    let entries = fs::read_dir(&folder.path).into_iter().flatten().flatten();
+    let files = entries.map(|entry| entry.path()).filter(|path| path.is_file());
+    let present = Vec::from_iter(files.map(|path| path.display().to_string()));
+    let listed = folder.names.iter().map(|name| format!("{}/{name}", folder.path));
+    remove_unlisted(&present, &Vec::from_iter(listed))
+}
+
 fn remove(path: &Path) -> std::io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
@@ -62,6 +70,16 @@ fn remove(path: &Path) -> std::io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_exclusive_folder_keeps_only_the_named_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let exists = |name| folder.path().join(name).exists();
+        ["ada", "bob"].iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
+        let path = folder.path().display().to_string();
+        remove_others(&FolderContents { path, names: vec!["ada".into()] }).unwrap();
+        assert!(exists("ada") && !exists("bob"));
+    }
 
     #[test]
     fn a_kind_of_file_from_a_newer_server_is_refused_and_changes_nothing() {

@@ -136,6 +136,7 @@ impl Agent for Service {
         // A part that is only half written has no digest.
         digests.retain(|part, _| !request.digests.contains_key(part));
         request.files.iter().try_for_each(files::apply)?;
+        request.exclusive_folders.iter().try_for_each(files::remove_others)?;
         if !request.manifest.is_empty() {
             let mut earlier = self.manifest.lock().unwrap();
             files::remove_unlisted(&earlier, &request.manifest)?;

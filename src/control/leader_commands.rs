@@ -75,9 +75,8 @@ impl Control {
     async fn await_users(&self) {
         let wait = async |handle: Arc<Handle>| {
             let ticket = handle.reload();
-            let is_published =
-                |status: &Arc<Status>| status.report.are_users_published.then_some(());
-            let _ = timeout(ANSWER_TIMEOUT / 2, handle.until(ticket, is_published)).await;
+            let is_in_sync = |status: &Arc<Status>| status.report.are_users_in_sync.then_some(());
+            let _ = timeout(ANSWER_TIMEOUT / 2, handle.until(ticket, is_in_sync)).await;
             // Whoever slurmdbd misses now is enrolled in the background.
             let is_enrolled = |status: &Arc<Status>| {
                 (status.report.are_users_enrolled || status.report.accounting_error.is_some())

@@ -1,7 +1,7 @@
 //! Storing a decision's changes, in one transaction.
 
 use super::action::Task;
-use super::decision::{Changes, Gang, Placement};
+use super::decision::{Changes, Gang, PlacementRequest};
 use super::event::ClusterEvent;
 use super::ports::Ports;
 use super::records::Records;
@@ -52,7 +52,7 @@ pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Resul
         let ledger = ledger.insert(ports.placement.open(&tx).await?);
         booted.iter().for_each(|node| ledger.commit(&node.id, end_time(&records.state, node)));
         releases.iter().for_each(|id| ledger.release(id));
-        for Placement { task, gangs, event } in placements {
+        for PlacementRequest { task, gangs, event } in placements {
             let state = state.get_or_insert_with(|| records.state.clone());
             match place(&tx, ledger, records, state, &gangs).await? {
                 Ok(()) => events.extend(event),

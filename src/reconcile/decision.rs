@@ -31,7 +31,7 @@ pub struct Changes {
     pub ssh_endpoints: Vec<(String, String)>,
     /// The ids of the nodes that are gone, whose records and holds go too.
     pub releases: Vec<String>,
-    pub placements: Vec<Placement>,
+    pub placements: Vec<PlacementRequest>,
     /// Whether background work is left, if that has changed.
     pub is_unsettled: Option<bool>,
     pub events: Vec<ClusterEvent>,
@@ -50,7 +50,7 @@ impl Changes {
 }
 
 /// New nodes that get hosts all together, or not at all.
-pub struct Placement {
+pub struct PlacementRequest {
     /// The task under which a refusal is noted.
     pub task: Task,
     pub gangs: Vec<Gang>,

@@ -1,6 +1,7 @@
 //! What is wrong with a cluster: a pure function of its records, and of what has been observed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::action::Needs;
 use super::observe::{survey, survey_fleet};
@@ -8,6 +9,7 @@ use super::observed::{AgentFact, Observed};
 use super::phase::ClusterPhase;
 use super::ports::Ports;
 use super::records::Records;
+use super::state::FailureRecord;
 use super::target::Group;
 use crate::clock::{self, Time};
 use crate::error::Result;
@@ -32,12 +34,10 @@ pub fn judge(records: &Records, observed: &Observed, now: Time) -> ClusterHealth
     let mut found =
         Vec::from_iter(records.row.degraded.iter().map(|why| ("cluster".to_owned(), why.clone())));
     found.extend(failures(records, observed, now));
-    found.extend(
-        records
-            .nodes
-            .iter()
-            .filter_map(|node| Some((node.name.clone(), problem_of(node, observed)?))),
-    );
+    let is_explained =
+        |node: &&Node| !node.phase.is_open() && records.state.failures.contains_key(&node.name);
+    let others = records.nodes.iter().filter(|node| !is_explained(node));
+    found.extend(others.filter_map(|node| Some((node.name.clone(), problem_of(node, observed)?))));
     found.extend(refusals(observed));
     if records.phase.is_in_service() && records.phase != ClusterPhase::Updating {
         found.extend(shortages(records, observed));
@@ -79,13 +79,10 @@ fn failures(records: &Records, observed: &Observed, now: Time) -> Vec<(String, S
     };
     let reported =
         records.state.failures.iter().filter(|(subject, it)| it.is_persistent || is_down(subject));
-    let describe = |(subject, failure): (&String, &super::state::FailureRecord)| {
+    let describe = |(subject, failure): (&String, &FailureRecord)| {
         let when = match clock::between(now, failure.retry_time(observed.back_off_unit)).as_secs() {
             0 => "is being tried again".to_owned(),
-            seconds => format!(
-                "will be tried again in {}",
-                period(std::time::Duration::from_secs(seconds))
-            ),
+            seconds => format!("will be tried again in {}", period(Duration::from_secs(seconds))),
         };
         let times = count(failure.tries as usize, "time");
         (subject.clone(), format!("it has failed {times}, and {when}: {}", failure.reason))

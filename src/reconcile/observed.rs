@@ -320,7 +320,7 @@ impl Observed {
                 self.events.push(ClusterEvent::automatic("restart_daemon", &node.name, &why));
                 has_died = true;
             }
-            // An agent of the first release reports no digests, so memory must do for its node.
+            // An agent of the first release reports no digests, so only known writes count there.
             if status.reports_digests() && !is_writing {
                 facts.files = held_files(status, &facts.files);
             }

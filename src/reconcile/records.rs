@@ -73,11 +73,18 @@ impl Records {
         if phase.has_operation() {
             targets.extend(state.targets.clone());
         }
+        let by_name: BTreeMap<_, _> =
+            nodes.iter().enumerate().map(|(at, node)| (node.name.clone(), at)).collect();
+        for (name, vacancy) in &state.vacancies {
+            if by_name.get(name).is_none_or(|at| nodes[*at].phase.is_leaving()) {
+                targets.entry(vacancy.group.clone()).and_modify(|target| target.vacancies += 1);
+            }
+        }
         Self {
             targets,
             layout_digest: state.slurm.restart_digest(),
             dynamic_slots: state.dynamic_slots(&name),
-            by_name: nodes.iter().enumerate().map(|(at, node)| (node.name.clone(), at)).collect(),
+            by_name,
             resources: Vec::new(),
             users: Vec::new(),
             row,

@@ -49,8 +49,11 @@ pub struct FileSet {
 pub type HeldFiles = BTreeMap<Part, Arc<FileSet>>;
 
 impl FileSet {
-    fn new(files: Vec<File>, accounts: Option<Accounts>) -> Arc<Self> {
-        let contents = ApplyRequest { files, accounts, ..ApplyRequest::default() };
+    fn of_files(files: Vec<File>) -> Arc<Self> {
+        Self::new(ApplyRequest { files, ..ApplyRequest::default() })
+    }
+
+    fn new(contents: ApplyRequest) -> Arc<Self> {
         Arc::new(Self { digest: digest(contents.encode_to_vec()), contents: Some(contents) })
     }
 
@@ -98,13 +101,17 @@ impl Rendering {
         let everywhere = slurm::files(&roster, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
-        let accounts = Some(accounts(users));
+        let accounts = ApplyRequest { accounts: Some(accounts(users)), ..ApplyRequest::default() };
         Self {
-            hosts: FileSet::new(vec![hosts_file(&addresses)], None),
-            slurm_on_controller: FileSet::new([everywhere.clone(), for_accounting].concat(), None),
-            slurm: FileSet::new(everywhere, None),
-            users_on_logins: FileSet::new(ssh::files(secrets, users, is_trusted), accounts.clone()),
-            users: FileSet::new(Vec::new(), accounts),
+            hosts: FileSet::of_files(vec![hosts_file(&addresses)]),
+            slurm_on_controller: FileSet::of_files([everywhere.clone(), for_accounting].concat()),
+            slurm: FileSet::of_files(everywhere),
+            users_on_logins: FileSet::new(ApplyRequest {
+                files: ssh::files(secrets, users, is_trusted),
+                exclusive_folders: vec![ssh::key_folder(users)],
+                ..accounts.clone()
+            }),
+            users: FileSet::new(accounts),
             partitions: roster.partitions(),
             slurm_conf: roster.slurm_conf(),
             accounting,
@@ -138,12 +145,13 @@ impl Rendering {
             request.files.extend(changed.cloned());
             request.digests.insert(part.key().into(), wanted.digest.clone());
             request.base_digests.extend(base.map(|base| (part.key().into(), base.digest.clone())));
-            if *part == Part::Users {
-                request.accounts = wanted.contents.as_ref().and_then(|it| it.accounts.clone());
+            if let (Part::Users, Some(contents)) = (part, &wanted.contents) {
+                request.accounts.clone_from(&contents.accounts);
+                request.exclusive_folders.clone_from(&contents.exclusive_folders);
             }
         }
-        // The manifest removes what it lacks, so it is sent only if the node ends up with every part.
-        if Part::ALL.iter().all(|part| parts.contains(part) || self.is_held(*part, role, held)) {
+        // The manifest removes what it lacks, so it waits while the node keeps older Slurm files.
+        if parts.contains(&Part::Slurm) || self.is_held(Part::Slurm, role, held) {
             let files = Part::ALL.iter().flat_map(|part| self.part(*part, role).files());
             let removable = files.filter(|file| !slurm::stays_for_good(file));
             request.manifest = removable.map(|file| file.path.clone()).collect();
@@ -172,7 +180,7 @@ fn members(records: &Records) -> Members {
     }
     // A slurmctld that started without a lost node would hide its jobs and forget its drain.
     let is_untold = |name: &&String| {
-        records.node_named(name).is_some() || records.state.unreported.contains(*name)
+        records.node_named(name).is_some() || records.state.removed_names.contains(*name)
     };
     let mut joined = named(|phase| !phase.is_leaving());
     joined.extend(records.state.vacancies.keys().filter(is_untold).cloned());

@@ -47,15 +47,15 @@ pub struct Report {
     /// The jobs in the closing partitions, once Slurm has been seen to refuse new ones there.
     pub closing_jobs: Option<Vec<QueuedJob>>,
     /// Whether Slurm, and the files of every node that answers, agree with the records.
-    pub is_published: bool,
+    pub is_in_sync: bool,
     /// Whether every node that answers has the present accounts and keys.
-    pub are_users_published: bool,
+    pub are_users_in_sync: bool,
     /// Whether slurmdbd, if the cluster has one, knows every user at the right level.
     pub are_users_enrolled: bool,
     /// Why not, if slurmdbd has been tried.
     pub accounting_error: Option<Error>,
     pub is_releasing_storage: bool,
-    /// A refusal that keeps the records from being published, such as Slurm's of a setting.
+    /// A refusal that keeps Slurm or files from agreeing with the records, such as Slurm's of a setting.
     pub refusal: Option<Error>,
     /// Why the provider will not remove a node.
     pub removal_error: Option<Error>,

@@ -3,7 +3,7 @@
 use super::secrets::Secrets;
 use crate::agent::SSH_PORT;
 use crate::cluster::user::User;
-use crate::pb::agent::{Daemon, File, daemon::Ready};
+use crate::pb::agent::{Daemon, File, FolderContents, daemon::Ready};
 
 const CONFIG: &str = "/etc/ssh/muster_sshd_config";
 const HOST_KEY: &str = "/etc/ssh/muster_host_key";
@@ -18,6 +18,12 @@ pub fn daemon() -> Daemon {
         &["-D", "-e", "-f", CONFIG],
         Some(Ready::PortListens(SSH_PORT.into())),
     )
+}
+
+/// A deleted user's keys must go, also from a node that was down at the time.
+pub fn key_folder(users: &[User]) -> FolderContents {
+    let names = users.iter().map(|user| user.name.clone()).collect();
+    FolderContents { path: STORED_KEYS.into(), names }
 }
 
 /// Every user has a file of keys, even an empty one, so that no old key is ever left behind.

@@ -36,6 +36,8 @@ pub struct ClusterState {
     pub wanted_levels: BTreeMap<String, AccountLevel>,
 
     // What the reconciler has recorded.
+    /// By hostname, the orders that slurmctld has taken and may not have saved yet.
+    pub unsaved_orders: BTreeMap<String, UnsavedOrder>,
     /// The restart digest of the layout that slurmctld has read. Absent during a restart.
     pub loaded: Option<String>,
     /// By digest, as node records refer to them.
@@ -46,7 +48,8 @@ pub struct ClusterState {
     #[serde(rename = "troubles")]
     pub failures: BTreeMap<String, FailureRecord>,
     /// The hostnames of removed compute nodes that Slurm may still have. They cannot be reused yet.
-    pub unreported: BTreeSet<String>,
+    #[serde(rename = "unreported")]
+    pub removed_names: BTreeSet<String>,
     /// By hostname, the static nodes that were lost. Their successors take their names.
     pub vacancies: BTreeMap<String, Vacancy>,
     /// The nodeset of each replaced node whose name may still be in one of Slurm's reservations.
@@ -83,6 +86,14 @@ pub enum NodeOrder {
     Resume,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnsavedOrder {
+    pub order: NodeOrder,
+    pub time: Time,
+    /// How often slurmctld had died by then, if that was known.
+    pub deaths: Option<u32>,
+}
+
 /// A user's rights in slurmdbd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -106,6 +117,12 @@ pub struct Vacancy {
     pub slot: u32,
     /// False if an operator asked for the replacement, which then ends their drain.
     pub keeps_drain: bool,
+}
+
+impl Vacancy {
+    pub fn left_by(node: &Node) -> Self {
+        Self { group: Group::of(node), slot: node.slot as u32, keeps_drain: !node.retired }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -122,6 +122,9 @@ pub struct Target {
     pub dynamic_count: usize,
     /// The generation at which a step stored this, or zero if it comes from the spec.
     pub generation: u64,
+    /// How many lost nodes of the group have no successor yet. This follows from other records.
+    #[serde(skip)]
+    pub vacancies: usize,
 }
 
 impl Target {
@@ -149,6 +152,7 @@ impl Target {
             count: 0,
             dynamic_count: 0,
             generation: 0,
+            vacancies: 0,
         }
     }
 
@@ -165,7 +169,7 @@ impl Target {
         let fixed = || members.iter().filter(|node| !node.dynamic);
         // Flex-start nodes whose time is up do not come back until an operation asks again.
         let wanted = match self.is_flex_start() && self.stage != Stage::Start {
-            true => self.count.min(fixed().count()),
+            true => self.count.min(fixed().count() + self.vacancies),
             false => self.count,
         };
         wanted.saturating_sub(fixed().filter(|node| self.is_current(node)).count())

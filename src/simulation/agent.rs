@@ -157,6 +157,11 @@ impl AgentPort for FakeAgent {
             machine
                 .files
                 .extend(request.files.iter().map(|file| (file.path.clone(), file.clone())));
+            for folder in &request.exclusive_folders {
+                let is_unnamed = |name: &str| !folder.names.iter().any(|it| it == name);
+                let prefix = format!("{}/", folder.path);
+                machine.files.retain(|path, _| !path.strip_prefix(&prefix).is_some_and(is_unnamed));
+            }
             if !request.manifest.is_empty() {
                 machine.files.retain(|path, _| {
                     request.manifest.contains(path) || !life.manifest.contains(path)

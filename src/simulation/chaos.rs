@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::calls::kill_server;
-use super::server::{Server, Setting, Simulation, Verdict, admin, name};
+use super::server::{Environment, Server, Simulation, Summary, admin, name};
 use super::slurmctld::SlurmJob;
 use super::specs::Spec;
 use super::world::with;
@@ -47,15 +47,15 @@ impl Expectation {
     }
 }
 
-fn scenario(seed: u64) -> Verdict {
+fn scenario(seed: u64) -> Summary {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let setting = Setting {
+    let environment = Environment {
         hosts: rng.u32(2..5),
         cpus_per_host: rng.u32(6..20),
         is_remote: rng.bool(),
         has_replicas: rng.bool(),
     };
-    let mut simulation = Simulation::new(seed, &setting);
+    let mut simulation = Simulation::new(seed, &environment);
     with(|world| world.fault_odds = rng.choice([15, 40, 150]).unwrap());
     let (mut expected, mut turns) =
         (BTreeMap::from(CLUSTERS.map(|id| (id, Expectation::default()))), 0..TURNS);
@@ -331,27 +331,27 @@ struct Tally {
 
 /// Runs the scenarios of seeds `first`, `first + 1` and so on, until so many faults have landed.
 fn campaign(faults: u64, first: u64, threads: usize) -> Result<Tally, String> {
-    // Verdicts are added up in the order of their seeds, so threads do not change the digest.
+    // Summaries are added up in the order of their seeds, so threads do not change the digest.
     let (next, shared) = (Mutex::new(first..), Mutex::new((Ok(Tally::default()), BTreeMap::new())));
     let is_open = |tally: &Tally| tally.faults.values().sum::<u64>() < faults;
     let work = || {
         while shared.lock().unwrap().0.as_ref().is_ok_and(is_open) {
             let seed = next.lock().unwrap().next().unwrap();
-            let panicked = |_| Verdict {
+            let panicked = |_| Summary {
                 violation: Some("the simulation panicked".into()),
-                ..Verdict::default()
+                ..Summary::default()
             };
-            let verdict = std::panic::catch_unwind(|| scenario(seed)).unwrap_or_else(panicked);
-            let (outcome, verdicts) = &mut *shared.lock().unwrap();
-            verdicts.insert(seed, verdict);
+            let summary = std::panic::catch_unwind(|| scenario(seed)).unwrap_or_else(panicked);
+            let (outcome, summaries) = &mut *shared.lock().unwrap();
+            summaries.insert(seed, summary);
             while let Some(tally) = outcome.as_mut().ok().filter(|tally| is_open(tally))
-                && let Some(verdict) = verdicts.remove(&(first + tally.scenarios))
+                && let Some(summary) = summaries.remove(&(first + tally.scenarios))
             {
-                verdict
+                summary
                     .faults
                     .iter()
                     .for_each(|(kind, count)| *tally.faults.entry(kind).or_default() += count);
-                if let Some(violation) = verdict.violation {
+                if let Some(violation) = summary.violation {
                     let (seed, landed) =
                         (first + tally.scenarios, tally.faults.values().sum::<u64>());
                     *outcome = Err(format!(
@@ -360,7 +360,7 @@ fn campaign(faults: u64, first: u64, threads: usize) -> Result<Tally, String> {
                     break;
                 }
                 tally.scenarios += 1;
-                tally.digest.write_u64(verdict.digest);
+                tally.digest.write_u64(summary.digest);
             }
         }
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::server::{Server, Setting, Simulation};
+use super::server::{Environment, Server, Simulation};
 use super::slurm::MISSPELT_SETTING;
 use super::specs::{Nodeset, Spec};
 use crate::config::Config;
@@ -184,8 +184,9 @@ async fn scenario(server: &mut Server) {
 
 #[test]
 fn the_fakes_keep_the_contract() {
-    let setting = Setting { hosts: 1, cpus_per_host: 16, is_remote: false, has_replicas: false };
-    let mut simulation = Simulation::new(1, &setting);
+    let environment =
+        Environment { hosts: 1, cpus_per_host: 16, is_remote: false, has_replicas: false };
+    let mut simulation = Simulation::new(1, &environment);
     simulation.live(scenario).unwrap();
     assert_eq!(simulation.finish().violation, None);
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::invariants;
-use super::server::{Server, Setting, Simulation};
+use super::server::{Environment, Server, Simulation};
 use super::slurmctld::SlurmJob;
 use super::specs::{Nodeset, Spec};
 use super::world::with;
@@ -45,8 +45,9 @@ async fn begin(server: &Server, verb: Verb) -> Result<Operation> {
 
 /// Runs the plan with one harm at one point, and checks how it ends. Returns its steps.
 fn trial(verb: Verb, harm: Option<(Harm, &Step, &str)>) -> Vec<Step> {
-    let setting = Setting { hosts: 2, cpus_per_host: 16, is_remote: false, has_replicas: false };
-    let (mut simulation, mut name) = (Simulation::new(1, &setting), None);
+    let environment =
+        Environment { hosts: 2, cpus_per_host: 16, is_remote: false, has_replicas: false };
+    let (mut simulation, mut name) = (Simulation::new(1, &environment), None);
     let mut play = async |server: &mut Server| {
         if name.is_none() {
             if verb != Verb::Create {

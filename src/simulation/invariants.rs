@@ -15,7 +15,8 @@ pub const SPOT: &str = "spot";
 /// No update has ended a job: Muster kills no machine on which a user's job is still running well.
 pub fn before_killing(world: &mut World, id: &str) {
     if let Some(machine) = world.machines.get(id) {
-        before_failing(world, &machine.cluster.clone(), &[machine.hostname.clone()]);
+        let (cluster, hostname) = (machine.cluster.clone(), machine.hostname.clone());
+        before_failing(world, &cluster, &[hostname]);
     }
 }
 

@@ -24,7 +24,7 @@ use crate::reconcile::Records;
 use crate::server::{assemble, leader};
 use crate::store::{Store, clusters, operations};
 
-pub struct Setting {
+pub struct Environment {
     pub hosts: u32,
     pub cpus_per_host: u32,
     pub is_remote: bool,
@@ -40,15 +40,15 @@ pub struct Simulation {
 
 /// What a simulation came to.
 #[derive(Default)]
-pub struct Verdict {
+pub struct Summary {
     pub violation: Option<String>,
     pub faults: BTreeMap<&'static str, u64>,
     pub digest: u64,
 }
 
 impl Simulation {
-    pub fn new(seed: u64, setting: &Setting) -> Self {
-        let hosts = json!({"name": format!("h[1-{}]", setting.hosts), "zone": "lab-a", "cpus": setting.cpus_per_host, "memory": "1TiB"});
+    pub fn new(seed: u64, environment: &Environment) -> Self {
+        let hosts = json!({"name": format!("h[1-{}]", environment.hosts), "zone": "lab-a", "cpus": environment.cpus_per_host, "memory": "1TiB"});
         let profiles = json!({
             "other": {"slurm": {"MaxArraySize": 77}},
             "misspelt": {"slurm": {MISSPELT_SETTING: 5}},
@@ -63,13 +63,13 @@ impl Simulation {
         world::replace(Some(World {
             rng: fastrand::Rng::with_seed(seed),
             hosts: config.rehearsed_hosts(),
-            is_remote: setting.is_remote,
+            is_remote: environment.is_remote,
             is_tracing: std::env::var_os("MUSTER_SIMULATION_TRACE").is_some(),
             ..World::default()
         }));
         Self {
             config: config.into(),
-            has_replicas: setting.has_replicas,
+            has_replicas: environment.has_replicas,
             clock: VirtualClock::new(),
         }
     }
@@ -98,9 +98,9 @@ impl Simulation {
         })
     }
 
-    pub fn finish(self) -> Verdict {
+    pub fn finish(self) -> Summary {
         let World { violation, faults, digest, .. } = world::replace(None).unwrap();
-        Verdict { violation, faults, digest: digest.finish() }
+        Summary { violation, faults, digest: digest.finish() }
     }
 }
 
@@ -119,13 +119,13 @@ async fn pass_time() {
 }
 
 type WriteLock = Arc<tokio::sync::Mutex<()>>;
-type Task = tokio::task::JoinHandle<()>;
+type LeaderWork = tokio::task::JoinHandle<()>;
 
 async fn start(
     config: &Config,
     has_replicas: bool,
     write_lock: &WriteLock,
-) -> (Arc<Control>, Task) {
+) -> (Arc<Control>, LeaderWork) {
     let number = with(|world| world.next_number());
     let store = Store::simulated(number, database::connect, write_lock.clone(), has_replicas);
     let start = async || {
@@ -154,7 +154,7 @@ async fn start(
     (control.clone(), lead(control))
 }
 
-fn lead(control: Arc<Control>) -> Task {
+fn lead(control: Arc<Control>) -> LeaderWork {
     tokio::spawn(async move {
         let follow = async {
             let mut adopted = Default::default();
@@ -170,7 +170,7 @@ fn lead(control: Arc<Control>) -> Task {
 
 pub struct Server {
     pub control: Arc<Control>,
-    work_of_leader: Task,
+    work_of_leader: LeaderWork,
     config: Arc<Config>,
     pub has_replicas: bool,
     write_lock: WriteLock,

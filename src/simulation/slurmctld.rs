@@ -212,13 +212,8 @@ pub fn advance(world: &mut World, cluster: &str) {
         if has_news {
             world.life(&controller).unwrap().raise_event();
         }
-        // The save of an operator's change counts as prompt, since nothing could make up for its loss.
         let now = clock::now();
-        let by_operator = |node: &SlurmNode| node.reason.starts_with("operator");
-        let is_urgent = slurm.nodes.iter().any(|(name, node)| {
-            slurm.saved.0.get(name).is_some_and(by_operator) != by_operator(node)
-        });
-        if is_urgent || clock::between(slurm.saved.1, now) >= SAVE_PERIOD {
+        if clock::between(slurm.saved.1, now) >= SAVE_PERIOD {
             slurm.saved = (slurm.nodes.clone(), now);
         }
     }

@@ -103,6 +103,8 @@ pub struct Machine {
     pub accounts: Accounts,
 }
 
+pub type LateRequest = Box<dyn FnOnce(&mut World)>;
+
 /// What a machine has from its start until its death.
 #[derive(Default)]
 pub struct Life {
@@ -120,7 +122,7 @@ pub struct Life {
     /// The agent is frozen, or cut off from the server, until then.
     pub silent_until: Time,
     /// Requests that timed out, and that a frozen agent will still carry out when it thaws.
-    pub backlog: Vec<Box<dyn FnOnce(&mut World)>>,
+    pub backlog: Vec<LateRequest>,
     /// Whether jobs may be ended here, as an operator or a fault has had them.
     pub is_doomed: bool,
     /// Fires at each event, and at the machine's death.

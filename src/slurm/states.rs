@@ -12,19 +12,19 @@ use crate::cluster::validate::HEALTH_PARTITION;
 pub const OWN_REASON: &str = "Muster";
 /// The reasons that Slurm gives when a prolog or an epilog fails.
 const HOOK_REASONS: [&str; 2] = ["Prolog error", "Epilog error"];
-/// How the other reasons begin for which Slurm itself takes a node out of service.
-const SLURMS_REASONS: [&str; 10] = [
+/// The other reasons for which Slurm itself takes a node out of service.
+const SLURMS_REASONS: [&str; 7] = [
     "Not responding",
     "Node unexpectedly rebooted",
     "ResumeTimeout reached",
     "reboot timed out",
-    "Kill task failed",
     "batch job complete failure",
     "Duplicate jobid",
     "SlurmdSpoolDir is full",
-    "Low ",
-    "gres/",
 ];
+/// How those of its reasons begin to which Slurm adds details.
+const SLURMS_PREFIXES: [&str; 6] =
+    ["Kill task failed", "Low CPUs", "Low RealMemory", "Low TmpDisk", "Low socket*", "gres/"];
 
 /// Nodes that are alike share a line. With `--Node`, the time would grow with the square of their number.
 pub(super) const SINFO: [&str; 4] = [
@@ -73,17 +73,19 @@ impl Overview {
         for line in listed.lines() {
             let fields = Vec::from_iter(line.strip_suffix('|').unwrap_or(line).splitn(6, '|'));
             let [partition, available, nodes, state, user, reason] = fields[..] else { continue };
-            if partition == HEALTH_PARTITION {
-                // Slurm prints `none` for no reason. Only the user tells that from the word `none`.
-                let reason = if (user, reason) == ("Unknown", "none") { "" } else { reason };
-                let state = NodeState { state: state.into(), reason: reason.into() };
-                overview.nodes.extend(unfold(nodes).into_iter().map(|name| (name, state.clone())));
-            } else {
+            // Slurm prints `none` for no reason. Only the user tells that from the word `none`.
+            let reason = if (user, reason) == ("Unknown", "none") { "" } else { reason };
+            let (nodes, state) =
+                (unfold(nodes), || NodeState { state: state.into(), reason: reason.into() });
+            for name in &nodes {
+                overview.nodes.entry(name.clone()).or_insert_with(state);
+            }
+            if partition != HEALTH_PARTITION {
                 let seen =
                     overview.partitions.entry(partition.trim_end_matches('*').into()).or_default();
                 (seen.state, seen.is_default) =
                     (PartitionState::parse(available), partition.ends_with('*'));
-                seen.nodes.extend(unfold(nodes));
+                seen.nodes.extend(nodes);
             }
         }
         overview
@@ -223,8 +225,9 @@ impl NodeState {
     }
 
     pub fn is_closed_by_operator(&self) -> bool {
-        let mut slurms = SLURMS_REASONS.iter().chain(&HOOK_REASONS);
-        self.is_refused() && !self.has_own_reason() && !slurms.any(|it| self.reason.starts_with(it))
+        let is_slurms = SLURMS_REASONS.iter().chain(&HOOK_REASONS).any(|it| self.reason == *it)
+            || SLURMS_PREFIXES.iter().any(|it| self.reason.starts_with(it));
+        self.is_refused() && !self.has_own_reason() && !is_slurms
     }
 
     /// Whether an operator has set the node `DOWN`, and not drained it too.
@@ -252,6 +255,16 @@ mod tests {
         assert!(!nodes["c-a-1"].is_registered());
         assert!(partitions["batch"].is_default && partitions["batch"].nodes.len() == 2);
         assert_eq!(partitions["empty"].state, PartitionState::Inactive);
+    }
+
+    #[test]
+    fn an_operators_reason_may_begin_like_one_of_slurms() {
+        let is_operators = |reason: &str| {
+            NodeState { state: "idle+drain".into(), reason: reason.into() }.is_closed_by_operator()
+        };
+        assert!(is_operators("Low disk space") && is_operators("Not responding to ssh"));
+        assert!(!is_operators("Low RealMemory (reported:1 < 100.00% of configured:2)"));
+        assert!(!is_operators("Not responding"));
     }
 
     #[test]

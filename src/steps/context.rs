@@ -44,10 +44,10 @@ impl Context<'_> {
     }
 
     /// Waits until Slurm, and every node that answers, agree with the records.
-    pub async fn until_published(&self) -> Result<()> {
+    pub async fn until_in_sync(&self) -> Result<()> {
         self.until(|status| match &status.report.refusal {
             Some(refusal) => Some(Err(refusal.clone())),
-            None => status.report.is_published.then_some(Ok(())),
+            None => status.report.is_in_sync.then_some(Ok(())),
         })
         .await
     }

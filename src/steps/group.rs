@@ -55,7 +55,7 @@ pub async fn check_health(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String
         }
         let is_checked =
             !status.records.targets.values().any(|target| target.stage == Stage::Check);
-        let is_done = is_checked && status.report.is_published && status.report.are_users_enrolled;
+        let is_done = is_checked && status.report.is_in_sync && status.report.are_users_enrolled;
         status.report.accounting_error.clone().map(Err).or(is_done.then_some(Ok(())))
     })
     .await?;
@@ -125,7 +125,7 @@ async fn reach(cx: &Context<'_>, target: &Target, job_timeout: Duration) -> Resu
                 (_, Some(Standing::Working(_) | Standing::Unknown)) => {}
                 // A file that cannot be written must not keep a step from taking nodes back or away.
                 _ if report.refusal.is_some() && !is_starting => return Some(Ok(status.clone())),
-                _ if report.is_published => return Some(Ok(status.clone())),
+                _ if report.is_in_sync => return Some(Ok(status.clone())),
                 _ => {}
             }
             // A node's own failure says more, so it is waited for while the node is still booting.

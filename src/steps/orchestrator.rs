@@ -63,7 +63,7 @@ pub async fn update(
     if !cx.cluster.kept {
         group::grow(cx, current, Group::Controller).await?;
     }
-    cx.until_published().await?;
+    cx.until_in_sync().await?;
     Ok(if restarts { "restarted slurmctld" } else { "no restart was needed" }.into())
 }
 
@@ -78,7 +78,7 @@ pub async fn restore(cx: &Context<'_>, old: &ClusterSpec, restarted: bool) -> Re
         declare(state, old, &records.nodes);
     });
     store.await?;
-    cx.until_published().await
+    cx.until_in_sync().await
 }
 
 fn declare(state: &mut ClusterState, spec: &ClusterSpec, nodes: &[Node]) {

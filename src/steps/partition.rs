@@ -29,7 +29,7 @@ pub async fn set(cx: &Context<'_>, spec: &ClusterSpec, ids: &[String]) -> Result
         }
     });
     store.await?;
-    cx.until_published().await.map(|()| some_of(ids))
+    cx.until_in_sync().await.map(|()| some_of(ids))
 }
 
 /// Closes the partitions to new jobs, and lets those that they have run to their ends.
@@ -54,7 +54,7 @@ pub async fn remove_empty(cx: &Context<'_>, ids: &[String]) -> Result<String> {
     });
     let jobs = jobs.await?;
     cx.wishes.store(|state| state.remove_empty_partitions(&jobs)).await?;
-    cx.until_published().await.map(|()| some_of(ids))
+    cx.until_in_sync().await.map(|()| some_of(ids))
 }
 
 /// Cancels the partitions' jobs. The partitions themselves go with the controller. A cluster must

@@ -49,8 +49,8 @@ async fn await_releases(cx: &Context<'_>) -> Result<()> {
     cx.wishes.until(|status| (!status.report.is_releasing_storage).then_some(Ok(()))).await
 }
 
-/// Storage that was imported, and was there before the step began, is left as it was. Any other
-/// that is so old was dropped by an earlier update, and only its last nodes kept it from the trash.
+/// Storage that the step only imported is left as it was. All other storage is released, also if it
+/// is older than the step: an earlier update dropped it, and its last nodes kept it from the trash.
 pub async fn undo_create(cx: &Context<'_>, spec: &ClusterSpec, name: &ResourceName) -> Result<()> {
     let storage = &cx.ports.storage;
     match claims::held(storage, cx.epoch(), name).await? {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::pass::{Pass, RESYNC, names};
 use super::{back_off, requeue};
 use crate::reconcile::action::{Needs, SlurmView, Task};
-use crate::reconcile::decision::{Gang, Placement};
+use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::event::ClusterEvent;
 use crate::reconcile::phase::Transition;
 use crate::reconcile::state::FailureRecord;
@@ -72,7 +72,7 @@ fn scale_down(pass: &mut Pass, view: &SlurmView) {
     let records = pass.records;
     let mut ended = Vec::new();
     for node in records.nodes.iter().filter(|node| node.dynamic) {
-        let is_needed = view.states.nodes.get(&node.name).is_some_and(|state| {
+        let is_needed = view.states.nodes.get(&node.name).is_none_or(|state| {
             state.is_awake() || (node.phase == Phase::Placed && state.is_wanted())
         });
         if !is_needed && pass.transition(node, Transition::Remove) {
@@ -126,7 +126,7 @@ fn scale_up(pass: &mut Pass, sleepers: &[Sleeper]) {
             };
             let subject = some_of(sleepers.iter().map(|sleeper| sleeper.name));
             let event = Some(ClusterEvent::automatic("scale_up", &subject, &why));
-            pass.changes.placements.push(Placement { task, gangs, event });
+            pass.changes.placements.push(PlacementRequest { task, gangs, event });
         }
     }
 }

@@ -24,7 +24,7 @@ pub fn decide(pass: &mut Pass) {
         Some((node, Phase::Draining)) => hand_over(pass, node),
         Some((_, Phase::Serving)) if records.needs_restart() => restart(pass),
         Some((node, Phase::Serving)) => move_if_asked(pass, node),
-        // The first release left a new controller so until the health step.
+        // In a create that the first release began, the controller is still `Joined`.
         Some((node, Phase::Joined)) => drop(pass.transition(node, Transition::Admit)),
         _ => {
             pass.cancel(&Task::Slurmctld);

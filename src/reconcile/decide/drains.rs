@@ -1,4 +1,4 @@
-//! Which nodes Slurm may give jobs to: Muster's own drains, cordons, and operators' orders.
+//! Which nodes Slurm may give jobs to: Muster's own drains, and those of cordoned hosts.
 //!
 //! Muster undoes only its own drains, which it knows by their reasons.
 
@@ -8,17 +8,16 @@ use std::time::Duration;
 use super::evict;
 use super::pass::Pass;
 use crate::reconcile::action::{Action, Needs, SlurmView, Task};
-use crate::reconcile::observed::{AgentFact, HostClosure};
-use crate::reconcile::state::NodeOrder;
+use crate::reconcile::observed::{AgentFact, Boot, HostClosure};
 use crate::slurm::SlurmChange;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
-const DRAIN_REASON: &str = "Muster is removing this node";
+pub const DRAIN_REASON: &str = "Muster is removing this node";
 const CORDON_REASON: &str = "Muster: its host is cordoned";
 /// No event comes when a node falls idle, so a cordoned one is looked at this often.
 const CORDON_PACE: Duration = Duration::from_secs(2);
 /// Slurm gives an undrained node no job until it has answered a ping, which a dead one never will.
-const PING_WITHIN: Duration = Duration::from_secs(10);
+pub const PING_WITHIN: Duration = Duration::from_secs(10);
 
 pub fn decide(pass: &mut Pass) {
     let records = pass.records;
@@ -31,19 +30,18 @@ pub fn decide(pass: &mut Pass) {
             _ => {}
         }
     }
-    carry_out_orders(pass);
     if let Some(view) = pass.view_if_read() {
         correct(pass, view);
     }
     let times = &pass.observed.slurm.undrain_times;
     if times.values().any(|time| !pass.has_passed(PING_WITHIN, *time)) {
         pass.poll(Needs::STATES);
-        pass.report.is_published = false;
+        pass.report.is_in_sync = false;
     }
 }
 
 /// Why Muster wants the node closed, if it does.
-fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
+pub fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
     let is_cordoned =
         pass.observed.fleet.closed_hosts.get(&node.host) == Some(&HostClosure::Cordoned);
     match node.phase {
@@ -62,7 +60,7 @@ fn guard(pass: &mut Pass, node: &Node) {
     set_guard(pass, node, !is_closed || view.load.is_on(node));
 }
 
-/// Says whether the provider is known to have the guard so.
+/// Has the provider set or lift the guard, and says whether it is known to have done so.
 fn set_guard(pass: &mut Pass, node: &Node, is_guarded: bool) -> bool {
     let is_set =
         !pass.observed.provider.is_remote || pass.observed.of(node).is_guarded == Some(is_guarded);
@@ -135,7 +133,7 @@ fn correct(pass: &mut Pass, view: &SlurmView) {
 fn register_again(pass: &mut Pass, node: &Node, view: &SlurmView) {
     let facts = pass.observed.of(node);
     let last_start = match facts.boot {
-        crate::reconcile::observed::Boot::Started(time) => time.max(facts.phase_time),
+        Boot::Started(time) => time.max(facts.phase_time),
         _ => facts.phase_time,
     };
     let has_had_time = crate::clock::between(last_start, view.begin_time) > PING_WITHIN;
@@ -146,46 +144,5 @@ fn register_again(pass: &mut Pass, node: &Node, view: &SlurmView) {
         );
     } else {
         pass.view(Needs::STATES, CORDON_PACE);
-    }
-}
-
-fn carry_out_orders(pass: &mut Pass) {
-    let records = pass.records;
-    for (name, order) in &records.state.node_orders {
-        let (node, nodes) = (records.node_named(name), vec![name.clone()]);
-        let is_dynamic = records.dynamic_slots.contains_key(name);
-        if node.is_none() && !is_dynamic {
-            // The order waits for the lost node's successor.
-            if !records.state.vacancies.contains_key(name) {
-                pass.state().node_orders.remove(name);
-            }
-            continue;
-        }
-        let Some(view) = pass.poll(Needs::STATES) else { continue };
-        let Some(state) = view.states.nodes.get(name) else { continue };
-        // Slurm forgets a node's drain at the moment when it is forced to sleep.
-        if node.is_none_or(|node| node.phase.is_leaving()) && state.is_awake() {
-            continue;
-        }
-        let is_open = node.is_some_and(|node| own_reason(pass, node).is_none());
-        let change = match order {
-            NodeOrder::Drain { reason } if state.is_drained() && state.has_reason(reason) => None,
-            NodeOrder::Drain { reason } => {
-                Some(SlurmChange::Drain { nodes, reason: reason.clone() })
-            }
-            NodeOrder::Resume if state.is_down() && state.is_closed_by_operator() => {
-                Some(SlurmChange::Reopen(nodes))
-            }
-            NodeOrder::Resume if !state.is_drained_by_others() => None,
-            NodeOrder::Resume if is_open => Some(SlurmChange::Undrain(nodes)),
-            // The drain becomes Muster's, whose other rules decide whether the node may have jobs.
-            NodeOrder::Resume => Some(SlurmChange::Drain { nodes, reason: DRAIN_REASON.into() }),
-        };
-        let undrain_time = pass.observed.slurm.undrain_times.get(name);
-        match change {
-            Some(change) => pass.change_slurm(change),
-            None if undrain_time.is_some_and(|time| !pass.has_passed(PING_WITHIN, *time)) => {}
-            None => drop(pass.state().node_orders.remove(name)),
-        }
     }
 }

@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::pass::{Pass, names};
-use super::requeue;
+use super::{requeue, reservations};
 use crate::reconcile::action::Needs;
 use crate::reconcile::observed::AgentFact;
 use crate::reconcile::phase::Transition;
 use crate::reconcile::state::Vacancy;
-use crate::reconcile::target::Group;
 use crate::slurm::SlurmChange;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::some_of;
@@ -29,6 +28,10 @@ pub fn decide(pass: &mut Pass) {
             && evict(pass, node)
         {
             by_reason.entry(reason).or_default().push(node);
+            // A flex-start node whose time is up has no successor.
+            if records.target_of(node).is_some_and(|target| target.is_flex_start()) {
+                pass.state().vacancies.remove(&node.name);
+            }
         }
     }
     for (reason, nodes) in by_reason {
@@ -53,9 +56,8 @@ pub fn discard<'a>(pass: &mut Pass<'a>, node: &'a Node, why: &str) {
 fn evict<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
     let has_moved = pass.transition(node, Transition::Evict);
     if has_moved && !node.dynamic && node.phase.has_served() {
-        let vacancy =
-            Vacancy { group: Group::of(node), slot: node.slot as u32, keeps_drain: !node.retired };
-        pass.state().vacancies.insert(node.name.clone(), vacancy);
+        pass.state().vacancies.insert(node.name.clone(), Vacancy::left_by(node));
+        reservations::record_if_replaced(pass, node);
     }
     has_moved
 }

@@ -12,7 +12,7 @@ pub fn decide(pass: &mut Pass) {
     // Check, then publish: no node gets settings that slurmctld has not started with.
     let is_accepted =
         !records.needs_restart() || observed.slurm.restart_of(records) >= Some(Restart::Restarted);
-    pass.report.is_published &= !records.needs_restart();
+    pass.report.is_in_sync &= !records.needs_restart();
     for node in records.nodes.iter().filter(|node| takes_files(pass, node)).collect::<Vec<_>>() {
         let (facts, task) = (observed.of(node), Task::Files(node.id.clone()));
         let is_due = |part: &Part| {
@@ -25,8 +25,8 @@ pub fn decide(pass: &mut Pass) {
         }
         for part in &parts {
             let has_it = pass.has_files(node, *part);
-            pass.report.is_published &= has_it;
-            pass.report.are_users_published &= has_it || *part != Part::Users;
+            pass.report.is_in_sync &= has_it;
+            pass.report.are_users_in_sync &= has_it || *part != Part::Users;
         }
         if pass.failure(&task).is_some_and(|failure| !failure.error.is_transient()) {
             pass.report_failure(&task);

@@ -5,7 +5,7 @@ use super::pass::Pass;
 use super::{back_off, check, shrink};
 use crate::error::{Error, Kind};
 use crate::reconcile::action::Task;
-use crate::reconcile::decision::{Gang, Placement};
+use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::observed::{Boot, Room};
 use crate::reconcile::phase::Transition;
 use crate::reconcile::report::Standing;
@@ -166,7 +166,7 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
         _ if possible == wanted => wanted,
         // What is leaving frees its room and its name. And each new node must work before the next
         // old one goes.
-        _ if is_any_leaving || names.are_any_unreported => return Standing::working(),
+        _ if is_any_leaving || names.are_any_still_in_slurm => return Standing::working(),
         _ if !outdated.is_empty() && has_new_nodes(members) => return Standing::working(),
         // Nothing is removed unless removing would make enough room.
         _ if !outdated.is_empty() && room.fits_without_outdated => match possible {
@@ -177,7 +177,7 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
         Stage::Start if target.is_flex_start() && room.fits_alone => {
             return await_room(room, wanted);
         }
-        // Placement refuses this, and says why.
+        // The nodes do not fit. Asking anyway gets placement's reasons, with which the step fails.
         Stage::Start => wanted,
         // In the background, nodes come back as far as there is room.
         _ if possible > 0 => possible,
@@ -188,7 +188,7 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
         let slots = Vec::from_iter(names.vacant.into_iter().take(count));
         let (more, spare_slots) = (count - slots.len(), names.spare);
         let gang = Gang { target: target.clone(), is_dynamic: false, slots, more, spare_slots };
-        pass.changes.placements.push(Placement { task, gangs: vec![gang], event: None });
+        pass.changes.placements.push(PlacementRequest { task, gangs: vec![gang], event: None });
     }
     Standing::working()
 }
@@ -206,7 +206,7 @@ struct Names {
     /// them, so that a dead node comes back under its name whichever event comes first.
     awaited: usize,
     spare: Vec<u32>,
-    are_any_unreported: bool,
+    are_any_still_in_slurm: bool,
 }
 
 impl Names {
@@ -215,12 +215,12 @@ impl Names {
         let (usable, mut spare) =
             (target.slots(&state.slurm), target.free_slots(&state.slurm, &records.nodes));
         let free = spare.len();
-        if !state.unreported.is_empty() {
+        if !state.removed_names.is_empty() {
             spare.retain(|slot| {
-                !state.unreported.contains(&target.group.hostname(&records.name, *slot))
+                !state.removed_names.contains(&target.group.hostname(&records.name, *slot))
             });
         }
-        let are_any_unreported = spare.len() < free;
+        let are_any_still_in_slurm = spare.len() < free;
         let has_successor =
             |name| records.node_named(name).is_some_and(|node| !node.phase.is_leaving());
         let lost = state.vacancies.iter().filter(|(name, vacancy)| {
@@ -229,6 +229,6 @@ impl Names {
         let lost = lost.map(|(_, vacancy)| vacancy.slot).take(missing);
         let (vacant, awaited): (Vec<_>, Vec<_>) = lost.partition(|slot| spare.contains(slot));
         spare.retain(|slot| !vacant.contains(slot));
-        Self { vacant, awaited: awaited.len(), spare, are_any_unreported }
+        Self { vacant, awaited: awaited.len(), spare, are_any_still_in_slurm }
     }
 }

@@ -119,7 +119,7 @@ fn stop(pass: &mut Pass, node: &Node) {
     pass.cancel(&Task::Files(node.id.clone()));
 }
 
-/// Sets the nodes `DOWN`, which requeues their jobs, and returns those that Slurm now has so.
+/// Sets the nodes `DOWN`, which requeues their jobs, and returns those that are down.
 /// While Slurm cannot be told, a node waits, and that costs it no try.
 fn fail_in_slurm<'a>(pass: &mut Pass<'a>, nodes: Vec<&'a Node>) -> Vec<&'a Node> {
     let just_failed = |node: &&Node| {
@@ -165,5 +165,5 @@ fn fail_in_slurm<'a>(pass: &mut Pass<'a>, nodes: Vec<&'a Node>) -> Vec<&'a Node>
 }
 
 fn reason_of<'a>(pass: &Pass<'a>, node: &Node) -> &'a str {
-    pass.records.state.failures.get(&node.name).map_or("it died", |failure| &failure.reason)
+    pass.records.state.failures.get(&node.name).map_or("it was down", |failure| &failure.reason)
 }

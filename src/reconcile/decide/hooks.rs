@@ -17,7 +17,7 @@ pub fn decide(pass: &mut Pass) {
         None => pass.cancel(&Task::HookTrial),
     }
     if records.state.hooks_changed {
-        pass.report.is_published = false;
+        pass.report.is_in_sync = false;
         put_back(pass);
     }
 }

@@ -16,6 +16,7 @@ mod files;
 mod grow;
 mod heal;
 mod hooks;
+mod orders;
 mod partitions;
 mod pass;
 mod remove;
@@ -50,6 +51,7 @@ pub fn decide(records: &Records, observed: &Observed, running: &Running, now: Ti
         rollout::decide(pass);
         autoscale::decide(pass);
         partitions::decide(pass);
+        orders::decide(pass);
         drains::decide(pass);
         remove::tell_slurm(pass);
         reservations::decide(pass);

@@ -15,21 +15,21 @@ pub fn decide(pass: &mut Pass) {
         if pass.poll(Needs::STATES).is_some() {
             pass.state().closed_partitions.extend(state.slurm.closing.iter().cloned());
         }
-        pass.report.is_published = false;
+        pass.report.is_in_sync = false;
     }
     if let Some(view) = pass.view_if_read() {
         learn_operators_states(pass, view);
     }
     // A slurmctld that restarts reads its partitions from its file, so the file comes first.
     if records.needs_restart() || !pass.controller_has_files() {
-        pass.report.is_published = false;
+        pass.report.is_in_sync = false;
         return;
     }
     let known = pass.observed.slurm.partitions.as_ref();
     // New dynamic slots must be gated, which takes a view, before a partition offers them to jobs.
     let needs_view = known.is_none() || !records.dynamic_slots.is_empty();
     if needs_view && pass.view(Needs::STATES, RESYNC).is_none() {
-        pass.report.is_published &= known.is_some_and(|known| {
+        pass.report.is_in_sync &= known.is_some_and(|known| {
             let wanted = &pass.observed.rendering.partitions;
             wanted.iter().all(|(id, wanted)| differences(wanted, known.get(id)).is_empty())
         });
@@ -114,7 +114,7 @@ fn set_states(pass: &mut Pass) {
 }
 
 fn change(pass: &mut Pass, change: SlurmChange) {
-    pass.report.is_published = false;
+    pass.report.is_in_sync = false;
     pass.report_failure(&Task::Change(change.clone()));
     pass.change_slurm(change);
 }

@@ -54,7 +54,7 @@ impl<'a> Pass<'a> {
             running,
             now,
             changes: Changes { events: observed.events.clone(), ..Changes::default() },
-            report: Report { is_published: true, are_users_published: true, ..Report::default() },
+            report: Report { is_in_sync: true, are_users_in_sync: true, ..Report::default() },
             phases: BTreeMap::new(),
             actions: BTreeMap::new(),
             cancellations: Vec::new(),
@@ -204,7 +204,7 @@ impl<'a> Pass<'a> {
         let slowest = Duration::from_secs(if self.records.phase.has_operation() { 1 } else { 5 });
         let quiet = clock::between(self.observed.slurm.change_time, self.now);
         let last_read = self.observed.slurm.last_read.map_or(0, |(time, _)| time);
-        // The pace is that of the last read. One that grew as it was waited for would never be met.
+        // The pace is fixed at the last read, or the deadline would recede as time passed.
         let quiet = quiet.saturating_sub(clock::between(last_read, self.now));
         self.view(needs, (quiet / 10).clamp(Duration::from_millis(2), slowest))
     }
@@ -221,7 +221,7 @@ impl<'a> Pass<'a> {
         }
         let (last_batch, time) = &self.observed.slurm.last_batch;
         if last_batch.contains(&change) && !self.has_passed(REPEAT_PAUSE, *time) {
-            self.report.is_published = false;
+            self.report.is_in_sync = false;
             self.view(Needs::STATES, REPEAT_PAUSE);
         } else if self.may_try(&Task::Change(change.clone())) {
             self.slurm_changes.push(change);
@@ -238,28 +238,30 @@ impl<'a> Pass<'a> {
         let slurm = &self.observed.slurm;
         if self.controller().is_none() {
             self.cancel(&Task::Slurm);
-            self.report.is_published = false;
+            self.report.is_in_sync = false;
             return;
         }
-        if self.failure(&Task::Slurm).is_some() {
+        if let Some(failure) = self.failure(&Task::Slurm) {
             self.report_failure(&Task::Slurm);
-            self.report.is_published = false;
+            // Without a view no wait can end, so even a step that ignores refusals must time out.
+            self.report.outage = Some(failure.error.to_string());
+            self.report.is_in_sync = false;
         }
         let (needs, pace) = self.slurm_read.unwrap_or((Needs::STATES, RESYNC));
         let is_outdated = slurm.last_read.is_none_or(|(_, read)| {
             !read.covers(needs) || (slurm.is_stale && self.slurm_read.is_some())
         });
         if !self.slurm_changes.is_empty() {
-            self.report.is_published = false;
+            self.report.is_in_sync = false;
             let action = Action::ChangeSlurm(std::mem::take(&mut self.slurm_changes));
             return self.start(Task::Slurm, action);
         }
         if let Some(started) = self.running.get(&Task::Slurm) {
             let is_changing = matches!(*started.action, Action::ChangeSlurm(_));
-            self.report.is_published &= !is_changing && !self.lacks_view;
+            self.report.is_in_sync &= !is_changing && !self.lacks_view;
             return;
         }
-        self.report.is_published &= !(self.lacks_view && is_outdated);
+        self.report.is_in_sync &= !(self.lacks_view && is_outdated);
         if self.slurm_read.is_none() && !self.records.phase.is_in_service() {
             return;
         }

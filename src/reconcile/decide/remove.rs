@@ -57,7 +57,7 @@ fn release(pass: &mut Pass, node: &Node) {
         state.failures.remove(&node.name);
     }
     if node.role == NodeRole::Compute && (is_in_service || has_target) {
-        state.unreported.insert(node.name.clone());
+        state.removed_names.insert(node.name.clone());
     }
 }
 
@@ -65,7 +65,7 @@ fn release(pass: &mut Pass, node: &Node) {
 /// and came back with a node that it had already been told to forget.
 pub fn tell_slurm(pass: &mut Pass) {
     let records = pass.records;
-    let view = match records.state.unreported.is_empty() {
+    let view = match records.state.removed_names.is_empty() {
         true => pass.view_if_read(),
         false => pass.poll(Needs::STATES),
     };
@@ -92,8 +92,8 @@ pub fn tell_slurm(pass: &mut Pass) {
         if is_dynamic { dynamic.push(name.clone()) } else { fixed.push(name.clone()) }
     }
     let is_told = |name: &String| !fixed.contains(name) && !dynamic.contains(name);
-    if records.state.unreported.iter().any(is_told) {
-        pass.state().unreported.retain(|name| !is_told(name));
+    if records.state.removed_names.iter().any(is_told) {
+        pass.state().removed_names.retain(|name| !is_told(name));
     }
     // A slurmctld that restarted from an older file would bring the slots back.
     if (fixed.is_empty() && dynamic.is_empty())

@@ -4,7 +4,15 @@ use super::pass::{Pass, RESYNC};
 use crate::reconcile::action::Needs;
 use crate::reconcile::target::Group;
 use crate::slurm::SlurmChange;
-use crate::store::nodes::{Model as Node, Phase};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
+
+/// Call this as a static node goes. The successor of an outdated one may have another name.
+pub fn record_if_replaced(pass: &mut Pass, node: &Node) {
+    let target = pass.records.target_of(node).filter(|_| node.role == NodeRole::Compute);
+    if target.is_some_and(|target| !target.is_current(node) && target.count > 0) {
+        pass.state().replaced.insert(node.name.clone(), node.nodeset.clone());
+    }
+}
 
 pub fn decide(pass: &mut Pass) {
     let (records, replaced) = (pass.records, &pass.records.state.replaced);

@@ -27,7 +27,7 @@ pub fn decide(pass: &mut Pass) {
     for (name, vacancy) in &records.state.vacancies {
         let is_filled = records.node_named(name).is_some_and(|node| node.phase.has_served());
         let is_unneeded = records.phase == ClusterPhase::Ready
-            && !records.state.unreported.contains(name)
+            && !records.state.removed_names.contains(name)
             && records.node_named(name).is_none()
             && records
                 .targets
@@ -53,7 +53,12 @@ fn converge<'a>(pass: &mut Pass<'a>, target: &'a Target) -> Standing {
     let growth = grow::grow(pass, target, &members);
     match target.stage {
         _ if target.group == Group::Controller => growth,
-        Stage::Drain if !grow::has_new_nodes(&members) => shrink::drain(pass, target, &members),
+        Stage::Drain
+            if grow::has_new_nodes(&members) || grow::is_failing(pass, target, &members) =>
+        {
+            growth
+        }
+        Stage::Drain => shrink::drain(pass, target, &members),
         Stage::Settle if growth == Standing::done() => shrink::remove(pass, target, &members),
         _ => growth,
     }

@@ -48,8 +48,8 @@ pub fn decide(pass: &mut Pass) {
         && !pass.has_moved_any()
         && mounted.is_empty()
         && records.state.slurm.closing.is_empty()
-        && records.state.unreported.is_empty()
-        && pass.report.is_published
+        && records.state.removed_names.is_empty()
+        && pass.report.is_in_sync
         && pass.report.groups.values().all(is_done)
         && !pass.report.is_releasing_storage;
     if is_settled {

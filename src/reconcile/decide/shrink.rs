@@ -4,9 +4,11 @@
 //! one view shows it both closed and without work. If it dies meanwhile, see `heal::on_death`.
 
 use super::pass::{Pass, names};
+use super::reservations;
 use crate::reconcile::action::{Needs, SlurmView};
 use crate::reconcile::phase::{ClusterPhase, Transition};
 use crate::reconcile::report::Standing;
+use crate::reconcile::state::Vacancy;
 use crate::reconcile::target::{Stage, Target};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::some_of;
@@ -37,7 +39,7 @@ pub fn remove<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node]) ->
     };
     let (idle, staying): (Vec<_>, Vec<_>) =
         going.into_iter().partition(|node| is_idle(view, node) && !is_spared(view, target, node));
-    idle.iter().for_each(|node| take_away(pass, target, node));
+    idle.iter().for_each(|node| take_away(pass, node));
     match is_leaving || !idle.is_empty() {
         true => Standing::working(),
         false => Standing::Done { lingering: names(staying) },
@@ -55,7 +57,11 @@ pub fn make_room<'a>(pass: &mut Pass<'a>, target: &Target, outdated: &[&'a Node]
     let candidates = outdated.iter().filter(may_go);
     if let Some(node) = candidates.min_by_key(|node| node.phase == Phase::Serving) {
         if is_idle(view, node) {
-            take_away(pass, target, node);
+            take_away(pass, node);
+            // A flex-start group is not filled up to its count, so the successor is noted as due.
+            if target.is_flex_start() {
+                pass.state().vacancies.insert(node.name.clone(), Vacancy::left_by(node));
+            }
         }
         pass.transition(node, Transition::Drain);
         return Standing::working();
@@ -120,13 +126,11 @@ fn is_spared(view: &SlurmView, target: &Target, node: &Node) -> bool {
         && target.count > 0
 }
 
-fn take_away<'a>(pass: &mut Pass<'a>, target: &Target, node: &'a Node) {
+fn take_away<'a>(pass: &mut Pass<'a>, node: &'a Node) {
     if !pass.transition(node, Transition::Remove) || node.dynamic {
         return;
     }
-    if node.role == NodeRole::Compute && !target.is_current(node) && target.count > 0 {
-        pass.state().replaced.insert(node.name.clone(), node.nodeset.clone());
-    }
+    reservations::record_if_replaced(pass, node);
     if pass.records.phase == ClusterPhase::Ready {
         pass.note("remove_node", &node.name, "it was to go, and is idle");
     }

@@ -1,5 +1,5 @@
-//! Carrying out actions. Nothing here decides or stores anything, and each action may be repeated,
-//! or dropped at any await.
+//! Carrying out actions. Nothing here decides anything, and only the release of storage changes
+//! records. Each action may be repeated, or dropped at any await.
 
 mod boot;
 mod check;

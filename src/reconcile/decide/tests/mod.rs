@@ -26,7 +26,7 @@ fn after_a_loss() -> Scene {
         .state
         .vacancies
         .insert(STATIC.into(), Vacancy { group: nodeset(), slot: 0, keeps_drain: true });
-    scene.state.unreported.insert(STATIC.into());
+    scene.state.removed_names.insert(STATIC.into());
     scene
 }
 
@@ -34,7 +34,7 @@ fn after_a_loss() -> Scene {
 fn a_sound_cluster_needs_nothing() {
     let decision = Scene::ready().decide(|_, _| {});
     assert!(
-        decision.changes.is_empty() && decision.actions.is_empty() && decision.report.is_published
+        decision.changes.is_empty() && decision.actions.is_empty() && decision.report.is_in_sync
     );
 }
 
@@ -56,7 +56,7 @@ fn a_silent_node_is_neither_dead_nor_a_reason_to_wait() {
         (facts.agent, facts.files) = (AgentFact::Silent, Default::default());
     });
     assert!(
-        decision.changes.is_empty() && decision.actions.is_empty() && decision.report.is_published
+        decision.changes.is_empty() && decision.actions.is_empty() && decision.report.is_in_sync
     );
 }
 
@@ -133,7 +133,7 @@ fn a_successor_waits_for_the_lost_nodes_name() {
         decision.changes.placements.first().map(|it| (it.gangs[0].slots.clone(), it.gangs[0].more))
     };
     assert_eq!(slots(&scene), None);
-    scene.state.unreported.clear();
+    scene.state.removed_names.clear();
     assert_eq!(slots(&scene), Some((vec![0], 0)));
 }
 
@@ -143,7 +143,7 @@ fn a_lost_node_stays_in_slurm_conf_until_slurm_is_told_since_a_spare_slot_hides_
     let is_declared =
         |scene: &Scene| scene.observe().1.rendering.slurm_conf.contains("State=UNKNOWN");
     assert!(is_declared(&scene));
-    scene.state.unreported.clear();
+    scene.state.removed_names.clear();
     assert!(!is_declared(&scene));
 }
 
@@ -334,4 +334,57 @@ fn slurmctld_restarts_only_after_its_settings_are_checked_and_scheduling_is_paus
     assert_eq!(scene.observe().1.rendering.partitions["n"]["State"], "DOWN");
     let last = scene.decide(|_, observed| observed.slurm.restart = checked);
     assert!(matches!(last.action(&Task::Slurmctld), Some(Action::RestartSlurmctld)));
+}
+
+#[test]
+fn an_order_is_given_again_only_if_slurmctld_dies_before_it_has_saved() {
+    let order = NodeOrder::Drain { reason: "a disk".into() };
+    for (seconds, deaths, is_repeated) in [(3, 0, false), (3, 1, true), (7, 1, false)] {
+        let mut scene = Scene::ready();
+        scene.state.node_orders.insert(STATIC.into(), order.clone());
+        scene.show(STATIC, "idle+drain", "a disk");
+        for wait in [0, seconds] {
+            scene.now += wait * SECOND;
+            scene.state = scene.decide(|_, _| {}).changes.state.unwrap_or(scene.state);
+        }
+        scene.show(STATIC, "idle", "");
+        let decision = scene.decide(|facts, _| {
+            if let AgentFact::Answers { status, .. } =
+                &mut facts.get_mut("c-controller").unwrap().agent
+            {
+                status.daemons[0].deaths = deaths;
+            }
+        });
+        let orders = decision.changes.state.unwrap_or_default().node_orders;
+        assert_eq!(orders.get(STATIC), is_repeated.then_some(&order));
+    }
+}
+
+#[test]
+fn a_dynamic_node_that_slurm_does_not_list_is_not_taken_for_asleep() {
+    let mut scene = Scene::waking("idle+powered_down");
+    scene.node(DYNAMIC).phase = Phase::Serving;
+    assert_eq!(scene.decide(|_, _| {}).changes.phases, [(DYNAMIC.into(), Phase::Stopping)]);
+    scene.states.remove(DYNAMIC);
+    assert_eq!(scene.decide(|_, _| {}).changes.phases, []);
+}
+
+#[test]
+fn a_lost_flex_start_node_has_a_successor_unless_its_time_was_up() {
+    let mut scene = after_a_loss();
+    let flex_start = crate::cluster::Capacity::FlexStart(std::time::Duration::from_secs(600));
+    scene.spec.nodesets.get_mut("n").unwrap().template.capacity = flex_start;
+    let missing = |scene: &Scene| scene.observe().0.targets[&nodeset()].missing(&[]);
+    assert_eq!(missing(&scene), 1);
+    scene.state.vacancies.clear();
+    assert_eq!(missing(&scene), 0);
+}
+
+#[test]
+fn a_reservation_follows_an_outdated_node_that_dies_in_its_drain() {
+    let mut scene = Scene::ready();
+    let node = scene.node(STATIC);
+    (node.phase, node.retired) = (Phase::Draining, true);
+    let decision = scene.decide(|facts, _| facts.get_mut(STATIC).unwrap().agent = AgentFact::Dead);
+    assert_eq!(decision.changes.state.unwrap().replaced[STATIC], "n");
 }
