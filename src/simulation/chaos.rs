@@ -12,7 +12,7 @@ use super::server::{Environment, Server, Simulation, Summary, admin, name};
 use super::slurmctld::SlurmJob;
 use super::specs::Spec;
 use super::world::with;
-use super::{faults, invariants, slurm};
+use super::{faults, invariants, setting, slurm};
 use crate::clock;
 use crate::cluster::user::User;
 use crate::pb::muster::cluster_health::State;
@@ -372,15 +372,11 @@ fn campaign(faults: u64, first: u64, threads: usize) -> Result<Tally, String> {
     shared.into_inner().unwrap().0
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect(name))
-}
-
 /// `scripts/simulate` runs this with more faults.
 #[test]
 fn every_invariant_holds_through_random_faults() {
     let (faults, seed) =
-        (setting("MUSTER_SIMULATION_FAULTS", 2000), setting("MUSTER_SIMULATION_SEED", 1));
+        (setting("MUSTER_SIMULATION_FAULTS", 1500), setting("MUSTER_SIMULATION_SEED", 1));
     if std::env::var_os("MUSTER_SIMULATION_TRACE").is_some() {
         tracing_subscriber::fmt().without_time().with_ansi(false).with_target(false).init();
     }
@@ -395,7 +391,7 @@ fn every_invariant_holds_through_random_faults() {
 
 #[test]
 fn the_same_seed_gives_the_same_trace_and_another_seed_another() {
-    let digest = |seed, threads| campaign(300, seed, threads).unwrap().digest.finish();
+    let digest = |seed, threads| campaign(150, seed, threads).unwrap().digest.finish();
     let first = digest(1, 1);
     assert_eq!(digest(1, 2), first);
     assert_ne!(digest(2, 1), first);

@@ -45,7 +45,9 @@ async fn succeeds(server: &Server, operation: Operation) {
 async fn shows(slurm: &dyn SlurmPort, node: &str, expected: Option<&str>) {
     let look = async || {
         let seen = slurm.overview().await.unwrap().nodes.remove(node)?;
-        Some(format!("{}: {}", seen.state.replace("+cloud", ""), seen.reason))
+        // Slurm has a sleeping node as not responding or not, by whether it has pinged it yet.
+        let state = seen.state.replace("+cloud", "").replace("down+not_responding", "down");
+        Some(format!("{state}: {}", seen.reason))
     };
     eventually(expected.map(String::from), look).await;
 }

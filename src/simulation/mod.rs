@@ -2,7 +2,7 @@
 //! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
 //!
 //! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
-//! in turn. `invariants` says what must hold, and `contract` holds the fakes to the real things.
+//! in turn. `promptness` has no faults. `invariants` says what must hold, and `contract` holds the fakes to the real things.
 
 mod agent;
 mod calls;
@@ -12,6 +12,7 @@ mod database;
 mod every_step;
 mod faults;
 mod invariants;
+mod promptness;
 mod provider;
 mod server;
 mod slurm;
@@ -22,3 +23,7 @@ mod world;
 
 pub use calls::{around_commit, at_point};
 pub use virtual_clock::{virtual_id, virtual_time};
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}

@@ -41,6 +41,10 @@ impl QueuedJob {
         self.state == "PENDING"
     }
 
+    pub fn is_running(&self) -> bool {
+        ["RUNNING", "SUSPENDED"].contains(&self.state.as_str())
+    }
+
     /// Whether its processes have been told to end.
     pub fn is_ending(&self) -> bool {
         self.state == "COMPLETING"

@@ -2,18 +2,22 @@
 //! reads that from their states. Muster drains those that it has no room for, so their jobs wait.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::pass::{Pass, RESYNC, names};
 use super::{back_off, requeue};
-use crate::reconcile::action::{Needs, SlurmView, Task};
+use crate::reconcile::action::{Action, Needs, SlurmView, Task};
 use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::event::ClusterEvent;
+use crate::reconcile::observed::Boot;
 use crate::reconcile::phase::Transition;
 use crate::reconcile::state::FailureRecord;
 use crate::reconcile::target::{Group, Target};
-use crate::slurm::{NodeState, OWN_REASON, SlurmChange};
+use crate::slurm::{NodeState, OWN_REASON, QueuedJob, SlurmChange};
 use crate::store::nodes::{Model as Node, Phase};
 use crate::words::{count, some_of};
+
+const REGISTERS_WITHIN: Duration = Duration::from_secs(3);
 
 /// A dynamic slot that has no node.
 struct Sleeper<'a> {
@@ -73,7 +77,9 @@ fn scale_down(pass: &mut Pass, view: &SlurmView) {
     let mut ended = Vec::new();
     for node in records.nodes.iter().filter(|node| node.dynamic) {
         let is_needed = view.states.nodes.get(&node.name).is_none_or(|state| {
-            state.is_awake() || (node.phase == Phase::Placed && state.is_wanted())
+            state.is_awake()
+                || (node.phase == Phase::Placed && state.is_wanted())
+                || (state.has_jobs() && keep_for_running_job(pass, node))
         });
         if !is_needed && pass.transition(node, Transition::Remove) {
             ended.push(node);
@@ -82,6 +88,27 @@ fn scale_down(pass: &mut Pass, view: &SlurmView) {
     if !ended.is_empty() {
         pass.note("scale_down", &some_of(names(ended)), "no job needs them");
     }
+}
+
+/// A slurmctld that crashed may have saved a job's start and not its node's boot. It then asks for
+/// another boot, which a restart of slurmd gives it without harm to the job.
+fn keep_for_running_job(pass: &mut Pass, node: &Node) -> bool {
+    let Some(view) = pass.poll(Needs::LOAD) else { return true };
+    let runs_there = |job: &QueuedJob| job.is_running() && job.nodes.contains(&node.name);
+    if !node.phase.is_open() || !view.load.jobs.iter().any(runs_there) {
+        return false;
+    }
+    let may_restart = match pass.observed.of(node).boot {
+        Boot::Started(time) => pass.has_passed(REGISTERS_WITHIN, time),
+        _ => true,
+    };
+    if may_restart && view.states.nodes.get(&node.name).is_some_and(NodeState::is_powering_up) {
+        pass.start(
+            Task::Node(node.id.clone()),
+            Action::RestartSlurmd { node: node.clone(), start: None },
+        );
+    }
+    true
 }
 
 fn pending_failure<'a>(pass: &mut Pass<'a>, sleeper: &Sleeper) -> Option<&'a FailureRecord> {

@@ -1,7 +1,7 @@
 //! Slurm's partitions. They change through `scontrol` and not by a reconfiguration, which can stall
 //! or harm running jobs, and `slurm.conf` is kept to match.
 
-use super::pass::{Pass, RESYNC};
+use super::pass::Pass;
 use crate::reconcile::action::{Needs, SlurmView, Task};
 use crate::reconcile::phase::ClusterPhase;
 use crate::slurm::{PartitionState, SlurmChange};
@@ -25,16 +25,18 @@ pub fn decide(pass: &mut Pass) {
         pass.report.is_in_sync = false;
         return;
     }
-    let known = pass.observed.slurm.partitions.as_ref();
-    // New dynamic slots must be gated, which takes a view, before a partition offers them to jobs.
-    let needs_view = known.is_none() || !records.dynamic_slots.is_empty();
-    if needs_view && pass.view(Needs::STATES, RESYNC).is_none() {
-        pass.report.is_in_sync &= known.is_some_and(|known| {
-            let wanted = &pass.observed.rendering.partitions;
-            wanted.iter().all(|(id, wanted)| differences(wanted, known.get(id)).is_empty())
-        });
-    } else {
-        set_settings(pass);
+    let wanted = &pass.observed.rendering.partitions;
+    let are_set = pass.observed.slurm.partitions.as_ref().is_some_and(|known| {
+        wanted.iter().all(|(id, wanted)| differences(wanted, known.get(id)).is_empty())
+    });
+    if !are_set {
+        pass.report.is_in_sync = false;
+        // New dynamic slots must be gated, which takes a view, before a partition offers them to jobs.
+        let needs_view =
+            pass.observed.slurm.partitions.is_none() || !records.dynamic_slots.is_empty();
+        if !needs_view || pass.poll(Needs::STATES).is_some() {
+            set_settings(pass);
+        }
     }
     set_states(pass);
     if !state.slurm.closing.is_empty() {

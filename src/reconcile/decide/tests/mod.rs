@@ -388,3 +388,18 @@ fn a_reservation_follows_an_outdated_node_that_dies_in_its_drain() {
     let decision = scene.decide(|facts, _| facts.get_mut(STATIC).unwrap().agent = AgentFact::Dead);
     assert_eq!(decision.changes.state.unwrap().replaced[STATIC], "n");
 }
+
+#[test]
+fn a_node_whose_boot_a_crashed_slurmctld_has_forgotten_keeps_its_running_job() {
+    let mut scene = Scene::waking("allocated+powering_up");
+    scene.node(DYNAMIC).phase = Phase::Serving;
+    scene.jobs = vec![job("RUNNING", DYNAMIC)];
+    let decision = scene.decide(|_, _| {});
+    assert!(decision.changes.is_empty());
+    assert!(matches!(
+        decision.action(&Task::Node(DYNAMIC.into())),
+        Some(Action::RestartSlurmd { .. })
+    ));
+    scene.jobs = vec![job("CONFIGURING", DYNAMIC)];
+    assert_eq!(scene.decide(|_, _| {}).changes.phases, [(DYNAMIC.into(), Phase::Stopping)]);
+}
