@@ -106,6 +106,11 @@ impl DataDir {
                     .because(format!("another server is using {}", self.0.display())));
             }
         }
+        if !as_replica {
+            // Clients trust the address from the moment that the lock below is taken.
+            let _ = fs::remove_file(self.url_file());
+            remove_drafts(&self.0);
+        }
         let poll = Poll::up_to(Duration::from_millis(if as_replica { 50 } else { 1000 }));
         while first.try_lock().is_err() {
             if !poll.again().await {
@@ -113,9 +118,6 @@ impl DataDir {
             }
         }
         let _ = fs::remove_file(self.url_file());
-        if !as_replica {
-            remove_drafts(&self.0);
-        }
         Ok(Claim { first, _all: all })
     }
 

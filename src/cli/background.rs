@@ -82,7 +82,12 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
     let mut server = command.spawn().context("cannot start the server")?;
 
     let poll = Poll::up_to(START_STOP_TIMEOUT);
-    while data_dir.server_url().is_none() {
+    let client = loop {
+        if data_dir.server_url().is_some()
+            && let Some(client) = Client::find(global).await?
+        {
+            break client;
+        }
         // A server that exited may have lost a race with another `muster up`. Then use the
         // winner's.
         let has_failed = server.try_wait()?.is_some() && !data_dir.is_locked();
@@ -91,8 +96,7 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
             let said = String::from_utf8_lossy(log.get(earlier_log..).unwrap_or_default());
             bail!("the server did not start{}", last_lines("its log ends", &said));
         }
-    }
-    let client = Client::connect(global).await?;
+    };
     note(format!(
         "Started a server at {}, with its data in {}.",
         client.url,

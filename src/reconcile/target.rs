@@ -258,3 +258,8 @@ impl Target {
         layout.seat(id, free, &Vec::from_iter(hosts.iter().map(switch)))
     }
 }
+
+/// Whether the group has static nodes that are still on their way into service.
+pub fn has_new_nodes(members: &[&Node]) -> bool {
+    members.iter().any(|node| !node.dynamic && !node.phase.has_served())
+}

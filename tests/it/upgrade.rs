@@ -40,7 +40,13 @@ fn hang(world: &World, step: &str, moment: &str, begin: impl FnOnce() -> String)
 fn inventory(world: &World, direct_hold: &str) -> Value {
     let list = |what: &str| world.muster(&[what, "list", "-o", "json"]).json();
     let pids = |node: &str, daemon: &str| {
-        world.sh_on("c", node, &format!("grep -lx {daemon} /proc/*/comm")).ok()
+        world
+            .sh_on(
+                "c",
+                node,
+                &format!("grep -slx {daemon} /proc/*/comm | sort -t/ -k3n | grep -m1 ."),
+            )
+            .ok()
     };
     let holds = world.holds();
     let hold = holds.as_array().unwrap().iter().find(|hold| hold["name"] == direct_hold);

@@ -9,7 +9,7 @@ use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::observed::{Boot, Room};
 use crate::reconcile::phase::Transition;
 use crate::reconcile::report::Standing;
-use crate::reconcile::target::{Group, Stage, Target};
+use crate::reconcile::target::{Group, Stage, Target, has_new_nodes};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::{count, some_of};
 
@@ -52,11 +52,6 @@ pub fn grow<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node]) -> S
         stored.and_modify(|target| target.stage = Stage::Keep);
     }
     standing
-}
-
-/// Whether the group has static nodes that are still on their way into service.
-pub fn has_new_nodes(members: &[&Node]) -> bool {
-    members.iter().any(|node| !node.dynamic && !node.phase.has_served())
 }
 
 /// Whether new nodes have failed in the background, and none of their template has ever worked.

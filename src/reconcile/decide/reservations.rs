@@ -2,7 +2,7 @@
 
 use super::pass::{Pass, RESYNC};
 use crate::reconcile::action::Needs;
-use crate::reconcile::target::Group;
+use crate::reconcile::target::{Group, has_new_nodes};
 use crate::slurm::SlurmChange;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
@@ -41,10 +41,7 @@ pub fn decide(pass: &mut Pass) {
                 continue;
             };
             let members = target.group.members(&records.nodes);
-            if !is_gone(name)
-                || target.missing(&members) > 0
-                || super::grow::has_new_nodes(&members)
-            {
+            if !is_gone(name) || target.missing(&members) > 0 || has_new_nodes(&members) {
                 continue;
             }
             let is_free = |node: &&Node| {

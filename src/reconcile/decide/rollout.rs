@@ -8,7 +8,7 @@ use crate::reconcile::action::{Needs, Task};
 use crate::reconcile::phase::{ClusterPhase, Transition};
 use crate::reconcile::report::Standing;
 use crate::reconcile::state::Offer;
-use crate::reconcile::target::{Group, Stage, Target};
+use crate::reconcile::target::{Group, Stage, Target, has_new_nodes};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 pub fn decide(pass: &mut Pass) {
@@ -53,9 +53,7 @@ fn converge<'a>(pass: &mut Pass<'a>, target: &'a Target) -> Standing {
     let growth = grow::grow(pass, target, &members);
     match target.stage {
         _ if target.group == Group::Controller => growth,
-        Stage::Drain
-            if grow::has_new_nodes(&members) || grow::is_failing(pass, target, &members) =>
-        {
+        Stage::Drain if has_new_nodes(&members) || grow::is_failing(pass, target, &members) => {
             growth
         }
         Stage::Drain => shrink::drain(pass, target, &members),

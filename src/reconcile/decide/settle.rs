@@ -5,6 +5,7 @@ use super::pass::Pass;
 use crate::reconcile::action::{Action, Task};
 use crate::reconcile::phase::ClusterPhase;
 use crate::reconcile::report::Standing;
+use crate::reconcile::target::has_new_nodes;
 use crate::store::nodes::Phase;
 
 pub fn decide(pass: &mut Pass) {
@@ -19,7 +20,7 @@ pub fn decide(pass: &mut Pass) {
         let members = target.group.members(&records.nodes);
         target.missing(&members) == 0
             && target.surplus(&members, |_| false).is_empty()
-            && !super::grow::has_new_nodes(&members)
+            && !has_new_nodes(&members)
     });
     let is_any_leaving = records.nodes.iter().any(|node| {
         node.phase == Phase::Evicted || (node.phase == Phase::Stopping && !node.dynamic)
