@@ -193,8 +193,14 @@ impl NodeFacts {
         }
     }
 
+    /// A new watch finds out within seconds if the agent has frozen, where an old one takes a minute.
+    fn restart_watch(&mut self) {
+        self.incarnation += 1;
+    }
+
     fn ask_agent_again(&mut self) {
-        (self.agent, self.incarnation) = (AgentFact::Unknown, self.incarnation + 1);
+        self.agent = AgentFact::Unknown;
+        self.restart_watch();
     }
 
     fn forget_boot(&mut self) {
@@ -343,9 +349,11 @@ impl Observed {
             Action::WriteFiles { node, parts, .. } => {
                 self.edit(node, |facts| facts.files.retain(|part, _| !parts.contains(part)));
             }
-            Action::Check { by_job, .. } => {
+            Action::Check { by_job, directly, .. } => {
                 by_job.iter().for_each(|node| self.edit(node, |facts| facts.had_health_job = true));
+                directly.iter().for_each(|node| self.edit(node, NodeFacts::restart_watch));
             }
+            Action::TryHooks { node, .. } => self.edit(node, NodeFacts::restart_watch),
             Action::Guard { node, .. } => self.edit(node, |facts| facts.is_guarded = None),
             Action::ReadSlurm(query) => {
                 (self.slurm.last_read, self.slurm.is_stale) = (Some((now, query.needs)), false);
@@ -392,6 +400,9 @@ impl Observed {
             }
             Action::ReadSlurm(_) | Action::ChangeSlurm(_) if !has_succeeded => {
                 self.slurm.forget_slurmctld(now);
+            }
+            Action::WriteFiles { node, .. } if !has_succeeded => {
+                self.edit(node, NodeFacts::restart_watch)
             }
             Action::Check { .. } | Action::Stop(_) => self.slurm.touch(now),
             _ => {}

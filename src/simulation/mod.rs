@@ -2,7 +2,7 @@
 //! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
 //!
 //! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
-//! in turn. `promptness` has no faults. `invariants` says what must hold, and `contract` holds the fakes to the real things.
+//! in turn. `promptness` times operations. `invariants` says what must hold, and `contract` holds the fakes to the real things.
 
 mod agent;
 mod calls;

@@ -1,5 +1,5 @@
-//! With no fault and no job, events alone must drive an operation. A rule that forgets to ask for a
-//! pass still converges at the next resync, which hides it from every other check.
+//! Operations end promptly, by the virtual clock. A rule that forgets to ask for a pass, or that
+//! waits for a frozen node, still converges in the end, which hides it from every other check.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::server::{Environment, Server, Simulation};
 use super::specs::Spec;
+use super::world::with;
 
 /// This is less than the time between resyncs, and more than a rollout's startup scripts take.
 const LIMIT: Duration = Duration::from_secs(45);
@@ -29,6 +30,27 @@ fn no_operation_waits_for_the_periodic_resync() {
                 server.await_operations().await;
                 assert!(began.elapsed() < LIMIT, "seed {seed}: {spec:?}: {:?}", operation.err());
             }
+        };
+        simulation.live(play).unwrap();
+        assert_eq!(simulation.finish().violation, None);
+    }
+}
+
+#[test]
+fn no_frozen_node_holds_up_an_update_that_does_not_need_it() {
+    for frozen in ["c-login-001", "c-n-0"] {
+        let environment =
+            Environment { hosts: 1, cpus_per_host: 32, is_remote: false, has_replicas: false };
+        let mut simulation = Simulation::new(1, &environment);
+        let play = async |server: &mut Server| {
+            server.create("c", &Spec::with_nodes(1)).await.unwrap();
+            server.await_operations().await;
+            let (uid, began) = (server.records("c").await.unwrap().row.uid, Instant::now());
+            with(|world| world.life_of(&uid, frozen).unwrap().silent_until = i64::MAX);
+            let name = server.update("c", &Spec::with_nodes(2)).await.unwrap().record.name;
+            server.await_operations().await;
+            assert_eq!(server.operation(&name).await.progress.error, None);
+            assert!(began.elapsed() < Duration::from_secs(20), "{frozen}: {:?}", began.elapsed());
         };
         simulation.live(play).unwrap();
         assert_eq!(simulation.finish().violation, None);

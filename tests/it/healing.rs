@@ -109,6 +109,25 @@ fn a_drain_and_its_reason_survive_an_update_a_repair_and_a_restart() {
 }
 
 #[test]
+fn a_reservation_follows_its_node_and_a_closed_partition_outlives_slurmctld() {
+    let world = World::start();
+    world.create("c", &specs::basic("c", 1)).ok();
+    let reserve =
+        "scontrol create reservation=course user=admin start=now duration=600 nodes=c-n-0";
+    world.sh_as_root("c", &format!("{reserve} && scontrol update partition=main state=down")).ok();
+    world.update("c", &specs::with_startup(specs::basic("c", 1), "touch /tmp/new")).ok();
+    world.await_output(
+        "c",
+        "scontrol show reservation | grep -o ' Nodes=[^ ]*' | xargs",
+        "Nodes=c-n-1",
+    );
+
+    world.kill_node("c-controller");
+    world.await_event("c", "restart_node c-controller");
+    world.await_output("c", "sinfo -p main -ho '%a %N'", "down c-n-1");
+}
+
+#[test]
 fn a_node_that_keeps_failing_is_reported_with_its_reason_and_returns_when_it_can() {
     let world = World::start();
     let script = "if [ -e /home/admin/broken ]; then echo no luck >&2; exit 3; fi";

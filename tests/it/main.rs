@@ -29,6 +29,7 @@ mod placement;
 mod plans;
 mod replicas;
 mod scaling;
+mod slow_parties;
 mod slurm_rest;
 mod storage;
 mod strict_host;

@@ -17,14 +17,17 @@ use crate::words::{count, some_of};
 /// How long a node may stay busy after its health job. An epilog may do real work.
 const IDLE_WITHIN: Duration = Duration::from_secs(300);
 
-/// A health job whose node has died would wait for that node until its time limit.
+/// A check would wait until its time limit for a node that has died, or an old one that has frozen.
 pub fn cancel_if_outdated(pass: &mut Pass, group: &Group) {
     let task = Task::HealthCheck(group.clone());
     if let Some(Action::Check { by_job, directly, .. }) =
         pass.running.get(&task).map(|it| &*it.action)
     {
-        let is_gone =
-            |node: &Node| pass.observed.nodes.get(&node.id).is_none_or(|it| !it.phase.is_up());
+        let is_gone = |node: &Node| {
+            pass.observed.nodes.get(&node.id).is_none_or(|it| {
+                !it.phase.is_up() || (it.phase, &it.agent) == (Phase::Serving, &AgentFact::Silent)
+            })
+        };
         if by_job.iter().chain(directly).any(is_gone) || pass.controller().is_none() {
             pass.cancel(&task);
         }

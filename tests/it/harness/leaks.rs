@@ -25,13 +25,17 @@ impl World {
         self.on_disk("nodes").into_iter().find(|folder| folder.ends_with(&id)).unwrap()
     }
 
+    pub fn agent_pid(&self, name: &str) -> Pid {
+        let pid = fs::read_to_string(self.node_folder(name).join("agent.pid")).unwrap();
+        Pid::from_raw(pid.parse().unwrap()).unwrap()
+    }
+
     /// Kills a node behind the server's back.
     pub fn kill_node(&self, name: &str) {
         if self.runner == Runner::OnKubernetes {
             return self.kill_pod(name);
         }
-        let pid = fs::read_to_string(self.node_folder(name).join("agent.pid")).unwrap();
-        let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
+        let pid = self.agent_pid(name);
         kill_process(pid, Signal::KILL).unwrap();
         eventually("the node to die", || (!self.processes().contains(&pid)).then_some(()));
     }
