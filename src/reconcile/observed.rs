@@ -37,6 +37,7 @@ pub struct Observed {
     /// The levels that this server has given users in slurmdbd.
     pub levels: BTreeMap<String, AccountLevel>,
     pub address_cache: Option<AddressCache>,
+    pub has_seen_records: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +49,8 @@ pub struct NodeFacts {
     /// Rises when earlier answers of the agent no longer count, which restarts the node's watch.
     pub incarnation: u64,
     pub boot: Boot,
+    /// Whether this server or an earlier one may have started the daemon that lets work in.
+    pub may_have_work: bool,
     /// What the provider last said about a launch that is slow.
     pub launch_progress: Option<String>,
     pub ssh_endpoint: Option<String>,
@@ -242,6 +245,7 @@ impl Observed {
             completed: BTreeMap::new(),
             levels: BTreeMap::new(),
             address_cache: None,
+            has_seen_records: false,
         }
     }
 
@@ -252,14 +256,22 @@ impl Observed {
     /// Drops the facts that newly loaded records have outdated.
     pub fn follow(&mut self, records: &Records, now: Time) {
         let mut known = std::mem::take(&mut self.nodes);
+        let is_inherited = !std::mem::replace(&mut self.has_seen_records, true);
         for node in &records.nodes {
-            let fresh = || NodeFacts { phase: node.phase, phase_time: now, ..NodeFacts::default() };
+            let may_have_work = is_inherited && node.phase != Phase::Down;
+            let fresh = || NodeFacts {
+                phase: node.phase,
+                phase_time: now,
+                may_have_work,
+                ..NodeFacts::default()
+            };
             let mut facts = known.remove(&node.id).unwrap_or_else(fresh);
             if facts.phase != node.phase {
                 (facts.phase, facts.phase_time, facts.is_stopped) = (node.phase, now, false);
                 self.failures.remove(&Task::Node(node.id.clone()));
                 if node.phase == Phase::Down {
                     facts.forget_boot();
+                    facts.may_have_work = false;
                 }
                 if node.phase.is_leaving() {
                     self.failures.remove(&Task::HealthCheck(Group::of(node)));
@@ -354,6 +366,7 @@ impl Observed {
                 directly.iter().for_each(|node| self.edit(node, NodeFacts::restart_watch));
             }
             Action::TryHooks { node, .. } => self.edit(node, NodeFacts::restart_watch),
+            Action::StartDaemon(node) => self.edit(node, |facts| facts.may_have_work = true),
             Action::Guard { node, .. } => self.edit(node, |facts| facts.is_guarded = None),
             Action::ReadSlurm(query) => {
                 (self.slurm.last_read, self.slurm.is_stale) = (Some((now, query.needs)), false);

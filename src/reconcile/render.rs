@@ -98,7 +98,8 @@ impl Rendering {
             operator_partitions: &state.operator_partitions,
             daemon_user: if provider.is_single_user { ADMIN } else { "root" },
         };
-        let everywhere = slurm::files(&roster, &secrets.munge);
+        let slurm_conf = roster.slurm_conf();
+        let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
         let accounts = ApplyRequest { accounts: Some(accounts(users)), ..ApplyRequest::default() };
@@ -113,7 +114,7 @@ impl Rendering {
             }),
             users: FileSet::new(accounts),
             partitions: roster.partitions(),
-            slurm_conf: roster.slurm_conf(),
+            slurm_conf,
             accounting,
             addresses,
         }

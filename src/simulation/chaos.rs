@@ -56,7 +56,7 @@ fn scenario(seed: u64) -> Summary {
         has_replicas: rng.bool(),
     };
     let mut simulation = Simulation::new(seed, &environment);
-    with(|world| world.fault_odds = rng.choice([15, 40, 150]).unwrap());
+    with(|world| world.fault_odds = rng.choice([6, 12, 30, 120]).unwrap());
     let (mut expected, mut turns) =
         (BTreeMap::from(CLUSTERS.map(|id| (id, Expectation::default()))), 0..TURNS);
     let mut play = async |server: &mut Server| {

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::server::{Environment, Server, Simulation};
-use super::slurm::MISSPELT_SETTING;
+use super::slurmctld::MISSPELT_SETTING;
 use super::specs::{Nodeset, Spec};
 use crate::config::Config;
 use crate::error::Kind;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::slurm::{FakeConnector, MISSPELT_SETTING};
-use super::slurmctld::{self, FATAL_SETTING};
+use super::slurm::FakeConnector;
+use super::slurmctld::{self, FATAL_SETTING, MISSPELT_SETTING};
 use super::specs::Spec;
 use super::virtual_clock::VirtualClock;
 use super::world::{self, World, with};

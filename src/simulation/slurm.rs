@@ -8,15 +8,14 @@ use tokio::time::{Instant, sleep};
 use super::agent::{FakeAgent, probe};
 use super::calls::lost;
 use super::invariants;
-use super::slurmctld::{self, Base, Power, SlurmJob, Slurmctld, advance, set_partition};
+use super::slurmctld::{
+    self, Base, MISSPELT_SETTING, Power, SlurmJob, Slurmctld, advance, set_partition,
+};
 use super::world::{self, World, with};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Outcome;
 use crate::reconcile::{AgentPort, Connector, SlurmPort};
 use crate::slurm::{AddressCache, Overview, QueuedJob, Reservation, SlurmChange, SlurmdStarts};
-
-/// A profile with this key has a `slurm.conf` that does not parse.
-pub const MISSPELT_SETTING: &str = "MaxArraySise";
 
 pub struct FakeConnector;
 

@@ -12,6 +12,8 @@ use crate::slurm::{NodeState, PartitionState, Reservation, SeenPartition, unfold
 pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 /// A profile with this value has a `slurm.conf` that parses, and on which slurmctld exits.
 pub const FATAL_SETTING: &str = "priority/nosuch";
+/// A profile with this key has a `slurm.conf` that does not parse.
+pub const MISSPELT_SETTING: &str = "MaxArraySise";
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
 const SLURMD_TIMEOUT: Duration = Duration::from_secs(300);
 const REQUEUE_DELAY: Duration = Duration::from_secs(120);
@@ -183,10 +185,8 @@ pub fn conf_on(world: &World, id: &str) -> String {
 
 pub fn start(world: &mut World, id: &str) -> Result<()> {
     let (conf, cluster) = (conf_on(world, id), world.machines[id].cluster.clone());
-    if conf.contains(FATAL_SETTING) {
-        return Err(
-            Kind::Precondition.because(format!("slurmctld exited with code 1: {FATAL_SETTING}"))
-        );
+    if let Some(bad) = [FATAL_SETTING, MISSPELT_SETTING].iter().find(|it| conf.contains(*it)) {
+        return Err(Kind::Precondition.because(format!("slurmctld exited with code 1: {bad}")));
     }
     let slurm = world.slurms.entry(cluster.clone()).or_default();
     slurm.read_conf(&conf);

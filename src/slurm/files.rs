@@ -12,13 +12,13 @@ const MUNGE_KEY: &str = "/etc/munge/munge.key";
 const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
 
 /// The files that every node of the cluster has.
-pub fn files(roster: &Roster, munge_key: &str) -> Vec<File> {
+pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
     let conf = |name: &str, text: &str| File::text(format!("{CONF_FOLDER}/{name}"), 0o644, text);
     let mut files = vec![
         File::folder("/run/munge", 0o755),
         File::folder("/var/lib/munge", 0o711),
         File::text(MUNGE_KEY, 0o600, munge_key),
-        conf("slurm.conf", &roster.slurm_conf()),
+        conf("slurm.conf", slurm_conf),
         conf("gres.conf", &roster.gres_conf()),
         // No cgroup is used, but slurmd probes for them, and only this value suits every version.
         conf("cgroup.conf", "CgroupPlugin=cgroup/v1\n"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::pass::{Pass, RESYNC, names};
-use super::{back_off, requeue};
+use super::{back_off, boot, requeue};
 use crate::reconcile::action::{Action, Needs, SlurmView, Task};
 use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::event::ClusterEvent;
@@ -53,16 +53,19 @@ pub fn decide(pass: &mut Pass) {
     gate(pass, &sleepers);
 }
 
-/// Nodes that were placed together wait for one job, which needs them all.
+/// Nodes that were placed together wait for one job, which needs them all. One whose slurmd may be
+/// running is left for Slurm to put to sleep, since it may have another job by now.
 fn remove_failed_gangs(pass: &mut Pass) {
     let records = pass.records;
     let starting =
         || records.nodes.iter().filter(|node| node.dynamic && node.phase == Phase::Placed);
     for node in starting() {
-        let failure = pass.failure(&Task::Node(node.id.clone()));
+        let failure = boot::final_failure(pass, node);
         let Some(failure) = failure.filter(|_| !pass.has_moved(node)) else { continue };
-        let is_sibling =
-            |it: &&Node| (it.create_time, &it.nodeset) == (node.create_time, &node.nodeset);
+        let is_sibling = |it: &&Node| {
+            (it.create_time, &it.nodeset) == (node.create_time, &node.nodeset)
+                && (it.id == node.id || !pass.observed.of(it).may_have_work)
+        };
         let gang = Vec::from_iter(starting().filter(is_sibling));
         gang.iter().for_each(|node| _ = pass.transition(node, Transition::Remove));
         pass.note("fail_to_start", &some_of(names(gang)), &failure.error.message);

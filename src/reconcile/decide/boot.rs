@@ -12,7 +12,7 @@ use super::{back_off, files};
 use crate::clock::Time;
 use crate::error::{Error, Kind};
 use crate::reconcile::action::{Action, Needs, Task};
-use crate::reconcile::observed::Boot;
+use crate::reconcile::observed::{Boot, Failure};
 use crate::reconcile::phase::Transition;
 use crate::reconcile::render::Part;
 use crate::reconcile::target::{Group, Stage};
@@ -46,7 +46,7 @@ pub fn decide(pass: &mut Pass) {
                 .ssh_endpoints
                 .extend(facts.ssh_endpoint.clone().map(|it| (node.id.clone(), it)));
         }
-        if !may_retry(pass, node) {
+        if final_failure(pass, node).is_some() {
             continue;
         }
         let action = match facts.boot {
@@ -96,17 +96,15 @@ fn should_boot(pass: &Pass, node: &Node) -> bool {
     }
 }
 
-/// Only a transient failure in the background is retried in place. `heal`, `grow` and `autoscale`
-/// deal with the others.
-fn may_retry(pass: &Pass, node: &Node) -> bool {
-    pass.failure(&task(node)).is_none_or(|failure| {
-        let is_background =
-            pass.records.target_of(node).is_some_and(|it| !it.stage.reports_failures());
-        failure.error.is_transient()
-            && is_background
-            && node.phase == Phase::Placed
-            && !node.dynamic
-    })
+/// The failure that ends this try at booting the node, for `heal`, `grow` or `autoscale` to deal with.
+/// A transient one is retried in place if the node is new and static, unless a step is to hear of it,
+/// and also if the node may be running jobs already.
+pub fn final_failure<'a>(pass: &Pass<'a>, node: &Node) -> Option<&'a Failure> {
+    let is_retried = match node.phase == Phase::Placed && !node.dynamic {
+        true => pass.records.target_of(node).is_some_and(|it| !it.stage.reports_failures()),
+        false => pass.observed.of(node).may_have_work,
+    };
+    pass.failure(&task(node)).filter(|failure| !(is_retried && failure.error.is_transient()))
 }
 
 /// Only the controller may get settings that slurmctld has not accepted yet.

@@ -6,7 +6,7 @@
 //! group a successor if the group still needs one.
 
 use super::pass::{Pass, names};
-use super::{back_off, evict, requeue};
+use super::{back_off, boot, evict, requeue};
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::AgentFact;
 use crate::reconcile::phase::Transition;
@@ -61,7 +61,7 @@ fn on_death<'a>(pass: &mut Pass<'a>, node: &'a Node, symptom: &str) {
 /// left for an operator to replace.
 fn symptom(pass: &Pass, node: &Node) -> Option<String> {
     let task = Task::Node(node.id.clone());
-    if let (Phase::Restarting, Some(failure)) = (node.phase, pass.failure(&task)) {
+    if let (Phase::Restarting, Some(failure)) = (node.phase, boot::final_failure(pass, node)) {
         return Some(failure.error.to_string());
     }
     let (status, log) = match &pass.observed.of(node).agent {

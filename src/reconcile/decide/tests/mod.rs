@@ -403,3 +403,17 @@ fn a_node_whose_boot_a_crashed_slurmctld_has_forgotten_keeps_its_running_job() {
     scene.jobs = vec![job("CONFIGURING", DYNAMIC)];
     assert_eq!(scene.decide(|_, _| {}).changes.phases, [(DYNAMIC.into(), Phase::Stopping)]);
 }
+
+#[test]
+fn a_lost_call_ends_no_booting_node_that_may_be_running_jobs_already() {
+    for (may_have_work, phases) in [(true, vec![]), (false, vec![(STATIC.into(), Phase::Down)])] {
+        let mut scene = Scene::ready();
+        scene.node(STATIC).phase = Phase::Restarting;
+        let decision = scene.decide(|facts, observed| {
+            facts.get_mut(STATIC).unwrap().may_have_work = may_have_work;
+            let lost = Kind::Unavailable.because("the reply was lost");
+            observed.note_failure(Task::Node(STATIC.into()), lost, 0, scene.now);
+        });
+        assert_eq!(decision.changes.phases, phases);
+    }
+}
