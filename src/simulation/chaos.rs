@@ -107,6 +107,8 @@ async fn take_turn(
             with(|world| world.count_fault("leader deposed", ""));
             server.be_deposed().await;
         }
+        // The undoing of a create destroys the cluster, with whatever runs there.
+        34..55 if !records.row.kept => {}
         34..55 => submit_job(rng, &records),
         55..70 if records.row.operation.is_none() => {
             let mut spec = expected.spec_in_force(id, &records).unwrap();
