@@ -171,7 +171,10 @@ fn await_registration<'a>(
 }
 
 fn has_slurmd_exited(pass: &mut Pass, node: &Node) -> bool {
-    let code = pass.observed.of(node).daemon("slurmd").and_then(|daemon| daemon.last_exit_code);
+    // A node that is in its partitions may have a job already, so it waits while its agent tries again.
+    let is_new_static = node.phase == Phase::Placed && !node.dynamic;
+    let slurmd = pass.observed.of(node).daemon("slurmd").filter(|it| is_new_static || it.given_up);
+    let code = slurmd.and_then(|daemon| daemon.last_exit_code);
     if let Some(code) = code {
         fail(pass, node, Kind::Precondition.because(format!("slurmd exited with code {code}")));
     }

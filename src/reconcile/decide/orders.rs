@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::drains::{DRAIN_REASON, PING_WITHIN, own_reason};
-use super::pass::Pass;
-use crate::reconcile::action::Needs;
+use super::pass::{Pass, RESYNC, SILENCE};
+use crate::clock;
+use crate::reconcile::action::{Needs, SlurmView};
 use crate::reconcile::observed::AgentFact;
 use crate::reconcile::state::{NodeOrder, UnsavedOrder};
-use crate::slurm::SlurmChange;
+use crate::slurm::{NodeState, SlurmChange};
 use crate::store::nodes::Phase;
 
 /// slurmctld saves a change up to five seconds late, and forgets it if it dies before that.
@@ -32,10 +33,22 @@ fn repeat_unsaved(pass: &mut Pass) {
         if is_lost && !is_superseded {
             pass.state().node_orders.insert(name.clone(), unsaved.order.clone());
         }
-        if is_lost || is_superseded || (is_known && pass.has_passed(SAVED_WITHIN, unsaved.time)) {
+        if is_lost || is_superseded || (is_known && is_saved(pass, name, unsaved)) {
             pass.state().unsaved_orders.remove(name);
         }
     }
+}
+
+fn is_saved(pass: &mut Pass, name: &str, unsaved: &UnsavedOrder) -> bool {
+    let is_in_effect = |view: &SlurmView| {
+        let is_drained = view.states.nodes.get(name).is_some_and(NodeState::is_drained_by_others);
+        view.begin_time >= clock::after(unsaved.time, SAVED_WITHIN)
+            && is_drained == (unsaved.order != NodeOrder::Resume)
+    };
+    // A frozen agent has not told of a death yet, but it is known to be frozen after a resync.
+    pass.has_passed(RESYNC + 2 * SILENCE, unsaved.time)
+        || (pass.has_passed(SAVED_WITHIN, unsaved.time)
+            && pass.view(Needs::STATES, SAVED_WITHIN).is_some_and(is_in_effect))
 }
 
 fn slurmctld_deaths(pass: &Pass) -> Option<u32> {

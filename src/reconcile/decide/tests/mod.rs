@@ -417,3 +417,19 @@ fn a_lost_call_ends_no_booting_node_that_may_be_running_jobs_already() {
         assert_eq!(decision.changes.phases, phases);
     }
 }
+
+#[test]
+fn one_crash_of_slurmd_ends_no_woken_node_since_it_may_have_its_job_already() {
+    for given_up in [false, true] {
+        let scene = Scene::waking("allocated+powering_up");
+        let decision = scene.decide(|facts, _| {
+            let facts = facts.get_mut(DYNAMIC).unwrap();
+            facts.boot = Boot::Started(scene.now);
+            if let AgentFact::Answers { status, .. } = &mut facts.agent {
+                (status.daemons[0].last_exit_code, status.daemons[0].given_up) =
+                    (Some(137), given_up);
+            }
+        });
+        assert_eq!(decision.action(&Task::Node(DYNAMIC.into())).is_some(), given_up);
+    }
+}
