@@ -47,7 +47,7 @@ kill_all_and_await() {
     local specs
     mapfile -t specs < <(grep -ls '"c-compute-' "$MUSTER_DATA_DIR"/local/*/nodes/*/orders.json)
     awk 1 "${specs[@]/%orders.json/agent.pid}" | xargs kill -KILL
-    until (($("$muster" cluster events c | grep -c restart_node) > 0)); do sleep .1; done
+    until (($("$muster" cluster events c -o json | grep -c restart_node) > 0)); do sleep .1; done
     # shellcheck disable=SC2016
     on c 'until [[ $(sinfo -p batch -ho "%D %t") == "128 idle" ]]; do sleep .1; done'
     "$muster" cluster health c

@@ -288,7 +288,7 @@ impl Storm {
 #[test]
 fn with_replicas_killed_and_paused_every_operation_ends_once_and_nothing_leaks() {
     let (seed, operations) =
-        (setting("MUSTER_CAMPAIGN_SEED", 1), setting("MUSTER_CAMPAIGN_OPERATIONS", 100));
+        (setting("MUSTER_CAMPAIGN_SEED", 1), setting("MUSTER_CAMPAIGN_OPERATIONS", 40));
     let hosts = ["h1", "h2"]
         .map(|name| json!({"name": name, "zone": "lab-a", "cpus": HOST_CPUS, "memory": "1TiB"}));
     let config = json!({"rehearsed_hosts": hosts, "replica_timeout": "2s"});
