@@ -40,6 +40,8 @@ pub struct ClusterState {
     pub unsaved_orders: BTreeMap<String, UnsavedOrder>,
     /// The restart digest of the layout that slurmctld has read. Absent during a restart.
     pub loaded: Option<String>,
+    /// What `loaded` was when the controller began to move, for as long as the layout stays that.
+    pub loaded_before_move: Option<String>,
     /// By digest, as node records refer to them.
     pub templates: BTreeMap<String, NodeTemplate>,
     /// By nodeset.

@@ -14,8 +14,13 @@ use crate::words::last_lines;
 pub(super) const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 
 /// How commands say that slurmctld or slurmdbd is away.
-const UNREACHABLE: [&str; 4] =
-    ["Unable to contact slurm controller", "Connection refused", "Socket timed out", "Zero Bytes"];
+const UNREACHABLE: [&str; 5] = [
+    "Unable to contact slurm controller",
+    "Connection refused",
+    "Connection reset",
+    "Socket timed out",
+    "Zero Bytes",
+];
 
 pub struct Slurm(pub Agent);
 

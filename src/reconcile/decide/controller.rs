@@ -19,9 +19,16 @@ pub fn decide(pass: &mut Pass) {
     {
         pass.state().address_cache = cache;
     }
+    if records.state.loaded_before_move.as_ref().is_some_and(|it| *it != records.layout_digest) {
+        pass.state().loaded_before_move = None;
+    }
     let is_alive = |node: &&Node| pass.observed.of(node).agent != AgentFact::Dead;
     match records.controller().filter(is_alive).map(|node| (node, node.phase)) {
         Some((node, Phase::Draining)) => hand_over(pass, node),
+        // The successor has started from the same layout. Another restart would only fail users' commands.
+        Some((_, Phase::Serving)) if records.state.loaded_before_move.is_some() => {
+            pass.state().loaded = pass.state().loaded_before_move.take();
+        }
         Some((_, Phase::Serving)) if records.needs_restart() => restart(pass),
         Some((node, Phase::Serving)) => move_if_asked(pass, node),
         // In a create that the first release began, the controller is still `Joined`.
@@ -91,6 +98,7 @@ fn move_if_asked<'a>(pass: &mut Pass<'a>, node: &'a Node) {
     let phase = pass.records.phase;
     let has_room = fleet.room.get(&Group::Controller).is_some_and(|room| room.fitting > 0);
     if has_room && phase.is_in_service() && !phase.has_operation() && pause(pass) {
+        pass.state().loaded_before_move = Some(pass.records.layout_digest.clone());
         pass.transition(node, Transition::Drain);
         pass.note("replace_node", &node.name, why);
     }

@@ -433,3 +433,14 @@ fn one_crash_of_slurmd_ends_no_woken_node_since_it_may_have_its_job_already() {
         assert_eq!(decision.action(&Task::Node(DYNAMIC.into())).is_some(), given_up);
     }
 }
+
+#[test]
+fn a_controller_that_has_moved_is_restarted_only_if_the_layout_changed_meanwhile() {
+    for has_changed in [false, true] {
+        let mut scene = Scene::ready();
+        scene.state.loaded_before_move = scene.state.loaded.take();
+        scene.state.slurm.idle_seconds += u64::from(has_changed);
+        let state = scene.decide(|_, _| {}).changes.state.unwrap();
+        assert_eq!((state.needs_restart(), state.loaded_before_move), (has_changed, None));
+    }
+}
