@@ -19,6 +19,7 @@ mod jobs;
 mod keyed;
 mod keys;
 mod metrics;
+mod mounts;
 mod operation;
 mod pb;
 mod placement;

@@ -50,7 +50,7 @@ kill_all_and_await() {
     until (($("$muster" cluster events c -o json | grep -c restart_node) > 0)); do sleep .1; done
     # shellcheck disable=SC2016
     on c 'until [[ $(sinfo -p batch -ho "%D %t") == "128 idle" ]]; do sleep .1; done'
-    "$muster" cluster health c
+    until "$muster" cluster health c; do sleep .1; done
 }
 for ((run = 0; run < 3; run++)); do
     timed create-many "$muster" up c --nodes 128

@@ -4,11 +4,35 @@ use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::pb::agent::{Account, Accounts};
+
+/// Left alone, `useradd` takes the id after the highest, which is the next that Muster gives out.
+/// Muster gives none below 1000, so the node's own accounts are kept there.
+const OWN_ID_RANGES: [(&str, &str); 2] = [
+    (
+        "/etc/login.defs",
+        "UID_MIN 500\nUID_MAX 999\nSYS_UID_MAX 999\nGID_MIN 500\nGID_MAX 999\nSYS_GID_MAX 999\n",
+    ),
+    ("/etc/adduser.conf", "FIRST_UID=500\nLAST_UID=999\nFIRST_GID=500\nLAST_GID=999\n"),
+];
+
+/// Has the node's own tools allocate ids that Muster never does. The last line for a key counts.
+pub fn separate_id_ranges() -> Result<()> {
+    for (path, lines) in OWN_ID_RANGES {
+        let Ok(present) = fs::read(path) else { continue };
+        let added = format!("\n# Muster gives out the ids from 1000 on.\n{lines}");
+        if !String::from_utf8_lossy(&present).contains(&added) {
+            write_atomically(Path::new(path), &[present, added.into()].concat(), 0o644)?;
+        }
+    }
+    Ok(())
+}
 
 /// Replaces the accounts that Muster wrote `earlier` with `accounts`, and creates new users' homes.
 pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
@@ -17,7 +41,7 @@ pub fn apply(earlier: &Accounts, accounts: &Accounts) -> Result<()> {
     let known: HashSet<_> = earlier.users.iter().map(|user| (user.uid, &user.home)).collect();
     for user in accounts.users.iter().filter(|user| !known.contains(&(user.uid, &user.home))) {
         // Jobs can run with a read-only or missing home, so a failure here is only logged.
-        if let Err(error) = make_home(user) {
+        if let Err(error) = make_home(user).or_else(|error| make_home_as_owner(user).ok_or(error)) {
             // `eprintln!` would panic if the log is on the same full disk.
             let _ = writeln!(io::stderr(), "cannot create {}: {error}", user.home);
         }
@@ -89,6 +113,14 @@ fn make_home(user: &Account) -> io::Result<()> {
     if home.exists() { Ok(()) } else { placed }
 }
 
+/// An NFS server with `root_squash` lets root make no folder for another user.
+fn make_home_as_owner(user: &Account) -> Option<()> {
+    let mut mkdir = Command::new("/bin/mkdir");
+    mkdir.args(["-m", "750", "--", &user.home]).uid(user.uid).gid(user.gid);
+    // The agent has one thread, so its reaper cannot take this child while it is being waited for.
+    mkdir.output().ok()?.status.success().then_some(())
+}
+
 /// Whether `home` exists only as the parent of a mount point. Mounting a host folder such as
 /// `/home/admin/project` creates its parents, owned by root and otherwise empty.
 fn was_made_for_a_mount(home: &Path) -> bool {
@@ -96,9 +128,8 @@ fn was_made_for_a_mount(home: &Path) -> bool {
     if !is_roots {
         return false;
     }
-    let mounts = fs::read_to_string("/proc/mounts").unwrap_or_default();
-    let points: Vec<&Path> =
-        mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(Path::new).collect();
+    let mounts = crate::mounts::mounted();
+    let points = Vec::from_iter(mounts.iter().map(|mount| mount.point.as_path()));
     let held: Vec<_> =
         fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     let leads_to_a_mount =

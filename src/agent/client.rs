@@ -1,5 +1,6 @@
 //! The server's side of the conversation with an agent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
@@ -7,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{EPOCH_KEY, MAX_MESSAGE_BYTES, SECRET_KEY};
+use super::{EPOCH_KEY, MAX_MESSAGE_BYTES, SECRET_KEY, STREAM_WINDOW_BYTES};
 use crate::error::{Kind, Result};
 use crate::pb::agent::{self as pb, agent_client::AgentClient};
 use crate::pb::muster::{ExecResponse, NodeLog};
@@ -21,7 +22,11 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Clone)]
 pub struct Agent {
+    /// Shared by all calls but streams.
     channel: Channel,
+    /// Opens a connection for one stream. HTTP/2 also limits a connection's unread data, so on a
+    /// shared one a few readers who have paused would stall every other call.
+    for_stream: Arc<dyn Fn() -> Channel + Send + Sync>,
     secret: String,
     /// Without an epoch, the agent runs users' commands and refuses changes.
     epoch: Option<i64>,
@@ -29,19 +34,31 @@ pub struct Agent {
 
 impl Agent {
     /// The client dials when first used, and again after each break. A remote agent is pinged while a call is open.
-    pub fn new<F>(secret: String, is_remote: bool, dial: impl Fn() -> F + Send + 'static) -> Self
+    pub fn new<F>(
+        secret: String,
+        is_remote: bool,
+        dial: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Box<dyn Stream>>> + Send + 'static,
     {
-        let connector =
-            tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
-        let mut endpoint = Endpoint::from_static("http://agent");
-        if is_remote {
-            endpoint = endpoint
-                .http2_keep_alive_interval(CALL_TIMEOUT / 4)
-                .keep_alive_timeout(CALL_TIMEOUT / 2);
-        }
-        Self { channel: endpoint.connect_with_connector_lazy(connector), secret, epoch: None }
+        let dial = Arc::new(dial);
+        let connect = move |window: Option<u32>| {
+            let dial = dial.clone();
+            let connector =
+                tower::service_fn(move |_| futures::TryFutureExt::map_ok(dial(), TokioIo::new));
+            let mut endpoint =
+                Endpoint::from_static("http://agent").initial_stream_window_size(window);
+            if is_remote {
+                endpoint = endpoint
+                    .http2_keep_alive_interval(CALL_TIMEOUT / 4)
+                    .keep_alive_timeout(CALL_TIMEOUT / 2);
+            }
+            endpoint.connect_with_connector_lazy(connector)
+        };
+        let channel = connect(None);
+        let for_stream = Arc::new(move || connect(Some(STREAM_WINDOW_BYTES)));
+        Self { channel, for_stream, secret, epoch: None }
     }
 
     /// The same connection, with the right to change the node for as long as `epoch` is the newest.
@@ -106,12 +123,19 @@ impl Agent {
         Ok(answer(Duration::ZERO, self.client().read_logs(request)).await?.logs)
     }
 
+    pub async fn inspect(&self, request: pb::InspectRequest) -> Result<pb::Inspection> {
+        answer(Duration::ZERO, self.client().inspect(self.request(request))).await
+    }
+
     pub async fn exec(
         &self,
         input: futures::stream::BoxStream<'static, pb::ExecInput>,
     ) -> Result<Streaming<ExecResponse>> {
-        answer(Duration::ZERO, futures::FutureExt::boxed(self.client().exec(self.request(input))))
-            .await
+        answer(
+            Duration::ZERO,
+            futures::FutureExt::boxed(self.stream_client().exec(self.request(input))),
+        )
+        .await
     }
 
     pub async fn dial_ssh(
@@ -120,13 +144,17 @@ impl Agent {
     ) -> Result<Streaming<pb::Chunk>> {
         answer(
             Duration::ZERO,
-            futures::FutureExt::boxed(self.client().dial_ssh(self.request(input))),
+            futures::FutureExt::boxed(self.stream_client().dial_ssh(self.request(input))),
         )
         .await
     }
 
     fn client(&self) -> AgentClient<Channel> {
         AgentClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    fn stream_client(&self) -> AgentClient<Channel> {
+        AgentClient::new((self.for_stream)())
     }
 
     fn request<T>(&self, message: T) -> Request<T> {

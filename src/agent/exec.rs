@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
@@ -13,13 +14,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
+use super::STREAM_CHUNK_BYTES;
+use super::clipping::Clipper;
 use super::process::{self, Child, Children};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::{Account, Accounts, Command, Outcome, exec_input::Input};
 use crate::pb::muster::exec_response::Output;
 use crate::words::quoted;
 
-const CHUNK_BYTES: usize = 64 << 10;
+const PIPE_BYTES: usize = 64 << 10;
 const MAX_STDOUT_BYTES: usize = 60 << 20;
 const MAX_STDERR_BYTES: usize = 2 << 20;
 
@@ -28,6 +31,8 @@ pub struct Running {
     stdin: pipe::Sender,
     stdout: pipe::Receiver,
     stderr: pipe::Receiver,
+    abort_on_stderr: String,
+    clipper: Option<Clipper>,
 }
 
 /// Starts the command. `Ok(Err(outcome))` means that the program could not be run; the outcome has
@@ -87,6 +92,8 @@ pub fn start(
         stdin: pipe::Sender::from_owned_fd(stdin).doing("use a pipe")?,
         stdout: pipe::Receiver::from_owned_fd(stdout).doing("use a pipe")?,
         stderr: pipe::Receiver::from_owned_fd(stderr).doing("use a pipe")?,
+        abort_on_stderr: request.abort_on_stderr,
+        clipper: request.clipping.and_then(Clipper::new),
     }))
 }
 
@@ -138,22 +145,40 @@ impl Drop for HangUp {
 
 impl Running {
     pub async fn collect(self, limit: Duration) -> Outcome {
-        let Self { child, stdin, stdout, stderr } = self;
+        let Self { child, stdin, stdout, stderr, abort_on_stderr, mut clipper } = self;
         drop(stdin);
         let _hang_up = HangUp(child.clone());
-        let gather = |pipe, most| {
-            chunks(pipe, child.clone()).fold(Vec::new(), move |mut all, chunk| async move {
-                if all.len() < most {
+        let gather_stdout = async {
+            let (mut all, mut chunks) =
+                (Vec::new(), pin!(chunks(stdout, child.clone(), PIPE_BYTES)));
+            while let Some(chunk) = chunks.next().await {
+                if all.len() < MAX_STDOUT_BYTES {
+                    all.extend(clipper.as_mut().map(|it| it.push(&chunk)).unwrap_or(chunk));
+                }
+            }
+            // Clipped output is cut between fields, where it could pass for whole.
+            let is_cut = all.len() >= MAX_STDOUT_BYTES;
+            all.extend(
+                clipper.map_or(vec![], |it| if is_cut { b"...".into() } else { it.finish() }),
+            );
+            all
+        };
+        let gather_stderr = async {
+            let (mut all, mut chunks) =
+                (Vec::new(), pin!(chunks(stderr, child.clone(), PIPE_BYTES)));
+            while let Some(chunk) = chunks.next().await {
+                if all.len() < MAX_STDERR_BYTES {
                     all.extend(chunk);
                 }
-                all
-            })
+                let text = abort_on_stderr.as_bytes();
+                if !text.is_empty() && memchr::memmem::find(&all, text).is_some() {
+                    child.signal(Signal::KILL);
+                }
+            }
+            all
         };
-        let (stdout, stderr, (exit_code, timed_out)) = tokio::join!(
-            gather(stdout, MAX_STDOUT_BYTES),
-            gather(stderr, MAX_STDERR_BYTES),
-            child.finish_within(limit)
-        );
+        let (stdout, stderr, (exit_code, timed_out)) =
+            tokio::join!(gather_stdout, gather_stderr, child.finish_within(limit));
         Outcome { exit_code, timed_out, stdout, stderr }
     }
 
@@ -162,11 +187,11 @@ impl Running {
         self,
         input: impl Stream<Item = Input> + Send + Unpin + 'static,
     ) -> impl Stream<Item = Output> {
-        let Self { child, stdin, stdout, stderr } = self;
+        let Self { child, stdin, stdout, stderr, .. } = self;
         tokio::spawn(feed(input, stdin, child.clone()));
         let hang_up = HangUp(child.clone());
-        let stdout = chunks(stdout, child.clone()).map(Output::Stdout);
-        let stderr = chunks(stderr, child).map(Output::Stderr);
+        let stdout = chunks(stdout, child.clone(), STREAM_CHUNK_BYTES).map(Output::Stdout);
+        let stderr = chunks(stderr, child, STREAM_CHUNK_BYTES).map(Output::Stderr);
         let exit = async move {
             let hang_up = hang_up;
             Output::ExitCode(hang_up.0.exited().await)
@@ -177,7 +202,7 @@ impl Running {
 
 async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sender, child: Child) {
     // A short queue lets a signal overtake input that the command is not reading.
-    let (queue, mut queued) = mpsc::channel::<Vec<u8>>(16);
+    let (queue, mut queued) = mpsc::channel::<Vec<u8>>(4);
     tokio::spawn(async move {
         while let Some(bytes) = queued.recv().await {
             stdin.write_all(&bytes).await?;
@@ -199,10 +224,10 @@ async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sen
 
 /// Streams the pipe's data. When the child exits, the stream ends with what the pipe holds then,
 /// because a background process may keep the pipe open.
-fn chunks(pipe: pipe::Receiver, child: Child) -> impl Stream<Item = Vec<u8>> {
-    futures::stream::unfold(Some((pipe, child)), |state| async move {
+fn chunks(pipe: pipe::Receiver, child: Child, size: usize) -> impl Stream<Item = Vec<u8>> {
+    futures::stream::unfold(Some((pipe, child)), move |state| async move {
         let (mut pipe, child) = state?;
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        let mut chunk = Vec::with_capacity(size);
         tokio::select! {
             biased;
             _ = child.exited() => {}

@@ -4,7 +4,11 @@ use crate::pb::agent::{Command, Daemon, File, Outcome, StatusResponse, daemon::R
 
 impl File {
     pub fn text(path: impl Into<String>, mode: u32, text: &str) -> Self {
-        Self { path: path.into(), mode, kind: Some(Kind::Content(text.into())) }
+        Self::bytes(path, mode, text.as_bytes())
+    }
+
+    pub fn bytes(path: impl Into<String>, mode: u32, content: &[u8]) -> Self {
+        Self { path: path.into(), mode, kind: Some(Kind::Content(content.into())) }
     }
 
     pub fn block(path: &str, lines: String) -> Self {
@@ -39,6 +43,10 @@ impl StatusResponse {
     /// Whether the agent is new enough to fill in `digests`.
     pub fn reports_digests(&self) -> bool {
         self.protocol >= 2
+    }
+
+    pub fn can_inspect(&self) -> bool {
+        self.protocol >= 3
     }
 }
 

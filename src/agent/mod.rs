@@ -5,9 +5,11 @@
 
 mod accounts;
 mod client;
+mod clipping;
 mod daemons;
 mod exec;
 mod files;
+mod inspect;
 mod logs;
 mod messages;
 mod process;
@@ -22,7 +24,9 @@ use std::time::Duration;
 
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
-pub use protocol::{EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY};
+pub use protocol::{
+    EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY, STREAM_CHUNK_BYTES, STREAM_WINDOW_BYTES,
+};
 pub use ssh::{SSH_PORT, dial_ssh, ssh_sessions};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
@@ -96,11 +100,12 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
     let server =
         AgentServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let failure = |error: tonic::transport::Error| Kind::Internal.because(error.to_string());
+    let builder = Server::builder().initial_stream_window_size(STREAM_WINDOW_BYTES);
     match listener {
         Listener::Socket(socket) => {
             let socket = socket.set_nonblocking(true).and_then(|()| UnixListener::from_std(socket));
             let incoming = UnixListenerStream::new(socket.doing("listen for the server")?);
-            Server::builder().serve_with_incoming(server, incoming).await.map_err(failure)
+            builder.serve_with_incoming(server, incoming).await.map_err(failure)
         }
         Listener::Tls(port, Credentials { authority, certificate, key }) => {
             let port = port.set_nonblocking(true).and_then(|()| TcpListener::from_std(port));
@@ -111,10 +116,8 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
                 .identity(Identity::from_pem(certificate, key))
                 .client_ca_root(Certificate::from_pem(authority))
                 .timeout(Duration::from_secs(10));
-            let serving = Server::builder()
-                .tls_config(tls)
-                .map_err(failure)?
-                .serve_with_incoming(server, incoming);
+            let serving =
+                builder.tls_config(tls).map_err(failure)?.serve_with_incoming(server, incoming);
             let mut sigterm = signal(SignalKind::terminate()).doing("watch for signals")?;
             tokio::select! {
                 served = serving => served.map_err(failure),

@@ -14,6 +14,7 @@ use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::daemons::Daemons;
+use super::inspect::Inspector;
 use super::process::{self, Children};
 use super::startup::Startup;
 use super::temporary_files::TemporaryFiles;
@@ -30,6 +31,7 @@ pub struct Service {
     children: Children,
     daemons: Daemons,
     startup: Startup,
+    inspector: Inspector,
     events: watch::Sender<u64>,
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
@@ -46,6 +48,7 @@ impl Service {
             events,
             children,
             startup: Startup::default(),
+            inspector: Inspector::default(),
             accounts: Mutex::default(),
             manifest: Mutex::default(),
             digests: Mutex::default(),
@@ -144,6 +147,9 @@ impl Agent for Service {
         }
         if let Some(wanted) = request.accounts {
             let mut present = self.accounts.lock().unwrap();
+            if present.users.is_empty() {
+                accounts::separate_id_ranges()?;
+            }
             accounts::apply(&present, &wanted)?;
             *present = wanted;
         }
@@ -217,6 +223,10 @@ impl Agent for Service {
         }))
     }
 
+    async fn inspect(&self, request: Request<pb::InspectRequest>) -> Reply<pb::Inspection> {
+        Ok(Response::new(self.inspector.inspect(self.gate.admit(request)?).await))
+    }
+
     type DialSshStream = Replies<pb::Chunk>;
 
     async fn dial_ssh(&self, request: Request<Streaming<pb::Chunk>>) -> Reply<Self::DialSshStream> {
@@ -228,7 +238,7 @@ impl Agent for Service {
             }
             to_sshd.shutdown().await
         });
-        let outbound = ReaderStream::with_capacity(from_sshd, 64 << 10);
+        let outbound = ReaderStream::with_capacity(from_sshd, super::STREAM_CHUNK_BYTES);
         Ok(Response::new(outbound.map(|bytes| Ok(pb::Chunk { data: bytes?.into() })).boxed()))
     }
 }

@@ -2,7 +2,7 @@
 //! when the database is unreachable.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
 use axum::body::Body;
@@ -11,12 +11,16 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::header;
 use http_body_util::BodyExt;
+use prost_reflect::MethodDescriptor;
 use tokio_util::task::TaskTracker;
+use tonic::Status;
 
+use super::bodies::{Budget, Charge, check_messages};
 use super::handler::is_grpc;
 use crate::config::Limits;
-use crate::control::Control;
+use crate::control::{Caller, Control};
 use crate::error::{Error, Kind, Result};
+use crate::pb::POOL;
 
 pub struct Guard {
     pub control: Arc<Control>,
@@ -32,11 +36,17 @@ pub struct Allowance {
     filled: Instant,
     /// Counts open calls: each holds a clone of this `Arc`.
     open: Arc<()>,
+    budget: Budget,
 }
 
 impl Allowance {
     fn new(limits: Limits, now: Instant) -> Self {
-        Self { calls: limits.calls_per_second.get().into(), filled: now, open: Arc::default() }
+        Self {
+            calls: limits.calls_per_second.get().into(),
+            filled: now,
+            open: Arc::default(),
+            budget: Budget::default(),
+        }
     }
 
     fn admit(&mut self, limits: Limits, now: Instant) -> Result<Arc<()>, String> {
@@ -59,62 +69,84 @@ impl Allowance {
     }
 }
 
+/// What a call holds until its response has been sent.
+#[derive(Clone)]
+struct Admission {
+    _open: Option<Arc<()>>,
+    charge: Charge,
+}
+
+/// Each gRPC method, by the path of its calls.
+static METHODS: LazyLock<HashMap<String, MethodDescriptor>> = LazyLock::new(|| {
+    let methods = POOL.services().flat_map(|service| Vec::from_iter(service.methods()));
+    methods.map(|it| (format!("/{}/{}", it.parent_service().full_name(), it.name()), it)).collect()
+});
+
 impl Guard {
     /// Admits a call or refuses it. Administrators have no limits, so that they can always get in.
-    /// A bad token passes here, because authentication rejects it just as cheaply.
-    fn admit(&self, request: &Request) -> Result<Option<Arc<()>>> {
+    /// A REST call with a bad token passes here, because its handler rejects it just as cheaply.
+    fn admit(&self, caller: Option<&Caller>) -> Result<Admission> {
         if !self.control.store.is_reachable() {
             return Err(Kind::Unavailable
                 .because("the database is unreachable; clusters and their jobs go on"));
         }
-        let Some(caller) = self.caller(request.headers()).filter(|caller| !caller.admin) else {
-            return Ok(None);
+        let Some(caller) = caller.filter(|caller| !caller.admin) else {
+            return Ok(Admission { _open: None, charge: Charge::new(Budget::default()) });
         };
         let (mut by_user, now) = (self.by_user.lock().unwrap(), Instant::now());
         let allowance =
             by_user.entry(caller.user.clone()).or_insert_with(|| Allowance::new(self.limits, now));
         let refuse = |why| Kind::Exhausted.because(format!("`{}` {why}", caller.user));
-        allowance.admit(self.limits, now).map(Some).map_err(refuse)
+        let open = allowance.admit(self.limits, now).map_err(refuse)?;
+        Ok(Admission { _open: Some(open), charge: Charge::new(allowance.budget.clone()) })
     }
 
-    fn caller(&self, headers: &http::HeaderMap) -> Option<crate::control::Caller> {
-        let tokens = &self.control.tokens;
-        match headers.get(header::AUTHORIZATION) {
-            Some(bearer) => tokens.authenticate(Some(bearer.as_bytes())).ok(),
-            None => Some(tokens.verify(&super::slurm::token_in(headers)?).ok()?.0),
+    fn caller(&self, request: &Request) -> Result<Caller> {
+        let (tokens, headers) = (&self.control.tokens, request.headers());
+        match (headers.get(header::AUTHORIZATION), super::slurm::token_in(headers)) {
+            (None, Some(token)) if !is_grpc(request) => Ok(tokens.verify(&token)?.0),
+            (bearer, _) => tokens.authenticate(bearer.map(|value| value.as_bytes())),
         }
     }
 }
 
-pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
     let path = request.uri().path();
     if path == "/healthz" || path.starts_with("/grpc.") || path.starts_with("/console") {
         return next.run(request).await;
     }
-    let open = match guard.admit(&request) {
-        Ok(open) => open,
+    let (method, caller) =
+        (METHODS.get(path).filter(|_| is_grpc(&request)), guard.caller(&request));
+    let admission = match guard.admit(caller.as_ref().ok()) {
+        Ok(admission) => admission,
         Err(error) => return refusal(&request, error),
     };
-    let response = guard.calls.track_future(next.run(request)).await;
-    if open.is_none() {
-        return response;
+    let charge = admission.charge.clone();
+    match (method, caller) {
+        (Some(_), Err(error)) => return Status::from(error).into_http(),
+        (Some(method), Ok(caller)) => {
+            request = request.map(|body| check_messages(body, method.clone(), caller, charge));
+        }
+        (None, _) => drop(request.extensions_mut().insert(charge)),
     }
+    let response = guard.calls.track_future(next.run(request)).await;
     // A streaming call counts as open until its response body is dropped.
     let keep_open = move |error| {
-        let _open = &open;
+        let _admission = &admission;
         error
     };
     response.map(|body| Body::new(body.map_err(keep_open)))
 }
 
+/// Nothing of the call has been done, so `Retry-After` says that it is safe to repeat.
 fn refusal(request: &Request, error: Error) -> Response {
-    if is_grpc(request) {
-        return tonic::Status::from(error).into_http();
-    }
-    let (message, mut response) = (error.message.clone(), super::rest::refusal(&error.into()));
+    let mut response = match is_grpc(request) {
+        true => Status::from(error.clone()).into_http(),
+        false => super::rest::refusal(&error.clone().into()),
+    };
     // Slurm's clients parse any JSON body as Slurm's envelope, so they get plain text.
     if request.uri().path().split('/').nth(8) == Some("slurm") {
-        response = (response.status(), message).into_response();
+        response = (response.status(), error.message).into_response();
     }
     response.headers_mut().insert(header::RETRY_AFTER, 1.into());
     response

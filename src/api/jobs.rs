@@ -55,14 +55,18 @@ impl Jobs for Api {
             env,
             options,
             request_id,
+            script_bytes,
         } = request;
+        if !script.is_empty() && !script_bytes.is_empty() {
+            return Err(Error::invalid("script_bytes", "cannot be given with `script`").into());
+        }
         let cluster = ClusterName::parse(&parent).map_err(field("parent"))?;
         let jobs = self.control.jobs(&caller, &cluster).await?;
         names::check_request_id(&request_id).map_err(field("request_id"))?;
         let setting =
             |(index, word): (usize, &String)| Setting::parse(word, format!("options[{index}]"));
         let description = Description {
-            script,
+            script: if script.is_empty() { script_bytes } else { script.into() },
             script_name,
             arguments,
             environment: env,
@@ -162,14 +166,8 @@ fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
     let exit = job.exit.filter(|_| has_run && job.has_ended());
     let resources =
         [&job.allocated_resources, &job.requested_resources].into_iter().find(|it| !it.is_empty());
-    // An array's last task has the array's own id, which alone would name all of its tasks.
-    let id = match job.array_task {
-        Some(task) => format!("{}_{task}", job.array_id),
-        None if job.het_id != 0 => format!("{}+{}", job.het_id, job.het_offset),
-        None => job.id.to_string(),
-    };
     pb::Job {
-        name: format!("{cluster}/jobs/{id}"),
+        name: format!("{cluster}/jobs/{}", job.full_id()),
         job_id: job.id.into(),
         display_name: job.name.clone(),
         user: job.user.clone(),

@@ -1,6 +1,7 @@
 //! The public API, on one port: gRPC services, and REST transcoded into calls of those services.
 
 mod admin;
+mod bodies;
 mod care;
 mod changes;
 mod clusters;
@@ -17,6 +18,7 @@ mod operations;
 mod placement;
 mod rest;
 mod roles;
+mod skim;
 mod slurm;
 mod storage;
 mod users;
@@ -49,6 +51,9 @@ use crate::pb::muster::storage_server::StorageServer;
 use crate::pb::muster::users_server::UsersServer;
 use crate::pb::{DESCRIPTORS, POOL};
 
+/// The largest message for the services that anyone may call. Each holds only a name.
+const TOKENLESS_BYTES: usize = 4 << 10;
+
 /// Builds the router for the whole API. `calls` tracks the calls that have not been answered yet.
 pub async fn router(
     control: Arc<Control>,
@@ -69,9 +74,16 @@ pub async fn router(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let broken = |error: tonic_reflection::server::Error| Kind::Internal.because(error.to_string());
-    let grpc = Routes::new(health_service)
-        .add_service(reflection().build_v1().map_err(broken)?)
-        .add_service(reflection().build_v1alpha().map_err(broken)?)
+    let grpc = Routes::new(health_service.max_decoding_message_size(TOKENLESS_BYTES))
+        .add_service(
+            reflection().build_v1().map_err(broken)?.max_decoding_message_size(TOKENLESS_BYTES),
+        )
+        .add_service(
+            reflection()
+                .build_v1alpha()
+                .map_err(broken)?
+                .max_decoding_message_size(TOKENLESS_BYTES),
+        )
         .add_service(HypercomputeClusterServer::new(api.clone()))
         .add_service(OperationsServer::new(api.clone()))
         .add_service(LocationsServer::new(api.clone()))

@@ -78,6 +78,7 @@ impl Nodes for Api {
             Input::Signal(number) => Some(exec_input::Input::Signal(number)),
             Input::Start(_) => None,
         });
+        let input = input.flat_map(in_pieces);
         let output = self.control.exec(&caller, exec_start(start)?, input.boxed()).await?;
         Ok(Response::new(output.map_err(node_was_lost).boxed()))
     }
@@ -124,6 +125,17 @@ impl Nodes for Api {
     }
 }
 
+/// The agent queues a few messages for a command that is not reading, so each must be small.
+fn in_pieces(input: exec_input::Input) -> impl futures::Stream<Item = exec_input::Input> {
+    futures::stream::iter(match input {
+        exec_input::Input::Stdin(bytes) => bytes
+            .chunks(crate::agent::STREAM_CHUNK_BYTES)
+            .map(|piece| exec_input::Input::Stdin(piece.into()))
+            .collect(),
+        other => vec![other],
+    })
+}
+
 fn node_was_lost(_: Status) -> Status {
     Kind::Unavailable.because("the connection to the node was lost").into()
 }
@@ -143,7 +155,8 @@ fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
         violations.add(format!("start.env[{name:?}]"), "is not the name of a variable");
     }
     violations.finish()?;
-    Ok(ExecStart { cluster, node, command: agent::Command { command, env, user, workdir } })
+    let command = agent::Command { command, env, user, workdir, ..Default::default() };
+    Ok(ExecStart { cluster, node, command })
 }
 
 fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {

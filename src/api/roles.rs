@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use prost_reflect::{DynamicMessage, ReflectMessage};
+use prost_reflect::{DynamicMessage, MethodDescriptor, ReflectMessage};
 
 use crate::control::Caller;
 use crate::control::Role::{self, Editor, User, Viewer};
@@ -124,13 +124,28 @@ pub fn admit_to_slurm(caller: &Caller, call: &str, project: &str) -> Result<()> 
 
 fn admit_message(caller: &Caller, request: &DynamicMessage) -> Result<()> {
     let call = CALL_BY_REQUEST.get(request.descriptor().full_name()).map_or("", String::as_str);
-    check(caller, call, |field| {
-        let name = text_at(request, field).unwrap_or_default();
-        let project = name.strip_prefix("projects/").and_then(|rest| rest.split('/').next());
-        project
-            .map(String::from)
-            .ok_or_else(|| Error::invalid(field, "must be a name that begins projects/"))
-    })
+    check(caller, call, |field| project_in(field, text_at(request, field)))
+}
+
+/// The same check for a request that has not been decoded. `text_at` gives the field at a path.
+pub fn admit_unread(
+    caller: &Caller,
+    method: &MethodDescriptor,
+    text_at: impl Fn(&str) -> Option<String>,
+) -> Result<()> {
+    if caller.admin {
+        return Ok(());
+    }
+    let call = CALL_BY_REQUEST.get(method.input().full_name()).map_or("", String::as_str);
+    check(caller, call, |field| project_in(field, text_at(field)))
+}
+
+fn project_in(field: &str, name: Option<String>) -> Result<String> {
+    let project =
+        name.as_deref().and_then(|name| name.strip_prefix("projects/")?.split('/').next());
+    project
+        .map(String::from)
+        .ok_or_else(|| Error::invalid(field, "must be a name that begins projects/"))
 }
 
 fn text_at(message: &DynamicMessage, path: &str) -> Option<String> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::body::Bytes;
 use axum::extract::{ConnectInfo, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
@@ -13,6 +12,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, header};
 use serde_json::Value;
 
+use super::bodies::{self, Unread};
 use crate::cluster::ClusterName;
 use crate::control::{Caller, Control};
 use crate::document::{self, MAX_BYTES};
@@ -81,7 +81,7 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Plai
     };
     let outcome = match jobs.await {
         Ok(jobs) => {
-            let body = read_body(axum::body::to_bytes(body, MAX_BYTES).await)?;
+            let body = parse_body(bodies::read_text(&head, body).await)?;
             (meta.user, meta.release) =
                 (caller.map(|it| it.user).unwrap_or_default(), jobs.release().await);
             answer(&jobs, version, &call, &head, &body, &mut envelope).await
@@ -219,15 +219,16 @@ fn find_route(method: &Method, route: &[&str]) -> Result<(Version, Call), PlainE
 }
 
 /// Parses the body as JSON whatever its `Content-Type`, since `curl -d` declares a form.
-fn read_body(bytes: Result<Bytes, axum::Error>) -> Result<Value, PlainError> {
-    let too_large = |_| {
-        (StatusCode::PAYLOAD_TOO_LARGE, format!("The body is larger than {} MiB", MAX_BYTES >> 20))
+fn parse_body(text: Result<String, Unread>) -> Result<Value, PlainError> {
+    let parsed = match text {
+        Ok(text) if text.is_empty() => Ok(Value::Null),
+        Ok(text) => bodies::without_stalling(text.len(), || document::parse_json(&text)),
+        Err(Unread::Refused(error)) => Err(error.message),
+        Err(Unread::TooLarge) => {
+            let why = format!("The body is larger than {} MiB", MAX_BYTES >> 20);
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
     };
-    let bytes = bytes.map_err(too_large)?;
-    if bytes.is_empty() {
-        return Ok(Value::Null);
-    }
-    let parsed = document::decode(&bytes).and_then(|text| document::parse_json(&text));
     parsed.map_err(|why| (StatusCode::BAD_REQUEST, format!("Unable to parse query: {why}")))
 }
 

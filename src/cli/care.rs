@@ -9,22 +9,35 @@ use crate::words::count;
 
 /// Prints the cluster's health. Fails unless the cluster is healthy, so that scripts can test it.
 pub async fn health(client: &Client, cluster: &str) -> Result<()> {
-    let name = format!("{}/health", client.existing_cluster(cluster).await?);
-    let health =
-        client.care().get_cluster_health(pb::GetClusterHealthRequest { name }).await?.into_inner();
-    let line = |problem: &pb::cluster_health::Problem| {
-        format!("\n  {}: {}", problem.subject, problem.description.replace('\n', "\n  "))
-    };
-    client.global.output.print(&health, |health| {
-        Ok(enum_label(health.state().as_str_name())
-            + &health.problems.iter().map(line).collect::<String>())
-    })?;
+    let health = fetch_health(client, &client.existing_cluster(cluster).await?).await?;
+    client.global.output.print(&health, |health| Ok(describe(health)))?;
     ensure!(
         health.state() == State::Healthy,
         "the cluster has {}",
         count(health.problems.len(), "problem")
     );
     Ok(())
+}
+
+/// Says how the cluster is, after a command that has not checked it. Fails if it is unavailable.
+pub async fn note_health(client: &Client, cluster: &str) -> Result<()> {
+    let health = fetch_health(client, cluster).await?;
+    let said = format!("`{}` is {}", id(cluster), describe(&health));
+    ensure!(health.state() != State::Unavailable, "cluster {said}");
+    note(format!("Cluster {said}{}", if health.problems.is_empty() { "." } else { "" }));
+    Ok(())
+}
+
+async fn fetch_health(client: &Client, cluster: &str) -> Result<pb::ClusterHealth> {
+    let request = pb::GetClusterHealthRequest { name: format!("{cluster}/health") };
+    Ok(client.care().get_cluster_health(request).await?.into_inner())
+}
+
+fn describe(health: &pb::ClusterHealth) -> String {
+    let line = |problem: &pb::cluster_health::Problem| {
+        format!("\n  {}: {}", problem.subject, problem.description.replace('\n', "\n  "))
+    };
+    enum_label(health.state().as_str_name()) + &health.problems.iter().map(line).collect::<String>()
 }
 
 pub async fn events(client: &Client, cluster: &str, filter: String, page_size: i32) -> Result<()> {

@@ -6,17 +6,18 @@ use anyhow::{Context, Result, bail};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
 use super::global::Global;
+use super::retry::Retrying;
 use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self, hypercompute_cluster_client::HypercomputeClusterClient};
 use crate::pb::longrunning::operations_client::OperationsClient;
 use crate::pb::muster::operation_details_client::OperationDetailsClient;
 use crate::pb::muster::{self, admin_client::AdminClient, nodes_client::NodesClient};
 
-type Transport = InterceptedService<Channel, Bearer>;
+type Transport = InterceptedService<Retrying, Bearer>;
 
 pub struct Client {
     pub global: Global,
@@ -141,7 +142,7 @@ impl Client {
         let mut header: AsciiMetadataValue =
             format!("Bearer {token}").parse().context("the token is malformed")?;
         header.set_sensitive(true);
-        let transport = InterceptedService::new(channel, Bearer(header));
+        let transport = InterceptedService::new(Retrying(channel), Bearer(header));
         Ok(Some(Self { global: global.clone(), url, token, transport }))
     }
 

@@ -239,11 +239,18 @@ async fn wait_until_ready(client: &Client, operation: &Operation, no_wait: bool)
         return print_operation(client, operation);
     }
     let detail = follow(client, &operation.name).await?;
-    note(format!(
-        "Cluster `{}` is ready, after {}.",
-        id(&detail.target),
-        duration(detail.create_time, detail.end_time)
-    ));
+    let (cluster, time) = (id(&detail.target), duration(detail.create_time, detail.end_time));
+    let checks_nothing = operation.done || detail.steps.is_empty();
+    if checks_nothing {
+        if operation.done && !detail.steps.is_empty() {
+            note("That request had been carried out before, so nothing was changed now.");
+        }
+        super::care::note_health(client, &detail.target).await?;
+    } else if detail.verb == "create" {
+        note(format!("Cluster `{cluster}` is ready, after {time}."));
+    } else {
+        note(format!("Cluster `{cluster}` is updated, after {time}."));
+    }
     let cluster =
         client.clusters().get_cluster(pb::GetClusterRequest { name: detail.target }).await?;
     client.global.output.print(cluster.get_ref(), |cluster| Ok(cluster.name.clone()))

@@ -162,11 +162,15 @@ impl Submit {
                 let most = crate::document::MAX_BYTES;
                 ensure!(bytes.len() <= most, "the script is larger than {} MiB", most >> 20);
                 let name = file.file_name().filter(|name| *name != "-").unwrap_or_default();
-                let text = String::from_utf8(bytes).context("the script is not UTF-8")?;
-                (text.trim_start_matches('\u{feff}').into(), name.to_string_lossy().into())
+                ensure!(
+                    !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
+                    "the script is UTF-16; save it as UTF-8"
+                );
+                let script = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+                (script.to_vec(), name.to_string_lossy().into())
             }
             (command, _) => {
-                (format!("#!/bin/sh\n{}\n", command.unwrap_or_default()), "wrap".into())
+                (format!("#!/bin/sh\n{}\n", command.unwrap_or_default()).into(), "wrap".into())
             }
         };
         let workdir = self
@@ -183,7 +187,13 @@ impl Submit {
         ];
         let named =
             named.into_iter().filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
+        // Servers of the first release know only `script`.
+        let (script, script_bytes) = match String::from_utf8(script) {
+            Ok(text) => (text, Vec::new()),
+            Err(error) => (String::new(), error.into_bytes()),
+        };
         let request = pb::SubmitJobRequest {
+            script_bytes,
             parent: client.existing_cluster(&self.cluster).await?,
             script,
             script_name,

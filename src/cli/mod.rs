@@ -21,6 +21,7 @@ mod output;
 mod placement;
 mod plan;
 mod progress;
+mod retry;
 mod serve;
 mod spec;
 mod ssh;

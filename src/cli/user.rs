@@ -170,7 +170,7 @@ impl Account {
     fn message(self) -> Result<User> {
         let mut ssh_keys = Vec::new();
         for given in self.ssh_key {
-            if given.contains(" AAAA") {
+            if given.contains(" AAAA") || given.contains("\tAAAA") {
                 ssh_keys.push(given);
                 continue;
             }
@@ -181,6 +181,10 @@ impl Account {
             anyhow::ensure!(
                 !text.contains("PRIVATE KEY"),
                 "{given} is a private key; give its .pub file"
+            );
+            anyhow::ensure!(
+                !text.contains("---- BEGIN SSH2"),
+                "{given} is in RFC 4716's form; convert it with `ssh-keygen -i`"
             );
             let known = ssh_keys.len();
             ssh_keys.extend(

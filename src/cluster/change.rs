@@ -118,6 +118,22 @@ pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<(
     if wanted.controller.zone != current.controller.zone {
         violations.add("cluster.orchestrator.slurm.login_nodes.zone", "is immutable");
     }
+    // A running slurmd cannot change to or from these plugins, and jobs then fail to start or to end.
+    for (key, plugin) in [
+        ("SelectType", "linear"),
+        ("ProctrackType", "cgroup"),
+        ("TaskPlugin", "cgroup"),
+        ("JobAcctGatherType", "cgroup"),
+    ] {
+        let has =
+            |spec: &ClusterSpec| spec.profile.setting(key).is_some_and(|it| it.contains(plugin));
+        if has(wanted) != has(current) && (has(wanted) || key == "SelectType") {
+            let why = format!(
+                "whether the profile's `{key}` has `{plugin}` is chosen when a cluster is created"
+            );
+            violations.add("cluster.labels[\"muster-profile\"]", why);
+        }
+    }
     if wanted.controller.image != current.controller.image {
         let why = "the profile's `image` is immutable, since another Slurm may not read the queue";
         violations.add("cluster.labels[\"muster-profile\"]", why);

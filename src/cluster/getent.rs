@@ -1,6 +1,6 @@
 //! Reading what `getent passwd` and `getent group` print.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::user::{self, ADMIN, Group, USERS_GID, User};
 use crate::error::Violations;
@@ -9,7 +9,7 @@ use crate::error::Violations;
 pub struct Listing {
     /// The users, each with its line number.
     pub users: Vec<(usize, User)>,
-    /// The names of the users who were skipped, each with the reason.
+    /// The users who were skipped, and the groups that have people in them, each with the reason.
     pub skipped: Vec<(String, String)>,
     pub has_groups: bool,
 }
@@ -20,6 +20,7 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
     let mut listing = Listing::default();
     let mut seen: BTreeMap<String, User> = BTreeMap::new();
     let (mut by_gid, mut by_member) = (BTreeMap::new(), BTreeMap::<&str, Vec<Group>>::new());
+    let mut refused_groups = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
         let mut complain = |why: &str| violations.add(format!("text, line {number}"), why);
         let fields: Vec<&str> = line.split(':').collect();
@@ -39,6 +40,11 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
                     (Some(first), _) if first.uid != uid => {
                         complain("lists a user again, with another uid")
                     }
+                    (Some(first), _) if first != user => {
+                        let why =
+                            "a user is listed again with other fields, and the first line holds";
+                        listing.skipped.push((format!("line {number}"), why.into()));
+                    }
                     (Some(_), _) => {}
                     (None, Some(reason)) => listing.skipped.push((user.name, reason)),
                     (None, None) => listing.users.push((number, user)),
@@ -46,8 +52,11 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
             }
             ([name, _, _, members], Some(gid), _) => {
                 listing.has_groups = true;
-                if (gid == USERS_GID || !user::is_system_id(gid)) && user::check_name(name).is_ok()
-                {
+                let is_systems = gid != USERS_GID && user::is_system_id(gid);
+                let refusal = is_systems.then(|| "a system group's gid".to_owned());
+                if let Some(why) = refusal.or(user::check_name(name).err()) {
+                    refused_groups.push((*name, gid, *members, why));
+                } else {
                     let group = by_gid.entry(gid).or_insert(Group { name: name.to_string(), gid });
                     members.split(',').for_each(|member| {
                         by_member.entry(member).or_default().push(group.clone())
@@ -55,6 +64,13 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
                 }
             }
             _ => complain("is neither NAME:x:UID:GID:GECOS:HOME:SHELL nor NAME:x:GID:MEMBERS"),
+        }
+    }
+    let names = BTreeSet::from_iter(listing.users.iter().map(|(_, user)| user.name.as_str()));
+    let gids = BTreeSet::from_iter(listing.users.iter().map(|(_, user)| user.gid));
+    for (name, gid, members, why) in refused_groups {
+        if gids.contains(&gid) || members.split(',').any(|member| names.contains(member)) {
+            listing.skipped.push((format!("group {name}"), why));
         }
     }
     for (_, user) in &mut listing.users {
@@ -65,8 +81,10 @@ pub fn parse(text: &str, violations: &mut Violations) -> Listing {
 }
 
 fn reason_to_skip(user: &User) -> Option<String> {
-    if user::is_system_id(user.uid) || (user::is_system_id(user.gid) && user.gid != USERS_GID) {
-        Some("a system account's uid or gid".into())
+    if user::is_system_id(user.uid) {
+        Some("a system account's uid".into())
+    } else if user::is_system_id(user.gid) && user.gid != USERS_GID {
+        Some(format!("their primary group, {}, is a system group", user.gid))
     } else if user.name == ADMIN {
         Some("Muster's own name".into())
     } else {
@@ -94,7 +112,7 @@ mod tests {
         );
         assert_eq!(
             listing.skipped.iter().map(|it| &*it.0).collect::<Vec<_>>(),
-            ["root", "AD\\bob"]
+            ["root", "AD\\bob", "group sudo"]
         );
     }
 

@@ -24,7 +24,7 @@ pub struct Machine {
 }
 
 /// Keeps default values out of digests, so that adding a field replaces no node.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -1,6 +1,6 @@
 //! Ids, resource names, and the names derived from them.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -154,8 +154,15 @@ impl ClusterName {
 
     /// A compute node's hostname. Compute nodes count from zero.
     pub fn compute_node(&self, nodeset: &str, slot: u32) -> String {
-        let prefix = shorten(&format!("{}-{nodeset}", self.id), MAX_ID - "-99999".len());
-        format!("{prefix}-{slot}")
+        const LONGEST_PREFIX: usize = MAX_ID - "-99999".len();
+        // Each rendering names thousands of nodes, so this allocates once.
+        let mut name = String::with_capacity(MAX_ID);
+        name.extend([&self.id, "-", nodeset]);
+        if name.len() > LONGEST_PREFIX {
+            name = shorten(&name, LONGEST_PREFIX);
+        }
+        write!(name, "-{slot}").expect("a string takes any text");
+        name
     }
 }
 

@@ -9,8 +9,11 @@ use crate::words::quoted;
 
 pub type Settings = BTreeMap<String, String>;
 
+/// Raise this when a default in `slurm.conf` changes.
+const DEFAULTS_VERSION: u32 = 1;
+
 /// The id that stands for every partition or every nodeset.
-const EVERY: &str = "*";
+pub const EVERY: &str = "*";
 
 #[rustfmt::skip]
 const OWNED_CLUSTER_KEYS: &[&str] = &[
@@ -64,9 +67,22 @@ pub struct Profile {
     pub nodesets: BTreeMap<String, Settings>,
     /// The contents of extra files to put beside `slurm.conf`, by name.
     pub files: BTreeMap<String, String>,
+    /// Which of Muster's defaults lie under these settings. A cluster keeps them until it is refreshed.
+    #[serde(default, skip_serializing_if = "super::machine::is_default")]
+    pub defaults_version: u32,
 }
 
 impl Profile {
+    /// The profile of a new cluster that has none.
+    pub fn empty() -> Self {
+        Self { defaults_version: DEFAULTS_VERSION, ..Self::default() }
+    }
+
+    /// Whether any of the operator's text goes into `slurm.conf`.
+    pub fn has_settings(&self) -> bool {
+        !(self.cluster.is_empty() && self.partitions.is_empty() && self.nodesets.is_empty())
+    }
+
     /// Looks up a cluster-wide setting, ignoring the key's case.
     pub fn setting(&self, key: &str) -> Option<&str> {
         self.cluster.iter().find(|(it, _)| it.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)

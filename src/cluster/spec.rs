@@ -218,8 +218,9 @@ pub struct HostFolder {
 mod tests {
     #[test]
     fn digests_stay_as_stored_clusters_have_them() {
-        let (spec, mut layout) =
+        let (mut spec, mut layout) =
             (crate::cluster::fixtures::spec(), crate::slurm::Layout::default());
+        spec.profile.defaults_version = 0;
         layout.declare(&spec, &Default::default());
         let digests = [
             spec.controller.digest(),

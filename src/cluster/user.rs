@@ -90,11 +90,24 @@ pub fn check_path(path: &str) -> Result<(), String> {
 
 /// Reduces a public key to its type and data, so that no option or second line comes with it.
 pub fn bare_ssh_key(line: &str) -> Result<String, String> {
-    let complain = |error| format!("is not an OpenSSH public key ({error})");
-    if line.trim().contains(['\n', '\r']) {
+    let line = line.trim();
+    if line.starts_with("---- BEGIN SSH2") || line.starts_with("PuTTY-User-Key-File") {
+        return Err("is in PuTTY's or RFC 4716's form; convert it with `ssh-keygen -i`".into());
+    }
+    if line.contains(['\n', '\r']) {
         return Err("must be one line".into());
     }
-    let mut key = ssh_key::PublicKey::from_openssh(line.trim()).map_err(complain)?;
-    key.set_comment("");
-    key.to_openssh().map_err(complain)
+    let words = Vec::from_iter(line.split_ascii_whitespace());
+    let is_type = |word: &&str| ["ssh-", "ecdsa-", "sk-"].iter().any(|it| word.starts_with(it));
+    match words.iter().position(is_type) {
+        // Leaving an option such as `from=` out would let the key in from anywhere.
+        Some(1..) => return Err("begins with options, which Muster does not keep".into()),
+        Some(0) if words[0].contains("-cert-") => {
+            return Err("is a certificate; give the public key that it was made for".into());
+        }
+        _ => {}
+    }
+    let complain = |error| format!("is not an OpenSSH public key ({error})");
+    let bare = words[..words.len().min(2)].join(" ");
+    ssh_key::PublicKey::from_openssh(&bare).and_then(|key| key.to_openssh()).map_err(complain)
 }

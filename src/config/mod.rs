@@ -150,6 +150,7 @@ impl ProfileSection {
             partitions: by_id(&self.partitions),
             nodesets: by_id(&self.nodesets),
             files: self.files.clone(),
+            ..Profile::empty()
         }
     }
 }

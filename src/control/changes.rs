@@ -1,5 +1,6 @@
 //! Accepting a change: check it whole, plan it, store it with its steps, and start it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use prost::Message;
@@ -29,6 +30,15 @@ pub(super) struct Intent {
     /// This is empty if the caller gave none.
     pub request_id: String,
     pub user: String,
+    /// The digest of the spec that was sent, if there is one.
+    pub digest: Option<String>,
+    /// The paths of an update's mask.
+    pub paths: Vec<String>,
+}
+
+pub(super) fn digest_of(sent: &director::Cluster, extras: &SpecExtras) -> Option<String> {
+    let spec = present::without_outputs(sent.clone());
+    Some(names::digest([spec.encode_to_vec(), extras.encode_to_vec()].concat()))
 }
 
 impl Control {
@@ -63,9 +73,12 @@ impl Control {
         let [project, location] = names::parse(&request.parent, names::PARENT)
             .map_err(|why| Error::invalid("parent", why))?;
         let target = ClusterName::new(project, location, &request.cluster_id);
+        let sent = present::without_outputs(request.cluster.unwrap_or_default());
         let intent = Intent {
             verb: Verb::Create,
             target,
+            digest: digest_of(&sent, &extras),
+            paths: Vec::new(),
             request_id: request.request_id,
             user: caller.user.clone(),
         };
@@ -73,7 +86,6 @@ impl Control {
         let mut violations = Violations::default();
         violations.check("cluster_id", names::check_label(&request.cluster_id));
         violations.check("request_id", intent.check());
-        let sent = present::without_outputs(request.cluster.unwrap_or_default());
         self.check_host_folders(caller, &Default::default(), &sent, &mut violations)?;
         let spec = validate(&intent.target, &sent, &extras, &self.catalog, violations);
         let secrets = Secrets::generate()?;
@@ -124,6 +136,8 @@ impl Control {
         let intent = Intent {
             verb: Verb::Delete,
             target,
+            digest: None,
+            paths: Vec::new(),
             request_id: request.request_id,
             user: caller.user.clone(),
         };
@@ -272,7 +286,21 @@ impl Intent {
             let why = format!("was already used to {} `{}`", first.verb, first.target);
             return Err(Error::invalid("request_id", why));
         }
+        if first.digest.is_some_and(|first| !self.repeats(&first)) {
+            let why = format!(
+                "was already used to {} this cluster with another spec or mask",
+                first.verb
+            );
+            return Err(Error::invalid("request_id", why));
+        }
         Ok(Some(operations::get(&**tx, &first.operation).await?.into()))
+    }
+
+    /// A command that is repeated masks only what still differs, or else the description.
+    fn repeats(&self, first: &str) -> bool {
+        let (digest, paths) = first.split_once(' ').unwrap_or((first, ""));
+        let paths = BTreeSet::from_iter(paths.split(' ').chain(["description"]));
+        self.digest.as_deref() == Some(digest) && self.paths.iter().all(|it| paths.contains(&**it))
     }
 
     async fn remember(&self, tx: &Tx, answer: &Operation) -> Result<()> {
@@ -285,6 +313,7 @@ impl Intent {
             verb: self.verb.as_str().into(),
             target: self.target.to_string(),
             operation: answer.record.name.clone(),
+            digest: self.digest.as_ref().map(|it| format!("{it} {}", self.paths.join(" "))),
         };
         requests::insert(tx, request).await
     }

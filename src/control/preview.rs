@@ -1,5 +1,7 @@
 //! What a create or an update would do if it were asked for now.
 
+use tokio::time::timeout;
+
 use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
@@ -7,8 +9,11 @@ use crate::error::{Error, Result, Violations};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
-use crate::reconcile::{Group, Load, Needs, Ports, Records, Stage, Target, read_slurm_now};
-use crate::slurm::{Layout, QueuedJob, Reservation};
+use crate::reconcile::{
+    Group, Load, Needs, Ports, Records, SURVEY_TIMEOUT, Stage, Target, check_settings,
+    read_slurm_now,
+};
+use crate::slurm::{Layout, QueuedJob, Reservation, check_syntax_here};
 use crate::store::nodes::Model as Node;
 use crate::store::{clusters, references, resources};
 
@@ -29,6 +34,7 @@ impl Control {
             self.check_host_folders(caller, &Cluster::default(), &given, &mut violations)?;
             let mut spec = validate(&name, &given, &extras, &self.catalog, violations)?;
             self.check_resources(db, caller, &name, &mut spec, &[]).await?;
+            self.check_with_hosts_slurm(&name, &spec).await?;
             let mut plan = Plan {
                 verb: "create".into(),
                 differences: shown(change::differences(&Cluster::default(), &given)),
@@ -61,6 +67,11 @@ impl Control {
             ..Plan::default()
         };
         let records = self.records(&name).await?;
+        match timeout(SURVEY_TIMEOUT, check_settings(self.ports(), &records, &update.spec)).await {
+            Ok(Err(error)) if !error.is_transient() => return Err(error),
+            // The update checks again, when a node answers.
+            _ => {}
+        }
         self.add_arrivals(
             &name,
             &update.spec,
@@ -78,6 +89,17 @@ impl Control {
         )
         .await?;
         Ok((plan, update.steps))
+    }
+
+    /// A cluster that does not exist yet can be checked only if it would run this machine's Slurm.
+    async fn check_with_hosts_slurm(&self, name: &ClusterName, spec: &ClusterSpec) -> Result<()> {
+        let is_hosts =
+            !self.ports().provider.capabilities.is_remote && spec.controller.image.is_none();
+        if !is_hosts || !spec.profile.has_settings() {
+            return Ok(());
+        }
+        let conf = Layout::of(spec).candidate_conf(name);
+        tokio::task::spawn_blocking(move || check_syntax_here(&conf)).await?.unwrap_or(Ok(()))
     }
 
     /// New nodes and stand-ins. An update has a layout, and grows only the groups that have a step.
@@ -191,7 +213,11 @@ async fn add_consequences(
         )
     };
     let view = match steps.iter().any(removes) {
-        true => read_slurm_now(ports, records, Needs::LOAD.and(Needs::RESERVATIONS)).await?,
+        true => match read_slurm_now(ports, records, Needs::LOAD.and(Needs::RESERVATIONS)).await {
+            // The update may be what mends Slurm. Its steps look at the jobs for themselves.
+            Err(_) if records.row.degraded.is_some() => Default::default(),
+            view => view?,
+        },
         false => Default::default(),
     };
     let (load, db) = (&view.load, ports.store.read());

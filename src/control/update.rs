@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::changes::{Intent, holdings};
+use super::changes::{Intent, digest_of, holdings};
 use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change};
@@ -39,6 +39,8 @@ impl Control {
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
         let intent = Intent {
             verb: Verb::Update,
+            digest: digest_of(&given, &extras),
+            paths: request.update_mask.unwrap_or_default().paths,
             target,
             request_id: request.request_id,
             user: caller.user.clone(),
@@ -50,11 +52,10 @@ impl Control {
             return Ok(first);
         }
         let cluster = clusters::named(&*tx, &intent.target).await?;
-        let paths = request.update_mask.unwrap_or_default().paths;
-        if paths.is_empty() && !extras.refresh {
+        if intent.paths.is_empty() && !extras.refresh {
             return Err(Error::invalid("update_mask", "is required"));
         }
-        let update = self.work_out(&*tx, caller, &cluster, &given, &paths, extras).await?;
+        let update = self.work_out(&*tx, caller, &cluster, &given, &intent.paths, extras).await?;
         self.store.require_room()?;
         clusters::set_pending(
             &tx,

@@ -1,86 +1,84 @@
 //! Keeping jobs that have ended, after Slurm has forgotten them.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::queue::Queue;
-use super::{Job, Queues, submit};
+use super::job::Job;
 use crate::error::Result;
 use crate::sessions::ClusterAccess;
-use crate::store::{Store, from_json, jobs, to_json};
+use crate::slurm::SCRIPT_FOLDER;
+use crate::store::{Store, from_json, jobs, submissions, to_json};
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Slurm keeps a job for five minutes, unless a profile sets `MinJobAge`.
-const LONGEST_PAUSE: u64 = 60;
 const LONGEST_BACKLOG: usize = 10_000;
-
-impl Queues {
-    /// Stores the cluster's jobs as they end, until it is dropped.
-    pub fn archive(&self, cluster: ClusterAccess) -> impl Future<Output = ()> + use<> {
-        let queue = self.of(&cluster);
-        async move {
-            let mut backlog = Backlog::default();
-            loop {
-                if let Err(error) = sweep(&cluster, &queue, &mut backlog).await {
-                    tracing::debug!(error = error.message.lines().next(), "jobs not archived");
-                }
-                let profile = cluster.state().await.map(|it| it.slurm.profile).unwrap_or_default();
-                let age = profile.setting("MinJobAge").and_then(|age| age.parse::<u64>().ok());
-                let pause = age.filter(|age| *age > 0).map_or(LONGEST_PAUSE, |age| age / 3);
-                tokio::time::sleep(Duration::from_secs(pause.clamp(1, LONGEST_PAUSE))).await;
-            }
-        }
-    }
-}
 
 /// Ended jobs wait here until the database takes them, which may be after Slurm has forgotten them.
 #[derive(Default)]
-struct Backlog {
-    last_seen: HashMap<u32, Arc<Job>>,
-    unstored: BTreeMap<u32, Arc<Job>>,
-}
+pub struct Backlog(Mutex<BTreeMap<u32, Arc<Job>>>);
 
 impl Backlog {
-    fn see(&mut self, jobs: Vec<Arc<Job>>) {
-        // Before adding, so that a database that works gets all that one sweep finds.
-        while self.unstored.len() > LONGEST_BACKLOG {
-            self.unstored.pop_first();
+    pub fn add(&self, ended: impl IntoIterator<Item = Arc<Job>>) {
+        let mut unstored = self.0.lock().unwrap();
+        // Before adding, so that a database that works gets all that one read finds.
+        while unstored.len() > LONGEST_BACKLOG {
+            unstored.pop_first();
         }
-        let ended: HashMap<_, _> =
-            jobs.into_iter().filter(|job| job.has_ended()).map(|job| (job.id, job)).collect();
-        let new = ended.iter().filter(|(id, job)| self.last_seen.get(id) != Some(job));
-        self.unstored.extend(new.map(|(id, job)| (*id, job.clone())));
-        self.last_seen = ended;
+        unstored.extend(ended.into_iter().map(|job| (job.id, job)));
+    }
+
+    pub async fn store(&self, cluster: &ClusterAccess) -> Result<()> {
+        let waiting = self.0.lock().unwrap().clone();
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        cluster.store().require_room()?;
+        // This needs no epoch, since any server would write the same.
+        let tx = cluster.store().begin_for_jobs().await?;
+        for some in Vec::from_iter(waiting.values()).chunks(500) {
+            jobs::put(&tx, &Vec::from_iter(some.iter().map(|job| row(cluster, job)))).await?;
+        }
+        tx.commit().await?;
+        self.0.lock().unwrap().retain(|id, job| waiting.get(id) != Some(job));
+        Ok(())
     }
 }
 
-async fn sweep(cluster: &ClusterAccess, queue: &Queue, backlog: &mut Backlog) -> Result<()> {
-    backlog.see(queue.all(&cluster.slurm().await?).await?.jobs);
-    if backlog.unstored.is_empty() {
-        return Ok(());
+/// What tells a job that Muster submitted from all others. Slurm keeps a failed record of some that
+/// it refused, which must not answer a repeat.
+pub fn submission_of(user: &str, command: &str, state: &str, batch_host: &str) -> Option<String> {
+    if state == "FAILED" && super::values::word(batch_host).is_empty() {
+        return None;
     }
-    cluster.store().require_room()?;
-    let row = |job: &Arc<Job>| jobs::Model {
+    let (key, _) = command.strip_prefix(SCRIPT_FOLDER)?.strip_prefix('/')?.split_once('/')?;
+    Some(format!("{user}/{key}"))
+}
+
+pub fn row(cluster: &ClusterAccess, job: &Job) -> jobs::Model {
+    let now = crate::clock::now();
+    jobs::Model {
         cluster: cluster.uid.clone(),
         id: job.id.into(),
         leader: job.leader().into(),
-        submission: submit::submission_of(&job.user, &job.command, &job.state, &job.batch_host),
-        end_time: crate::clock::now().min(job.end_time.saturating_mul(1_000_000)),
+        submission: submission_of(&job.user, &job.command, &job.state, &job.batch_host),
+        end_time: if job.has_ended() {
+            now.min(job.end_time.saturating_mul(1_000_000))
+        } else {
+            now
+        },
         job: to_json(job),
-    };
-    let rows: Vec<_> = backlog.unstored.values().map(row).collect();
-    // This needs no epoch, since any server would write the same.
-    let tx = cluster.store().begin().await?;
-    jobs::put(&tx, &rows).await?;
-    tx.commit().await?;
-    backlog.unstored.clear();
-    Ok(())
+    }
 }
 
 pub async fn family(cluster: &ClusterAccess, id: u32) -> Result<Vec<Arc<Job>>> {
     let rows = jobs::family(cluster.store().read(), &cluster.uid, id.into()).await?;
     rows.iter().map(|row| from_json(&row.job, "job")).collect()
+}
+
+/// Those of the jobs with these ids that are stored and can be read.
+pub async fn among(cluster: &ClusterAccess, ids: &[u32]) -> Result<Vec<Arc<Job>>> {
+    let rows = jobs::among(cluster.store().read(), &cluster.uid, ids).await?;
+    Ok(rows.iter().filter_map(|row| from_json(&row.job, "job").ok()).collect())
 }
 
 /// A damaged one has only its id.
@@ -94,8 +92,10 @@ pub async fn below(
 }
 
 pub async fn forget_old(store: &Store) -> Result<()> {
-    let tx = store.begin().await?;
-    jobs::remove_old(&tx, crate::clock::now() - KEPT_FOR.as_micros() as i64).await?;
+    let (tx, time) =
+        (store.begin_for_jobs().await?, crate::clock::now() - KEPT_FOR.as_micros() as i64);
+    jobs::remove_old(&tx, time).await?;
+    submissions::remove_old(&tx, time).await?;
     tx.commit().await
 }
 
@@ -103,27 +103,13 @@ pub async fn forget_old(store: &Store) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn job(id: u32, state: &str) -> Arc<Job> {
-        Job { id, state: state.into(), ..Job::default() }.into()
-    }
-
-    #[test]
-    fn an_ended_job_waits_until_it_is_stored_even_if_slurm_forgets_it() {
-        let mut backlog = Backlog::default();
-        backlog.see(vec![job(1, "FAILED"), job(2, "RUNNING")]);
-        backlog.see(vec![job(2, "COMPLETED"), job(3, "PENDING")]);
-        assert_eq!(Vec::from_iter(backlog.unstored.keys()), [&1, &2]);
-        backlog.unstored.clear();
-        backlog.see(vec![job(2, "COMPLETED"), job(3, "CANCELLED")]);
-        assert_eq!(Vec::from_iter(backlog.unstored.keys()), [&3]);
-    }
-
     #[test]
     fn too_long_a_backlog_loses_its_oldest_but_only_after_a_try() {
-        let mut backlog = Backlog::default();
-        backlog.see((1..=10_002).map(|id| job(id, "COMPLETED")).collect());
-        assert_eq!(backlog.unstored.len(), 10_002);
-        backlog.see(Vec::new());
-        assert_eq!((backlog.unstored.len(), backlog.unstored.keys().next()), (10_000, Some(&3)));
+        let backlog = Backlog::default();
+        let ids = || Vec::from_iter(backlog.0.lock().unwrap().keys().copied());
+        backlog.add((1..=10_002).map(|id| Job { id, ..Job::default() }.into()));
+        assert_eq!(ids().len(), 10_002);
+        backlog.add([]);
+        assert_eq!((ids().len(), ids()[0]), (10_000, 3));
     }
 }

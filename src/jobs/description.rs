@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Answer, Refusal};
+use crate::cluster::names::digest;
 use crate::slurm::Code;
 use crate::words::quoted;
 
@@ -18,7 +19,7 @@ const FORBIDDEN_OPTIONS: [&str; 9] =
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Description {
-    pub script: String,
+    pub script: Vec<u8>,
     /// The script's file name, which is also the job's default name.
     pub script_name: String,
     pub arguments: Vec<String>,
@@ -84,6 +85,17 @@ impl Setting {
 impl Description {
     pub fn settings(&self) -> impl Iterator<Item = &Setting> {
         self.components.iter().flatten()
+    }
+
+    pub fn file_name(&self) -> &str {
+        if self.script_name.is_empty() { "script" } else { &self.script_name }
+    }
+
+    /// Tells one job from another. Variables are left out, since a retry often has other ones.
+    pub fn digest(&self) -> String {
+        let options = Vec::from_iter(self.settings().map(Setting::word));
+        let words = serde_json::json!([digest(&self.script), self.arguments, options]);
+        digest(words.to_string())
     }
 
     /// Refuses input that would not reach the job unchanged. No error message includes a variable's

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
+
 use super::description::{Choice, Setting};
 
 const DIRECTIVE: &str = "#SBATCH";
@@ -24,10 +26,22 @@ const SHORT: [(&str, &str); 7] = [
     ("-s", "oversubscribe"),
 ];
 
+/// The same as [`overrule`], for a script in any encoding that agrees with ASCII.
+pub fn overrule_bytes(script: &[u8], components: &[Vec<Setting>], has_variables: bool) -> Vec<u8> {
+    match str::from_utf8(script) {
+        Ok(text) => overrule(text, components, has_variables).into(),
+        // Latin-1 has a letter for every byte, so each comes back as it was.
+        Err(_) => {
+            let kept = overrule(&decode_latin1(script), components, has_variables);
+            encode_latin1_lossy(&kept).into()
+        }
+    }
+}
+
 /// Returns the script without the options that each component's settings override. If the request
 /// has environment variables, `--export` is rewritten so that it can add variables but not drop the
 /// request's.
-pub fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) -> String {
+fn overrule(script: &str, components: &[Vec<Setting>], has_variables: bool) -> String {
     let (mut kept, mut component, mut in_heading) = (String::new(), 0, true);
     for line in script.split_inclusive('\n') {
         in_heading &= line.trim().is_empty() || line.trim_start().starts_with('#');

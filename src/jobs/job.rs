@@ -298,6 +298,23 @@ impl Job {
         [self.array_id, self.het_id].into_iter().find(|id| *id != 0).unwrap_or(self.id)
     }
 
+    /// Such as `12`, `12_3` or `12+1`. An array's last task has the array's own id, which alone
+    /// would name all of its tasks.
+    pub fn full_id(&self) -> String {
+        match self.array_task {
+            Some(task) => format!("{}_{task}", self.array_id),
+            None if self.het_id != 0 => format!("{}+{}", self.het_id, self.het_offset),
+            None => self.id.to_string(),
+        }
+    }
+
+    /// Whether this is the true end of a run that Slurm shows otherwise, having forgotten it in a crash.
+    pub fn overrules(&self, live: &Self) -> bool {
+        self.has_ended()
+            && self.state != live.state
+            && (self.restarts, self.submit_time) == (live.restarts, live.submit_time)
+    }
+
     pub fn has_ended(&self) -> bool {
         ENDED.contains(&&*self.state)
     }

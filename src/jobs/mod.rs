@@ -4,10 +4,12 @@ mod archive;
 mod description;
 mod directives;
 mod job;
+mod losses;
 mod output;
 mod paths;
 mod queue;
 mod refusal;
+mod request_ids;
 pub mod rest;
 mod selector;
 mod signal;
@@ -33,6 +35,9 @@ use crate::sessions::ClusterAccess;
 use crate::slurm::{Code, Slurm};
 use crate::wait::Poll;
 
+/// Slurm keeps a job for five minutes, unless a profile sets `MinJobAge`.
+const LONGEST_PAUSE: u64 = 60;
+
 /// What the server remembers of each cluster's queue, for as long as anything uses it.
 #[derive(Default)]
 pub struct Queues(crate::keyed::Keyed<Queue>);
@@ -44,6 +49,24 @@ impl Queues {
 
     pub fn open(&self, cluster: ClusterAccess, visitor: Visitor) -> Jobs {
         Jobs { queue: self.of(&cluster), cluster, visitor }
+    }
+
+    /// Stores the cluster's jobs as they end or are lost, also if nobody reads them, until it is dropped.
+    pub fn archive(&self, cluster: ClusterAccess) -> impl Future<Output = ()> + use<> {
+        let queue = self.of(&cluster);
+        async move {
+            loop {
+                let read = queue.all(&cluster).await.map(drop);
+                let stored = queue.backlog.store(&cluster).await;
+                if let Err(error) = read.and(stored).and(losses::record(&cluster, &[]).await) {
+                    tracing::debug!(error = error.message.lines().next(), "jobs not archived");
+                }
+                let profile = cluster.state().await.map(|it| it.slurm.profile).unwrap_or_default();
+                let age = profile.setting("MinJobAge").and_then(|age| age.parse::<u64>().ok());
+                let pause = age.filter(|age| *age > 0).map_or(LONGEST_PAUSE, |age| age / 3);
+                tokio::time::sleep(Duration::from_secs(pause.clamp(1, LONGEST_PAUSE))).await;
+            }
+        }
     }
 }
 
@@ -86,7 +109,7 @@ impl Jobs {
 
     /// Those that Slurm has now.
     pub async fn current(&self) -> Result<Snapshot> {
-        let mut snapshot = self.queue.all(&self.slurm().await?).await?;
+        let mut snapshot = self.queue.all(&self.cluster).await?;
         snapshot.jobs.retain(|job| self.sees(job));
         Ok(snapshot)
     }
@@ -98,10 +121,19 @@ impl Jobs {
         id: u32,
         limit: usize,
     ) -> Result<Vec<(u32, Option<Arc<Job>>)>> {
-        let mut all: BTreeMap<_, _> =
-            archive::below(&self.cluster, id, limit).await?.into_iter().collect();
-        let live = current.iter().rev().filter(|job| job.id < id).take(limit);
-        all.extend(live.map(|job| (job.id, Some(job.clone()))));
+        let live = Vec::from_iter(current.iter().rev().filter(|job| job.id < id).take(limit));
+        let mut stored = archive::below(&self.cluster, id, limit).await?;
+        let readable = Vec::from_iter(stored.iter().filter_map(|(_, job)| job.clone()));
+        if self.fail_lost_jobs(&readable, current).await? {
+            stored = archive::below(&self.cluster, id, limit).await?;
+        }
+        let mut all = BTreeMap::from_iter(
+            stored.into_iter().map(|(id, job)| (id, job.filter(|it| it.has_ended()))),
+        );
+        for job in live {
+            let known = all.entry(job.id).or_default();
+            *known = Some(stored_end_or_live(known.take(), job));
+        }
         let show = |(id, job): (u32, Option<Arc<Job>>)| (id, job.filter(|job| self.sees(job)));
         Ok(all.into_iter().rev().take(limit).map(show).collect())
     }
@@ -109,10 +141,21 @@ impl Jobs {
     /// The parts that are meant: at least one, and the job of that very id first.
     pub async fn find(&self, selector: Selector) -> Answer<Vec<Arc<Job>>> {
         // In this order, so that a job which Slurm forgets in between is still found.
-        let live = self.queue.family(&self.slurm().await?, selector.id).await?;
-        let archived = archive::family(&self.cluster, selector.id).await?;
-        let by_id: BTreeMap<_, _> =
-            archived.into_iter().chain(live).map(|job| (job.id, job)).collect();
+        let read = self.queue.family(&self.cluster, selector.id);
+        let live = self.queue.read_as(&self.visitor.user, read).await?;
+        let mut stored = archive::family(&self.cluster, selector.id).await?;
+        if self.fail_lost_jobs(&stored, &live).await? {
+            stored = archive::family(&self.cluster, selector.id).await?;
+        }
+        let was_submitted =
+            live.is_empty() && stored.iter().any(|job| self.sees(job) && !job.has_ended());
+        let mut by_id = BTreeMap::from_iter(
+            stored.into_iter().filter(|it| it.has_ended()).map(|it| (it.id, it)),
+        );
+        for job in live {
+            let known = by_id.remove(&job.id);
+            by_id.insert(job.id, stored_end_or_live(known, &job));
+        }
         let mut parts: Vec<_> = by_id
             .into_values()
             .filter(|job| self.sees(job))
@@ -120,10 +163,26 @@ impl Jobs {
             .collect();
         parts.sort_by_key(|job| job.id != selector.id);
         if parts.is_empty() {
-            let why = format!("there is no job {selector}");
+            let why = match was_submitted {
+                true => {
+                    format!("job {selector} has ended, and Slurm forgot it before Muster saw how")
+                }
+                false => format!("there is no job {selector}"),
+            };
             return Err(Refusal::new(Kind::NotFound, Code::UNKNOWN_JOB, why));
         }
         Ok(parts)
+    }
+
+    /// Stores as failed those of the pending records that a crash has lost. Returns whether any may have changed.
+    async fn fail_lost_jobs(&self, stored: &[Arc<Job>], live: &[Arc<Job>]) -> Result<bool> {
+        let is_absent = |job: &&Arc<Job>| live.binary_search_by_key(&job.id, |it| it.id).is_err();
+        let absent = stored.iter().filter(|job| !job.has_ended()).filter(is_absent);
+        let absent = Vec::from_iter(absent.map(|job| job.id));
+        if !absent.is_empty() {
+            losses::record(&self.cluster, &absent).await?;
+        }
+        Ok(!absent.is_empty())
     }
 
     /// The part that says most of how the whole is doing, once all have ended or `limit` has passed.
@@ -154,6 +213,10 @@ impl Jobs {
         let ask = async || self.slurm().await?.release().await;
         self.queue.release.get_or_try_init(ask).await.cloned().unwrap_or_default()
     }
+}
+
+fn stored_end_or_live(stored: Option<Arc<Job>>, live: &Arc<Job>) -> Arc<Job> {
+    stored.filter(|stored| stored.overrules(live)).unwrap_or_else(|| live.clone())
 }
 
 /// Each look at a job runs a command on the controller, so even the first pauses are not short.

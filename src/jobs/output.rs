@@ -12,7 +12,8 @@ use crate::pb::agent::Command;
 use crate::wait::Poll;
 use crate::words::{last_lines, quoted};
 
-const CHUNK_BYTES: usize = 1 << 20;
+/// A reader who has paused makes the server hold a few of these.
+const CHUNK_BYTES: usize = 128 << 10;
 const READ_LIMIT: Duration = Duration::from_secs(30);
 
 /// Prints when the file `$0` was last written and its size, and then a part of it.

@@ -5,18 +5,40 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::archive::{self, Backlog};
 use super::job::{COLUMNS, Job};
 use super::values::{id, number};
 use crate::cluster::validate::HEALTH_PARTITION;
-use crate::error::Result;
-use crate::slurm::{Scope, Slurm};
+use crate::error::{Kind, Result};
+use crate::keyed::Keyed;
+use crate::sessions::ClusterAccess;
+use crate::slurm::{EndedRun, Scope};
 
 /// How long a job's details are cached. A change in its `squeue` row refreshes them sooner, but
 /// details can change without the row.
 const DETAILS_TTL: Duration = Duration::from_secs(30);
 
+/// slurmctld has long since saved the end of a job that ended this many seconds ago.
+const SAVED_AFTER: i64 = 60;
+/// A read is not held up for longer by a database that is slow to store the jobs that have ended.
+const STORE_WITHIN: Duration = Duration::from_secs(5);
+
+/// Bounds how many of one user's reads run at once, since each may list many jobs.
+struct ReadSlots(Semaphore);
+
+impl Default for ReadSlots {
+    fn default() -> Self {
+        Self(Semaphore::new(2))
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
+    pub backlog: Backlog,
+    read_slots: Keyed<ReadSlots>,
     cache: Mutex<HashMap<u32, CachedJob>>,
     hasher: RandomState,
     /// The last read of the whole queue, and when it began. Holding this lock serializes such
@@ -44,14 +66,14 @@ pub struct Snapshot {
 
 impl Queue {
     /// Reads the whole queue. Callers that wait for the lock together share one read.
-    pub async fn all(&self, slurm: &Slurm) -> Result<Snapshot> {
+    pub async fn all(&self, cluster: &ClusterAccess) -> Result<Snapshot> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
         if let Some((_, snapshot)) = last.as_ref().filter(|(began, _)| *began >= asked) {
             return Ok(snapshot.clone());
         }
         let began = Instant::now();
-        let jobs = self.read(slurm, Scope::All).await?;
+        let jobs = self.read(cluster, Scope::All).await?;
         let is_listed = |id: &u32| jobs.binary_search_by_key(id, |job| job.id).is_ok();
         self.cache.lock().unwrap().retain(|id, _| is_listed(id));
         let change_time = match last.as_ref() {
@@ -62,11 +84,34 @@ impl Queue {
     }
 
     /// Reads the job with this id, including its array tasks or heterogeneous components.
-    pub async fn family(&self, slurm: &Slurm, id: u32) -> Result<Vec<Arc<Job>>> {
-        self.read(slurm, Scope::Id(id)).await
+    pub async fn family(&self, cluster: &ClusterAccess, id: u32) -> Result<Vec<Arc<Job>>> {
+        self.read(cluster, Scope::Id(id)).await
     }
 
-    async fn read(&self, slurm: &Slurm, scope: Scope<'_>) -> Result<Vec<Arc<Job>>> {
+    /// Runs a read of the user's, once they have few enough under way.
+    pub async fn read_as<T>(&self, user: &str, read: impl Future<Output = T>) -> T {
+        let slots = self.read_slots.share(user);
+        let _slot = slots.0.acquire().await;
+        read.await
+    }
+
+    async fn read(&self, cluster: &ClusterAccess, scope: Scope<'_>) -> Result<Vec<Arc<Job>>> {
+        for _ in 0..3 {
+            if let Some(jobs) = self.read_once(cluster, scope).await? {
+                return Ok(jobs);
+            }
+        }
+        Err(Kind::Unavailable.because("slurmctld keeps crashing"))
+    }
+
+    /// A job's end is recorded before anyone is told of it, so that no crash can take it back.
+    /// Returns `None` if a crash came first.
+    async fn read_once(
+        &self,
+        cluster: &ClusterAccess,
+        scope: Scope<'_>,
+    ) -> Result<Option<Vec<Arc<Job>>>> {
+        let (slurm, began) = (cluster.slurm().await?, Instant::now());
         let listing = slurm.listing(&COLUMNS, scope).await?;
         let (mut jobs, mut changed) = (Vec::new(), Vec::new());
         for row in listing.rows()? {
@@ -82,17 +127,57 @@ impl Queue {
                 None => changed.push((id(job), hash, row)),
             }
         }
-        let details = slurm.details(&Vec::from_iter(changed.iter().map(|(id, ..)| *id))).await?;
+        let details =
+            slurm.details(&Vec::from_iter(changed.iter().map(|(id, ..)| *id)), scope).await?;
+        let parse = |(id, hash, row): (u32, u64, Vec<&str>)| {
+            (hash, Arc::new(Job::read(&row, details.get(&id).unwrap_or(&Default::default()))))
+        };
+        let mut changed = Vec::from_iter(changed.into_iter().map(parse));
+
+        let recent = chrono::Utc::now().timestamp() - SAVED_AFTER;
+        let just_ended =
+            changed.iter().map(|it| &it.1).filter(|job| job.has_ended() && job.end_time > recent);
+        let runs = Vec::from_iter(just_ended.map(|job| EndedRun {
+            job: job.full_id(),
+            restarts: job.restarts,
+            end_time: job.end_time,
+            state: job.state.clone(),
+        }));
+        if !runs.is_empty() && !slurm.note_ended(&runs, began.elapsed()).await? {
+            return Ok(None);
+        }
+        self.store_ended(cluster, &mut changed).await;
+
         let mut cache = self.cache.lock().unwrap();
-        for (id, hash, row) in changed {
-            let job = Arc::new(Job::read(&row, details.get(&id).unwrap_or(&Default::default())));
-            if details.contains_key(&id) {
-                cache.insert(id, CachedJob { row: hash, read: Instant::now(), job: job.clone() });
+        for (row, job) in changed {
+            if details.contains_key(&job.id) {
+                cache.insert(job.id, CachedJob { row, read: Instant::now(), job: job.clone() });
             }
             jobs.push(job);
         }
         jobs.sort_by_key(|job| job.id);
-        Ok(jobs)
+        Ok(Some(jobs))
+    }
+
+    /// Stores the ended ones among `jobs`. One whose end is stored otherwise is replaced by that.
+    async fn store_ended(&self, cluster: &ClusterAccess, jobs: &mut [(u64, Arc<Job>)]) {
+        let cancelled =
+            jobs.iter().filter(|(_, job)| job.state == "CANCELLED").map(|(_, job)| job.id);
+        let cancelled = Vec::from_iter(cancelled);
+        let stored = timeout(STORE_WITHIN, archive::among(cluster, &cancelled)).await;
+        let stored = HashMap::<_, _>::from_iter(
+            stored.into_iter().flatten().flatten().map(|it| (it.id, it)),
+        );
+        for (_, job) in jobs.iter_mut() {
+            if let Some(first_end) = stored.get(&job.id).filter(|stored| stored.overrules(job)) {
+                *job = first_end.clone();
+            }
+        }
+        if jobs.iter().any(|(_, job)| job.has_ended()) {
+            self.backlog.add(jobs.iter().map(|(_, job)| job.clone()).filter(|job| job.has_ended()));
+            // What is not stored now stays in the backlog.
+            let _ = timeout(STORE_WITHIN, self.backlog.store(cluster)).await;
+        }
     }
 
     fn cached(&self, id: u32, row: u64, last_considered: i64) -> Option<Arc<Job>> {

@@ -1,14 +1,14 @@
-//! Submitting, once for each request id.
+//! Submitting a job.
 
 use super::description::{Choice, Description, Setting};
-use super::values::word;
-use super::{Answer, Jobs, Refusal, directives};
+use super::request_ids::{self, ClaimOutcome};
+use super::{Answer, Job, Jobs, Refusal, directives, losses};
 use crate::cluster::names::digest;
 use crate::cluster::user::User;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind};
 use crate::ids;
-use crate::slurm::{Batch, Code, SCRIPT_FOLDER, Scope, Slurm, Verdict, first_release_with};
-use crate::store::{jobs, users};
+use crate::slurm::{Batch, Code, Slurm, Verdict, first_release_with, script_path};
+use crate::store::users;
 use crate::words::quoted;
 
 /// They would keep `sbatch` from reaching this cluster, or from returning the job's id.
@@ -25,16 +25,6 @@ pub struct Receipt {
     pub notes: Vec<String>,
 }
 
-/// What tells a job that Muster submitted from all others. Slurm keeps a failed record of some that
-/// it refused, which must not answer a repeat.
-pub fn submission_of(user: &str, command: &str, state: &str, batch_host: &str) -> Option<String> {
-    if state == "FAILED" && word(batch_host).is_empty() {
-        return None;
-    }
-    let (key, _) = command.strip_prefix(SCRIPT_FOLDER)?.strip_prefix('/')?.split_once('/')?;
-    Some(format!("{user}/{key}"))
-}
-
 impl Jobs {
     /// The request id becomes part of the job's command. So Slurm's own record says whether it was
     /// submitted, whenever a server died.
@@ -44,32 +34,48 @@ impl Jobs {
             return self.submit_as(description, &digest(ids::random())).await;
         }
         let (jobs, key) = (self.clone(), digest(format!("{}/{request_id}", self.visitor.user)));
-        // In a task of its own, so that a caller who hangs up does not give up the turn early.
+        // In a task of its own, so that a caller who hangs up does not give up the lock early.
         let once = tokio::spawn(async move {
-            let _turn = jobs.queue.submissions.lock(&key).await;
-            match jobs.submitted_as(&key).await? {
-                Some(id) => Ok(Receipt { id, ..Receipt::default() }),
-                None => jobs.submit_as(description, &key).await,
+            let _guard = jobs.queue.submissions.lock(&key).await;
+            match request_ids::claim(&jobs, &key, description.digest()).await? {
+                // The server that submitted it may have died before it had stored it.
+                ClaimOutcome::Answered(id) => {
+                    let warnings = Vec::from_iter(jobs.acknowledge(id, &description, &key).await);
+                    Ok(Receipt { id, warnings, ..Receipt::default() })
+                }
+                ClaimOutcome::Ours(claim) => claim.during(jobs.submit_as(description, &key)).await,
             }
         });
         once.await.map_err(Error::from)?
     }
 
-    async fn submitted_as(&self, key: &str) -> Result<Option<u32>> {
-        let (user, columns) =
-            (&self.visitor.user, ["ArrayJobId", "HetJobId", "Command", "State", "BatchHost"]);
-        let wanted = format!("{user}/{key}");
-        let listing = self.slurm().await?.listing(&columns, Scope::User(user)).await?;
-        let live = listing
-            .rows()?
-            .into_iter()
-            .find(|row| submission_of(user, row[2], row[3], row[4]).as_ref() == Some(&wanted));
-        if let Some(row) = live {
-            return Ok(row[1].parse().or(row[0].parse()).ok());
-        }
-        let archived =
-            jobs::submitted_as(self.cluster.store().read(), &self.cluster.uid, &wanted).await?;
-        Ok(archived.map(|row| row.leader as u32))
+    /// Stores the job, so that it cannot vanish in a crash of slurmctld. It has been submitted, so
+    /// a failure here is only a warning.
+    async fn acknowledge(
+        &self,
+        id: u32,
+        description: &Description,
+        key: &str,
+    ) -> Option<(String, String)> {
+        let named = description.settings().find_map(|it| match &it.choice {
+            Choice::Is(name) if it.option == "job-name" => Some(name),
+            _ => None,
+        });
+        let job = Job {
+            id,
+            name: crate::words::clip(named.unwrap_or(&description.script_name), 256),
+            user: self.visitor.user.clone(),
+            state: "PENDING".into(),
+            submit_time: chrono::Utc::now().timestamp(),
+            is_batch: true,
+            stdout: "slurm-%j.out".into(),
+            command: script_path(key, description.file_name()),
+            ..Job::default()
+        };
+        let error = losses::acknowledge(&self.cluster, &job).await.err()?;
+        tracing::warn!(cluster = %self.cluster.name, id, %error, "a submitted job was not stored");
+        let warning = "Muster could not store the job, so a crash of slurmctld in the next seconds would lose it";
+        Some((String::new(), warning.into()))
     }
 
     async fn submit_as(&self, mut description: Description, key: &str) -> Answer<Receipt> {
@@ -81,10 +87,8 @@ impl Jobs {
         let batch = Batch {
             user: &self.visitor.user,
             key,
-            script_name: Some(&*description.script_name)
-                .filter(|it| !it.is_empty())
-                .unwrap_or("script"),
-            script: &directives::overrule(
+            script_name: description.file_name(),
+            script: &directives::overrule_bytes(
                 &description.script,
                 &description.components,
                 !description.environment.is_empty(),
@@ -101,6 +105,7 @@ impl Jobs {
         let verdict = Slurm(self.cluster.agent(&login)?).submit(batch).await?;
         match verdict {
             Verdict::Accepted(id, notes) => {
+                warnings.extend(self.acknowledge(id, &description, key).await);
                 let is_held =
                     description.settings().any(|it| it.option == "hold" && it.choice == Choice::On);
                 warnings.extend(
@@ -111,12 +116,17 @@ impl Jobs {
                 Ok(Receipt { id, is_held, warnings, notes })
             }
             // An option may have kept it quiet.
-            Verdict::Silent => match self.submitted_as(key).await? {
-                Some(id) => Ok(Receipt { id, warnings, ..Receipt::default() }),
-                None => {
-                    Err(Refusal::bad_request("", "an option kept sbatch from submitting a job"))
+            Verdict::Silent => {
+                match request_ids::job_of(&self.cluster, &self.visitor.user, key).await? {
+                    Some(id) => {
+                        warnings.extend(self.acknowledge(id, &description, key).await);
+                        Ok(Receipt { id, warnings, ..Receipt::default() })
+                    }
+                    None => {
+                        Err(Refusal::bad_request("", "an option kept sbatch from submitting a job"))
+                    }
                 }
-            },
+            }
             Verdict::Refused(code, notes) => {
                 let said = crate::words::clip(&notes.join("\n"), 2000);
                 let source = blamed(&description, &said).unwrap_or_default();

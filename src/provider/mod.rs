@@ -125,6 +125,10 @@ pub trait Volumes: Send + Sync {
     /// Creates the volume, or takes it from the trash. For an operator's folder or a bucket, this
     /// only checks that it can be mounted.
     async fn create_volume(&self, volume: Volume, writers: Writers) -> Result<()>;
+    /// Fails with the reason if a node could not mount the volume now, as far as the provider can tell.
+    async fn check_volume(&self, _volume: Volume) -> Result<()> {
+        Ok(())
+    }
     /// Moves the volume to the trash. Returns false if it is gone, or is unused and empty.
     async fn trash_volume(&self, volume: Volume) -> Result<bool>;
     /// Destroys the volume, whether or not it is in the trash.

@@ -112,6 +112,10 @@ pub enum Outcome {
     Prepared {
         slurmd_start: Option<String>,
     },
+    /// `why_no_job` names the policy for which all nodes were checked directly, if there was one.
+    Checked {
+        why_no_job: Option<String>,
+    },
     Read(Box<SlurmView>),
     /// One result for each change, up to the first transient failure.
     Changed(Vec<Result<(), Error>>),

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::action::Needs;
+use super::inspect::{Findings, inspect};
 use super::observe::{survey, survey_fleet};
-use super::observed::{AgentFact, Observed};
+use super::observed::{AgentFact, HostClosure, Observed};
+use super::obstacles::Obstacles;
 use super::phase::ClusterPhase;
 use super::ports::Ports;
 use super::records::Records;
+use super::render::{Part, Rendering};
 use super::state::FailureRecord;
 use super::target::Group;
 use crate::clock::{self, Time};
@@ -20,17 +23,28 @@ use crate::words::{count, period, some_of};
 
 /// Observes the cluster now, and judges it.
 pub async fn health(ports: &Ports, records: &Records) -> Result<ClusterHealth> {
-    records.secrets()?;
+    let secrets = records.secrets()?;
     let fleet = survey_fleet(ports, records).await?;
     let is_short = fleet.dynamic_room.values().any(|room| !room.refusal.is_empty());
     let needs = if is_short { Needs::LOAD } else { Needs::STATES };
     let observed =
         Observed { fleet, ..survey(ports, records, &Vec::from_iter(&records.nodes), needs).await };
-    Ok(judge(records, &observed, clock::now()))
+    let rendering = Rendering::new(records, secrets, Default::default(), observed.provider).into();
+    let observed = Observed { rendering, ..observed };
+    let findings = match records.phase.is_in_service() {
+        true => inspect(ports, records, &observed).await,
+        false => Findings::default(),
+    };
+    Ok(judge(records, &observed, &findings, clock::now()))
 }
 
 /// Whatever is unknown counts as a problem.
-pub fn judge(records: &Records, observed: &Observed, now: Time) -> ClusterHealth {
+pub fn judge(
+    records: &Records,
+    observed: &Observed,
+    findings: &Findings,
+    now: Time,
+) -> ClusterHealth {
     let mut found =
         Vec::from_iter(records.row.degraded.iter().map(|why| ("cluster".to_owned(), why.clone())));
     found.extend(failures(records, observed, now));
@@ -39,12 +53,24 @@ pub fn judge(records: &Records, observed: &Observed, now: Time) -> ClusterHealth
     let others = records.nodes.iter().filter(|node| !is_explained(node));
     found.extend(others.filter_map(|node| Some((node.name.clone(), problem_of(node, observed)?))));
     found.extend(refusals(observed));
+    found.extend(findings.problems.iter().cloned());
+    found.extend(gone_hosts(records, observed));
+    let view = observed.slurm.view.as_ref().filter(|_| records.phase.is_in_service());
+    let obstacles =
+        view.map(|view| Obstacles::find(records, &view.states, findings.slurm.as_ref()));
+    let Obstacles { problems, stop_all_jobs } = obstacles.unwrap_or_default();
+    found.extend(problems);
+    if records.phase == ClusterPhase::Ready && !records.row.unsettled {
+        found.extend(outdated_files(records, observed));
+    }
     if records.phase.is_in_service() && records.phase != ClusterPhase::Updating {
         found.extend(shortages(records, observed));
     }
     let is_open_login = |node: &Node| {
         node.role == NodeRole::Login && node.phase.is_open() && answers(node, observed)
     };
+    let has_usable_login = (records.nodes.iter())
+        .any(|node| is_open_login(node) && !findings.unusable_logins.contains(&node.id));
     let lacks = [
         (observed.slurm.view.is_none(), "Slurm's controller does not answer"),
         (!records.nodes.iter().any(is_open_login), "no login node answers"),
@@ -52,7 +78,9 @@ pub fn judge(records: &Records, observed: &Observed, now: Time) -> ClusterHealth
     found.extend(lacks.iter().filter(|it| it.0).map(|it| ("cluster".to_owned(), it.1.to_owned())));
 
     let state = match found.len() {
-        _ if lacks.iter().any(|it| it.0) => State::Unavailable,
+        _ if lacks.iter().any(|it| it.0) || stop_all_jobs || !has_usable_login => {
+            State::Unavailable
+        }
         0 => State::Healthy,
         _ => State::Degraded,
     };
@@ -118,6 +146,34 @@ fn refusals(observed: &Observed) -> impl Iterator<Item = (String, String)> {
     refused.map(|(name, state)| {
         (name.clone(), format!("Slurm has it as {}: {}", state.state, state.reason))
     })
+}
+
+fn gone_hosts(records: &Records, observed: &Observed) -> impl Iterator<Item = (String, String)> {
+    let is_gone =
+        |node: &&Node| observed.fleet.closed_hosts.get(&node.host) == Some(&HostClosure::Gone);
+    let problem = |node: &Node| {
+        (node.name.clone(), format!("its host `{}` is no longer in the fleet", node.host))
+    };
+    records.nodes.iter().filter(is_gone).map(problem)
+}
+
+fn outdated_files(
+    records: &Records,
+    observed: &Observed,
+) -> impl Iterator<Item = (String, String)> {
+    let is_outdated = |node: &&Node| match &observed.of(node).agent {
+        AgentFact::Answers { status, .. } if node.phase.is_open() && status.reports_digests() => {
+            let is_held = |part: Part| {
+                status.digests.get(part.key())
+                    == Some(&observed.rendering.part(part, node.role).digest)
+            };
+            !(is_held(Part::Slurm) && is_held(Part::Users))
+        }
+        _ => false,
+    };
+    let problem =
+        |node: &Node| (node.name.clone(), "its settings or accounts are out of date".into());
+    records.nodes.iter().filter(is_outdated).map(problem)
 }
 
 /// The groups that lack nodes, each with placement's reason.

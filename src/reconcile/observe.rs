@@ -146,7 +146,8 @@ impl Questions {
             let closure = match board.map.find(host) {
                 _ if board.map.closure(host) == Some(Closure::Cordoned) => HostClosure::Cordoned,
                 Some(at) if !board.room(at).disabled => continue,
-                _ => HostClosure::Unusable,
+                Some(_) => HostClosure::Unusable,
+                None => HostClosure::Gone,
             };
             facts.closed_hosts.insert(host.clone(), closure);
         }

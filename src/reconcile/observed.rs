@@ -51,8 +51,8 @@ pub struct NodeFacts {
     pub boot: Boot,
     /// Whether this server or an earlier one may have started the daemon that lets work in.
     pub may_have_work: bool,
-    /// What the provider last said about a launch that is slow.
-    pub launch_progress: Option<String>,
+    /// What a launch or a health check that is slow last said that it waits for.
+    pub progress: Option<String>,
     pub ssh_endpoint: Option<String>,
     /// When this dynamic node's slurmd had started, the last time that Slurm ignored its report.
     pub slurmd_start: Option<String>,
@@ -92,11 +92,12 @@ pub enum Boot {
     Started(Time),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct PassedCheck {
     pub time: Time,
     pub generation: u64,
-    pub was_by_job: bool,
+    /// Why the node was checked through its agent. Absent if it ran a job.
+    pub why_no_job: Option<String>,
 }
 
 /// What placement says about the cluster's hosts, holds and missing nodes.
@@ -118,8 +119,10 @@ pub struct FleetFacts {
 pub enum HostClosure {
     /// Its nodes are to leave as they fall idle.
     Cordoned,
-    /// It is disabled, lost, refusing or gone. Its nodes stay for as long as they live.
+    /// It is disabled, lost or refusing. Its nodes stay for as long as they live.
     Unusable,
+    /// The provider no longer has it. The same holds for its nodes.
+    Gone,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -208,7 +211,7 @@ impl NodeFacts {
 
     fn forget_boot(&mut self) {
         (self.boot, self.files, self.check) = Default::default();
-        (self.launch_progress, self.is_guarded) = Default::default();
+        (self.progress, self.is_guarded) = Default::default();
         self.ask_agent_again();
     }
 }
@@ -251,6 +254,11 @@ impl Observed {
 
     pub fn of(&self, node: &Node) -> &NodeFacts {
         &self.nodes[&node.id]
+    }
+
+    /// Whether Slurm's commands fail for another reason than that slurmctld is away.
+    pub fn is_slurm_unusable(&self) -> bool {
+        self.failures.get(&Task::Slurm).is_some_and(|failure| !failure.error.is_transient())
     }
 
     /// Drops the facts that newly loaded records have outdated.
@@ -362,7 +370,9 @@ impl Observed {
                 self.edit(node, |facts| facts.files.retain(|part, _| !parts.contains(part)));
             }
             Action::Check { by_job, directly, .. } => {
-                by_job.iter().for_each(|node| self.edit(node, |facts| facts.had_health_job = true));
+                for node in by_job {
+                    self.edit(node, |it| (it.had_health_job, it.progress) = (true, None));
+                }
                 directly.iter().for_each(|node| self.edit(node, NodeFacts::restart_watch));
             }
             Action::TryHooks { node, .. } => self.edit(node, NodeFacts::restart_watch),
@@ -465,11 +475,15 @@ impl Observed {
             }
             (Action::WriteFiles { node, parts, .. }, _) => {
                 self.edit(node, |facts| hold(facts, node.role, parts));
+                if node.role == NodeRole::Controller && self.is_slurm_unusable() {
+                    self.failures.remove(&Task::Slurm);
+                }
             }
-            (Action::Check { by_job, directly, .. }, _) => {
-                for (nodes, was_by_job) in [(by_job, true), (directly, false)] {
-                    let check = Some(PassedCheck { time: now, generation, was_by_job });
-                    nodes.iter().for_each(|node| self.edit(node, |facts| facts.check = check));
+            (Action::Check { by_job, directly, .. }, Outcome::Checked { why_no_job }) => {
+                let closed = Some("an operator has closed or reserved the node".to_owned());
+                for (nodes, why_no_job) in [(by_job, why_no_job), (directly, closed)] {
+                    let check = Some(PassedCheck { time: now, generation, why_no_job });
+                    nodes.iter().for_each(|node| self.edit(node, |it| it.check = check.clone()));
                 }
             }
             (_, Outcome::Read(view)) => self.see(*view, records),

@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::records::Records;
 use crate::agent::Agent;
 use crate::error::{Kind, Result};
-use crate::pb::agent::{ApplyRequest, Command, Daemon, Outcome, StatusResponse};
+use crate::pb::agent::{
+    ApplyRequest, Command, Daemon, InspectRequest, Inspection, Outcome, StatusResponse,
+};
 use crate::pb::muster::NodeLog;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::slurm::{
-    AddressCache, Overview, QueuedJob, Reservation, Slurm, SlurmChange, SlurmdStarts,
+    AddressCache, Overview, QueuedJob, Reservation, ShownSettings, Slurm, SlurmChange, SlurmdStarts,
 };
 use crate::storage::Storage;
 use crate::store::Store;
@@ -64,6 +66,7 @@ pub trait AgentPort: Send + Sync {
     async fn run_startup(&self, path: &str, limit: Duration) -> Result<Outcome>;
     async fn run(&self, command: Command, limit: Duration) -> Result<Outcome>;
     async fn read_logs(&self, log: &str, lines: u32) -> Result<Vec<NodeLog>>;
+    async fn inspect(&self, request: InspectRequest) -> Result<Inspection>;
 }
 
 /// [`Slurm`]'s methods of the same names describe these calls.
@@ -75,7 +78,10 @@ pub trait SlurmPort: Send + Sync {
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts>;
     async fn address_cache(&self) -> Result<AddressCache>;
     async fn change(&self, change: &SlurmChange) -> Result<()>;
-    async fn check_syntax(&self, conf: &str) -> Result<()>;
+    async fn check_syntax(&self, conf: &str) -> Result<Vec<String>>;
+    async fn settings(&self) -> Result<ShownSettings>;
+    async fn job_count(&self) -> Result<usize>;
+    async fn qos_names(&self) -> Result<Vec<String>>;
     async fn run_on_each(
         &self,
         nodes: &[String],
@@ -113,6 +119,9 @@ impl AgentPort for Agent {
     async fn read_logs(&self, log: &str, lines: u32) -> Result<Vec<NodeLog>> {
         self.read_logs(log, lines).await
     }
+    async fn inspect(&self, request: InspectRequest) -> Result<Inspection> {
+        self.inspect(request).await
+    }
 }
 
 #[async_trait::async_trait]
@@ -135,8 +144,17 @@ impl SlurmPort for Slurm {
     async fn change(&self, change: &SlurmChange) -> Result<()> {
         self.change(change).await
     }
-    async fn check_syntax(&self, conf: &str) -> Result<()> {
+    async fn check_syntax(&self, conf: &str) -> Result<Vec<String>> {
         self.check_syntax(conf).await
+    }
+    async fn settings(&self) -> Result<ShownSettings> {
+        self.settings().await
+    }
+    async fn qos_names(&self) -> Result<Vec<String>> {
+        self.qos_names().await
+    }
+    async fn job_count(&self) -> Result<usize> {
+        self.job_count().await
     }
     async fn run_on_each(
         &self,

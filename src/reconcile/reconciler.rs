@@ -42,7 +42,7 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
 
 enum Message {
     Heard { node: Arc<Node>, incarnation: u64, fact: AgentFact },
-    LaunchProgress(Arc<Action>, String),
+    Progress(Arc<Action>, String),
     Ended(Ended),
 }
 
@@ -182,7 +182,7 @@ impl Reconciler {
         let cx = Context { ports: self.ports.clone(), records: records.clone(), rendering };
         let (sender, cancelled, key) = (self.sender.clone(), token.clone(), task.clone());
         let work = async move {
-            let report = |text| drop(sender.send(Message::LaunchProgress(action.clone(), text)));
+            let report = |text| drop(sender.send(Message::Progress(action.clone(), text)));
             let work = AssertUnwindSafe(execute(&cx, &action, &report)).catch_unwind();
             let result = match cancelled.run_until_cancelled(Box::pin(work)).await {
                 Some(Ok(result)) => result,
@@ -239,8 +239,11 @@ impl Reconciler {
             }
         }
         // A pass costs more in a larger cluster, so there more messages share one.
-        if self.running.len() > 8 {
-            sleep((last_pass * 10).min(Duration::from_millis(100))).await;
+        let deadline = Instant::now() + (last_pass * 10).min(Duration::from_millis(100));
+        while self.running.len() > 8
+            && let Ok(Some(message)) = tokio::time::timeout_at(deadline, self.inbox.recv()).await
+        {
+            self.take(message);
         }
     }
 
@@ -259,10 +262,13 @@ impl Reconciler {
                 }
                 return is_news;
             }
-            Message::LaunchProgress(action, text) => {
-                if let Action::Launch(node) = &*action {
-                    self.observed.edit(node, |facts| facts.launch_progress = Some(text));
-                }
+            Message::Progress(action, text) => {
+                let node = match &*action {
+                    Action::Launch(node) => Some(node),
+                    Action::Check { by_job, .. } => by_job.first(),
+                    _ => None,
+                };
+                node.inspect(|node| self.observed.edit(node, |facts| facts.progress = Some(text)));
             }
             Message::Ended(ended) => {
                 self.running.remove(&ended.task);

@@ -88,7 +88,11 @@ impl Rendering {
         provider: Capabilities,
     ) -> Self {
         let Records { name, state, users, .. } = records;
+        let mut abandoned_partitions = state.slurm.closing.clone();
+        abandoned_partitions
+            .retain(|id| records.spec.iter().all(|it| !it.partitions.contains_key(id)));
         let roster = Roster {
+            abandoned_partitions,
             paused: state.loaded.is_none(),
             confines_jobs: provider.enforcement == Enforcement::Cgroups,
             address_cache: state.address_cache,
@@ -98,14 +102,17 @@ impl Rendering {
             operator_partitions: &state.operator_partitions,
             daemon_user: if provider.is_single_user { ADMIN } else { "root" },
         };
-        let slurm_conf = roster.slurm_conf();
+        let partitions = roster.partitions();
+        let slurm_conf = roster.slurm_conf(&partitions);
         let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
         let accounts = ApplyRequest { accounts: Some(accounts(users)), ..ApplyRequest::default() };
         Self {
             hosts: FileSet::of_files(vec![hosts_file(&addresses)]),
-            slurm_on_controller: FileSet::of_files([everywhere.clone(), for_accounting].concat()),
+            slurm_on_controller: FileSet::of_files(
+                [everywhere.clone(), slurm::controller_files(), for_accounting].concat(),
+            ),
             slurm: FileSet::of_files(everywhere),
             users_on_logins: FileSet::new(ApplyRequest {
                 files: ssh::files(secrets, users, is_trusted),
@@ -113,7 +120,7 @@ impl Rendering {
                 ..accounts.clone()
             }),
             users: FileSet::new(accounts),
-            partitions: roster.partitions(),
+            partitions,
             slurm_conf,
             accounting,
             addresses,
@@ -175,10 +182,10 @@ fn members(records: &Records) -> Members {
         let computes = records.nodes.iter().filter(|node| node.role == NodeRole::Compute);
         computes.filter(|node| wanted(node.phase)).map(|node| node.name.clone()).collect()
     };
-    let mut serving = named(Phase::has_served);
-    for (id, offer) in &records.state.offers {
-        serving.extend(offer.slots.iter().map(|slot| records.name.compute_node(id, *slot)));
-    }
+    let offered = records.state.offers.iter().flat_map(|(id, offer)| {
+        offer.slots.iter().map(|slot| records.name.compute_node(id, *slot))
+    });
+    let serving = offered.chain(named(Phase::has_served)).collect();
     // A slurmctld that started without a lost node would hide its jobs and forget its drain.
     let is_untold = |name: &&String| {
         records.node_named(name).is_some() || records.state.removed_names.contains(*name)

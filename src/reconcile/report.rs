@@ -44,6 +44,8 @@ impl Standing {
 pub struct Report {
     pub groups: BTreeMap<Group, Standing>,
     pub hook_trial: Standing,
+    /// The reason that no health job ran on a compute node, by its id.
+    pub direct_checks: BTreeMap<String, String>,
     /// The jobs in the closing partitions, once Slurm has been seen to refuse new ones there.
     pub closing_jobs: Option<Vec<QueuedJob>>,
     /// Whether Slurm, and the files of every node that answers, agree with the records.

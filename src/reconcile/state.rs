@@ -68,13 +68,18 @@ pub struct ClusterState {
     /// The users that slurmdbd has been told of.
     pub enrolled: BTreeMap<String, AccountLevel>,
     pub address_cache: AddressCache,
+    /// Where the ids went on after the last crash of slurmctld that there has been an event for.
+    pub ids_after_crash: u32,
 }
 
 /// Prologs and epilogs to try on a node before users' jobs meet them.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HookTrial {
     pub prologs: Vec<Script>,
     pub epilogs: Vec<Script>,
+    /// Whether to run a plain job too, since the nodes have new settings.
+    pub tries_settings: bool,
     /// The digests of the templates whose nodes the update keeps.
     pub templates: BTreeSet<String>,
     /// The generation at which the step stored this.

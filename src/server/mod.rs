@@ -2,6 +2,7 @@
 
 mod admin_token;
 pub mod backup;
+mod connections;
 pub(crate) mod leader;
 mod port;
 
@@ -9,7 +10,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 pub use port::TlsFiles;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -59,6 +59,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let port = Port::open(listen, tls).await?;
     let url = port.url()?;
     raise_open_file_limit();
+    return_large_buffers();
 
     let store = Store::open(&database, config.replica_timeout()).await?;
     let control = Arc::new(store.persist(|| open(store.clone(), &data_dir, &config)).await?);
@@ -101,9 +102,6 @@ pub async fn serve(options: Options) -> Result<()> {
     };
     tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
 
-    // axum gives callers' addresses only for its own listeners, or for one wrapped so.
-    let serving =
-        axum::serve(port.tap_io(|_| {}), app.into_make_service_with_connect_info::<SocketAddr>());
     let cut_off = async {
         stop.cancelled().await;
         calls.close();
@@ -111,7 +109,7 @@ pub async fn serve(options: Options) -> Result<()> {
         tokio::time::sleep(GRACE[1]).await;
     };
     tokio::select! {
-        served = serving.with_graceful_shutdown(stop.clone().cancelled_owned()) => served.doing("serve")?,
+        () = connections::serve(port, app, stop.clone()) => {}
         () = cut_off => {}
         () = announce_when_first => {}
         // A server whose own loops are dead must not go on looking healthy.
@@ -231,6 +229,16 @@ fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = Some(limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Left alone, glibc answers one large request by keeping tens of megabytes for each thread.
+fn return_large_buffers() {
+    // SAFETY: these only set two numbers, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 3 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 6 << 20);
+    }
 }
 
 /// Learns which tokens other replicas have ended.

@@ -12,7 +12,8 @@ use super::world::{Life, Outage, World, with};
 use crate::clock;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{
-    ApplyRequest, Command, Daemon, DaemonStatus, Outcome, StatusResponse, file,
+    ApplyRequest, Command, Daemon, DaemonStatus, InspectRequest, Inspection, Outcome,
+    StatusResponse, file,
 };
 use crate::pb::muster::NodeLog;
 use crate::reconcile::AgentPort;
@@ -88,7 +89,7 @@ fn status(world: &mut World, id: &str) -> Result<StatusResponse> {
     let Life { daemons, events, digests, .. } = life(world, id);
     let daemons = daemons.values().cloned().collect();
     Ok(StatusResponse {
-        protocol: 2,
+        protocol: crate::agent::PROTOCOL,
         daemons,
         sessions: 0,
         events: *events,
@@ -216,13 +217,21 @@ impl AgentPort for FakeAgent {
         outcome
     }
 
-    /// The only commands that the reconciler runs are the probe and trials of scripts.
+    /// The only commands that the reconciler runs are probes and trials of scripts.
     async fn run(&self, _: Command, _: Duration) -> Result<Outcome> {
         let run = |world: &mut World, id: &str| {
             let hostname = world.machines[id].hostname.clone();
             Ok(Outcome { stdout: probe(&hostname, life(world, id)).into(), ..Outcome::default() })
         };
         self.call("run", true, run).await
+    }
+
+    async fn inspect(&self, _: InspectRequest) -> Result<Inspection> {
+        let inspect = |world: &mut World, _: &str| {
+            let full = world.suffers(Outage::FullDisks).then(|| "the disk at `/` is full".into());
+            Ok(Inspection { problems: Vec::from_iter(full), missing_folders: Vec::new() })
+        };
+        self.call("inspect", false, inspect).await
     }
 
     async fn read_logs(&self, _: &str, _: u32) -> Result<Vec<NodeLog>> {

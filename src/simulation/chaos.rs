@@ -15,7 +15,7 @@ use super::world::with;
 use super::{faults, invariants, setting, slurm};
 use crate::clock;
 use crate::cluster::user::User;
-use crate::pb::muster::cluster_health::State;
+use crate::pb::muster::cluster_health::{Problem, State};
 use crate::reconcile::Records;
 use crate::slurm::{PartitionState, SlurmChange};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
@@ -180,7 +180,8 @@ async fn take_turn(
                 expected.closed_partition = crashes;
             }
         }),
-        _ => check_health(server, id, &records.nodes).await,
+        90..95 => check_health(server, id, &records.nodes).await,
+        _ => check_obstacles(server, id, &records).await,
     }
 }
 
@@ -255,6 +256,25 @@ async fn check_health(server: &Server, id: &str, nodes: &[Node]) {
     }
 }
 
+/// If something kept every new job from running all through the call, health names a cause.
+async fn check_obstacles(server: &Server, id: &str, records: &Records) {
+    let look = || with(|world| invariants::obstacle(world, records));
+    let (before, Ok(health)) = (look(), server.control.health(&name(id)).await) else { return };
+    let is_unchanged = server.records(id).await.is_some_and(|it| it.row == records.row);
+    if let Some(cause) = before.filter(|_| is_settled(records) && is_unchanged && look() == before)
+    {
+        let is_named = |it: &Problem| {
+            it.description.contains(cause)
+                || it.description.contains("answer")
+                || it.description.contains("cannot be read")
+        };
+        let holds = health.state() == State::Unavailable || health.problems.iter().any(is_named);
+        with(|world| {
+            world.require(holds, || format!("health hides that in {id} {cause}: {health:?}"))
+        });
+    }
+}
+
 /// Whatever happened, the cluster comes back to its spec, and operators' changes have stayed.
 async fn converge(server: &Server, id: &str, expected: &Expectation) {
     let Some(records) = server.records(id).await.filter(|it| it.row.kept) else { return };
@@ -282,9 +302,15 @@ async fn converge(server: &Server, id: &str, expected: &Expectation) {
             return None;
         }
         let is_operators = |problem: &str| problem.contains("operator's");
+        // Whatever is wrong with the nodes themselves is a problem of its own.
+        let is_expected = |it: &str| is_operators(it) || it.contains(invariants::NO_NODE);
         let problem =
-            health.problems.iter().find(|it| !is_operators(&it.description) && !lacks_room);
-        let is_spared = health.problems.iter().any(|it| is_operators(&it.description));
+            health.problems.iter().find(|it| !is_expected(&it.description) && !lacks_room);
+        let is_spared = health.problems.iter().any(|it| {
+            it.subject != "cluster"
+                && !it.subject.starts_with("partition")
+                && is_operators(&it.description)
+        });
         let unsettled = (records.row.unsettled && !lacks_room && !is_spared)
             .then(|| "it is not settled".into());
         let found = with(|world| invariants::divergence(world, &records));

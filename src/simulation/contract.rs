@@ -12,7 +12,9 @@ use tokio::time::{Instant, sleep};
 use super::server::{Environment, Server, Simulation};
 use super::slurmctld::MISSPELT_SETTING;
 use super::specs::{Nodeset, Spec};
+use crate::cluster::user::ADMIN;
 use crate::config::Config;
+use crate::control::Caller;
 use crate::error::Kind;
 use crate::operation::Operation;
 use crate::pb::agent::ApplyRequest;
@@ -208,5 +210,8 @@ async fn the_real_things_keep_the_contract() {
     let provider =
         Local::open(folder.path(), &owner, config.local_settings(), store.clone()).unwrap();
     let control = assemble(store, provider.into(), None, &config, &owner).await.unwrap();
+    // A server stores `admin` as it issues their first token.
+    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
+    control.issue_token(admin, Duration::from_secs(60)).await.unwrap();
     Box::pin(scenario(&mut Server::around(Arc::new(control), config))).await;
 }

@@ -14,7 +14,7 @@ pub fn strike(world: &mut World) {
     let living = world.machines.iter().filter(|(_, machine)| machine.life.is_some());
     let living = Vec::from_iter(living.map(|(id, machine)| (id.clone(), machine.hostname.clone())));
     let Some((id, hostname)) = world.rng.choice(living) else { return };
-    let kind = match world.rng.u8(..20) {
+    let kind = match world.rng.u8(..22) {
         0..6 => {
             world.kill(&id);
             "node killed"
@@ -31,6 +31,8 @@ pub fn strike(world: &mut World) {
                 (Outage::Database, "database away"),
                 (Outage::StartupScripts, "startup scripts failing"),
                 (Outage::Mounts, "mounts failing"),
+                (Outage::FullQueue, "queue full"),
+                (Outage::FullDisks, "disks full"),
             ][usize::from(outage - 16)];
             world.outages.insert(outage, until);
             return world.count_fault(kind, "");

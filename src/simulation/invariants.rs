@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::database::column;
-use super::world::World;
+use super::world::{Outage, World};
 use crate::pb::agent::file;
 use crate::provider::Launch;
 use crate::reconcile::Records;
+use crate::slurm::PartitionState;
 use crate::store::nodes::NodeRole;
 
 /// The nodeset of this name has spot nodes, whose jobs are ended by design.
@@ -151,6 +152,31 @@ pub fn divergence(world: &World, records: &Records) -> Option<String> {
     }
     (slurm.partitions.len() > spec.partitions.len())
         .then(|| "Slurm has a partition that the spec lacks".into())
+}
+
+pub const NO_NODE: &str = "no node can start a job";
+
+/// What would keep a user's new job from running, in the words that health has for it.
+pub fn obstacle(world: &mut World, records: &Records) -> Option<&'static str> {
+    let slurm = world.slurms.get(&records.row.uid).filter(|slurm| slurm.machine.is_some())?;
+    let is_open = |name: &String| {
+        slurm
+            .nodes
+            .get(name)
+            .and_then(|it| slurm.state_of(name, it))
+            .is_some_and(|it| !it.is_refused())
+    };
+    if world.suffers(Outage::FullQueue) {
+        Some("queue is full")
+    } else if world.suffers(Outage::FullDisks) {
+        Some("is full")
+    } else if slurm.partitions.values().any(|it| it.is_default && !it.nodes.iter().any(is_open)) {
+        Some(NO_NODE)
+    } else {
+        let is_closed = !slurm.partitions.values().any(|it| it.state == PartitionState::Up);
+        (is_closed && records.state.closed_partitions.is_empty())
+            .then_some("by an operator's order")
+    }
 }
 
 /// Nothing is left once every cluster is deleted, apart from volumes that the trash has on record.

@@ -11,11 +11,13 @@ use super::invariants;
 use super::slurmctld::{
     self, Base, MISSPELT_SETTING, Power, SlurmJob, Slurmctld, advance, set_partition,
 };
-use super::world::{self, World, with};
+use super::world::{self, Outage, World, with};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Outcome;
 use crate::reconcile::{AgentPort, Connector, SlurmPort};
-use crate::slurm::{AddressCache, Overview, QueuedJob, Reservation, SlurmChange, SlurmdStarts};
+use crate::slurm::{
+    AddressCache, Overview, QueuedJob, Reservation, ShownSettings, SlurmChange, SlurmdStarts,
+};
 
 pub struct FakeConnector;
 
@@ -229,11 +231,35 @@ impl SlurmPort for FakeSlurm {
         self.command(&what, move |world, cluster| change(world, cluster, &wanted)).await
     }
 
-    async fn check_syntax(&self, conf: &str) -> Result<()> {
+    async fn check_syntax(&self, conf: &str) -> Result<Vec<String>> {
         let refusal = conf
             .contains(MISSPELT_SETTING)
             .then(|| Kind::Precondition.because("Slurm refuses the new settings"));
-        self.0.call("check settings", true, move |_, _| refusal.clone().map_or(Ok(()), Err)).await
+        self.0
+            .call("check settings", true, move |_, _| refusal.clone().map_or(Ok(vec![]), Err))
+            .await
+    }
+
+    async fn settings(&self) -> Result<ShownSettings> {
+        let show = |slurm: &Slurmctld| {
+            let defaults = slurm.partitions.iter().filter(|(_, partition)| partition.is_default);
+            let partitions =
+                defaults.map(|(id, _)| (id.clone(), [("Default".into(), "YES".into())].into()));
+            ShownSettings { partitions: partitions.collect(), ..ShownSettings::default() }
+        };
+        self.read("show config", show).await
+    }
+
+    async fn qos_names(&self) -> Result<Vec<String>> {
+        self.read("show qos", |_| vec!["normal".into()]).await
+    }
+
+    async fn job_count(&self) -> Result<usize> {
+        let count = |world: &mut World, cluster: &str| {
+            let backlog = if world.suffers(Outage::FullQueue) { 10_000 } else { 0 };
+            Ok(world.slurms[cluster].jobs.len() + backlog)
+        };
+        self.command("squeue --array", count).await
     }
 
     async fn run_on_each(
@@ -242,6 +268,10 @@ impl SlurmPort for FakeSlurm {
         task: Vec<String>,
         limit: Duration,
     ) -> Result<Outcome> {
+        if with(|world| world.suffers(Outage::FullQueue)) {
+            let stderr = "srun: error: Slurm job queue full, sleeping and retrying.".into();
+            return Ok(Outcome { exit_code: 137, stderr, ..Outcome::default() });
+        }
         let job = SlurmJob {
             width: nodes.len(),
             required: nodes.to_vec(),

@@ -128,7 +128,7 @@ impl Slurmctld {
             (matches!(node.power, Power::Starting(_)), "+powering_up"),
         ];
         let flags = String::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1));
-        Some(NodeState { state: format!("{base}{flags}"), reason: node.reason.clone() })
+        Some(NodeState::new(&format!("{base}{flags}"), &node.reason))
     }
 
     /// Partitions come wholly from the file. Nodes keep their saved states, unless they are spare in it.

@@ -88,6 +88,9 @@ pub enum Outage {
     StartupScripts,
     /// Machines boot without their storage.
     Mounts,
+    /// A user has filled the queue.
+    FullQueue,
+    FullDisks,
 }
 
 #[derive(Default)]

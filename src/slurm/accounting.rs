@@ -88,6 +88,15 @@ impl Slurm {
         }
     }
 
+    pub async fn qos_names(&self) -> Result<Vec<String>> {
+        Ok(self
+            .sacctmgr(&["show", "qos", "format=Name"])
+            .await?
+            .lines()
+            .map(String::from)
+            .collect())
+    }
+
     async fn sacctmgr(&self, words: &[&str]) -> Result<String> {
         let start = ["sacctmgr", "--immediate", "--noheader", "--parsable2"];
         self.output(start.iter().chain(words).copied()).await

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::client::{COMMAND_LIMIT, is_transient};
+use super::client::{COMMAND_LIMIT, QUEUE_IS_FULL, is_transient};
 use super::paths::environment;
 use super::{Code, Slurm};
 use crate::error::{Kind, Result};
@@ -30,7 +30,7 @@ pub struct Batch<'a> {
     /// Names the folder of the script. No other submission that is under way may have it.
     pub key: &'a str,
     pub script_name: &'a str,
-    pub script: &'a str,
+    pub script: &'a [u8],
     pub arguments: &'a [String],
     /// Becomes that of `sbatch`, which passes it on.
     pub environment: &'a BTreeMap<String, String>,
@@ -38,6 +38,10 @@ pub struct Batch<'a> {
     pub workdir: Option<&'a str>,
     /// The options of each component.
     pub components: Vec<Vec<String>>,
+}
+
+pub fn script_path(key: &str, script_name: &str) -> String {
+    format!("{SCRIPT_FOLDER}/{key}/{script_name}")
 }
 
 /// With what `sbatch` had to say.
@@ -51,7 +55,7 @@ pub enum Verdict {
 impl Slurm {
     /// On a login node, since `sbatch` runs as the user and reads what the script tells it to.
     pub async fn submit(&self, batch: Batch<'_>) -> Result<Verdict> {
-        let script = format!("{SCRIPT_FOLDER}/{}/{}", batch.key, batch.script_name);
+        let script = script_path(batch.key, batch.script_name);
         let mut words = vec!["sbatch".to_owned()];
         for options in batch.components {
             words.extend(["--parsable".into()].into_iter().chain(options).chain([":".into()]));
@@ -66,9 +70,11 @@ impl Slurm {
                 env: env.clone(),
                 workdir: workdir.into(),
                 command: words.clone(),
+                abort_on_stderr: QUEUE_IS_FULL.into(),
+                clipping: None,
             };
             self.0
-                .run_with(command, vec![File::text(&script, 0o400, batch.script)], COMMAND_LIMIT)
+                .run_with(command, vec![File::bytes(&script, 0o400, batch.script)], COMMAND_LIMIT)
                 .await
         };
         let outcome = match run_in(batch.workdir.unwrap_or_default()).await {
@@ -88,6 +94,10 @@ impl Slurm {
         }
         if outcome.succeeded() {
             return Ok(Verdict::Silent);
+        }
+        if said.contains(QUEUE_IS_FULL) {
+            let why = "the cluster's queue is full\nhint: it holds `MaxJobCount` jobs, with those that ended in the last minutes";
+            return Err(Kind::Exhausted.because(why));
         }
         if is_transient(&outcome) {
             let why = crate::words::last_lines("sbatch said", &said);

@@ -90,10 +90,7 @@ impl Slurm {
                     .await
             }
             SetPartition { id, settings, exists } => {
-                let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
-                let words = [format!("PartitionName={id}")].into_iter().chain(settings);
-                self.scontrol(if *exists { "update" } else { "create" }, Vec::from_iter(words))
-                    .await
+                self.set_partition(id, settings, *exists).await
             }
             DeletePartition(id) => self.scontrol("delete", [format!("PartitionName={id}")]).await,
             MoveReservation { name, nodes } => {
@@ -118,6 +115,15 @@ impl Slurm {
                 .await
             }
         }
+    }
+
+    async fn set_partition(&self, id: &str, settings: &PartitionConf, exists: bool) -> Result<()> {
+        let words = Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}={value}")));
+        let command = [vec![format!("PartitionName={id}")], words.clone()].concat();
+        // Slurm's refusal does not always name the setting, and the error shortens the command.
+        let listed = crate::words::clip(&words.join(" "), 1000);
+        let outcome = self.scontrol(if exists { "update" } else { "create" }, command).await;
+        outcome.map_err(|error| error.kind.because(format!("{error}\n  its settings: {listed}")))
     }
 
     async fn vacate(&self, nodes: &[String]) -> Result<()> {

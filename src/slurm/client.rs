@@ -8,7 +8,7 @@ use super::states::{Overview, SINFO};
 use crate::agent::Agent;
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
-use crate::pb::agent::{ApplyRequest, Command, File, Outcome};
+use crate::pb::agent::{Command, Outcome};
 use crate::words::last_lines;
 
 pub(super) const COMMAND_LIMIT: Duration = Duration::from_secs(60);
@@ -22,34 +22,14 @@ const UNREACHABLE: [&str; 5] = [
     "Zero Bytes",
 ];
 
+/// What `sbatch` and `srun` say as they begin to wait for room in the queue, which can take minutes.
+pub(super) const QUEUE_IS_FULL: &str = "sleeping and retrying";
+
 pub struct Slurm(pub Agent);
 
 impl Slurm {
     pub async fn overview(&self) -> Result<Overview> {
         Ok(Overview::parse(&self.output(SINFO).await?))
-    }
-
-    /// Has Slurm's own parser read a `slurm.conf` that is not in use.
-    pub async fn check_syntax(&self, conf: &str) -> Result<()> {
-        let path = "/run/muster-candidate.conf";
-        self.0
-            .apply(ApplyRequest {
-                files: vec![File::text(path, 0o644, conf)],
-                ..ApplyRequest::default()
-            })
-            .await?;
-        let command = Command {
-            env: [("SLURM_CONF".into(), path.into())].into(),
-            ..Command::new(["scontrol", "show", "hostnames", "n"])
-        };
-        let outcome = self.0.run(command, COMMAND_LIMIT).await?;
-        match outcome.succeeded() {
-            true => Ok(()),
-            false => Err(Kind::Precondition.because(format!(
-                "Slurm refuses the new settings{}",
-                last_lines("it said", &outcome.stderr_text())
-            ))),
-        }
     }
 
     /// Runs one task on each node, in the partition that users cannot reach.
@@ -67,17 +47,21 @@ impl Slurm {
             format!("--nodes={}", nodes.len()),
             "--ntasks-per-node=1".into(),
             "--mem=0".into(),
+            // Without a limit, the job would wait for a reservation however far ahead that is.
+            format!("--time={}", limit.as_secs().div_ceil(60)),
             "--mpi=none".into(),
         ];
-        self.run(options.into_iter().chain(task), limit).await
+        let command =
+            Command { env: environment(), ..Command::new(options.into_iter().chain(task)) };
+        self.0.run(Command { abort_on_stderr: QUEUE_IS_FULL.into(), ..command }, limit).await
     }
 
     /// Has the scheduler consider a job without running it.
     pub async fn test_submission(&self) -> Result<()> {
         let words = ["sbatch", "--test-only", "--partition", HEALTH_PARTITION, "--wrap", "true"];
         match self.output(words).await {
-            // That is the scheduler's own answer when no node is up.
-            Err(error) if error.message.contains("node configuration is not available") => Ok(()),
+            // The scheduler has answered. Its refusal may be due to any policy of the site's.
+            Err(error) if !error.is_transient() && is_schedulers_refusal(&error.message) => Ok(()),
             other => other.map(drop),
         }
     }
@@ -94,17 +78,7 @@ impl Slurm {
         &self,
         words: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<String> {
-        self.output_with(words, &[]).await
-    }
-
-    pub(super) async fn output_with(
-        &self,
-        words: impl IntoIterator<Item = impl Into<String>>,
-        variables: &[(&str, &str)],
-    ) -> Result<String> {
-        let mut env = environment();
-        env.extend(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
-        self.checked(Command { env, ..Command::new(words) }).await
+        self.checked(Command { env: environment(), ..Command::new(words) }).await
     }
 
     pub(super) async fn checked(&self, command: Command) -> Result<String> {
@@ -120,6 +94,22 @@ impl Slurm {
         let said = last_lines("it said", &(outcome.stderr_text() + outcome.stdout_text()));
         Err(kind.because(format!("`{shown}` exited with code {}{said}", outcome.exit_code)))
     }
+}
+
+fn is_schedulers_refusal(said: &str) -> bool {
+    said.contains("allocation failure") && !said.to_lowercase().contains("authentication")
+}
+
+/// Why the site's policy or a full queue kept `srun` from getting its nodes, if one did.
+pub fn policy_refusal(outcome: &Outcome) -> Option<String> {
+    let said = outcome.stderr_text();
+    if said.contains(QUEUE_IS_FULL) {
+        return Some("the queue is full".into());
+    }
+    let why = said.split_once("Unable to allocate resources: ")?.1.lines().next()?;
+    // These mean that the nodes are not what `slurm.conf` says, which is what a health job is to find.
+    let is_nodes_fault = why.contains("node configuration") || why.contains("generic resource");
+    (!is_nodes_fault && !is_transient(outcome)).then(|| format!("Slurm refuses the job: {why}"))
 }
 
 /// Whether a command failed only because slurmctld or slurmdbd was away.

@@ -13,17 +13,15 @@ use crate::cluster::validate::HEALTH_PARTITION;
 use crate::cluster::{ClusterName, Machine, Partition};
 
 /// A profile may replace these.
-const DEFAULTS: [(&str, &str); 9] = [
+const DEFAULTS: [(&str, &str); 7] = [
     // Otherwise a user's new groups would go unnoticed for ten minutes.
     ("GroupUpdateTime", "1"),
     ("MailProg", "/bin/true"),
     ("MpiDefault", "none"),
     ("ProctrackType", "proctrack/linuxproc"),
-    ("PropagateResourceLimits", "NONE"),
     // Without these, a batch job waits up to three seconds on an idle cluster.
     ("SchedulerParameters", "batch_sched_delay=0,bf_interval=1"),
     ("SelectType", "select/cons_tres"),
-    ("SelectTypeParameters", "CR_Core_Memory"),
     ("TaskPlugin", "task/none"),
 ];
 
@@ -54,6 +52,9 @@ pub struct Roster<'a> {
     pub members: &'a Members,
     /// The states that operators have given partitions, by id.
     pub operator_partitions: &'a BTreeMap<String, PartitionState>,
+    /// The closing partitions that an update added and did not keep. Slurm may have refused their
+    /// settings, which must not stop the undo, so they get none from the profile.
+    pub abandoned_partitions: BTreeSet<String>,
     /// Whom the daemons run as.
     pub daemon_user: &'a str,
     /// Whether partitions take jobs and start none, as they do across a restart.
@@ -67,7 +68,8 @@ pub struct Roster<'a> {
 pub type PartitionConf = Settings;
 
 impl Roster<'_> {
-    pub fn slurm_conf(&self) -> String {
+    /// `partitions` are those that [`Self::partitions`] gives.
+    pub fn slurm_conf(&self, partitions: &BTreeMap<String, PartitionConf>) -> String {
         let mut lines =
             vec!["# Written by Muster, which overwrites changes. Use a profile.".to_owned()];
         lines.extend(self.cluster_settings().iter().map(|(key, value)| setting(key, value)));
@@ -80,7 +82,7 @@ impl Roster<'_> {
         }
         lines.push(String::new());
         lines.push(format!("PartitionName={HEALTH_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES"));
-        lines.extend(self.partitions().iter().map(|(id, conf)| line("PartitionName", id, conf)));
+        lines.extend(partitions.iter().map(|(id, conf)| line("PartitionName", id, conf)));
         lines.join("\n") + "\n"
     }
 
@@ -108,6 +110,13 @@ impl Roster<'_> {
         let mut settings = self.layout.profile.cluster.clone();
         for (key, value) in DEFAULTS {
             default_to(&mut settings, key, value.into());
+        }
+        let is_linear =
+            value_of(&mut settings, "SelectType").is_some_and(|it| it.contains("linear"));
+        let resources = if is_linear { "CR_Memory" } else { "CR_Core_Memory" };
+        default_to(&mut settings, "SelectTypeParameters", resources.into());
+        if self.layout.profile.defaults_version == 0 {
+            default_to(&mut settings, "PropagateResourceLimits", "NONE".into());
         }
         for (key, flag) in REQUIRED_FLAGS {
             add_flag(&mut settings, key, flag);
@@ -193,11 +202,13 @@ impl Roster<'_> {
     }
 
     fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
-        let describe = |(slot, pool): (u32, &Pool)| match self.cluster.compute_node(id, slot) {
-            _ if pool.dynamic => "CLOUD",
+        let describe = |(slot, pool): (u32, &Pool)| match pool.dynamic {
+            true => "CLOUD",
             // A node that stayed FUTURE here would vanish when slurmctld next read the file.
-            name if self.members.joined.contains(&name) => "UNKNOWN",
-            _ => "FUTURE",
+            false if self.members.joined.contains(&self.cluster.compute_node(id, slot)) => {
+                "UNKNOWN"
+            }
+            false => "FUTURE",
         };
         // Runs keep the order of the slots, and Slurm's table of nodes must never be reordered.
         let slots: Vec<_> =
@@ -233,21 +244,36 @@ impl Roster<'_> {
             slots
                 .in_order()
                 .into_iter()
-                .map(|(slot, pool)| (self.cluster.compute_node(id, slot), pool))
+                .map(move |(slot, pool)| (self.cluster.compute_node(id, slot), (id, pool)))
         });
-        let (nodes, pools): (Vec<String>, Vec<&Pool>) =
+        let (nodes, mut pools): (Vec<String>, Vec<(&String, &Pool)>) =
             slots.filter(|(name, _)| self.members.serving.contains(name)).unzip();
-        let mut conf = self.layout.profile.for_partition(id);
+        pools.dedup_by(|a, b| std::ptr::eq(a.1, b.1));
+        let is_closing = self.layout.closing.contains(id);
+        let is_abandoned = self.abandoned_partitions.contains(id);
+        let mut conf =
+            if is_abandoned { Settings::new() } else { self.layout.profile.for_partition(id) };
         // Without a default, each job would take all of a node's memory, and so the node.
         let memory_per_cpu =
-            pools.iter().map(|pool| pool.machine.memory_mib / u64::from(pool.machine.cpus)).min();
-        let mut keys =
-            conf.keys().chain(self.layout.profile.cluster.keys()).map(|key| key.to_lowercase());
-        if !keys.any(|key| key.starts_with("defmemper") || key.starts_with("maxmemper")) {
-            conf.extend(memory_per_cpu.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
+            pools.iter().map(|(nodeset, pool)| self.memory_per_cpu(nodeset, &pool.machine)).min();
+        let mut all = self.layout.profile.cluster.clone();
+        all.extend(conf.clone());
+        let has = |start: &str| all.keys().any(|key| key.to_lowercase().starts_with(start));
+        let keeps_slurms_default = has("maxmemper") && self.layout.profile.defaults_version == 0;
+        if !has("defmemper") && !keeps_slurms_default {
+            let mut limit = |key| {
+                let value = value_of(&mut conf, key).or(value_of(&mut all, key));
+                value.and_then(|mib| mib.parse::<u64>().ok()).filter(|mib| *mib > 0)
+            };
+            let cpus =
+                pools.iter().map(|(_, pool)| u64::from(pool.machine.cpus)).max().unwrap_or(1);
+            let limits =
+                [limit("MaxMemPerCPU"), limit("MaxMemPerNode").map(|mib| (mib / cpus).max(1))];
+            let within_limits =
+                memory_per_cpu.map(|mib| limits.into_iter().flatten().fold(mib, u64::min));
+            conf.extend(within_limits.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
         }
         conf.insert("Nodes".into(), fold(nodes));
-        let is_closing = self.layout.closing.contains(id);
         conf.insert(
             "Default".into(),
             if partition.default && !is_closing { "YES" } else { "NO" }.into(),
@@ -259,6 +285,13 @@ impl Roster<'_> {
         );
         conf.insert("State".into(), state.as_str().into());
         conf
+    }
+
+    /// What a job can have for each CPU, once the profile's `MemSpecLimit` is set aside.
+    fn memory_per_cpu(&self, nodeset: &str, machine: &Machine) -> u64 {
+        let mut settings = self.layout.profile.for_nodeset(nodeset);
+        let reserved = value_of(&mut settings, "MemSpecLimit").and_then(|mib| mib.parse().ok());
+        machine.memory_mib.saturating_sub(reserved.unwrap_or(0)) / u64::from(machine.cpus)
     }
 
     fn names(&self, nodeset: &str, slots: impl Iterator<Item = u32>) -> String {
@@ -325,11 +358,14 @@ mod tests {
             layout: &layout,
             members: &members,
             operator_partitions: &BTreeMap::new(),
+            abandoned_partitions: BTreeSet::new(),
             daemon_user: "root",
             paused: false,
             confines_jobs: false,
             address_cache: AddressCache::Harmless,
         };
-        insta::assert_snapshot!(roster.slurm_conf() + "\n" + &roster.gres_conf());
+        insta::assert_snapshot!(
+            roster.slurm_conf(&roster.partitions()) + "\n" + &roster.gres_conf()
+        );
     }
 }

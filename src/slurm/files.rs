@@ -11,6 +11,13 @@ const MUNGE_KEY: &str = "/etc/munge/munge.key";
 /// This is MUNGE's default socket. Slurm 22.05 sometimes ignores any other.
 const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
 
+const RUN_SLURMCTLD: &str = "/var/lib/muster/run-slurmctld";
+
+/// The files that only the controller has.
+pub fn controller_files() -> Vec<File> {
+    vec![File::text(RUN_SLURMCTLD, 0o700, include_str!("run-slurmctld.sh"))]
+}
+
 /// The files that every node of the cluster has.
 pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
     let conf = |name: &str, text: &str| File::text(format!("{CONF_FOLDER}/{name}"), 0o644, text);
@@ -24,7 +31,7 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
         conf("cgroup.conf", "CgroupPlugin=cgroup/v1\n"),
     ];
     let layout = roster.layout;
-    files.extend(layout.profile.files.iter().map(|(name, text)| conf(name, text)));
+    files.extend(layout.profile.files.iter().map(|(name, text)| profile_file(name, text)));
     files.extend(layout.topology_conf(roster.cluster).map(|text| conf("topology.conf", &text)));
     let confine = |verb| roster.confines_jobs.then_some(verb);
     files.extend(hook("prolog", confine("start"), &layout.prologs));
@@ -45,6 +52,16 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
         files.push(File::text(format!("{CONF_FOLDER}/confine"), 0o755, include_str!("confine.sh")));
     }
     files
+}
+
+/// A file that begins with `#!` is a program, such as a `HealthCheckProgram` or a `TaskProlog`.
+fn profile_file(name: &str, text: &str) -> File {
+    let path = format!("{CONF_FOLDER}/{name}");
+    let is_program = text.trim_start_matches('\u{feff}').trim_start().starts_with("#!");
+    match Script::new(text) {
+        Ok(script) if is_program => File::text(path, 0o755, script.text()),
+        _ => File::text(path, if is_program { 0o755 } else { 0o644 }, text),
+    }
 }
 
 /// A prolog or epilog that has begun needs all of its scripts, so each has a name of its own and
@@ -90,7 +107,8 @@ impl Daemons {
 
     pub fn slurmctld() -> Daemon {
         let ready = Ready::PortListens(CONTROLLER_PORT.into());
-        Daemon { env: environment(), ..Daemon::new("slurmctld", &["-D"], Some(ready)) }
+        let command = vec![RUN_SLURMCTLD.into()];
+        Daemon { env: environment(), command, ..Daemon::new("slurmctld", &[], Some(ready)) }
     }
 
     /// Only slurmctld can tell when slurmd is ready. A dynamic node's slurmd must say that the node

@@ -1,22 +1,25 @@
 //! Slurm's short form for lists of nodes: `c-gpu-[0-3,7]`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// Names that end in a number without leading zeros are folded into ranges.
 pub fn fold<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    let mut numbers: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
+    let mut numbers: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     let mut parts = Vec::new();
     for name in names {
         let name = name.as_ref();
         let (prefix, digits) =
             name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        match digits.parse::<u32>().ok().filter(|number| number.to_string() == digits) {
-            Some(number) => drop(numbers.entry(prefix.into()).or_default().insert(number)),
-            None => parts.push(name.to_owned()),
+        let number = digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'));
+        match (number, numbers.get_mut(prefix)) {
+            (Some(number), Some(others)) => others.push(number),
+            (Some(number), None) => drop(numbers.insert(prefix.into(), vec![number])),
+            (None, _) => parts.push(name.to_owned()),
         }
     }
-    for (prefix, numbers) in numbers {
-        let numbers: Vec<u32> = numbers.into_iter().collect();
+    for (prefix, mut numbers) in numbers {
+        numbers.sort_unstable();
+        numbers.dedup();
         let runs = numbers.chunk_by(|a, b| b - a == 1).map(|run| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),

@@ -49,6 +49,13 @@ pub struct Pool {
 pub type Occupancy = BTreeMap<String, BTreeMap<u32, String>>;
 
 impl Layout {
+    /// The layout of a cluster that was created from `spec`.
+    pub fn of(spec: &ClusterSpec) -> Self {
+        let mut layout = Self { partitions: spec.partitions.clone(), ..Self::default() };
+        layout.declare(spec, &Occupancy::new());
+        layout
+    }
+
     /// Declares all that `spec` needs but its partitions, which Slurm can add while it runs.
     /// Slots are only ever added.
     pub fn declare(&mut self, spec: &ClusterSpec, occupancy: &Occupancy) {
@@ -107,7 +114,10 @@ impl Layout {
             self.idle_seconds,
             self.accounting,
         );
-        crate::cluster::names::digest(serde_json::to_vec(&read).expect("a layout is plain data"))
+        let mut bytes = serde_json::to_vec(&read).expect("a layout is plain data");
+        // The first defaults add nothing, so that the digests which were stored with them still match.
+        bytes.extend(std::iter::repeat_n(b'+', self.profile.defaults_version as usize));
+        crate::cluster::names::digest(bytes)
     }
 
     pub fn node_names(&self, cluster: &ClusterName) -> Vec<String> {
@@ -142,7 +152,7 @@ impl Slots {
     }
 
     /// New nodes start before the `outdated` ones go, so they need slots of their own.
-    fn provide(&mut self, nodeset: &Nodeset, outdated: BTreeSet<u32>) {
+    pub(super) fn provide(&mut self, nodeset: &Nodeset, outdated: BTreeSet<u32>) {
         let machine = &nodeset.template.machine;
         let (wanted, dynamic) = (nodeset.static_count as usize, nodeset.dynamic_count as usize);
         let taken: BTreeSet<u32> = self.in_order().into_keys().collect();

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Slurm;
+use super::paths::environment;
 use crate::error::{Kind, Result};
+use crate::pb::agent::{Clipping, Command};
 
 /// Which jobs to read.
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +18,7 @@ pub enum Scope<'a> {
 }
 
 /// What `squeue` printed. A fresh mark ends each field, so users' text cannot forge a row.
+/// Each row begins with its owner's uid, which is only for the agent's clipping.
 pub struct Listing {
     text: String,
     mark: String,
@@ -27,13 +30,11 @@ impl Listing {
         let mut fields = self.text.split(&self.mark);
         let mut rows = Vec::new();
         loop {
-            let mut row: Vec<&str> = fields.by_ref().take(self.columns).collect();
-            if let Some(first) = row.first_mut().filter(|_| !rows.is_empty()) {
-                *first = first.strip_prefix('\n').unwrap_or(first);
-            }
-            match row[..] {
-                [""] => return Ok(rows),
-                _ if row.len() == self.columns => rows.push(row),
+            let owner = fields.next();
+            let row: Vec<&str> = fields.by_ref().take(self.columns - 1).collect();
+            match (owner, &row[..]) {
+                (Some("" | "\n"), []) => return Ok(rows),
+                _ if row.len() == self.columns - 1 => rows.push(row),
                 _ => return Err(Kind::Exhausted.because("the queue is too long to be read whole")),
             }
         }
@@ -108,6 +109,13 @@ fn parse_details(text: &str) -> HashMap<u32, Vec<Details>> {
     by_id
 }
 
+/// The columns of `squeue` that hold a user's own text, of a length that Slurm hardly limits.
+#[rustfmt::skip]
+const USERS_COLUMNS: [&str; 17] = [
+    "Account", "BurstBuffer", "ClusterFeature", "Command", "Comment", "Container", "Dependency",
+    "Feature", "Licenses", "Name", "Network", "Prefer", "StdErr", "StdIn", "StdOut", "WCKey", "WorkDir",
+];
+
 /// Past this many jobs, one call for all is quicker than one for each.
 const FEW: usize = 6;
 
@@ -115,6 +123,7 @@ impl Slurm {
     /// `columns` are two or more of the names that `squeue --Format` takes.
     pub async fn listing(&self, columns: &[&str], scope: Scope<'_>) -> Result<Listing> {
         let mark = format!("|{:.12}", crate::keys::random_hex());
+        let columns = [&["UserId"], columns].concat();
         let format: Vec<String> = columns.iter().map(|name| format!("{name}:{mark}")).collect();
         let chosen = match scope {
             Scope::All | Scope::Unfinished => None,
@@ -125,25 +134,32 @@ impl Slurm {
         let mut words = vec!["squeue", "--noheader", "--noconvert", "--all", &format];
         words.extend(chosen.as_deref());
         words.extend((!matches!(scope, Scope::Unfinished)).then_some("--states=all"));
-        let text = self.report(&words).await?;
+        let may_be_clipped = columns.iter().map(|name| USERS_COLUMNS.contains(name)).collect();
+        let text = self
+            .report(
+                &words,
+                Clipping { separator: mark.clone(), columns: may_be_clipped, has_owners: true },
+            )
+            .await?;
         Ok(Listing { text, mark, columns: columns.len() })
     }
 
-    /// Leaves out those that cannot be had just now.
-    pub async fn details(&self, ids: &[u32]) -> Result<HashMap<u32, Details>> {
+    /// Leaves out those that cannot be had just now. All of `ids` are within `scope`.
+    pub async fn details(&self, ids: &[u32], scope: Scope<'_>) -> Result<HashMap<u32, Details>> {
         let show = async |id: Option<u32>| {
             let id = id.map(|id| id.to_string());
             let words = ["scontrol", "--all", "--details", "show", "job"];
             let words: Vec<&str> = words.into_iter().chain(id.as_deref()).collect();
-            self.report(&words).await.map(|text| parse_details(&text))
+            let lines = Clipping { separator: "\n".into(), columns: vec![true], has_owners: false };
+            self.report(&words, lines).await.map(|text| parse_details(&text))
         };
-        let mut all = if ids.len() > FEW { show(None).await? } else { HashMap::new() };
+        let family = if let Scope::Id(id) = scope { Some(id) } else { None };
+        let mut all = if ids.len() > FEW { show(family).await? } else { HashMap::new() };
         let (mut found, mut asked) = (HashMap::new(), 0);
         for id in ids {
             let records = match all.remove(id) {
                 Some(records) if records.len() == 1 => Some(records),
-                None if ids.len() > FEW => None,
-                // The rest have their turn at the next read, so imitations cannot stall this one.
+                // The rest wait for the next read, so that imitations or too long an answer cannot stall this one.
                 _ if asked > 3 * FEW => None,
                 // Asked by itself, only its owner's jobs answer.
                 _ => {
@@ -157,10 +173,16 @@ impl Slurm {
     }
 
     /// With times as numbers and lists in full. Nothing is printed of a job that is unknown.
-    async fn report(&self, words: &[&str]) -> Result<String> {
+    async fn report(&self, words: &[&str], clipping: Clipping) -> Result<String> {
         // Without a zone, printing each time looks at /etc/localtime.
         let env = [("TZ", "UTC0"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
-        match self.output_with(words.iter().copied(), &env).await {
+        let mut command = Command {
+            env: environment(),
+            clipping: Some(clipping),
+            ..Command::new(words.iter().copied())
+        };
+        command.env.extend(env.map(|(name, value)| (name.into(), value.into())));
+        match self.checked(command).await {
             Err(error) if error.message.contains(super::Code::UNKNOWN_JOB.text) => {
                 Ok(String::new())
             }
@@ -190,7 +212,7 @@ mod tests {
             let line = |row: &[String; 3]| row.join("|0123456789ab") + "|0123456789ab\n";
             let text: String = rows.iter().map(line).collect();
             let whole = listing(text.clone());
-            prop_assert_eq!(whole.rows().unwrap(), rows.clone());
+            prop_assert_eq!(whole.rows().unwrap(), Vec::from_iter(rows.iter().map(|row| &row[1..])));
             if !rows.is_empty() {
                 let short = listing(text[..text.len() - cut - 1].into());
                 prop_assert!(short.rows().is_err());

@@ -65,6 +65,12 @@ impl Slurm {
         let listing = self.listing(&FIELDS, Scope::Unfinished).await?;
         Ok(listing.rows()?.iter().filter_map(|row| row.first_chunk().map(parse)).collect())
     }
+
+    /// How many jobs count against `MaxJobCount`: each task of an array, and also those that have ended.
+    pub async fn job_count(&self) -> Result<usize> {
+        let words = ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%t"];
+        Ok(self.output(words).await?.lines().count())
+    }
 }
 
 fn parse(fields: &[&str; FIELDS.len()]) -> QueuedJob {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::flags::{self, *};
 use super::hostlist::unfold;
 use crate::cluster::profile::Settings;
 use crate::cluster::validate::HEALTH_PARTITION;
@@ -65,6 +66,8 @@ pub struct NodeState {
     pub state: String,
     /// Empty if there is none.
     pub reason: String,
+    /// The words of `state`, which each pass asks about for every node.
+    flags: u16,
 }
 
 impl Overview {
@@ -75,10 +78,9 @@ impl Overview {
             let [partition, available, nodes, state, user, reason] = fields[..] else { continue };
             // Slurm prints `none` for no reason. Only the user tells that from the word `none`.
             let reason = if (user, reason) == ("Unknown", "none") { "" } else { reason };
-            let (nodes, state) =
-                (unfold(nodes), || NodeState { state: state.into(), reason: reason.into() });
+            let (nodes, state) = (unfold(nodes), NodeState::new(state, reason));
             for name in &nodes {
-                overview.nodes.entry(name.clone()).or_insert_with(state);
+                overview.nodes.entry(name.clone()).or_insert_with(|| state.clone());
             }
             if partition != HEALTH_PARTITION {
                 let seen =
@@ -144,37 +146,40 @@ impl PartitionState {
 }
 
 impl NodeState {
-    fn has(&self, words: &[&str]) -> bool {
-        self.state.split('+').any(|word| words.contains(&word.trim_end_matches('*')))
+    pub fn new(state: &str, reason: &str) -> Self {
+        Self { flags: flags::parse(state), state: state.into(), reason: reason.into() }
+    }
+
+    /// Whether it has any of these.
+    fn has(&self, flags: u16) -> bool {
+        self.flags & flags != 0
     }
 
     /// Whether its slurmd has reported, and still answers.
     pub fn is_registered(&self) -> bool {
-        self.has(&["idle", "mixed", "allocated"])
-            && !self.has(&["not_responding"])
-            && self.is_awake()
+        self.has(IDLE | MIXED | ALLOCATED) && !self.has(NOT_RESPONDING) && self.is_awake()
     }
 
     pub fn is_awake(&self) -> bool {
-        !self.has(&["powered_down", "powering_down", "powering_up"])
+        !self.has(POWERED_DOWN | POWERING_DOWN | POWERING_UP)
     }
 
     /// Whether Slurm has been told to put the node to sleep, and will at its next tick.
     pub fn is_going_to_sleep(&self) -> bool {
-        self.has(&["power_down"])
+        self.has(POWER_DOWN)
     }
 
     /// Whether Slurm is waiting for the node to start.
     pub fn is_wanted(&self) -> bool {
-        self.is_powering_up() || (self.has(&["powered_down"]) && self.has(&["allocated", "mixed"]))
+        self.is_powering_up() || (self.has(POWERED_DOWN) && self.has(ALLOCATED | MIXED))
     }
 
     pub fn is_powering_up(&self) -> bool {
-        self.has(&["powering_up"])
+        self.has(POWERING_UP)
     }
 
     pub fn has_jobs(&self) -> bool {
-        self.has(&["allocated", "mixed", "completing"])
+        self.has(ALLOCATED | MIXED | COMPLETING)
     }
 
     /// Whether the node is in service, and has no job.
@@ -183,25 +188,25 @@ impl NodeState {
     }
 
     pub fn is_reserved(&self) -> bool {
-        self.has(&["reserved", "maintenance", "maint"])
+        self.has(RESERVED | MAINTENANCE)
     }
 
     pub fn is_drained(&self) -> bool {
-        self.has(&["drain"])
+        self.has(DRAIN)
     }
 
     pub fn is_down(&self) -> bool {
-        self.has(&["down"])
+        self.has(DOWN)
     }
 
     /// Whether the node has less than `slurm.conf` says.
     pub fn is_invalid(&self) -> bool {
-        self.has(&["invalid_reg"])
+        self.has(INVALID_REG)
     }
 
     /// Whether the node is out of service, whoever took it out.
     pub fn is_refused(&self) -> bool {
-        self.has(&["down", "drain", "fail", "invalid_reg"])
+        self.has(DOWN | DRAIN | FAIL | INVALID_REG)
     }
 
     /// `scontrol` takes the quotes off a reason.
@@ -259,9 +264,8 @@ mod tests {
 
     #[test]
     fn an_operators_reason_may_begin_like_one_of_slurms() {
-        let is_operators = |reason: &str| {
-            NodeState { state: "idle+drain".into(), reason: reason.into() }.is_closed_by_operator()
-        };
+        let is_operators =
+            |reason: &str| NodeState::new("idle+drain", reason).is_closed_by_operator();
         assert!(is_operators("Low disk space") && is_operators("Not responding to ssh"));
         assert!(!is_operators("Low RealMemory (reported:1 < 100.00% of configured:2)"));
         assert!(!is_operators("Not responding"));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use super::{group, network, orchestrator, partition, storage};
+use super::{group, network, orchestrator, partition, settings, storage};
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::operation::{Action, Operation, StepContext, Steps};
@@ -57,7 +57,10 @@ impl Steps for ClusterSteps {
             }
             Action::DeleteOrchestrator => orchestrator::delete(cx).await,
             Action::CreatePartitions(ids) | Action::UpdatePartitions(ids) => {
-                partition::set(cx, &spec()?, ids).await
+                let spec = spec()?;
+                settings::check(cx, &spec).await?;
+                let said = partition::set(cx, &spec, ids).await?;
+                settings::read_back(cx, &spec).await.map(|()| said)
             }
             Action::DrainPartitions(ids) => partition::drain(cx, &spec()?, ids).await,
             Action::RemovePartitions(ids) => partition::remove_empty(cx, ids).await,
@@ -68,7 +71,11 @@ impl Steps for ClusterSteps {
             Action::CreateLoginNodes | Action::UpdateLoginNodes => {
                 group::grow(cx, &spec()?, Group::Login).await
             }
-            Action::CheckHealth => group::check_health(cx, &spec()?).await,
+            Action::CheckHealth => {
+                let spec = spec()?;
+                let said = group::check_health(cx, &spec).await?;
+                settings::require_programs(cx, &spec).await.map(|()| said)
+            }
             Action::DrainNodes { nodeset: id, .. } => group::drain(cx, &spec()?, nodeset(id)).await,
             Action::RemoveNodes { nodeset: id, .. } => {
                 group::remove(cx, &spec()?, nodeset(id)).await

@@ -44,28 +44,39 @@ pub async fn check_health(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String
         }
     });
     store.await?;
-    cx.until(|status| {
-        let standings = groups.iter().filter_map(|group| status.report.groups.get(group));
-        for standing in standings {
-            match standing {
-                Standing::Failed(error) => return Some(Err(error.clone())),
-                Standing::Working(text) if !text.is_empty() => cx.step.report(text.clone()),
-                _ => {}
+    let direct_checks = cx
+        .until(|status| {
+            let standings = groups.iter().filter_map(|group| status.report.groups.get(group));
+            for standing in standings {
+                match standing {
+                    Standing::Failed(error) => return Some(Err(error.clone())),
+                    Standing::Working(text) if !text.is_empty() => cx.step.report(text.clone()),
+                    _ => {}
+                }
             }
-        }
-        let is_checked =
-            !status.records.targets.values().any(|target| target.stage == Stage::Check);
-        let is_done = is_checked && status.report.is_in_sync && status.report.are_users_enrolled;
-        status.report.accounting_error.clone().map(Err).or(is_done.then_some(Ok(())))
-    })
-    .await?;
-    Ok(match joined.iter().filter(|node| node.role == NodeRole::Compute).count() {
-        0 => {
-            "no job ran, as no compute node is waiting for one; the controller and the logins work"
-                .into()
-        }
-        nodes => format!("a job ran on {}", count(nodes, "node")),
-    })
+            let is_checked =
+                !status.records.targets.values().any(|target| target.stage == Stage::Check);
+            let is_done =
+                is_checked && status.report.is_in_sync && status.report.are_users_enrolled;
+            status
+                .report
+                .accounting_error
+                .clone()
+                .map(Err)
+                .or(is_done.then(|| Ok(status.report.direct_checks.clone())))
+        })
+        .await?;
+    let computes = Vec::from_iter(joined.iter().filter(|node| node.role == NodeRole::Compute));
+    let reasons = Vec::from_iter(computes.iter().filter_map(|node| direct_checks.get(&node.id)));
+    let by_job = Some(computes.len() - reasons.len()).filter(|nodes| *nodes > 0);
+    let by_job = by_job.map(|nodes| format!("a job ran on {}", count(nodes, "node")));
+    let directly = reasons
+        .first()
+        .map(|why| format!("checked {} without a job, since {why}", count(reasons.len(), "node")));
+    Ok(by_job.into_iter().chain(directly).reduce(|a, b| format!("{a}; {b}")).unwrap_or(
+        "no job ran, as no compute node is waiting for one; the controller and the logins work"
+            .into(),
+    ))
 }
 
 /// Idle nodes are chosen first, so there is often nothing to wait for.

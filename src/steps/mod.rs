@@ -9,6 +9,7 @@ mod group;
 mod network;
 mod orchestrator;
 mod partition;
+mod settings;
 mod storage;
 
 pub use dispatch::ClusterSteps;

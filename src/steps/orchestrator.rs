@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::Context;
-use super::group;
+use super::{group, settings};
 use crate::cluster::{ClusterSpec, Resource};
 use crate::error::Result;
 use crate::provider::Writers;
@@ -23,7 +23,8 @@ pub async fn create(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String> {
         state.loaded = Some(state.slurm.restart_digest());
     };
     cx.wishes.store(declare).await?;
-    group::grow(cx, spec, Group::Controller).await
+    let said = group::grow(cx, spec, Group::Controller).await?;
+    settings::check(cx, spec).await.map(|()| said)
 }
 
 async fn create_state_volume(cx: &Context<'_>) -> Result<()> {
@@ -42,14 +43,25 @@ pub async fn update(
     if records.controller().is_none() {
         // A create that ended halfway is being finished.
         create_state_volume(cx).await?;
-    } else if have_other_hooks(&records.state.slurm, wanted) {
-        try_hooks(cx, wanted).await?;
+    } else {
+        if is_any_up(&records) {
+            settings::check(cx, wanted).await?;
+        }
+        if have_other_hooks(&records.state.slurm, wanted) {
+            let (prologs, epilogs) = (wanted.prologs.clone(), wanted.epilogs.clone());
+            run_trial(cx, wanted, HookTrial { prologs, epilogs, ..HookTrial::default() }).await?;
+        }
     }
     let records = cx.records().await?;
     let (may_prune, mut restarts) = (may_prune(cx, &records).await, false);
     let store = cx.wishes.store(|state| {
         let before = state.slurm.restart_digest();
         declare(state, wanted, &records.nodes);
+        // An update that failed may have left a partition whose settings break every command.
+        let Layout { partitions, closing, .. } = &mut state.slurm;
+        let is_leftover =
+            |id: &&String| [current, wanted].iter().all(|it| !it.partitions.contains_key(*id));
+        closing.extend(partitions.keys().filter(is_leftover).cloned());
         // Slots that earlier changes left go only if there is a restart anyway.
         if may_prune && state.slurm.restart_digest() != before {
             state.slurm.prune(&[current, wanted], &occupancy(&records.nodes));
@@ -64,6 +76,11 @@ pub async fn update(
         group::grow(cx, current, Group::Controller).await?;
     }
     cx.until_in_sync().await?;
+    settings::read_back(cx, wanted).await?;
+    if records.spec.as_ref().is_some_and(|committed| committed.profile != wanted.profile) {
+        run_trial(cx, wanted, HookTrial { tries_settings: true, ..HookTrial::default() }).await?;
+        cx.wishes.store(|state| state.hook_trial = None).await?;
+    }
     Ok(if restarts { "restarted slurmctld" } else { "no restart was needed" }.into())
 }
 
@@ -87,14 +104,19 @@ fn declare(state: &mut ClusterState, spec: &ClusterSpec, nodes: &[Node]) {
     (state.os_login, state.hook_trial) = (spec.login.os_login, None);
 }
 
+/// With every node down, the new settings may be what mends the cluster. slurmctld's start checks them.
+fn is_any_up(records: &Records) -> bool {
+    records.nodes.iter().any(|node| node.phase.is_up())
+}
+
 fn have_other_hooks(layout: &Layout, spec: &ClusterSpec) -> bool {
     (&layout.prologs, &layout.epilogs) != (&spec.prologs, &spec.epilogs)
 }
 
-async fn try_hooks(cx: &Context<'_>, spec: &ClusterSpec) -> Result<()> {
-    let (prologs, epilogs) = (spec.prologs.clone(), spec.epilogs.clone());
+/// Has the reconciler run the trial on a node that `spec` keeps.
+async fn run_trial(cx: &Context<'_>, spec: &ClusterSpec, trial: HookTrial) -> Result<()> {
     let templates = spec.nodesets.values().map(|nodeset| nodeset.template.digest()).collect();
-    let trial = |generation| HookTrial { prologs, epilogs, templates, generation };
+    let trial = |generation| HookTrial { templates, generation, ..trial };
     cx.wishes.store(|state| state.hook_trial = Some(trial(state.generation))).await?;
     cx.until(|status| match &status.report.hook_trial {
         Standing::Failed(error) => Some(Err(error.clone())),

@@ -13,8 +13,8 @@ use crate::clock::now;
 use crate::error::{IoContext, Kind, Result};
 
 const RESTORE_TIME: &str = "restore_time";
-/// In microseconds.
-const CENTURY: i64 = 100 * 365 * 24 * 3_600_000_000;
+/// How long the trash is kept after a restore, for an operator to find what has come back into use.
+const TRASH_GRACE: Duration = Duration::from_secs(90 * 24 * 3600);
 
 /// When the database was last restored, or 0.
 pub async fn restore_time(db: &impl Db) -> Result<i64> {
@@ -90,19 +90,19 @@ async fn prepare(file: &Path) -> Result<String> {
     // Running nodes refuse a lower number than they have seen, and they have seen later ones.
     clusters::set_epochs(&tx, now()).await?;
     // What was in the trash then may have been taken out and used since.
-    resources::keep_trash_until(&tx, now() + CENTURY).await?;
+    resources::keep_trash_until(&tx, crate::clock::after(now(), TRASH_GRACE)).await?;
     settings::put(&tx, vec![(RESTORE_TIME, now().to_string())]).await?;
     tx.commit().await.map(|()| owner)
 }
 
 async fn checkpoint(file: &Path) -> Result<()> {
-    let database = Database::Sqlite(file.into()).connect(1, Duration::ZERO).await?;
+    let database = Database::Sqlite(file.into()).connect(1).await?;
     database.execute_unprepared("pragma wal_checkpoint(truncate)").await?;
     Ok(database.close().await?)
 }
 
 async fn copy(from: &Path, to: &Path) -> Result<()> {
-    let source = Database::Sqlite(from.into()).connect(1, Duration::ZERO).await?;
+    let source = Database::Sqlite(from.into()).connect(1).await?;
     let into = to.to_str().ok_or_else(|| Kind::Invalid.because("the path must be UTF-8"))?;
     source
         .execute_raw(Statement::from_sql_and_values(

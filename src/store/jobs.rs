@@ -1,10 +1,10 @@
-//! Jobs that have ended, which Slurm forgets within minutes.
+//! Jobs that have ended, which Slurm forgets within minutes, and those that Muster has submitted.
 
 use sea_orm::entity::prelude::*;
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{Condition, QueryOrder, QuerySelect};
 
-use super::{Db, Tx, clusters};
+use super::{Db, Store, Tx, clusters};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -18,6 +18,7 @@ pub struct Model {
     pub leader: i64,
     /// Its owner, and the key that Muster submitted it with.
     pub submission: Option<String>,
+    /// For a job that has not ended, when it was stored.
     pub end_time: i64,
     pub job: Vec<u8>,
 }
@@ -37,6 +38,26 @@ pub async fn put(tx: &Tx, rows: &[Model]) -> Result<()> {
         Entity::insert_many(rows).on_conflict(replace).exec_without_returning(&**tx).await?;
     }
     Ok(())
+}
+
+pub async fn put_if_absent(store: &Store, row: Model) -> Result<()> {
+    let keep = OnConflict::columns([Column::Cluster, Column::Id]).do_nothing().to_owned();
+    let insert = Entity::insert(ActiveModel::from(row).reset_all()).on_conflict(keep);
+    store.write_quickly(&sea_orm::QueryTrait::into_query(insert)).await
+}
+
+pub async fn among(db: &impl Db, cluster: &str, ids: &[u32]) -> Result<Vec<Model>> {
+    let mut rows = Vec::new();
+    for ids in ids.chunks(super::ROWS_AT_ONCE) {
+        let is_named = Column::Id.is_in(ids.iter().map(|id| i64::from(*id)));
+        rows.extend(of_cluster(cluster).filter(is_named).all(db).await?);
+    }
+    Ok(rows)
+}
+
+pub async fn within(db: &impl Db, cluster: &str, ids: std::ops::Range<u32>) -> Result<Vec<Model>> {
+    let is_within = Column::Id.between(i64::from(ids.start), i64::from(ids.end) - 1);
+    Ok(of_cluster(cluster).filter(is_within).order_by_asc(Column::Id).all(db).await?)
 }
 
 /// The job of this id, and those that it leads.

@@ -6,8 +6,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sea_orm::DatabaseConnection;
+use sea_orm::ConnectionTrait;
 
+use super::connection::Connection;
 use super::{Db, Store, clusters, settings};
 use crate::error::{Kind, Result};
 use crate::ids;
@@ -17,7 +18,9 @@ const KEY: &str = "lead";
 
 pub struct Replica {
     /// Heartbeats have a connection of their own, so that no queue of work delays one.
-    heartbeat_connection: DatabaseConnection,
+    heartbeat_connection: Connection,
+    /// The store's other connections, which are abandoned when this one fails.
+    pools: Vec<Arc<Connection>>,
     pub timeout: Duration,
     term: Mutex<Option<Term>>,
     /// When the database last answered, or `None` if it has failed since.
@@ -48,9 +51,14 @@ fn lost() -> crate::error::Error {
 }
 
 impl Replica {
-    pub(super) fn new(heartbeat_connection: DatabaseConnection, timeout: Duration) -> Self {
+    pub(super) fn new(
+        heartbeat_connection: Connection,
+        pools: Vec<Arc<Connection>>,
+        timeout: Duration,
+    ) -> Self {
         Self {
             heartbeat_connection,
+            pools,
             timeout,
             term: Mutex::default(),
             heard: Some(Instant::now()).into(),
@@ -65,7 +73,7 @@ impl Replica {
         *self.term.lock().unwrap() = Some(Term { id, until: from + self.timeout.mul_f32(0.8) });
     }
 
-    pub fn heartbeat_connection(&self) -> &DatabaseConnection {
+    pub fn heartbeat_connection(&self) -> &Connection {
         &self.heartbeat_connection
     }
 
@@ -75,6 +83,13 @@ impl Replica {
             (Instant::now(), |_| Err(Kind::Unavailable.because("the database does not answer")));
         let answer = tokio::time::timeout(self.timeout / 2, query).await.unwrap_or_else(late);
         *self.heard.lock().unwrap() = answer.is_ok().then_some(asked);
+        // The primary may be frozen, or demoted. Its successor is found only by connecting again.
+        if answer.is_err() {
+            self.heartbeat_connection.abandon().await;
+            for pool in &self.pools {
+                pool.abandon().await;
+            }
+        }
         answer
     }
 
@@ -150,7 +165,9 @@ impl Store {
                 (Err(error), Some(replica)) if error.is_transient() && tries < 10 => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let _ = replica
-                        .listen(async { Ok(replica.heartbeat_connection.ping().await?) })
+                        .listen(async {
+                            Ok(replica.heartbeat_connection.execute_unprepared("select 1").await?)
+                        })
                         .await;
                 }
                 (outcome, _) => return outcome,

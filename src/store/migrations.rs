@@ -1,13 +1,15 @@
 //! The schema. A released migration never changes; later ones are added after it.
 
 use sea_orm_migration::prelude::*;
-use sea_orm_migration::schema::{big_integer, big_integer_null, blob, blob_null, boolean, integer};
+use sea_orm_migration::schema::{
+    big_integer, big_integer_null, blob, blob_null, boolean, integer, text, text_null,
+};
 
 pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial), Box::new(Reconciler)]
+        vec![Box::new(Initial), Box::new(Reconciler), Box::new(Submissions)]
     }
 }
 
@@ -137,6 +139,26 @@ impl MigrationName for Reconciler {
 impl MigrationTrait for Reconciler {
     async fn up(&self, _: &SchemaManager) -> Result<(), DbErr> {
         Ok(())
+    }
+}
+
+/// Requests remember what they asked for, and the table of jobs also has those that have not ended.
+struct Submissions;
+
+impl MigrationName for Submissions {
+    fn name(&self) -> &str {
+        "0003_submissions"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Submissions {
+    async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
+        let digest = Table::alter().table("requests").add_column(text_null("digest")).take();
+        schema.alter_table(digest).await?;
+        let columns =
+            [text("cluster"), text("key"), text("digest"), text("holder"), big_integer("time")];
+        schema.create_table(table("submissions", &["cluster", "key"], columns)).await
     }
 }
 

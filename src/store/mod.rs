@@ -7,6 +7,7 @@
 pub mod backup;
 mod cache;
 pub mod clusters;
+mod connection;
 mod database;
 pub mod decisions;
 pub mod events;
@@ -19,11 +20,13 @@ pub mod leader_commands;
 mod migrations;
 pub mod nodes;
 pub mod operations;
+mod quick_writes;
 pub mod references;
 pub mod requests;
 mod reserve;
 pub mod resources;
 pub mod settings;
+pub mod submissions;
 pub mod tokens;
 pub mod users;
 
@@ -32,19 +35,26 @@ use std::time::Duration;
 
 pub use database::Database;
 pub use leader::{LeaderGuard, Replica};
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, SqliteTransactionMode,
-    TransactionOptions, TransactionTrait,
-};
+use sea_orm::ConnectionTrait;
 use sea_orm_migration::MigratorTrait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::error::{Error, Kind, Result};
+use self::connection::Connection;
+use self::quick_writes::QuickWriter;
+use crate::error::{Kind, Result};
 
 /// Makes PostgreSQL's writers run one at a time, as SQLite's do. The number is `muster` in ASCII.
-const LOCK_WRITERS: &str = "select pg_advisory_xact_lock(120351215281522)";
+/// After `stall`, PostgreSQL ends the transaction of a replica that has stopped in the middle of it.
+fn lock_writers(stall: Duration) -> String {
+    let stall = stall.as_millis();
+    format!(
+        "set local idle_in_transaction_session_timeout = {stall}; set local tcp_user_timeout = {stall}; \
+         set local statement_timeout = '60s'; set local client_min_messages = error; \
+         select pg_advisory_xact_lock(120351215281522)"
+    )
+}
 
 /// Keeps a statement within the databases' limits on parameters.
 const ROWS_AT_ONCE: usize = 500;
@@ -55,8 +65,10 @@ impl<T: ConnectionTrait> Db for T {}
 
 #[derive(Clone)]
 pub struct Store {
-    writer: DatabaseConnection,
-    readers: DatabaseConnection,
+    writer: Arc<Connection>,
+    readers: Arc<Connection>,
+    /// Present if the database is embedded.
+    quick_writer: Option<Arc<QuickWriter>>,
     /// Writers wait here and not in the pool, whose time limit is for a database that is away.
     write_lock: Arc<Mutex<()>>,
     cache: Arc<cache::Cache>,
@@ -80,14 +92,15 @@ pub struct Epoch {
 impl Store {
     /// A replica that has stalled for `timeout` stops being the leader. It loses its transaction sooner.
     pub async fn open(database: &Database, timeout: Duration) -> Result<Self> {
-        let connect = |connections| database.connect(connections, timeout / 2);
-        let (writer, readers, replica) = match database {
-            Database::Sqlite(_) => (connect(1).await?, connect(4).await?, None),
-            Database::Postgres(_) => (
-                connect(1).await?,
-                connect(8).await?,
-                Some(Replica::new(connect(1).await?, timeout).into()),
-            ),
+        let connect = async |connections| database.connect(connections).await.map(Arc::new);
+        let is_shared = database.file().is_none();
+        let (writer, readers) = (connect(1).await?, connect(if is_shared { 8 } else { 4 }).await?);
+        let replica = match is_shared {
+            true => {
+                let pools = vec![writer.clone(), readers.clone()];
+                Some(Replica::new(database.connect(1).await?, pools, timeout).into())
+            }
+            false => None,
         };
         // SQLite keeps its other files beside a link's target.
         let file = database.file().map(|file| file.canonicalize().unwrap_or(file.into()));
@@ -95,6 +108,7 @@ impl Store {
         let store = Self {
             writer,
             readers,
+            quick_writer: if is_shared { None } else { Some(QuickWriter::open(database).await?) },
             write_lock: Arc::default(),
             cache,
             file,
@@ -105,7 +119,7 @@ impl Store {
         let migrate = || async {
             let tx = store.begin().await?;
             migrations::require_known(&tx).await?;
-            migrations::Migrator::up(&*tx, None).await?;
+            migrations::Migrator::up(tx.as_transaction(), None).await?;
             tx.commit().await
         };
         store.persist(migrate).await.map_err(|error| error.within(database.name()))?;
@@ -117,16 +131,26 @@ impl Store {
     #[cfg(test)]
     pub fn simulated(
         server: u32,
-        connect: fn(bool) -> DatabaseConnection,
+        connect: fn(bool) -> sea_orm::DatabaseConnection,
         write_lock: Arc<Mutex<()>>,
         is_replica: bool,
     ) -> Self {
+        let connect = |is_writer| Connection::pool(connect(is_writer), None);
         // Nothing in a simulation takes so long, so it needs no heartbeats.
-        let replica =
-            is_replica.then(|| Replica::new(connect(false), Duration::from_secs(1 << 24)).into());
+        let timeout = Duration::from_secs(1 << 24);
+        let replica = is_replica.then(|| Replica::new(connect(false), Vec::new(), timeout).into());
         let (writer, readers, cache) =
-            (connect(true), connect(false), cache::Cache::new(!is_replica).into());
-        Self { writer, readers, write_lock, cache, file: None, replica, simulated: Some(server) }
+            (connect(true).into(), connect(false).into(), cache::Cache::new(!is_replica).into());
+        Self {
+            writer,
+            readers,
+            quick_writer: None,
+            write_lock,
+            cache,
+            file: None,
+            replica,
+            simulated: Some(server),
+        }
     }
 
     #[cfg(test)]
@@ -138,7 +162,7 @@ impl Store {
         self.replica.as_deref()
     }
 
-    pub fn read(&self) -> &DatabaseConnection {
+    pub fn read(&self) -> &Connection {
         &self.readers
     }
 
@@ -148,25 +172,21 @@ impl Store {
         if !self.is_reachable() {
             return Err(Kind::Unavailable.because("the database is unreachable"));
         }
-        let (is_shared, cache) = (self.replica.is_some(), self.cache.clone());
+        let (stall, cache) = (self.replica().map(|it| it.timeout / 2), self.cache.clone());
         #[cfg(test)]
         let simulated = self.simulated;
-        let options = TransactionOptions {
-            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
-            ..TransactionOptions::default()
-        };
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
         let begin = tokio::spawn(async move {
             let tx = Tx {
-                inner: writer.begin_with_options(options).await?,
+                inner: writer.begin().await?,
                 write_lock,
                 cache,
                 only: None,
                 #[cfg(test)]
                 simulated,
             };
-            if is_shared {
-                tx.execute_unprepared(LOCK_WRITERS).await?;
+            if let Some(stall) = stall {
+                tx.execute_unprepared(&lock_writers(stall)).await?;
             }
             Ok(tx)
         });
@@ -187,11 +207,17 @@ impl Store {
     pub async fn begin_for(&self, cluster: &str) -> Result<Tx> {
         Ok(Tx { only: Some(cluster.into()), ..self.begin().await? })
     }
+
+    /// Begins a transaction that changes only jobs and their submissions, none of which are cached.
+    pub async fn begin_for_jobs(&self) -> Result<Tx> {
+        const NO_CLUSTER: &str = "";
+        self.begin_for(NO_CLUSTER).await
+    }
 }
 
 /// A write transaction. Dropping it rolls it back.
 pub struct Tx {
-    inner: DatabaseTransaction,
+    inner: Connection,
     write_lock: OwnedMutexGuard<()>,
     cache: Arc<cache::Cache>,
     /// The only cluster whose rows this may change, if that is known.
@@ -214,33 +240,10 @@ impl Tx {
 }
 
 impl std::ops::Deref for Tx {
-    type Target = DatabaseTransaction;
+    type Target = Connection;
 
-    fn deref(&self) -> &DatabaseTransaction {
+    fn deref(&self) -> &Connection {
         &self.inner
-    }
-}
-
-impl From<DbErr> for Error {
-    fn from(error: DbErr) -> Self {
-        match error {
-            DbErr::Type(_) | DbErr::TryIntoErr { .. } => {
-                Kind::Damaged.because(format!("a stored record is damaged: {error}"))
-            }
-            // PostgreSQL's text cannot hold a NUL, and no retry would change that.
-            _ if error.to_string().contains("invalid byte sequence") => {
-                Kind::Invalid.because("a name or text holds a NUL")
-            }
-            _ if error.to_string().contains("pool timed out") => {
-                Kind::Unavailable.because("the database takes no connections")
-            }
-            _ => {
-                // The line is one of PostgreSQL's own source.
-                let said = error.to_string();
-                let said = said.rsplit_once(" at line ").map_or(&*said, |(words, _)| words);
-                Kind::Unavailable.because(format!("the database failed: {said}"))
-            }
-        }
     }
 }
 

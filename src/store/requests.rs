@@ -15,6 +15,8 @@ pub struct Model {
     pub verb: String,
     pub target: String,
     pub operation: String,
+    /// That of the spec that was sent, and then the paths of its mask. Absent if an earlier release stored the request.
+    pub digest: Option<String>,
 }
 
 super::plain_entity!();

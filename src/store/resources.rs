@@ -97,7 +97,7 @@ pub async fn of_cluster(db: &impl Db, cluster: &str) -> Result<Vec<Model>> {
 
 pub async fn keep_trash_until(tx: &Tx, time: i64) -> Result<()> {
     let update = Entity::update_many().col_expr(Column::PurgeTime, Expr::value(time));
-    update.filter(Column::PurgeTime.is_not_null()).exec(&**tx).await?;
+    update.filter(Column::PurgeTime.lt(time)).exec(&**tx).await?;
     Ok(())
 }
 

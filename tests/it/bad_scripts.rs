@@ -42,9 +42,9 @@ fn a_bad_prolog_or_epilog_fails_the_update_before_a_job_meets_it() {
 fn taking_back_a_prolog_that_failed_only_for_users_frees_their_nodes_and_jobs() {
     let (world, spec) = cluster_of(1);
     let mut picky = spec.clone();
-    slurm(&mut picky)["prologBashScripts"] = json!(["[ $SLURM_JOB_PARTITION != main ]"]);
+    slurm(&mut picky)["prologBashScripts"] = json!(["[ ! -e /home/admin/picky ]"]);
     world.update("c", &picky).ok();
-    let job = world.sh("c", "sbatch --parsable --wrap true").ok();
+    let job = world.sh("c", "touch picky; sbatch --parsable --wrap true").ok();
     eventually("Slurm to hold the job", || {
         world.sh("c", "squeue -t pending -ho %r").ok().contains("held").then_some(())
     });

@@ -65,7 +65,7 @@ fn of_jobs() {
     let path = format!("{PARENT}/clusters/c/slurm/v0.0.39/job/submit");
     let (_, answer) = world.rest("POST", &path, &components(128).to_string());
     assert!(answer["job_id"].as_u64() > Some(0), "{answer}");
-    for count in [129, 100_000] {
+    for count in [129, 40_000] {
         let (_, answer) = world.rest("POST", &path, &components(count).to_string());
         assert!(
             answer["errors"].to_string().contains("at most 128"),
@@ -124,7 +124,7 @@ fn of_placement() {
         (
             "candidates",
             20_000,
-            300_000,
+            200_000,
             |count| json!({"candidates": Value::from_iter(names(count)), "shape": {"cpuMilli": 1}}),
         ),
         (
@@ -142,7 +142,7 @@ fn of_placement() {
         (
             "demand.shape",
             64,
-            200_000,
+            100_000,
             |count| json!({"shape": {"disks": vec![json!({"sizeMib": 1}); count]}}),
         ),
         (

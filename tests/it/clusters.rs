@@ -113,21 +113,7 @@ profiles:
     let expected = "MaxArraySize = 77\n1:30:00 9 fast,n\n# none";
     assert_eq!(world.sh("c", show).ok(), expected);
     // The file says what was set live, so a new slurmctld comes up the same.
-    let user = if world.has_many_users() { "root" } else { "admin" };
-    world
-        .muster(&[
-            "exec",
-            "c",
-            "--node",
-            "c-controller",
-            "--user",
-            user,
-            "--",
-            "sh",
-            "-c",
-            "kill $(cat /run/slurmctld.pid)",
-        ])
-        .ok();
+    world.sh_as_root_on("c", "c-controller", "kill $(cat /run/slurmctld.pid)").ok();
     eventually("a new slurmctld", || {
         let log = world
             .muster(&["node", "logs", "c", "c-controller", "--log", "slurmctld", "-n", "999"])

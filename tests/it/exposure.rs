@@ -119,10 +119,15 @@ fn a_user_past_a_limit_is_refused_and_nobody_else() {
         .env("MUSTER_TOKEN", &ann);
     let mut session = command.stdin(Stdio::piped()).spawn().unwrap();
     world.await_output("c", "ls /tmp/in", "/tmp/in");
-    world.muster_as(&ann, &["cluster", "list"]).fails_with(&["`ann` has 1 calls open"]);
+    let (mut command, said) = (world.command(MUSTER), world.root.join("said"));
+    command.args(["cluster", "list"]).env("MUSTER_TOKEN", &ann).stdout(Stdio::null());
+    let mut retrying = command.stderr(fs::File::create(&said).unwrap()).spawn().unwrap();
+    eventually("the command to wait", || {
+        fs::read_to_string(&said).unwrap().contains("`ann` has 1 calls open").then_some(())
+    });
     assert_eq!(world.rest_as(&ann, "GET", &cluster, "").1["error"]["status"], "RESOURCE_EXHAUSTED");
     assert_eq!(world.rest_as(&bob, "GET", &cluster, "").0, 200);
-    assert!(session.wait().unwrap().success());
+    assert!(session.wait().unwrap().success() && retrying.wait().unwrap().success());
     eventually("the limit to lift", || {
         (world.rest_as(&ann, "GET", &cluster, "").0 == 200).then_some(())
     });
@@ -195,8 +200,8 @@ fn a_restore_ends_later_tokens_keeps_the_trash_and_can_be_undone() {
     world.restart();
     list_as(&world, &earlier).ok();
     list_as(&world, &later).fails_with(&["newer than the backup"]);
-    let years = "select distinct (purge_time / 1000000 - strftime('%s')) / 31000000 > 50 from resources where purge_time is not null";
-    assert_eq!(world.sql(years), "1");
+    let days = "select distinct round((purge_time / 1e6 - strftime('%s')) / 86400) from resources where purge_time is not null";
+    assert_eq!(world.sql(days), "90.0");
 
     world.kill();
     let aside = said.split_once("replaced is ").unwrap().1.trim().trim_end_matches('.');

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -47,16 +47,20 @@ impl Hog {
 }
 
 /// Only the thread that made it, and what that starts, can see it.
-struct SmallDisk(TempDir);
+pub struct SmallDisk(TempDir);
 
 impl SmallDisk {
-    fn new(size: &CStr) -> Self {
+    pub fn new(size: &CStr) -> Self {
         // SAFETY: this thread's descriptors stay shared. Its mounts end with it.
         unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
         let folder = TempDir::with_prefix_in("muster-disk.", "/var/tmp").unwrap();
         mount("tmpfs", folder.path(), "tmpfs", MountFlags::empty(), size).unwrap();
         Self(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
     }
 
     /// Always with the embedded database.

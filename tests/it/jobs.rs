@@ -109,8 +109,11 @@ fn jobs_and_their_request_ids_outlast_slurms_memory() {
         world.rest("GET", &format!("{PARENT}/clusters/c/jobs/{}:wait?timeout=0.1s", held[0]), "").1;
     assert_eq!([&waited["state"], &waited["reason"]], ["PENDING", "JobHeldUser"]);
 
-    eventually("the job to be stored", || {
-        (world.sql("select count(*) from jobs") == "1").then_some(())
+    eventually("the job's end to be stored", || {
+        world
+            .sql(&format!("select job from jobs where id = {first}"))
+            .contains("FAILED")
+            .then_some(())
     });
     world.restart();
     // A restart has Slurm purge now, and not within a minute.

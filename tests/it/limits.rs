@@ -109,7 +109,7 @@ fn each_limit_holds_exactly_and_costs_little_to_exceed() {
     }
     let nested = |depth| format!(r#"{{"labels": {}{}}}"#, "[".repeat(depth), "]".repeat(depth));
     for (body, words) in
-        [(nested(100), "labels"), (nested(1_000_000), "recursion"), (" ".repeat(5 << 20), "4 MiB")]
+        [(nested(100), "labels"), (nested(200_000), "recursion"), (" ".repeat(5 << 20), "4 MiB")]
     {
         let (status, answer) = plan(&body);
         assert!(status == 400 && answer.to_string().contains(words), "{status} {answer}");

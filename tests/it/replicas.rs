@@ -14,17 +14,17 @@ use crate::harness::{
     MUSTER, PARENT, Postgres, Replica, World, eventually, need, run, setting, specs,
 };
 
-const POSTGRES: &str = "PostgreSQL 15 or later, from Debian's package";
+pub const POSTGRES: &str = "PostgreSQL 15 or later, from Debian's package";
 
 /// The first replica leads, and is the one that `world.muster` finds.
-fn two_replicas(postgres: Postgres, timeout: &str) -> (World, Replica, Replica) {
+pub fn two_replicas(postgres: Postgres, timeout: &str) -> (World, Replica, Replica) {
     let world =
         World::on_postgres(postgres, json!({"rehearsal": true, "replica_timeout": timeout}));
     let (leader, other) = (world.replica(), world.replica());
     (world, leader, other)
 }
 
-fn begin_create(world: &World, replica: &Replica, id: &str, spec: &Value) -> String {
+pub fn begin_create(world: &World, replica: &Replica, id: &str, spec: &Value) -> String {
     let path = format!("{PARENT}/clusters?clusterId={id}&requestId={id}");
     let accepted = eventually("the create to be accepted", || {
         world.rest_at(&replica.url, "POST", &path, &spec.to_string()).filter(|it| it.0 == 200)

@@ -166,11 +166,14 @@ fn settings_that_slurm_rejects_fail_the_update_and_spare_the_job() {
     };
     // The first is found by reading the file, and the second only when slurmctld starts.
     for (bad, said) in [
-        (json!({"MaxArraySise": 5}), "MaxArraySise"),
-        (json!({"PriorityType": "priority/nosuch"}), "priority/nosuch"),
+        (json!({"MaxArraySise": 5}), ["Slurm refuses the settings", "MaxArraySise"]),
+        (
+            json!({"JobSubmitPlugins": "nosuch"}),
+            ["`update-orchestrator` failed", "job_submit/nosuch"],
+        ),
     ] {
         let (outcome, setting) = reconfigure(bad);
-        outcome.fails_with(&["`update-orchestrator` failed", said]);
+        outcome.fails_with(&said);
         assert_eq!(setting, "MaxArraySize = 77");
     }
     let (outcome, setting) = reconfigure(json!({"MaxArraySize": 88}));

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::{
     MUSTER, Postgres, Runner, World, each, eventually, need, sample, specs, tool,
 };
+use crate::settings::{bad_partition, config_with, with_partition};
 
 pub const RELEASE: &str = "the released Muster that `scripts/test` builds";
 
@@ -192,4 +193,22 @@ fn an_operation_that_the_release_left_at_any_step_is_finished_or_undone() {
             }
         }
     }
+}
+
+#[test]
+fn an_update_mends_a_cluster_that_a_bad_setting_ruined_under_the_release() {
+    let world = on_release(World::unstarted(Runner::Us), &need!(released_program(), RELEASE));
+    std::fs::write(world.root.join("config.yaml"), config_with(bad_partition())).unwrap();
+    let (mut world, spec) = (world.started(), specs::basic("c", 1));
+    world.create("c", &spec).ok();
+    let job = world.occupy("c", "", "true");
+    world.update("c", &with_partition(spec.clone(), "later")).fails_with(&["DefaultTime"]);
+    world.sh("c", "sinfo").fails_with(&["DefaultTime"]);
+
+    upgrade(&mut world);
+    world.client_program = MUSTER.into();
+    world.update("c", &spec).ok();
+    world.release("c", &job);
+    assert_eq!(world.sh("c", "srun hostname; sinfo -ho %R").ok(), "c-n-0\nmain");
+    world.await_health("c", "healthy");
 }

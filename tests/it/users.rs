@@ -117,7 +117,7 @@ fn a_labs_homes_keep_their_owners() {
         assert!(
             import(listing)
                 .stderr
-                .contains("Skipped root: a system account's uid or gid.\nImported 3 users.")
+                .contains("Skipped root: a system account's uid.\nSkipped group docker: a system group's gid.\nImported 3 users.")
         );
     }
 
@@ -147,4 +147,39 @@ fn a_labs_homes_keep_their_owners() {
     let owners = ["ann/result", "ann", "bob", "cat"]
         .map(|path| fs::metadata(homes.join(path)).unwrap().uid());
     assert_eq!(owners, [1_200_001, 1_200_001, 1999, 0]);
+}
+
+#[test]
+fn every_kind_of_key_that_openssh_takes_is_taken() {
+    let world = World::start();
+    need!(world.has_many_users().then_some(()), "root or subordinate uids");
+    // No hardware token is at hand, so the keys of one are put together from ordinary ones.
+    let make = r#"for kind in ed25519:256 rsa:2048 ecdsa:256 ecdsa:384 ecdsa:521; do
+            ssh-keygen -q -t ${kind%:*} -b ${kind#*:} -N '' -C 'Büro laptop' -f $kind
+        done
+        token() { echo "$1 $({ printf '\0\0\0%b%s' $2 $1; cut -d' ' -f2 $3.pub | base64 -d | tail -c +$4; printf '\0\0\0\4ssh:'; } | base64 -w0)"; }
+        token sk-ssh-ed25519@openssh.com '\x1a' ed25519:256 16 >token1.pub
+        token sk-ecdsa-sha2-nistp256@openssh.com '\x22' ecdsa:256 24 >token2.pub
+        cat *.pub | tr ' ' '\t' | sed 's/$/\r/' >keys
+        ssh-keygen -q -s rsa:2048 -I ann ecdsa:256.pub; ssh-keygen -e -f rsa:2048.pub >rfc4716
+        sed 's/^/from="10.*" /' rsa:2048.pub >options
+        cat token?.pub | ssh-keygen -lf - | wc -l"#;
+    assert_eq!(run(world.command("bash").args(["-ec", make])).ok(), "2");
+    let create = |file| world.muster(&["user", "create", "ann", "--ssh-key", file, "-o", "json"]);
+    create("ecdsa:256-cert.pub").fails_with(&["is a certificate"]);
+    create("rfc4716").fails_with(&["ssh-keygen -i"]);
+    create("options").fails_with(&["begins with options"]);
+    assert_eq!(create("keys").json()["sshKeys"].as_array().unwrap().len(), 7);
+}
+
+#[test]
+fn an_account_that_a_node_makes_shares_no_id_with_a_later_user() {
+    let world = World::start();
+    need!(world.has_many_users().then_some(()), "root or subordinate uids");
+    let script = "useradd -M exporter; groupadd metrics; adduser --quiet --disabled-password --gecos '' --no-create-home backup2";
+    world.create("c", &specs::with_startup(specs::basic("c", 1), script)).ok();
+    world.muster(&["user", "create", "ann", "--group", "lab"]).ok();
+    let ids = "id -u exporter; id -u backup2; id -g exporter; getent group metrics | cut -d: -f3";
+    let ids = world.sh_on("c", "c-n-0", ids).sorted_lines();
+    assert!(ids.len() == 4 && ids.iter().all(|id| id.parse::<u32>().unwrap() < 1000), "{ids:?}");
 }

@@ -21,7 +21,7 @@ pub struct Bound {
     pub numeric_enums: bool,
 }
 
-pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Result<Bound> {
+pub fn bind(route: &Route, captured: Captured, query: &str, body: &str) -> Result<Bound> {
     let input = route.method.input();
     let mut fields = match route.body.as_str() {
         "" => Map::new(),
@@ -62,12 +62,11 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &[u8]) -> Resu
     Ok(Bound { message, extras: SpecExtras { refresh, ..extras }, numeric_enums })
 }
 
-fn parse_body(body: &[u8]) -> Result<Map<String, Value>> {
-    let text = document::decode(body).map_err(|why| Error::invalid("body", why))?;
+fn parse_body(text: &str) -> Result<Map<String, Value>> {
     if text.trim().is_empty() {
         return Ok(Map::new());
     }
-    match document::parse_json(&text).map_err(|why| Error::invalid("body", why))? {
+    match document::parse_json(text).map_err(|why| Error::invalid("body", why))? {
         Value::Object(fields) => Ok(fields),
         _ => Err(Error::invalid("body", "must be a JSON object")),
     }

@@ -19,6 +19,8 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 
 use self::routes::Routes;
+use super::bodies::{self, Unread};
+use super::roles;
 use crate::cluster::json::EXTRAS_KEY;
 use crate::control::Control;
 use crate::document::MAX_BYTES;
@@ -44,8 +46,9 @@ impl Transcoder {
     async fn call(&self, request: Request) -> Result<Response, Status> {
         let (head, body) = request.into_parts();
         let authorization = head.headers.get(header::AUTHORIZATION);
-        // The service authenticates again. Checking here avoids reading an unauthenticated body.
-        self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?;
+        // The service checks the token and the role again. Checking here spares reading the body.
+        let caller =
+            self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?;
         let (route, captured) =
             self.routes.find(&head.method, head.uri.path()).ok_or_else(|| {
                 Status::not_found(format!(
@@ -54,10 +57,17 @@ impl Transcoder {
                     quoted(head.uri.path())
                 ))
             })?;
-        let too_large =
-            |_| Error::invalid("body", format!("is larger than {} MiB", MAX_BYTES >> 20));
-        let body = axum::body::to_bytes(body, MAX_BYTES).await.map_err(too_large)?;
-        let bound = bind::bind(route, captured, head.uri.query().unwrap_or_default(), &body)?;
+        roles::admit_unread(&caller, &route.method, |_| captured.as_ref().map(|it| it.1.clone()))?;
+        let body = bodies::read_text(&head, body).await.map_err(|unread| match unread {
+            Unread::TooLarge => {
+                Error::invalid("body", format!("is larger than {} MiB", MAX_BYTES >> 20))
+            }
+            Unread::Refused(error) => error,
+        })?;
+        let query = head.uri.query().unwrap_or_default();
+        let bound =
+            bodies::without_stalling(body.len(), || bind::bind(route, captured, query, &body))?;
+        drop(body);
 
         let mut call = tonic::Request::new(bound.message.encode_to_vec());
         let headers = authorization.map(|value| (header::AUTHORIZATION, value.clone()));

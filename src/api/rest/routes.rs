@@ -132,7 +132,7 @@ mod tests {
             let (path, query) = address.split_once('?').unwrap_or((address, ""));
             for method in [Method::GET, Method::PATCH, Method::POST] {
                 if let Some((route, captured)) = routes.find(&method, path)
-                    && let Err(error) = super::super::bind::bind(route, captured, query, b"")
+                    && let Err(error) = super::super::bind::bind(route, captured, query, "")
                 {
                     assert_eq!(error.kind, crate::error::Kind::Invalid);
                 }

@@ -30,7 +30,12 @@ pub struct Options {
 impl Check<'_> {
     pub(super) fn cluster_labels(&mut self, labels: &BTreeMap<String, String>) -> Options {
         let mut options = Options {
-            profile: self.catalog.profiles.get(DEFAULT_PROFILE).cloned().unwrap_or_default(),
+            profile: self
+                .catalog
+                .profiles
+                .get(DEFAULT_PROFILE)
+                .cloned()
+                .unwrap_or(Profile::empty()),
             host_folders: Vec::new(),
             drain_timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(300),

@@ -47,7 +47,7 @@ pub fn read(body: &Value, version: Version, warnings: &mut Vec<Warning>) -> Answ
     };
 
     let mut description =
-        Description { script: script.unwrap_or_default(), ..Description::default() };
+        Description { script: script.unwrap_or_default().into(), ..Description::default() };
     for (path, message) in messages {
         let mut component =
             Component { path, inputs: HashMap::new(), settings: Vec::new(), warnings };
@@ -210,10 +210,10 @@ impl Component<'_> {
                 argv.first().and_then(|it| it.rsplit('/').next()).unwrap_or_default().into();
         }
         if description.script.is_empty() {
-            description.script = script.clone().unwrap_or_default();
+            description.script = script.clone().unwrap_or_default().into();
         }
         for (field, differs) in [
-            ("script", script.is_some_and(|it| it != description.script)),
+            ("script", script.is_some_and(|it| it.as_bytes() != description.script)),
             ("argv", !argv.is_empty() && arguments != description.arguments),
             ("environment", !environment.is_empty() && environment != description.environment),
         ] {

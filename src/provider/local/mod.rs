@@ -9,6 +9,7 @@ mod backend;
 mod bases;
 mod buckets;
 mod cgroups;
+mod declared_folders;
 mod detached_process;
 pub mod doctor;
 mod gpus;
@@ -247,6 +248,10 @@ impl Volumes for Local {
             backend.create_volume(&volume, writers)
         })
         .await
+    }
+
+    async fn check_volume(&self, volume: Volume) -> Result<()> {
+        self.serialized(&volume.id.clone(), move |backend, _| backend.check_volume(&volume)).await
     }
 
     async fn trash_volume(&self, volume: Volume) -> Result<bool> {

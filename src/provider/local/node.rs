@@ -22,6 +22,10 @@ impl Backend {
         let folder = self.paths.node(&launch.id);
         make_private(&folder)?;
         self.agent_of(&launch.id).ensure(|| {
+            for VolumeMount { volume, at, .. } in &launch.volumes {
+                let subject = format!("the volume for {}", at.display());
+                self.check_volume(volume).map_err(|error| error.within(subject))?;
+            }
             self.run_network(&launch.network)?;
             let image = Path::new(launch.image.as_deref().unwrap_or("/"));
             self.adopt_base(&folder, image)?;

@@ -71,6 +71,10 @@ impl Paths {
         self.root.join("addresses")
     }
 
+    pub fn known_mounts(&self) -> PathBuf {
+        self.root.join("mounts")
+    }
+
     pub fn locks(&self) -> PathBuf {
         self.root.join("locks")
     }

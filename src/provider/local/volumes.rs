@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use super::backend::Backend;
+use super::declared_folders::require_mounted;
 use super::helper::HelperCommand;
 use super::identity::Identity;
 use super::paths::{entries, make_private, relink};
@@ -30,7 +31,7 @@ impl Backend {
     pub(super) fn create_volume(&self, volume: &Volume, writers: Writers) -> Result<()> {
         match &volume.place {
             Place::Bucket(_) => return super::buckets::check_mountable(),
-            Place::Folder(path) => return require_folder(path),
+            Place::Folder(_) => return self.check_volume(volume),
             Place::Pool(path) => {
                 require_folder(path).and_then(|()| self.require_volume_root(volume))?
             }
@@ -54,6 +55,28 @@ impl Backend {
             .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(writers.mode())))
             .and_then(|()| fs::rename(&draft, &folder))
             .doing("create the volume")
+    }
+
+    pub(super) fn check_volume(&self, volume: &Volume) -> Result<()> {
+        let folder = self.paths.volume(volume);
+        match &volume.place {
+            Place::Bucket(_) => return Ok(()),
+            Place::Folder(location) => {
+                return require_folder(location)
+                    .and_then(|()| require_mounted(&self.paths, &folder));
+            }
+            Place::Own | Place::Pool(_) if folder.exists() => return Ok(()),
+            Place::Own | Place::Pool(_) => self.require_volume_root(volume)?,
+        }
+        let fate = match self.paths.trashed(volume).filter(|trashed| trashed.exists()) {
+            Some(_) => "is in the trash",
+            None => "is gone",
+        };
+        Err(Kind::Precondition.because(format!(
+            "its folder, {}, {fate}\nhint: if the cluster was deleted after the backup that has been \
+             restored, delete it again; `muster storage list` then shows what can be restored",
+            folder.display()
+        )))
     }
 
     pub(super) fn trash_volume(&self, volume: &Volume) -> Result<bool> {

@@ -48,7 +48,8 @@ pub fn decide(pass: &mut Pass) {
         records.node_named(name).is_none().then_some(Sleeper { name, nodeset, slot: *slot, state })
     });
     let mut sleepers = Vec::from_iter(sleepers);
-    sleepers.sort_by_key(|sleeper| (!sleeper.state.is_wanted(), sleeper.nodeset, sleeper.slot));
+    sleepers
+        .sort_by_cached_key(|sleeper| (!sleeper.state.is_wanted(), sleeper.nodeset, sleeper.slot));
     scale_up(pass, &sleepers);
     gate(pass, &sleepers);
 }
@@ -115,6 +116,10 @@ fn keep_for_running_job(pass: &mut Pass, node: &Node) -> bool {
 }
 
 fn pending_failure<'a>(pass: &mut Pass<'a>, sleeper: &Sleeper) -> Option<&'a FailureRecord> {
+    // This is asked for each of thousands of sleepers, in every pass.
+    if pass.records.state.failures.is_empty() {
+        return None;
+    }
     let group = Group::Nodeset(sleeper.nodeset.clone()).to_string();
     let failures = [back_off::pending(pass, &group), back_off::pending(pass, sleeper.name)];
     failures.into_iter().flatten().max_by_key(|failure| failure.is_persistent)

@@ -34,6 +34,14 @@ pub fn cancel_if_outdated(pass: &mut Pass, group: &Group) {
     }
 }
 
+/// Tells the health step which compute nodes were checked without a job, and why.
+pub fn report_direct_checks(pass: &mut Pass) {
+    for node in pass.records.nodes.iter().filter(|node| node.role == NodeRole::Compute) {
+        let why = pass.observed.of(node).check.as_ref().and_then(|it| it.why_no_job.clone());
+        pass.report.direct_checks.extend(why.map(|why| (node.id.clone(), why)));
+    }
+}
+
 /// Checks the `joined` nodes and admits them. Returns `None` once there is nothing left to check.
 pub fn check<'a>(pass: &mut Pass<'a>, target: &Target, joined: &[&'a Node]) -> Option<Standing> {
     let observed = pass.observed;
@@ -46,14 +54,19 @@ pub fn check<'a>(pass: &mut Pass<'a>, target: &Target, joined: &[&'a Node]) -> O
             let facts = observed.of(node);
             node.phase == Phase::Serving
                 && !matches!(facts.agent, AgentFact::Silent | AgentFact::Dead)
-                && facts.check.is_none_or(|check| check.generation < target.generation)
+                && facts.check.as_ref().is_none_or(|check| check.generation < target.generation)
         };
         unchecked.extend(target.group.members(&pass.records.nodes).into_iter().filter(is_due));
     }
     if !unchecked.is_empty() {
         start(pass, &target.group, &unchecked);
         return Some(Standing::Working(match target.group {
-            Group::Nodeset(_) => format!("running a job on {}", count(unchecked.len(), "node")),
+            Group::Nodeset(_) => {
+                let facts = unchecked.iter().map(|node| observed.of(node));
+                let why = facts.filter(|it| it.had_health_job).find_map(|it| it.progress.as_ref());
+                let why = why.map(|why| format!("; {why}")).unwrap_or_default();
+                format!("running a job on {}{why}", count(unchecked.len(), "node"))
+            }
             _ => String::new(),
         }));
     }
@@ -61,12 +74,13 @@ pub fn check<'a>(pass: &mut Pass<'a>, target: &Target, joined: &[&'a Node]) -> O
         return None;
     }
     let busy = Vec::from_iter(joined.iter().filter(|node| {
-        observed.of(node).check.is_some_and(|check| !has_ended_well(pass, node, check))
+        observed.of(node).check.as_ref().is_some_and(|check| !has_ended_well(pass, node, check))
     }));
     if busy.is_empty() {
         admit(pass, target, joined);
     }
-    let job_end = busy.first().and_then(|node| observed.of(node).check).map(|check| check.time);
+    let job_end =
+        busy.first().and_then(|node| observed.of(node).check.as_ref()).map(|check| check.time);
     Some(Standing::Working(
         match job_end.is_some_and(|end| pass.has_passed(Duration::from_secs(1), end)) {
             true => {
@@ -109,8 +123,8 @@ fn start(pass: &mut Pass, group: &Group, nodes: &[&Node]) {
 }
 
 /// A failing epilog drains its node only after the job has returned, so the node must be seen idle.
-fn has_ended_well(pass: &mut Pass, node: &Node, check: PassedCheck) -> bool {
-    if !check.was_by_job {
+fn has_ended_well(pass: &mut Pass, node: &Node, check: &PassedCheck) -> bool {
+    if check.why_no_job.is_some() {
         return true;
     }
     let Some(view) = pass.poll(Needs::STATES).filter(|view| view.begin_time >= check.time) else {

@@ -76,8 +76,12 @@ fn restart(pass: &mut Pass) {
 /// Records that slurmctld is about to stop, and says whether it did. That waits for a fresh view,
 /// from which `partitions` and `drains` first save what an operator has closed.
 fn pause(pass: &mut Pass) -> bool {
-    let Some(view) = pass.poll(Needs::STATES) else { return false };
-    if view.states.nodes.values().any(|state| state.is_down_by_operator()) {
+    let may_stop = match pass.poll(Needs::STATES) {
+        Some(view) => !view.states.nodes.values().any(|state| state.is_down_by_operator()),
+        // No view will come while `slurm.conf` breaks every command, which the restart is to mend.
+        None => pass.observed.is_slurm_unusable(),
+    };
+    if !may_stop {
         return false;
     }
     let state = pass.state();

@@ -119,9 +119,7 @@ fn boot_progress(pass: &Pass, target: &Target, placed: &[&Node]) -> String {
         }
         (0, _) => format!("waiting for {} to boot", count(placed.len(), "node")),
         _ => facts()
-            .find_map(|facts| {
-                facts.launch_progress.clone().filter(|_| facts.boot == Boot::NotLaunched)
-            })
+            .find_map(|facts| facts.progress.clone().filter(|_| facts.boot == Boot::NotLaunched))
             .unwrap_or_else(|| format!("waiting for {} to start", count(placed.len(), "node"))),
     }
 }

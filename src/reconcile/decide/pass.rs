@@ -242,7 +242,10 @@ impl<'a> Pass<'a> {
             return;
         }
         if let Some(failure) = self.failure(&Task::Slurm) {
-            self.report_failure(&Task::Slurm);
+            // Commands also fail on a broken `slurm.conf`, which a write under way is about to replace.
+            if self.controller_has_files() && failure.tries > 1 {
+                self.report_failure(&Task::Slurm);
+            }
             // Without a view no wait can end, so even a step that ignores refusals must time out.
             self.report.outage = Some(failure.error.to_string());
             self.report.is_in_sync = false;

@@ -18,6 +18,7 @@ pub fn decide(pass: &mut Pass) {
             check::cancel_if_outdated(pass, group);
         }
     }
+    check::report_direct_checks(pass);
     // Counts are made from the records, so those must first catch up with any transition.
     let is_stale = pass.has_moved_any();
     for target in records.targets.values() {

@@ -1,21 +1,19 @@
-//! The probe that every node passes on its way into service, and the trial of new prologs and epilogs.
-
-use std::time::Duration;
+//! The probe that every node passes on its way into service.
 
 use futures::future::try_join_all;
 
 use super::context::Context;
+use super::own_job::{self, JOB_LIMIT, OwnJob};
 use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
-use crate::pb::agent::{ApplyRequest, Command, File};
+use crate::pb::agent::Command;
 use crate::provider::Enforcement;
-use crate::reconcile::state::HookTrial;
+use crate::reconcile::action::Outcome;
+use crate::reconcile::inspect::try_as_user;
 use crate::slurm::{self, SlurmChange};
-use crate::store::nodes::{Model as Node, NodeRole};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
+use crate::wait::ProgressReporter;
 use crate::words::last_lines;
-
-/// This is long enough for prologs and epilogs that do real work.
-const JOB_LIMIT: Duration = Duration::from_secs(300);
 
 /// Takes the number of real GPUs to expect, and mount points. Prints `HOSTNAME ok`, or what is wrong.
 const PROBE: &str = r#"read -r name </proc/sys/kernel/hostname
@@ -29,31 +27,47 @@ shift
 for path; do mountpoint -q -- "$path" || { printf '%s nothing is mounted at `%s`\n' "$name" "$path"; exit; }; done
 echo "$name ok""#;
 
-const TRIAL: &str = "/var/lib/muster/trial";
-/// Runs the script `$1` with the variables that Slurm gives a `$2`. Outside a job, the job id is 0.
-const RUN_HOOK: &str = r#"export SLURM_SCRIPT_CONTEXT=$2_slurmd SLURM_JOB_ID=${SLURM_JOB_ID:-0} SLURMD_NODENAME=$(hostname)
-export SLURM_JOBID=$SLURM_JOB_ID SLURM_JOB_UID=$(id -u) SLURM_UID=$(id -u) SLURM_JOB_GID=$(id -g) SLURM_JOB_USER=$(id -un)
-exec "$1" 2>&1"#;
-
 pub async fn check(
     cx: &Context,
     by_job: &[Node],
     directly: &[Node],
     cancels_old_job: bool,
-) -> Result<()> {
-    let check_directly = async |node: &Node| {
-        probe_directly(cx, node).await.map_err(node.in_errors())?;
-        if node.role == NodeRole::Login {
-            cx.ports
-                .slurm_on(&cx.records, node)?
-                .test_submission()
-                .await
-                .map_err(node.in_errors())?;
+    report: ProgressReporter<'_>,
+) -> Result<Outcome> {
+    let job = run_job(cx, by_job, cancels_old_job, report);
+    let (why_no_job, ()) = tokio::try_join!(job, check_directly(cx, directly))?;
+    if why_no_job.is_some() {
+        check_directly(cx, by_job).await?;
+    }
+    Ok(Outcome::Checked { why_no_job })
+}
+
+async fn check_directly(cx: &Context, nodes: &[Node]) -> Result<()> {
+    let check = async |node: &Node| {
+        probe_directly(cx, node).await?;
+        if node.role != NodeRole::Login {
+            return Ok(());
         }
-        Ok(())
+        cx.ports.slurm_on(&cx.records, node)?.test_submission().await?;
+        // An old node's fault must not stop the update that would replace it.
+        if node.phase == Phase::Joined {
+            require_no_worse_for_users(cx, node).await
+        } else {
+            Ok(())
+        }
     };
-    let direct_checks = try_join_all(Vec::from_iter(directly.iter().map(check_directly)));
-    tokio::try_join!(run_job(cx, by_job, cancels_old_job), direct_checks).map(drop)
+    let check = async |node: &Node| check(node).await.map_err(node.in_errors());
+    try_join_all(Vec::from_iter(nodes.iter().map(check))).await.map(drop)
+}
+
+/// Fails if users could not work on a new login node, unless they cannot on the old ones either.
+async fn require_no_worse_for_users(cx: &Context, node: &Node) -> Result<()> {
+    let Err(error) = try_as_user(&*cx.agent(node)?).await else { return Ok(()) };
+    let is_old = |it: &&Node| it.role == NodeRole::Login && it.phase.is_open();
+    match cx.records.nodes.iter().find(is_old).filter(|_| error.kind == Kind::Precondition) {
+        Some(old) if try_as_user(&*cx.agent(old)?).await.is_err_and(|it| it == error) => Ok(()),
+        _ => Err(error),
+    }
 }
 
 pub async fn probe_directly(cx: &Context, node: &Node) -> Result<()> {
@@ -86,9 +100,14 @@ fn complaint(output: &str, node: &Node) -> Option<String> {
         .map(String::from)
 }
 
-/// Runs the probe in one job, on nodes of one template.
-async fn run_job(cx: &Context, nodes: &[Node], cancels_old_job: bool) -> Result<()> {
-    let Some(first) = nodes.first() else { return Ok(()) };
+/// Runs the probe in one job, on nodes of one template. If a policy holds the job back, says which.
+async fn run_job(
+    cx: &Context,
+    nodes: &[Node],
+    cancels_old_job: bool,
+    report: ProgressReporter<'_>,
+) -> Result<Option<String>> {
+    let Some(first) = nodes.first() else { return Ok(None) };
     let (slurm, names) = (cx.slurm()?, Vec::from_iter(nodes.iter().map(|node| node.name.clone())));
     if cancels_old_job {
         // A job whose `srun` died with the controller would keep its nodes for ever.
@@ -100,12 +119,15 @@ async fn run_job(cx: &Context, nodes: &[Node], cancels_old_job: bool) -> Result<
         .filter(|gpus| *gpus > 0)
         .map(|gpus| format!("--gres=gpu:{gpus}"));
     let task = gpus.into_iter().chain(probe(cx, first)?).collect();
-    let outcome = slurm.run_on_each(&names, task, JOB_LIMIT).await?;
+    let outcome = match own_job::run(&*slurm, &names, task, report).await? {
+        OwnJob::Ran(outcome) => outcome,
+        OwnJob::HeldBack(why) => return require_in_service(cx, nodes).await.map(|()| Some(why)),
+    };
     let output = outcome.stdout_text();
     let mut suspects =
         Vec::from_iter(nodes.iter().filter_map(|node| Some((node, complaint(&output, node)?))));
     if suspects.is_empty() && outcome.succeeded() {
-        return Ok(());
+        return Ok(None);
     }
     // One bad node can stop the whole job, and Slurm will have drained that one.
     let states = slurm.overview().await?.nodes;
@@ -121,31 +143,18 @@ async fn run_job(cx: &Context, nodes: &[Node], cancels_old_job: bool) -> Result<
     Err(cx.blame(node, kind.because(format!("{why}; {ending}{said}"))).await)
 }
 
-/// Runs each script in a job if the node is idle, and otherwise directly.
-pub async fn try_hooks(cx: &Context, node: &Node, trial: &HookTrial) -> Result<()> {
-    let (agent, slurm) = (cx.agent(node)?, cx.slurm()?);
-    for (hook, scripts) in [("prolog", &trial.prologs), ("epilog", &trial.epilogs)] {
-        for (index, script) in scripts.iter().enumerate() {
-            let files = vec![File::text(TRIAL, 0o700, script.text())];
-            agent.apply(ApplyRequest { files, ..ApplyRequest::default() }).await?;
-            let words =
-                ["/bin/sh", "-c", RUN_HOOK, "trial", TRIAL, hook].map(String::from).to_vec();
-            let at_once = [vec!["--immediate=1".into()], words.clone()].concat();
-            let mut outcome =
-                slurm.run_on_each(std::slice::from_ref(&node.name), at_once, JOB_LIMIT).await?;
-            if outcome.stderr_text().contains("Unable to allocate resources") {
-                outcome = agent.run(Command::new(words), JOB_LIMIT).await?;
-            }
-            if !outcome.succeeded() {
-                let (code, said) =
-                    (outcome.exit_code, last_lines("its output ends", &outcome.stdout_text()));
-                let why = format!(
-                    "{hook}_bash_scripts[{index}] exited with code {code} in a trial{said}"
-                );
-                // A node that has died meanwhile is no fault of the script's.
-                return agent.status().await.and(Err(Kind::Precondition.because(why)));
-            }
-        }
+/// A job also waits for a node that is broken, which no direct check must then let in.
+async fn require_in_service(cx: &Context, nodes: &[Node]) -> Result<()> {
+    let states = cx.slurm()?.overview().await?.nodes;
+    for node in nodes {
+        let error = match states.get(&node.name) {
+            Some(state) if state.is_closed_by_operator() => continue,
+            Some(state) if state.is_refused() && !state.has_own_reason() => Kind::Precondition
+                .because(format!("Slurm has it as {}: {}", state.state, state.reason)),
+            Some(state) if state.is_registered() && !state.is_refused() => continue,
+            _ => Kind::Unavailable.because("the health job waits for it"),
+        };
+        return Err(cx.blame(node, error).await);
     }
     Ok(())
 }

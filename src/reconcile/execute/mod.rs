@@ -4,6 +4,8 @@
 mod boot;
 mod check;
 mod context;
+mod hooks;
+mod own_job;
 mod slurmctld;
 
 pub use context::Context;
@@ -47,19 +49,19 @@ pub async fn execute(
             cx.agent(node)?.apply(request).await.map_err(node.in_errors())?;
         }
         Action::Check { by_job, directly, cancels_old_job } => {
-            check::check(cx, by_job, directly, *cancels_old_job).await?;
+            return check::check(cx, by_job, directly, *cancels_old_job, report).await;
         }
         Action::ReadSlurm(query) => {
             let view = read_slurm(&cx.ports, &cx.records, query).await?;
             return Ok(Outcome::Read(view.into()));
         }
         Action::ChangeSlurm(changes) => return change_slurm(cx, changes).await,
-        Action::CheckSettings => cx.slurm()?.check_syntax(&cx.rendering.slurm_conf).await?,
+        Action::CheckSettings => drop(cx.slurm()?.check_syntax(&cx.rendering.slurm_conf).await?),
         Action::RestartSlurmctld => slurmctld::restart(cx).await?,
         Action::Reconfigure => cx.slurm()?.change(&SlurmChange::Reconfigure).await?,
         Action::StopSlurmctld(node) => slurmctld::stop_for_move(cx, node).await,
         Action::TryHooks { node, trial } => {
-            check::try_hooks(cx, node, trial).await.map_err(node.in_errors())?;
+            hooks::try_hooks(cx, node, trial).await.map_err(node.in_errors())?;
         }
         Action::Enrol(users) => cx.slurm()?.enrol(&cx.records.name.slurm_name(), users).await?,
         Action::SetLevel { user, level } => {

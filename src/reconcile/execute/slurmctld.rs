@@ -23,7 +23,11 @@ pub async fn restart(cx: &Context) -> Result<()> {
     let daemons = agent.status().await?.daemons;
     // A slurmctld that keeps exiting, as one does on settings that it refuses, cannot be paused.
     let is_sound = daemons.iter().any(|it| it.name == "slurmctld" && it.running && !it.given_up);
-    if is_sound && let Err(error) = pause(cx).await {
+    // Nor can one whose `slurm.conf` breaks every command, which is no transient failure.
+    if is_sound
+        && let Err(error) = pause(cx).await
+        && error.is_transient()
+    {
         let daemons = agent.status().await?.daemons;
         if daemons.iter().any(|it| it.name == "slurmctld" && it.last_exit_code.is_none()) {
             return Err(error);

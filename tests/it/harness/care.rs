@@ -58,20 +58,7 @@ impl World {
         self.sh_as_root(cluster, &script).ok();
         eventually("slurmctld to save its state", || {
             let search = format!("cd /var/spool/slurmctld; grep -lF {marker} job_state node_state");
-            let controller = format!("{cluster}-controller");
-            let user = if self.has_many_users() { "root" } else { "admin" };
-            let holders = self.muster(&[
-                "exec",
-                cluster,
-                "--node",
-                &controller,
-                "--user",
-                user,
-                "--",
-                "sh",
-                "-c",
-                &search,
-            ]);
+            let holders = self.sh_as_root_on(cluster, &format!("{cluster}-controller"), &search);
             (holders.stdout.lines().count() == 2).then_some(())
         });
     }

@@ -17,6 +17,10 @@ pub struct Replica {
 
 impl World {
     pub fn replica(&self) -> Replica {
+        self.replica_with(&[])
+    }
+
+    pub fn replica_with(&self, options: &[&str]) -> Replica {
         let (file, log) = tempfile::Builder::new()
             .prefix("replica-")
             .tempfile_in(&self.root)
@@ -24,7 +28,7 @@ impl World {
             .keep()
             .unwrap();
         let mut command = self.command(MUSTER);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--config", "config.yaml"]);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--config", "config.yaml"]).args(options);
         command
             .env("MUSTER_FAULTS", self.root.join("faults"))
             .stdin(Stdio::null())

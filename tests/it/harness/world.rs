@@ -288,6 +288,11 @@ impl World {
         self.muster(&["exec", cluster, "--user", user, "--", "bash", "-ec", script])
     }
 
+    pub fn sh_as_root_on(&self, cluster: &str, node: &str, script: &str) -> Output {
+        let user = if self.has_many_users() { "root" } else { "admin" };
+        self.muster(&["exec", cluster, "--node", node, "--user", user, "--", "bash", "-ec", script])
+    }
+
     pub fn sh_on(&self, cluster: &str, node: &str, script: &str) -> Output {
         self.muster(&["exec", cluster, "--node", node, "--", "bash", "-ec", script])
     }

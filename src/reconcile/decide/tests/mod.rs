@@ -287,7 +287,7 @@ fn a_checked_node_must_be_seen_idle_since_an_epilog_fails_after_its_job_has_retu
         let check = crate::reconcile::observed::PassedCheck {
             time: scene.now,
             generation: 0,
-            was_by_job: true,
+            why_no_job: None,
         };
         scene.decide(|facts, _| facts.get_mut(STATIC).unwrap().check = Some(check))
     };

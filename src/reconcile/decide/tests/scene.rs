@@ -99,7 +99,7 @@ impl Scene {
     }
 
     pub fn show(&mut self, name: &str, state: &str, reason: &str) {
-        self.states.insert(name.into(), NodeState { state: state.into(), reason: reason.into() });
+        self.states.insert(name.into(), NodeState::new(state, reason));
     }
 
     pub fn fail(&mut self, name: &str, tries: u32) {
