@@ -112,6 +112,9 @@ impl Control {
         plan: &mut Plan,
     ) -> Result<()> {
         let mut sketch = self.ports().placement.sketch().await?;
+        // A node that is leaving, or was placed after `nodes` were read, counts as missing. So its room must count as free.
+        let staying = nodes.iter().filter(|node| !node.phase.is_leaving());
+        sketch.release_all_but(&name.to_string(), &staying.map(|node| node.id.as_str()).collect());
         for group in Group::all_in(spec) {
             let grows = |step: &Step| match &step.action {
                 Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {

@@ -1,7 +1,7 @@
 //! Dry runs of scheduling: what a request would get, and each host's verdict on it. Nothing is
 //! held.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::choose::{Rank, Search, VerdictCache};
 use super::filters::Filters;
@@ -55,6 +55,13 @@ impl Scheduler {
         decision.granted()?;
         *self = trial;
         Ok(decision)
+    }
+
+    /// Releases the cluster's holds but those that are `kept`. Call it only on a copy from `Placement::sketch`.
+    pub fn release_all_but(&mut self, cluster: &str, kept: &BTreeSet<&str>) {
+        let holds = self.board.holds.values();
+        let others = holds.filter(|hold| hold.cluster == cluster && !kept.contains(&*hold.id));
+        Vec::from_iter(others.map(|hold| hold.id.clone())).iter().for_each(|id| self.release(id));
     }
 
     /// Like [`Self::try_without`], as if every other cluster and caller had released its holds.
