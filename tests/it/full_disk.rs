@@ -42,6 +42,8 @@ impl Hog {
     fn give_back(self) {
         drop(self.alive);
         self.thread.join().unwrap();
+        // Another test's child has the file open until its exec, so removing it may free nothing yet.
+        File::create(&self.file).unwrap();
         fs::remove_file(self.file).unwrap();
     }
 }
