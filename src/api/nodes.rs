@@ -128,10 +128,9 @@ impl Nodes for Api {
 /// The agent queues a few messages for a command that is not reading, so each must be small.
 fn in_pieces(input: exec_input::Input) -> impl futures::Stream<Item = exec_input::Input> {
     futures::stream::iter(match input {
-        exec_input::Input::Stdin(bytes) => bytes
-            .chunks(crate::agent::STREAM_CHUNK_BYTES)
-            .map(|piece| exec_input::Input::Stdin(piece.into()))
-            .collect(),
+        exec_input::Input::Stdin(bytes) => {
+            bytes.chunks(16 << 10).map(|piece| exec_input::Input::Stdin(piece.into())).collect()
+        }
         other => vec![other],
     })
 }
