@@ -99,12 +99,32 @@ restore_ends() {
     wait "$daemon" && return "$cancelled"
 }
 
+# A job that ended after the last save seems to be running again. slurmctld misses it only when its
+# node registers, and not in the first BatchStartTimeout + 10 seconds. By itself the node would next
+# register up to half an hour later, but UNDRAIN asks it to at once, also if it is not drained.
+find_missing_jobs() {
+    local restart_time=$EPOCHSECONDS start node condition nodes=()
+    local -A is_suspect=()
+    until sinfo; do sleep 1; done
+    sleep $(($(setting BatchStartTimeout 10) + 11))
+    while read -r start node; do
+        ((start > restart_time)) || is_suspect[$node]=yes
+    done < <(SLURM_TIME_FORMAT=%s squeue --noheader --all --states=running --format='%S %B')
+    while read -r node condition; do
+        [[ ${is_suspect[$node]} && $condition =~ ^(allocated|mixed|completing) ]] && nodes+=("$node")
+    done < <(sinfo --noheader --all --Node --format='%N %T' | sort --unique)
+    ((${#nodes[@]} == 0)) || scontrol update "NodeName=$(IFS=, && echo "${nodes[*]}")" State=UNDRAIN
+}
+
 [[ -d $own/ended ]] || mkdir -p "$own/ended"
 next_id=0
 if [[ -e $own/running ]]; then
     skip_ids
     echo "$next_id" >"$own/running"
     restore_ends && rm -f "$own/unsaved-since"
+    find_missing_jobs &>/dev/null &
+    finder=$!
+    trap 'kill "$finder" 2>/dev/null' EXIT
 else
     echo 0 >"$own/running"
 fi

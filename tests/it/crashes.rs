@@ -67,6 +67,40 @@ fn the_same_on_slurm_24_11() {
     a_crash_rewrites_no_history(json!(need!(tool("debian13"), "a Debian 13 root file system")));
 }
 
+fn an_unsaved_end_frees_its_node(image: Value) {
+    let world = World::with_config(&config_with(json!({"image": image})));
+    world.create("c", &specs::basic("c", 2)).ok();
+    let start = |file: &str| {
+        let script = format!("touch {file}.began; until [ -e {file} ]; do sleep 0.1; done");
+        let job = world.sh("c", &format!("sbatch --parsable --exclusive --wrap '{script}'")).ok();
+        world.await_output("c", &format!("find . -name {file}.began | wc -l"), "1");
+        job
+    };
+    let (short, long) = (start("short"), start("long"));
+    let on_controller = |script| world.sh_as_root_on("c", "c-controller", script).ok();
+    world.await_saved_queue("c");
+    on_controller("cd /var/spool/slurmctld; until mkdir job_state.new; do :; done");
+    world.sh("c", "touch short").ok();
+    assert_eq!(world.final_state("c", &short), "COMPLETED");
+    on_controller("cd /var/spool/slurmctld; kill -KILL $(pidof slurmctld); rmdir job_state.new");
+
+    world.await_event("c", "restart_daemon");
+    world.await_output("c", "squeue -h -t running -o %A", &long);
+    world.sh("c", "touch long").ok();
+    assert_eq!(world.final_state("c", &long), "COMPLETED");
+    assert_eq!(world.sh("c", &format!("squeue -h -t all -j {long} -O RestartCnt:")).ok(), "0");
+}
+
+#[test]
+fn a_job_whose_end_was_not_saved_frees_its_node_and_one_that_still_runs_is_left_alone() {
+    an_unsaved_end_frees_its_node(Value::Null);
+}
+
+#[test]
+fn an_unsaved_end_frees_its_node_on_slurm_24_11() {
+    an_unsaved_end_frees_its_node(json!(need!(tool("debian13"), "a Debian 13 root file system")));
+}
+
 #[test]
 fn with_servers_nodes_and_controllers_killed_no_job_vanishes_repeats_or_shares_its_id() {
     let (mut world, _) = cluster_of(4);
@@ -127,6 +161,9 @@ fn with_servers_nodes_and_controllers_killed_no_job_vanishes_repeats_or_shares_i
             }
         }
     }
+    // A job that a crash left without an end is requeued, and would then wait for two minutes.
+    world.await_output("c", "squeue -h -o %r >reasons && grep -cv BeginTime reasons", "0");
+    world.sh_as_root("c", "squeue -h -o %A | xargs -I@ scontrol update job=@ starttime=now+15");
     eventually("all jobs to end", || {
         (look(&world, &names, &mut tally) == names.len()).then_some(())
     });
