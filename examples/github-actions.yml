@@ -1,32 +1,26 @@
-# Runs a project's tests on a Slurm cluster. Set the variable MUSTER_REPOSITORY to Muster's git URL.
+# Runs a project's tests on two releases of Slurm. Set the variable MUSTER_REPOSITORY to the OWNER/NAME
+# of a GitHub repository that holds Muster.
 name: Test on Slurm
 on: [push, pull_request]
 jobs:
   test:
     runs-on: ubuntu-24.04
+    strategy:
+      matrix:
+        slurm: ["24.11", "26.05"]
     steps:
       - uses: actions/checkout@v4
-      - name: Install Slurm
-        run: |
-          sudo apt-get update
-          sudo apt-get install -y munge slurmctld slurmd slurm-client openssh-server slirp4netns uidmap
-          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - id: cache
-        uses: actions/cache@v4
+      - uses: actions/checkout@v4
         with:
-          path: ~/.cargo/bin/muster
-          key: muster-1
-      - name: Install Muster
-        if: steps.cache.outputs.cache-hit != 'true'
-        env:
-          REPOSITORY: ${{ vars.MUSTER_REPOSITORY }}
-        run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 install --locked --git "$REPOSITORY" muster
-      - name: Test
-        run: |
-          python3 -m venv .venv && .venv/bin/pip install pytest .
-          muster up ci --nodes 2 --mount .
-          muster exec ci --workdir "$PWD" -- .venv/bin/pytest --basetemp "$PWD/.pytest"
+          repository: ${{ vars.MUSTER_REPOSITORY }}
+          # pytest does not look for tests in a folder whose name begins with a dot.
+          path: .muster
+      - run: python3 -m venv .venv && .venv/bin/pip install pytest .
+      - uses: ./.muster
+        with:
+          slurm: ${{ matrix.slurm }}
+          args: --accounting
+      # Each node has its own /tmp, so `tmp_path` must be in the workspace, which all nodes see.
+      - run: muster exec ci --here -- .venv/bin/pytest --basetemp "$PWD/.pytest"
       - if: always()
-        run: muster down --yes
+        run: muster down --yes --purge
