@@ -94,10 +94,16 @@ def find_program() -> str:
 
 
 def activated_environment() -> dict[str, str]:
-    """This process's environment, as if its virtualenv had been activated."""
-    environment = dict(os.environ)
-    if sys.prefix != sys.base_prefix:
+    """This process's environment, with its own Python as the active one.
+
+    `muster up` mounts the active virtualenv or conda environment, and `exec --here` uses it.
+    """
+    environment, prefix = dict(os.environ), Path(sys.prefix)
+    environment.pop("VIRTUAL_ENV", None)
+    environment.pop("CONDA_PREFIX", None)
+    if (prefix / "conda-meta").is_dir():
+        environment["CONDA_PREFIX"] = sys.prefix
+    # Nodes have the system's Python already. One from pyenv is treated as a virtualenv.
+    elif sys.prefix != sys.base_prefix or not prefix.is_relative_to("/usr"):
         environment["VIRTUAL_ENV"] = sys.prefix
-        path = [str(Path(sys.prefix, "bin")), *os.get_exec_path()]
-        environment["PATH"] = os.pathsep.join(path)
     return environment

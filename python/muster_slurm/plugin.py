@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
@@ -59,9 +57,6 @@ def slurm_cluster(
 ) -> Iterator[SlurmCluster]:
     """A Slurm cluster whose nodes see the rootdir, `tmp_path` and pytest's virtualenv."""
     folders = [pytestconfig.rootpath, tmp_path_factory.getbasetemp()]
-    # Nodes have the host's /usr already.
-    if not Path(sys.prefix).is_relative_to("/usr"):
-        folders.append(Path(sys.prefix))
     flags = [f"--mount={folder}" for folder in folders]
     if slurm_release:
         flags.append(f"--slurm={slurm_release}")
