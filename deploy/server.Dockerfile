@@ -4,6 +4,7 @@ WORKDIR /source
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY benches benches
 COPY proto proto
+COPY schemas schemas
 COPY src src
 RUN cargo build --locked --release
 
