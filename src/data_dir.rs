@@ -76,6 +76,21 @@ impl DataDir {
         self.0.join("server.log")
     }
 
+    /// Where `muster ssh-config` keeps its keys.
+    pub fn ssh(&self) -> PathBuf {
+        self.0.join("ssh")
+    }
+
+    /// The files that Muster may have put in the folder, which could hold a user's own too.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        #[rustfmt::skip]
+        const NAMES: [&str; 10] = [
+            "admin.token", "id", "muster.db", "muster.db-shm", "muster.db-wal", "replicas.lock",
+            "server.json", "server.lock", "server.log", "server.url",
+        ];
+        NAMES.iter().map(|name| self.0.join(name)).collect()
+    }
+
     fn url_file(&self) -> PathBuf {
         self.0.join("server.url")
     }
@@ -170,6 +185,16 @@ self.0.display()
         let url = self.is_locked().then(|| fs::read_to_string(self.url_file()).ok())??;
         Some(url.trim().to_owned())
     }
+}
+
+/// Where downloads are kept. All of a user's servers share it, if the user has a home folder.
+pub fn cache_folder(data_dir: &Path) -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let home = std::env::home_dir()
+        .filter(|it| rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_ok());
+    let shared = variable("XDG_CACHE_HOME").or(home.map(|it| it.join(".cache")));
+    let folder = variable("MUSTER_CACHE_DIR").or(shared.map(|it| it.join("muster")));
+    folder.and_then(|it| std::path::absolute(it).ok()).unwrap_or(data_dir.join("cache"))
 }
 
 /// Whether some process holds an exclusive lock on the file.

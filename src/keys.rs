@@ -14,9 +14,13 @@ pub struct SshKey {
 
 impl SshKey {
     pub fn generate() -> Result<Self> {
+        Self::from_seed(&random())
+    }
+
+    pub fn from_seed(seed: &[u8; 32]) -> Result<Self> {
         let failed =
             |error: ssh_key::Error| Kind::Internal.because(format!("cannot make a key: {error}"));
-        let key = PrivateKey::from(Ed25519Keypair::from_seed(&random()));
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(seed));
         Ok(Self {
             private: key.to_openssh(LineEnding::LF).map_err(failed)?.to_string(),
             public: key.public_key().to_openssh().map_err(failed)?,

@@ -15,6 +15,7 @@ mod document;
 mod error;
 mod faults;
 mod ids;
+mod images;
 mod jobs;
 mod keyed;
 mod keys;

@@ -16,6 +16,11 @@ pub fn period(time: std::time::Duration) -> String {
     }
 }
 
+/// Formats a size: "26 MB".
+pub fn megabytes(bytes: u64) -> String {
+    format!("{:.0} MB", bytes as f64 / 1e6)
+}
+
 /// Lists the first few items, and says how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;

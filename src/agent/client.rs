@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, Endpoint};
@@ -147,6 +148,17 @@ impl Agent {
             futures::FutureExt::boxed(self.stream_client().dial_ssh(self.request(input))),
         )
         .await
+    }
+
+    pub async fn dial_port(
+        &self,
+        port: u16,
+        input: futures::stream::BoxStream<'static, pb::Chunk>,
+    ) -> Result<Streaming<pb::Chunk>> {
+        let first = futures::stream::iter([pb::Chunk { port: port.into(), data: Vec::new() }]);
+        let request = self.request(first.chain(input).boxed());
+        answer(Duration::ZERO, futures::FutureExt::boxed(self.stream_client().dial_port(request)))
+            .await
     }
 
     fn client(&self) -> AgentClient<Channel> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::pin::pin;
@@ -17,6 +16,8 @@ use tokio::sync::mpsc;
 use super::STREAM_CHUNK_BYTES;
 use super::clipping::Clipper;
 use super::process::{self, Child, Children};
+use super::streams::Streams;
+use super::terminal::{self, Terminal};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::{Account, Accounts, Command, Outcome, exec_input::Input};
 use crate::pb::muster::exec_response::Output;
@@ -28,9 +29,7 @@ const MAX_STDERR_BYTES: usize = 2 << 20;
 
 pub struct Running {
     child: Child,
-    stdin: pipe::Sender,
-    stdout: pipe::Receiver,
-    stderr: pipe::Receiver,
+    streams: Streams,
     abort_on_stderr: String,
     clipper: Option<Clipper>,
 }
@@ -60,12 +59,19 @@ pub fn start(
     };
     let mut env = user.map(login_environment).unwrap_or_default();
     env.extend(request.env);
-    let mut command = process::command(&request.command, &env)?;
-
-    let (stdin_read, stdin) = new_pipe(user)?;
-    let (stdout, stdout_write) = new_pipe(user)?;
-    let (stderr, stderr_write) = new_pipe(user)?;
-    command.stdin(stdin_read).stdout(stdout_write).stderr(stderr_write);
+    let (mut command, streams) = match request.terminal {
+        Some(size) => {
+            let mut command = process::ungrouped_command(&request.command, &env)?;
+            let streams =
+                Streams::on_terminal(&mut command, size, user).doing("make a terminal")?;
+            (command, streams)
+        }
+        None => {
+            let mut command = process::command(&request.command, &env)?;
+            let streams = Streams::on_pipes(&mut command, user).doing("make a pipe")?;
+            (command, streams)
+        }
+    };
     match user.filter(|user| user.uid != rustix::process::getuid().as_raw()) {
         Some(user) => become_user(&mut command, user, accounts, workdir).doing("use the folder")?,
         None => drop(command.current_dir(workdir)),
@@ -89,9 +95,7 @@ pub fn start(
     };
     Ok(Ok(Running {
         child,
-        stdin: pipe::Sender::from_owned_fd(stdin).doing("use a pipe")?,
-        stdout: pipe::Receiver::from_owned_fd(stdout).doing("use a pipe")?,
-        stderr: pipe::Receiver::from_owned_fd(stderr).doing("use a pipe")?,
+        streams,
         abort_on_stderr: request.abort_on_stderr,
         clipper: request.clipping.and_then(Clipper::new),
     }))
@@ -102,14 +106,6 @@ fn login_environment(user: &Account) -> BTreeMap<String, String> {
     let values = [("HOME", home), ("USER", name), ("LOGNAME", name), ("SHELL", shell)];
     let values = values.into_iter().map(|(key, value)| (key.into(), value.clone()));
     values.chain([("LANG".into(), "C.UTF-8".into())]).collect()
-}
-
-/// Creates a pipe that `user` owns. Otherwise the command's `> /dev/stdout` would be denied.
-fn new_pipe(user: Option<&Account>) -> Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = io::pipe().doing("make a pipe")?;
-    std::os::unix::fs::fchown(&reader, user.map(|user| user.uid), None)
-        .doing("hand over a pipe")?;
-    Ok((reader.into(), writer.into()))
 }
 
 fn become_user(
@@ -145,7 +141,12 @@ impl Drop for HangUp {
 
 impl Running {
     pub async fn collect(self, limit: Duration) -> Outcome {
-        let Self { child, stdin, stdout, stderr, abort_on_stderr, mut clipper } = self;
+        let Self {
+            child,
+            streams: Streams { stdin, stdout, stderr, .. },
+            abort_on_stderr,
+            mut clipper,
+        } = self;
         drop(stdin);
         let _hang_up = HangUp(child.clone());
         let gather_stdout = async {
@@ -187,8 +188,8 @@ impl Running {
         self,
         input: impl Stream<Item = Input> + Send + Unpin + 'static,
     ) -> impl Stream<Item = Output> {
-        let Self { child, stdin, stdout, stderr, .. } = self;
-        tokio::spawn(feed(input, stdin, child.clone()));
+        let Self { child, streams: Streams { stdin, stdout, stderr, terminal }, .. } = self;
+        tokio::spawn(feed(input, stdin, terminal, child.clone()));
         let hang_up = HangUp(child.clone());
         let stdout = chunks(stdout, child.clone(), STREAM_CHUNK_BYTES).map(Output::Stdout);
         let stderr = chunks(stderr, child, STREAM_CHUNK_BYTES).map(Output::Stderr);
@@ -200,7 +201,13 @@ impl Running {
     }
 }
 
-async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sender, child: Child) {
+async fn feed(
+    mut input: impl Stream<Item = Input> + Unpin,
+    mut stdin: pipe::Sender,
+    terminal: Option<Terminal>,
+    child: Child,
+) {
+    const END_OF_FILE: u8 = 4;
     // A short queue lets a signal overtake input that the command is not reading.
     let (queue, mut queued) = mpsc::channel::<Vec<u8>>(4);
     tokio::spawn(async move {
@@ -213,7 +220,11 @@ async fn feed(mut input: impl Stream<Item = Input> + Unpin, mut stdin: pipe::Sen
     while let Some(input) = input.next().await {
         match (input, &queue) {
             (Input::Stdin(bytes), Some(queue)) => drop(queue.send(bytes).await),
+            (Input::CloseStdin(_), Some(queue)) if terminal.is_some() => {
+                drop(queue.send(vec![END_OF_FILE]).await)
+            }
             (Input::CloseStdin(_), _) => queue = None,
+            (Input::Resize(size), _) => terminal.iter().for_each(|it| it.resize(size)),
             (Input::Signal(number), _) => {
                 Signal::from_named_raw(number).into_iter().for_each(|signal| child.signal(signal));
             }
@@ -235,8 +246,12 @@ fn chunks(pipe: pipe::Receiver, child: Child, size: usize) -> impl Stream<Item =
                 return read.is_ok_and(|bytes| bytes > 0).then_some((chunk, Some((pipe, child))));
             }
         }
-        chunk.resize(rustix::io::ioctl_fionread(&pipe).ok()? as usize, 0);
-        pipe.read_exact(&mut chunk).await.ok()?;
+        if rustix::termios::isatty(&pipe) {
+            chunk = terminal::last_output(&pipe);
+        } else {
+            chunk.resize(rustix::io::ioctl_fionread(&pipe).ok()? as usize, 0);
+            pipe.read_exact(&mut chunk).await.ok()?;
+        }
         (!chunk.is_empty()).then_some((chunk, None))
     })
 }

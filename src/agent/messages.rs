@@ -1,6 +1,8 @@
 //! Constructors and accessors for the agent's protobuf messages.
 
-use crate::pb::agent::{Command, Daemon, File, Outcome, StatusResponse, daemon::Ready, file::Kind};
+use crate::pb::agent::{
+    Chunk, Command, Daemon, File, Outcome, StatusResponse, daemon::Ready, file::Kind,
+};
 
 impl File {
     pub fn text(path: impl Into<String>, mode: u32, text: &str) -> Self {
@@ -33,6 +35,12 @@ impl Daemon {
     }
 }
 
+impl Chunk {
+    pub fn of(data: Vec<u8>) -> Self {
+        Self { data, port: 0 }
+    }
+}
+
 impl Command {
     pub fn new(words: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { command: words.into_iter().map(Into::into).collect(), ..Self::default() }
@@ -47,6 +55,10 @@ impl StatusResponse {
 
     pub fn can_inspect(&self) -> bool {
         self.protocol >= 3
+    }
+
+    pub fn has_terminals_and_ports(&self) -> bool {
+        self.protocol >= 4
     }
 }
 

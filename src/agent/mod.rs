@@ -12,22 +12,26 @@ mod files;
 mod inspect;
 mod logs;
 mod messages;
+mod ports;
 mod process;
 mod protocol;
 mod service;
 mod ssh;
 mod startup;
+mod streams;
 mod temporary_files;
+mod terminal;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::{Agent, Stream};
 pub use logs::LOG_FOLDER;
+pub use process::PATH as NODE_PATH;
 pub use protocol::{
     EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY, STREAM_CHUNK_BYTES, STREAM_WINDOW_BYTES,
 };
-pub use ssh::{SSH_PORT, dial_ssh, ssh_sessions};
+pub use ssh::{SSH_PORT, ssh_sessions};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
@@ -63,8 +67,8 @@ pub struct Credentials {
 /// The sockets and the secret that a provider passes to the agent at startup.
 pub struct Inheritance {
     pub listener: Listener,
-    /// A listener whose connections the agent relays to sshd.
-    pub published_ssh: Option<std::net::TcpListener>,
+    /// A bound socket. Once sshd runs, the agent listens on it and relays its connections.
+    pub published_ssh: Option<std::os::fd::OwnedFd>,
     pub secret: String,
 }
 
@@ -90,13 +94,7 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
             on_sigusr1.send_modify(|events| *events += 1);
         }
     });
-    if let Some(listener) = published_ssh {
-        let listener =
-            listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
-        tokio::spawn(ssh::relay_ssh(listener.doing("listen for SSH")?));
-    }
-
-    let service = Arc::new(service::Service::new(children, secret, events));
+    let service = Arc::new(service::Service::new(children, secret, events, published_ssh));
     let server =
         AgentServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let failure = |error: tonic::transport::Error| Kind::Internal.because(error.to_string());

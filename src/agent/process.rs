@@ -11,7 +11,8 @@ use tokio::sync::watch;
 
 use crate::error::{IoContext, Kind, Result};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Where a node looks for programs.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone, Default)]
 pub struct Children(Arc<Mutex<HashMap<Pid, watch::Sender<Option<i32>>>>>);
@@ -25,10 +26,17 @@ pub struct Child {
 
 /// A command with a clean environment, in a process group of its own.
 pub fn command(words: &[String], env: &BTreeMap<String, String>) -> Result<Command> {
+    let mut command = ungrouped_command(words, env)?;
+    command.process_group(0);
+    Ok(command)
+}
+
+/// The same for a command that is to start a session, which a group's leader cannot do.
+pub fn ungrouped_command(words: &[String], env: &BTreeMap<String, String>) -> Result<Command> {
     let (program, arguments) =
         words.split_first().ok_or_else(|| Kind::Invalid.because("the command is empty"))?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().env("PATH", PATH).envs(env).process_group(0);
+    command.args(arguments).env_clear().env("PATH", PATH).envs(env);
     command.stdin(std::process::Stdio::null());
     Ok(command)
 }

@@ -1,6 +1,7 @@
 //! The agent's gRPC service.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,9 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use subtle::ConstantTimeEq;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::daemons::Daemons;
@@ -18,7 +17,7 @@ use super::inspect::Inspector;
 use super::process::{self, Children};
 use super::startup::Startup;
 use super::temporary_files::TemporaryFiles;
-use super::{EPOCH_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs};
+use super::{EPOCH_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs, ports, ssh};
 use crate::error::{IoContext, Kind, Result};
 use crate::pb::agent::{self as pb, agent_server::Agent, exec_input::Input};
 use crate::pb::muster::{ExecResponse, ReadNodeLogsResponse, exec_response::Output};
@@ -36,13 +35,21 @@ pub struct Service {
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
     digests: Mutex<BTreeMap<String, String>>,
-    /// Each running `exec` holds a clone.
+    /// Each running `exec` and forwarded connection holds a clone.
     sessions: Arc<()>,
+    /// The published socket, until sshd has started.
+    published_ssh: Mutex<Option<OwnedFd>>,
 }
 
 impl Service {
-    pub fn new(children: Children, secret: String, events: watch::Sender<u64>) -> Self {
+    pub fn new(
+        children: Children,
+        secret: String,
+        events: watch::Sender<u64>,
+        published_ssh: Option<OwnedFd>,
+    ) -> Self {
         Self {
+            published_ssh: Mutex::new(published_ssh),
             gate: Gate { secret, highest_epoch: AtomicI64::new(0) },
             daemons: Daemons::new(children.clone(), events.clone()),
             events,
@@ -158,7 +165,11 @@ impl Agent for Service {
     }
 
     async fn start_daemon(&self, request: Request<pb::Daemon>) -> Reply<pb::Done> {
-        self.daemons.start(self.gate.admit_change(request)?).await?;
+        let daemon = self.gate.admit_change(request)?;
+        let is_sshd = daemon.ready == Some(pb::daemon::Ready::PortListens(ssh::SSH_PORT.into()));
+        self.daemons.start(daemon).await?;
+        let socket = self.published_ssh.lock().unwrap().take_if(|_| is_sshd);
+        socket.map(ssh::publish).transpose().doing("listen for SSH")?;
         Ok(Response::new(pb::Done {}))
     }
 
@@ -230,16 +241,23 @@ impl Agent for Service {
     type DialSshStream = Replies<pb::Chunk>;
 
     async fn dial_ssh(&self, request: Request<Streaming<pb::Chunk>>) -> Reply<Self::DialSshStream> {
+        let inbound = self.gate.admit(request)?;
+        Ok(Response::new(ports::carry(inbound, ssh::dial_ssh().await.doing("reach sshd")?).boxed()))
+    }
+
+    type DialPortStream = Replies<pb::Chunk>;
+
+    async fn dial_port(
+        &self,
+        request: Request<Streaming<pb::Chunk>>,
+    ) -> Reply<Self::DialPortStream> {
         let mut inbound = self.gate.admit(request)?;
-        let (from_sshd, mut to_sshd) = super::dial_ssh().await.doing("reach sshd")?.into_split();
-        tokio::spawn(async move {
-            while let Ok(Some(chunk)) = inbound.message().await {
-                to_sshd.write_all(&chunk.data).await?;
-            }
-            to_sshd.shutdown().await
+        let port = inbound.message().await?.unwrap_or_default().port;
+        let (socket, session) = (ports::dial(port as u16).await?, self.sessions.clone());
+        let outbound = ports::carry(inbound, socket).inspect(move |_| {
+            let _open = &session;
         });
-        let outbound = ReaderStream::with_capacity(from_sshd, super::STREAM_CHUNK_BYTES);
-        Ok(Response::new(outbound.map(|bytes| Ok(pb::Chunk { data: bytes?.into() })).boxed()))
+        Ok(Response::new(outbound.boxed()))
     }
 }
 

@@ -22,7 +22,15 @@ pub fn ssh_sessions() -> u32 {
     titles.filter(|title| title.starts_with("sshd") && !title.contains("[listener]")).count() as u32
 }
 
-pub async fn relay_ssh(listener: TcpListener) {
+/// Starts to relay the connections of a bound socket to sshd.
+pub fn publish(socket: std::os::fd::OwnedFd) -> std::io::Result<()> {
+    rustix::net::listen(&socket, 1024)?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    tokio::spawn(relay(TcpListener::from_std(socket.into())?));
+    Ok(())
+}
+
+async fn relay(listener: TcpListener) {
     loop {
         let Ok((mut outside, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -7,7 +7,7 @@ use tonic::{Request, Response};
 use super::handler::{Api, Reply};
 use super::listing::{Item, ListRequest, Listing};
 use super::views;
-use crate::cluster::{names, user};
+use crate::cluster::{Machine, names, user};
 use crate::control::{Caller, Role};
 use crate::error::{Error, Violations};
 use crate::pb::muster::{self as pb, admin_server::Admin};
@@ -29,6 +29,14 @@ impl Admin for Api {
             default_location: names::location_of(&default_zone).into(),
             default_zone,
             caller_is_admin: caller.admin,
+            caller: caller.user,
+            provider: if self.control.ports().provider.capabilities.is_remote {
+                "kubernetes"
+            } else {
+                "local"
+            }
+            .into(),
+            machine_types: self.control.catalog.machine_types.values().map(machine_type).collect(),
             leads: self.control.store.is_leader(),
         }))
     }
@@ -108,6 +116,16 @@ impl Admin for Api {
         let id = request.name.strip_prefix("tokens/");
         let id = id.ok_or_else(|| Error::invalid("name", "is not of the form tokens/{token}"))?;
         Ok(Response::new(self.control.revoke_token(id).await?))
+    }
+}
+
+fn machine_type(machine: &Machine) -> pb::MachineType {
+    pb::MachineType {
+        id: machine.name.clone(),
+        cpus: machine.cpus as i32,
+        memory_mib: machine.memory_mib as i64,
+        gpu_count: machine.gpu_count() as i32,
+        gpu_model: machine.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
     }
 }
 

@@ -9,6 +9,7 @@ mod console;
 mod filter;
 mod guard;
 mod handler;
+mod images;
 mod jobs;
 mod listing;
 mod locations;
@@ -43,6 +44,7 @@ use crate::pb::longrunning::operations_server::OperationsServer;
 use crate::pb::muster::admin_server::AdminServer;
 use crate::pb::muster::care_server::CareServer;
 use crate::pb::muster::changes_server::ChangesServer;
+use crate::pb::muster::images_server::ImagesServer;
 use crate::pb::muster::jobs_server::JobsServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
@@ -94,6 +96,7 @@ pub async fn router(
         .add_service(UsersServer::new(api.clone()))
         .add_service(PlacementServer::new(api.clone()))
         .add_service(CareServer::new(api.clone()))
+        .add_service(ImagesServer::new(api.clone()))
         .add_service(JobsServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()

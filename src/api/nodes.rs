@@ -1,4 +1,4 @@
-//! The `muster.v1.Nodes` service: listing nodes, their logs, `exec` and SSH.
+//! The `muster.v1.Nodes` service: listing nodes, their logs, `exec`, SSH and ports.
 
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
@@ -76,6 +76,7 @@ impl Nodes for Api {
             Input::Stdin(bytes) => Some(exec_input::Input::Stdin(bytes)),
             Input::CloseStdin(_) => Some(exec_input::Input::CloseStdin(true)),
             Input::Signal(number) => Some(exec_input::Input::Signal(number)),
+            Input::Resize(size) => Some(exec_input::Input::Resize(size)),
             Input::Start(_) => None,
         });
         let input = input.flat_map(in_pieces);
@@ -112,7 +113,7 @@ impl Nodes for Api {
         };
         let (cluster, node) = ClusterName::parse_node(&name).map_err(field("node"))?;
         let input = tokio_stream::StreamExt::map_while(frames, |frame| match frame.ok()?.input? {
-            Input::Data(data) => Some(agent::Chunk { data }),
+            Input::Data(data) => Some(agent::Chunk::of(data)),
             Input::Node(_) => None,
         });
         let output = self.control.dial_ssh(&caller, &cluster, node, input.boxed()).await?;
@@ -121,6 +122,33 @@ impl Nodes for Api {
                 .map_ok(|chunk| pb::TunnelSshResponse { data: chunk.data })
                 .map_err(node_was_lost)
                 .boxed(),
+        ))
+    }
+
+    type ForwardPortStream = Replies<pb::ForwardPortResponse>;
+
+    async fn forward_port(
+        &self,
+        request: Request<Streaming<pb::ForwardPortRequest>>,
+    ) -> Reply<Self::ForwardPortStream> {
+        use pb::forward_port_request::Input;
+        let (caller, first, frames) = self.open_stream(request).await?;
+        let Some(Input::Start(start)) = first.input else {
+            return Err(Error::invalid("start", "must be in the first message").into());
+        };
+        let cluster = ClusterName::parse(&start.cluster).map_err(field("start.cluster"))?;
+        let port = u16::try_from(start.port).ok().filter(|port| *port > 0);
+        let port = port.ok_or_else(|| Error::invalid("start.port", "must be from 1 to 65535"))?;
+        let input = tokio_stream::StreamExt::map_while(frames, |frame| match frame.ok()?.input? {
+            Input::Data(data) => Some(agent::Chunk::of(data)),
+            Input::Start(_) => None,
+        });
+        let port = (!start.validate_only).then_some(port);
+        let output =
+            self.control.dial_port(&caller, &cluster, &start.node, port, input.boxed()).await?;
+        let output = futures::stream::iter(output).flatten().map_err(node_was_lost);
+        Ok(Response::new(
+            output.map_ok(|chunk| pb::ForwardPortResponse { data: chunk.data }).boxed(),
         ))
     }
 }
@@ -140,7 +168,7 @@ fn node_was_lost(_: Status) -> Status {
 }
 
 fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
-    let exec_request::Start { cluster, command, workdir, env, user, node } = start;
+    let exec_request::Start { cluster, command, workdir, env, user, node, terminal } = start;
     let mut violations = Violations::default();
     let cluster =
         violations.check("start.cluster", ClusterName::parse(&cluster)).unwrap_or_default();
@@ -154,7 +182,7 @@ fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
         violations.add(format!("start.env[{name:?}]"), "is not the name of a variable");
     }
     violations.finish()?;
-    let command = agent::Command { command, env, user, workdir, ..Default::default() };
+    let command = agent::Command { command, env, user, workdir, terminal, ..Default::default() };
     Ok(ExecStart { cluster, node, command })
 }
 

@@ -47,6 +47,9 @@ const TABLE: &[(&str, Need)] = &[
     ("HypercomputeCluster.GetCluster", In(Viewer, "name")),
     ("HypercomputeCluster.ListClusters", List("parent")),
     ("HypercomputeCluster.UpdateCluster", In(Editor, "cluster.name")),
+    ("Images.CreateImage", Admin),
+    ("Images.DeleteImage", Admin),
+    ("Images.ListImages", Token),
     ("Jobs.CancelJob", In(User, "name")),
     ("Jobs.GetJob", In(Viewer, "name")),
     ("Jobs.ListJobs", In(Viewer, "parent")),
@@ -57,6 +60,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Locations.ListLocations", In(Viewer, "name")),
     ("Nodes.AuthorizeSsh", In(User, "name")),
     ("Nodes.Exec", In(User, "start.cluster")),
+    ("Nodes.ForwardPort", In(User, "start.cluster")),
     ("Nodes.ListNodes", In(Viewer, "parent")),
     // Logs need an editor, because scripts may print anything to them.
     ("Nodes.ReadNodeLogs", In(Editor, "name")),

@@ -45,12 +45,29 @@ pub fn authority_file() -> Option<String> {
     Some(std::path::absolute(variable("MUSTER_CA_FILE")?).ok()?.display().to_string())
 }
 
-fn client_tls_config() -> Result<ClientTlsConfig> {
-    let Some(file) = authority_file() else {
+/// How the environment says to reach the server. The type has no `Debug`, since it holds a token.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Connection {
+    server: Option<String>,
+    token: Option<String>,
+    authority_file: Option<String>,
+}
+
+impl Connection {
+    pub fn from_environment() -> Self {
+        Self {
+            server: named_server(),
+            token: variable("MUSTER_TOKEN"),
+            authority_file: authority_file(),
+        }
+    }
+}
+
+fn client_tls_config(authority_file: Option<&str>) -> Result<ClientTlsConfig> {
+    let Some(file) = authority_file else {
         return Ok(ClientTlsConfig::new().with_native_roots());
     };
-    let pem =
-        std::fs::read(&file).with_context(|| format!("cannot read MUSTER_CA_FILE, {file}"))?;
+    let pem = std::fs::read(file).with_context(|| format!("cannot read MUSTER_CA_FILE, {file}"))?;
     Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
 }
 
@@ -83,11 +100,15 @@ pub async fn all_pages<T>(
 
 impl Client {
     pub async fn connect(global: &Global) -> Result<Self> {
-        match Self::find(global).await? {
+        Self::connect_by(global, &Connection::from_environment()).await
+    }
+
+    pub async fn connect_by(global: &Global, connection: &Connection) -> Result<Self> {
+        match Self::find_by(global, connection).await? {
             Some(client) => Ok(client),
             None => bail!(
                 "no server answers {}\nhint: start one with `muster up` or `muster serve`",
-                match named_server() {
+                match &connection.server {
                     Some(url) => format!("at {url}"),
                     None => format!("for the data folder {}", global.data_dir()?.path().display()),
                 }
@@ -97,9 +118,13 @@ impl Client {
 
     /// Connects to the server, or returns `None` if no server answers.
     pub async fn find(global: &Global) -> Result<Option<Self>> {
+        Self::find_by(global, &Connection::from_environment()).await
+    }
+
+    async fn find_by(global: &Global, connection: &Connection) -> Result<Option<Self>> {
         let data_dir = global.data_dir();
         let local_url = data_dir.as_ref().ok().and_then(|dir| dir.server_url());
-        let Some(url) = named_server().or(local_url.clone()) else { return Ok(None) };
+        let Some(url) = connection.server.clone().or(local_url.clone()) else { return Ok(None) };
         let is_secure = url.starts_with("https://");
         if !is_secure && !url.starts_with("http://") {
             bail!("MUSTER_SERVER must be an http:// or https:// URL");
@@ -108,7 +133,7 @@ impl Client {
             Endpoint::from_shared(url.clone()).context("MUSTER_SERVER is not a URL")?;
         if is_secure {
             endpoint = endpoint
-                .tls_config(client_tls_config()?)
+                .tls_config(client_tls_config(connection.authority_file.as_deref())?)
                 .context("cannot set up TLS; is MUSTER_CA_FILE a certificate in PEM?")?;
         }
         let channel = match endpoint.connect_timeout(Duration::from_secs(10)).connect().await {
@@ -127,7 +152,7 @@ impl Client {
             }
             Err(_) => return Ok(None),
         };
-        let token = match variable("MUSTER_TOKEN") {
+        let token = match connection.token.clone() {
             Some(token) => token,
             // The administrator's token goes only to the server that wrote it.
             None if local_url.as_ref() == Some(&url) => {
@@ -187,6 +212,10 @@ impl Client {
 
     pub fn jobs(&self) -> muster::jobs_client::JobsClient<Transport> {
         muster::jobs_client::JobsClient::new(self.transport.clone())
+    }
+
+    pub fn images(&self) -> muster::images_client::ImagesClient<Transport> {
+        muster::images_client::ImagesClient::new(self.transport.clone())
     }
 
     pub fn admin(&self) -> AdminClient<Transport> {

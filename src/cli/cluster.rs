@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 
 use super::client::Client;
+use super::global::Global;
 use super::output::{self, confirm, id, local_time, note, table};
 use super::plan;
 use super::progress::{duration, follow};
@@ -14,6 +15,7 @@ use crate::cluster::present::slurm_of;
 use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self as pb, Cluster};
 use crate::pb::longrunning::Operation;
+use crate::pb::muster::Server;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -85,7 +87,7 @@ impl Change {
             Some(mut spec) if may_be_new => {
                 spec.cluster.name = match client.existing_cluster(&self.cluster).await {
                     Ok(name) => name,
-                    Err(_) => new_name(client, &self.cluster, &spec.cluster).await?.to_string(),
+                    Err(_) => name_for(client, &self.cluster, &spec).await?.to_string(),
                 };
                 spec
             }
@@ -116,8 +118,7 @@ impl Command {
         match self {
             Self::Create { cluster, file, options } => {
                 let spec = Spec::read(&file)?;
-                create(client, &new_name(client, &cluster, &spec.cluster).await?, spec, options)
-                    .await
+                create(client, &name_for(client, &cluster, &spec).await?, spec, options).await
             }
             Self::Update { change, options } => {
                 update(client, change.spec(client, false).await?, options).await
@@ -158,20 +159,28 @@ impl Command {
 }
 
 /// The name for a new cluster. Without `--location`, the location is that of the spec's zone.
-pub async fn new_name(client: &Client, given: &str, spec: &Cluster) -> Result<ClusterName> {
+pub fn new_name(
+    global: &Global,
+    server: &Server,
+    given: &str,
+    spec: Option<&Cluster>,
+) -> Result<ClusterName> {
     if given.contains('/') {
         return ClusterName::parse(given).map_err(|why| anyhow!(why));
     }
-    let zone = slurm_of(spec)
-        .and_then(|slurm| slurm.login_nodes.as_ref())
-        .map(|login| login.zone.as_str());
-    let location =
-        match (&client.global.location, zone.filter(|zone| names::check_label(zone).is_ok())) {
-            (Some(location), _) => location.clone(),
-            (None, Some(zone)) => names::location_of(zone).into(),
-            (None, None) => client.server().await?.default_location,
-        };
-    Ok(ClusterName::new(client.global.project(), &location, given))
+    let login = spec.and_then(slurm_of).and_then(|slurm| slurm.login_nodes.as_ref());
+    let zone =
+        login.map(|login| login.zone.as_str()).filter(|zone| names::check_label(zone).is_ok());
+    let location = global
+        .location
+        .as_deref()
+        .or(zone.map(names::location_of))
+        .unwrap_or(&server.default_location);
+    Ok(ClusterName::new(global.project(), location, given))
+}
+
+async fn name_for(client: &Client, given: &str, spec: &Spec) -> Result<ClusterName> {
+    new_name(&client.global, &client.server().await?, given, Some(&spec.cluster))
 }
 
 pub async fn create(
@@ -190,12 +199,12 @@ pub async fn create(
     wait_until_ready(client, &operation, options.no_wait).await
 }
 
-async fn get(client: &Client, given: &str) -> Result<Cluster> {
+pub async fn get(client: &Client, given: &str) -> Result<Cluster> {
     let request = pb::GetClusterRequest { name: client.existing_cluster(given).await? };
     Ok(client.clusters().get_cluster(request).await?.into_inner())
 }
 
-async fn update(client: &Client, spec: Spec, options: OperationOptions) -> Result<()> {
+pub async fn update(client: &Client, spec: Spec, options: OperationOptions) -> Result<()> {
     let is_busy = |error: &anyhow::Error| {
         error.downcast_ref::<tonic::Status>().is_some_and(|it| it.code() == tonic::Code::Aborted)
     };

@@ -7,12 +7,43 @@ use super::client::{Client, named_server};
 use super::cluster;
 use super::global::Global;
 use super::output::{confirm, note};
+use super::purge::purge;
 use crate::pb::director::ListClustersRequest;
 use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;
 use crate::words::count;
 
-pub async fn run(global: &Global, keep_clusters: bool) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Down {
+    /// Only stop the server; nodes and jobs go on
+    #[arg(long)]
+    keep_clusters: bool,
+    /// Also remove all that Muster stored: the database, volumes, trash, images and downloads
+    #[arg(long, conflicts_with = "keep_clusters")]
+    purge: bool,
+}
+
+impl Down {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        if !self.purge {
+            return stop(global, self.keep_clusters).await;
+        }
+        let data_dir = global.data_dir()?;
+        if named_server().is_some_and(|url| data_dir.server_url() != Some(url)) {
+            bail!("--purge is for the data folder's own server, and MUSTER_SERVER names another");
+        }
+        if !global.yes {
+            let folder = data_dir.path().display();
+            confirm(&format!(
+                "Delete every cluster, and destroy all volumes, images and users in {folder}?"
+            ))?;
+        }
+        stop(&Global { yes: true, ..global.clone() }, false).await?;
+        purge(global).await
+    }
+}
+
+async fn stop(global: &Global, keep_clusters: bool) -> Result<()> {
     let data_dir = global.data_dir().ok();
     let client = match Client::find(global).await? {
         Some(client) => client,

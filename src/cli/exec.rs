@@ -12,10 +12,12 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::io::ReaderStream;
 
 use super::client::Client;
-use super::input::key_value;
-use super::output;
+use super::input::{active_environment, variable};
+use super::up::is_shown;
+use super::{cluster, output, terminal};
+use crate::agent::NODE_PATH;
 use crate::pb::muster::exec_request::{Input, Start};
-use crate::pb::muster::{ExecRequest, exec_response::Output};
+use crate::pb::muster::{ExecRequest, ExecResponse, exec_response::Output};
 
 /// How long the remote command has to end after SIGTERM.
 const TERMINATE_WITHIN: Duration = Duration::from_secs(10);
@@ -26,9 +28,15 @@ pub struct Exec {
     /// The folder to run in; a relative one is taken from here [default: the user's home]
     #[arg(long, value_name = "DIR")]
     workdir: Option<String>,
-    /// Set a variable; repeatable
-    #[arg(long, value_name = "K=V", value_parser = key_value)]
-    env: Vec<(String, String)>,
+    /// Run in the current folder, with the active virtualenv; the cluster must mount both
+    #[arg(long)]
+    here: bool,
+    /// Set a variable, or pass on your own; repeatable
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, Option<String>)>,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    tty: bool,
     /// Run as another user, or as root (editors only)
     #[arg(long)]
     user: Option<String>,
@@ -42,26 +50,35 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(self, client: &Client) -> Result<ExitCode> {
-        let start = Start {
+        let mut start = Start {
             cluster: client.existing_cluster(&self.cluster).await?,
             command: self.command,
-            workdir: match self.workdir {
-                Some(folder) => std::path::absolute(folder)?.to_string_lossy().into(),
-                None => String::new(),
-            },
-            env: self.env.into_iter().collect(),
             user: self.user.unwrap_or_default(),
             node: self.node.unwrap_or_default(),
+            terminal: self.tty.then(terminal::size),
+            ..Start::default()
         };
-        let stdin =
-            standard_input().map(Input::Stdin).chain(stream::iter([Input::CloseStdin(true)]));
+        if self.here {
+            keep_surroundings(client, &mut start).await?;
+        }
+        if let Some(folder) = self.workdir {
+            start.workdir = std::path::absolute(folder)?.to_string_lossy().into();
+        }
+        let term = self.tty.then(|| ("TERM".into(), std::env::var("TERM").ok()));
+        start.env.extend(
+            term.into_iter().chain(self.env).filter_map(|(name, value)| Some((name, value?))),
+        );
+
         let (forward, signals) = mpsc::unbounded_channel();
         let signals = UnboundedReceiverStream::new(signals).map(Input::Signal);
-        let input = stream::iter([Input::Start(start)]).chain(stream::select(signals, stdin));
-        let requests = input.map(|input| ExecRequest { input: Some(input) });
-        let mut responses = client.nodes().exec(requests).await?.into_inner();
+        let resizes = stream::iter(self.tty.then(terminal::resizes).transpose()?)
+            .flatten()
+            .map(Input::Resize);
+        let mut responses =
+            begin(client, start, standard_input(), stream::select(signals, resizes)).await?;
         // Until here a signal ends this program, as by default.
         forward_signals(forward)?;
+        let _raw_mode = self.tty.then(terminal::RawMode::enter).transpose()?;
         while let Some(response) = responses.message().await? {
             match response.output {
                 Some(Output::Stdout(bytes)) => output::write(&bytes),
@@ -72,6 +89,41 @@ impl Exec {
         }
         bail!("the command ended without an exit code")
     }
+}
+
+/// Starts a command, and gives it `stdin` and then the end of its input.
+pub async fn begin(
+    client: &Client,
+    start: Start,
+    stdin: impl Stream<Item = Vec<u8>> + Send + 'static,
+    others: impl Stream<Item = Input> + Send + 'static,
+) -> Result<tonic::Streaming<ExecResponse>> {
+    let stdin = stdin.map(Input::Stdin).chain(stream::iter([Input::CloseStdin(true)]));
+    let input = stream::iter([Input::Start(start)]).chain(stream::select(others, stdin));
+    let requests = input.map(|input| ExecRequest { input: Some(input) });
+    Ok(client.nodes().exec(requests.boxed()).await?.into_inner())
+}
+
+/// Gives the command this process's folder and virtualenv.
+async fn keep_surroundings(client: &Client, start: &mut Start) -> Result<()> {
+    let labels = cluster::get(client, &start.cluster).await?.labels;
+    let (here, cluster) = (std::env::current_dir()?, output::id(&start.cluster));
+    let environment = active_environment();
+    for folder in [&here].into_iter().chain(environment.as_ref().map(|(_, path)| path)) {
+        if !is_shown(&labels, folder) {
+            bail!(
+                "`{cluster}` does not mount {0}\nhint: muster up {cluster} --mount {1}",
+                folder.display(),
+                shlex::try_quote(&folder.to_string_lossy())?
+            );
+        }
+    }
+    start.workdir = here.to_string_lossy().into();
+    if let Some((variable, path)) = environment {
+        start.env.insert("PATH".into(), format!("{}/bin:{NODE_PATH}", path.display()));
+        start.env.insert(variable.into(), path.to_string_lossy().into());
+    }
+    Ok(())
 }
 
 pub fn standard_input() -> impl Stream<Item = Vec<u8>> {

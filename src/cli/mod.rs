@@ -6,12 +6,15 @@ mod care;
 mod client;
 mod cluster;
 mod console;
+mod copy;
 mod demand;
 mod doctor;
 mod down;
 mod exec;
+mod forward;
 mod global;
 mod host;
+mod image;
 mod input;
 mod job;
 mod node;
@@ -21,11 +24,15 @@ mod output;
 mod placement;
 mod plan;
 mod progress;
+mod purge;
 mod retry;
+mod schema;
 mod serve;
 mod spec;
 mod ssh;
+mod ssh_config;
 mod storage;
+mod terminal;
 mod token;
 mod up;
 mod user;
@@ -56,18 +63,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start a server if none answers, and create a cluster
-    Up(up::Up),
+    /// Start a server if none answers, and create a cluster or change one
+    Up(Box<up::Up>),
     /// Delete the server's clusters, and stop it
-    Down {
-        /// Only stop the server; nodes and jobs go on
-        #[arg(long)]
-        keep_clusters: bool,
-    },
+    Down(down::Down),
     /// Run a command on a login node
     Exec(exec::Exec),
     /// Open a shell on a login node
     Ssh(ssh::Ssh),
+    /// Print a configuration with which plain ssh, rsync and editors reach a login node
+    SshConfig {
+        /// [default: every cluster]
+        cluster: Option<String>,
+    },
+    /// Copy a file or a folder to or from a cluster
+    Cp(copy::Copy),
+    /// Reach a port of a node from this machine
+    Forward(forward::Forward),
+    /// Build, import, list and delete the images that nodes run on
+    #[command(subcommand)]
+    Image(image::Command),
     /// Open the web console, signed in
     Console(console::Console),
     /// Create, change, show and delete clusters
@@ -116,9 +131,19 @@ enum Command {
     Restore { file: PathBuf },
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
-    /// The ProxyCommand of `muster ssh`
+    /// Print the JSON Schema of a kind of file, for editors
+    Schema { file: schema::File },
+    /// Write the manual pages
     #[command(hide = true)]
-    Tunnel { node: String },
+    ManualPages { folder: PathBuf },
+    /// The ProxyCommand of `muster ssh` and `muster ssh-config`
+    #[command(hide = true)]
+    Tunnel {
+        /// A node's resource name, or with --saved-in a cluster's
+        node: String,
+        #[arg(long, value_name = "DIR")]
+        saved_in: Option<PathBuf>,
+    },
 }
 
 /// Runs the `muster` program with this process's arguments.
@@ -162,7 +187,15 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Restore { file } => backup::restore(global, &file).await?,
         Command::Up(up) => up.run(global).await?,
         Command::Console(console) => console.run(&client().await?).await?,
-        Command::Down { keep_clusters } => down::run(global, keep_clusters).await?,
+        Command::Down(down) => down.run(global).await?,
+        Command::SshConfig { cluster } => {
+            ssh_config::print(&client().await?, cluster.as_deref()).await?
+        }
+        Command::Cp(copy) => copy.run(&client().await?).await?,
+        Command::Forward(forward) => forward.run(&client().await?).await?,
+        Command::Image(command) => {
+            command.run(&background::connect_or_start(global).await?).await?
+        }
         Command::Cluster(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
@@ -173,7 +206,15 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::User(command) => command.run(&client().await?).await?,
         Command::Token(command) => command.run(&client().await?).await?,
         Command::Env => token::print_environment(&client().await?).await?,
-        Command::Tunnel { node } => ssh::tunnel(&client().await?, node).await?,
+        Command::Tunnel { node, saved_in: None } => ssh::tunnel(&client().await?, node).await?,
+        Command::Tunnel { node, saved_in: Some(folder) } => {
+            ssh_config::tunnel(global, node, &folder).await?
+        }
+        Command::Schema { file } => output::write(file.schema().as_bytes()),
+        Command::ManualPages { folder } => {
+            std::fs::create_dir_all(&folder)?;
+            clap_mangen::generate_to(Cli::command(), folder)?;
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);

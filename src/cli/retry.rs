@@ -22,7 +22,8 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 /// The calls that send more than one message.
-const STREAMS: [&str; 2] = ["/muster.v1.Nodes/Exec", "/muster.v1.Nodes/TunnelSsh"];
+const STREAMS: [&str; 3] =
+    ["/muster.v1.Nodes/Exec", "/muster.v1.Nodes/ForwardPort", "/muster.v1.Nodes/TunnelSsh"];
 
 #[derive(Clone)]
 pub struct Retrying(pub Channel);

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::json::{field_named, suggest_field};
 use super::validate::Catalog;
-use super::{Capacity, ClusterSpec, NodeTemplate, present};
+use super::{Capacity, ClusterSpec, NodeTemplate, label, present};
 use crate::document::snake_case;
 use crate::error::{Error, Result, Violations};
 use crate::pb::{self, director::Cluster, muster::SpecExtras};
@@ -128,15 +128,22 @@ pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<(
         let has =
             |spec: &ClusterSpec| spec.profile.setting(key).is_some_and(|it| it.contains(plugin));
         if has(wanted) != has(current) && (has(wanted) || key == "SelectType") {
-            let why = format!(
-                "whether the profile's `{key}` has `{plugin}` is chosen when a cluster is created"
-            );
+            let why = format!("whether `{key}` has `{plugin}` is chosen when a cluster is created");
             violations.add("cluster.labels[\"muster-profile\"]", why);
         }
     }
     if wanted.controller.image != current.controller.image {
-        let why = "the profile's `image` is immutable, since another Slurm may not read the queue";
-        violations.add("cluster.labels[\"muster-profile\"]", why);
+        let key = if wanted.profile.image == current.profile.image {
+            label::IMAGE
+        } else {
+            label::PROFILE
+        };
+        let why = "the `image` is immutable, since another Slurm may not read the queue";
+        violations.add(format!("cluster.labels[{key:?}]"), why);
+    }
+    if wanted.controller.slurm != current.controller.slurm {
+        let why = "is immutable, since another Slurm may not read the queue; make another cluster";
+        violations.add(format!("cluster.labels[{:?}]", label::SLURM), why);
     }
     for new in wanted.storage.iter().filter(|new| !new.existing) {
         if current
@@ -248,7 +255,9 @@ impl ClusterSpec {
         } else {
             &self.profile.name
         };
-        catalog.profiles.insert(name.into(), self.profile.clone());
+        catalog
+            .profiles
+            .insert(name.into(), self.base_profile.as_ref().unwrap_or(&self.profile).clone());
         catalog
     }
 

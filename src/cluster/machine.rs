@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::shape::{DeviceNeed, Rules, Shape, WHOLE};
 
 const GIB: u64 = 1024;
+const MAX_CPUS: u32 = 1024;
+const MAX_MEMORY_MIB: u64 = 64 << 20;
+const MAX_GPUS: u32 = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
@@ -30,7 +33,9 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gpus {
+    /// Empty for any model, which only a custom machine type can ask for.
     pub model: String,
     pub count: u32,
 }
@@ -87,8 +92,43 @@ impl Machine {
         Self { name: name.into(), cpus, memory_mib, ..Self::default() }
     }
 
-    /// Muster's own small type, or one of Google's common families.
+    /// The type whose name spells out its size: `custom-CPUS-MIB`, and then `-Ng` or `-Ng-MODEL` for GPUs.
+    pub fn custom(cpus: u32, memory_mib: u64, gpus: Option<Gpus>) -> Result<Self, String> {
+        if !(1..=MAX_CPUS).contains(&cpus) {
+            return Err(format!("a node can have from 1 to {MAX_CPUS} CPUs"));
+        }
+        if !(u64::from(cpus)..=MAX_MEMORY_MIB).contains(&memory_mib) {
+            return Err("a node can have from 1 MiB of memory for each CPU to 64 TiB".into());
+        }
+        let mut name = format!("custom-{cpus}-{memory_mib}");
+        if let Some(Gpus { model, count }) = &gpus {
+            if !(1..=MAX_GPUS).contains(count) {
+                return Err(format!("a node can have up to {MAX_GPUS} GPUs"));
+            }
+            name += format!("-{count}g-{model}").trim_end_matches('-');
+        }
+        Ok(Self { gpus, ..Self::plain(&name, cpus, memory_mib) })
+    }
+
+    /// The custom type of this name. Returns `None` for a name of another form.
+    pub fn parse_custom(name: &str) -> Option<Result<Self, String>> {
+        let mut parts = name.strip_prefix("custom-")?.splitn(4, '-');
+        let (cpus, memory_mib) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let gpus = match parts.next() {
+            Some(count) => Some(Gpus {
+                count: count.strip_suffix('g')?.parse().ok()?,
+                model: parts.next().unwrap_or_default().into(),
+            }),
+            None => None,
+        };
+        Some(Self::custom(cpus, memory_mib, gpus).map(|it| Self { name: name.into(), ..it }))
+    }
+
+    /// Muster's own small type, a custom type, or one of Google's common families.
     pub fn built_in(name: &str) -> Option<Self> {
+        if let Some(custom) = Self::parse_custom(name) {
+            return custom.ok();
+        }
         if name == SMALL {
             return Some(Self::plain(name, 1, GIB));
         }
@@ -133,6 +173,13 @@ mod tests {
         assert_eq!(size("n2-standard-16"), Some((16, 65_536, 0)));
         assert_eq!(size("n2-highmem-2"), Some((2, 16_384, 0)));
         assert_eq!(size("a3-megagpu-8g"), Some((208, 1872 * 1024, 8)));
+        assert_eq!(size("custom-4-8192"), Some((4, 8192, 0)));
+        assert_eq!(size("custom-4-8192-2g"), Some((4, 8192, 2)));
+        assert_eq!(
+            Machine::built_in("custom-1-64-1g-rtx-4090").unwrap().gpus.unwrap().model,
+            "rtx-4090"
+        );
+        assert_eq!([size("custom-0-1"), size("custom-4-3"), size("custom-1-1-0g")], [None; 3]);
         assert_eq!(size("n2-standard-0"), None);
         assert_eq!(size("z9-standard-2"), None);
     }

@@ -3,9 +3,12 @@
 pub mod change;
 pub mod directory;
 pub mod getent;
+pub mod image;
 pub mod json;
+pub mod label;
 pub mod machine;
 pub mod names;
+pub mod overrides;
 mod pod;
 pub mod present;
 pub mod profile;
@@ -15,6 +18,7 @@ pub mod spec;
 pub mod user;
 pub mod validate;
 
+pub use image::SlurmRelease;
 pub use machine::{Gpus, Machine};
 pub use names::ClusterName;
 pub use pod::PodPatch;

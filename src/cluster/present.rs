@@ -44,9 +44,13 @@ pub fn slurm_of(cluster: &pb::Cluster) -> Option<&pb::SlurmOrchestrator> {
     Some(slurm)
 }
 
-fn login_nodes(cluster: &mut pb::Cluster) -> Option<&mut pb::SlurmLoginNodes> {
+pub fn slurm_of_mut(cluster: &mut pb::Cluster) -> Option<&mut pb::SlurmOrchestrator> {
     let pb::orchestrator::Option::Slurm(slurm) = cluster.orchestrator.as_mut()?.option.as_mut()?;
-    slurm.login_nodes.as_mut()
+    Some(slurm)
+}
+
+fn login_nodes(cluster: &mut pb::Cluster) -> Option<&mut pb::SlurmLoginNodes> {
+    slurm_of_mut(cluster)?.login_nodes.as_mut()
 }
 
 fn network_reference(

@@ -119,27 +119,54 @@ impl Profile {
     }
 }
 
+/// Sets a key, and returns the value that it had in any spelling.
+pub fn replace(settings: &mut Settings, key: String, value: String) -> Option<String> {
+    let known = settings.keys().find(|known| known.eq_ignore_ascii_case(&key)).cloned();
+    let earlier = known.and_then(|known| settings.remove(&known));
+    settings.insert(key, value);
+    earlier
+}
+
 /// The settings for `*`, overridden by those for `id`. Keys match in any case, as they do in Slurm.
 fn layered(sections: &BTreeMap<String, Settings>, id: &str) -> Settings {
     let mut settings = Settings::new();
     for (key, value) in [EVERY, id].iter().filter_map(|id| sections.get(*id)).flatten() {
-        settings.retain(|other, _| !other.eq_ignore_ascii_case(key));
-        settings.insert(key.clone(), value.clone());
+        replace(&mut settings, key.clone(), value.clone());
     }
     settings
 }
 
 fn check_settings(settings: &Settings, owned: &[&str], path: &str, violations: &mut Violations) {
     for (key, value) in settings {
-        let field = format!("{path}.{key}");
-        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
-            violations.add(path, format!("{} is not the name of a Slurm setting", quoted(key)));
-        } else if let Some(key) = owned.iter().find(|owned| owned.eq_ignore_ascii_case(key)) {
-            violations.add(field, format!("Muster owns `{key}`"));
-        } else if value.is_empty() {
-            violations.add(field, "needs a value");
-        } else if value.contains(|c: char| c.is_control() || "\"#\\".contains(c)) {
-            violations.add(field, "cannot hold a line break, `\"`, `#` or `\\`");
+        if violations.check(path, check_key(key)).is_some() {
+            violations.check(format!("{path}.{key}"), check_setting(key, value, owned));
         }
+    }
+}
+
+pub fn check_cluster_setting(key: &str, value: &str) -> Result<(), String> {
+    check_key(key).and_then(|()| check_setting(key, value, OWNED_CLUSTER_KEYS))
+}
+
+pub fn check_partition_setting(key: &str, value: &str) -> Result<(), String> {
+    check_key(key).and_then(|()| check_setting(key, value, OWNED_PARTITION_KEYS))
+}
+
+fn check_key(key: &str) -> Result<(), String> {
+    if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
+        return Err(format!("{} is not the name of a Slurm setting", quoted(key)));
+    }
+    Ok(())
+}
+
+fn check_setting(key: &str, value: &str, owned: &[&str]) -> Result<(), String> {
+    if let Some(key) = owned.iter().find(|owned| owned.eq_ignore_ascii_case(key)) {
+        Err(format!("Muster owns `{key}`"))
+    } else if value.is_empty() {
+        Err("needs a value".into())
+    } else if value.contains(|c: char| c.is_control() || "\"#\\".contains(c)) {
+        Err("cannot hold a line break, `\"`, `#` or `\\`".into())
+    } else {
+        Ok(())
     }
 }

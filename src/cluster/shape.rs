@@ -38,6 +38,7 @@ pub struct DiskNeed {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NetworkNeed {
     pub fabric: String,
     /// How many addresses are needed. Zero means one.
@@ -59,6 +60,7 @@ pub struct DeviceNeed {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Array {
     pub level: RaidLevel,
     /// How many disks the array has. Zero takes all the disks that match.
@@ -69,6 +71,7 @@ pub struct Array {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum RaidLevel {
     #[default]
     None,
@@ -80,6 +83,7 @@ pub enum RaidLevel {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Strategy {
     Require,
     Exclude,
@@ -91,6 +95,7 @@ pub enum Strategy {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Scope {
     #[default]
     Host,
@@ -100,6 +105,7 @@ pub enum Scope {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Affinity {
     /// Empty for the request's own group.
     #[serde(default)]
@@ -114,6 +120,7 @@ pub struct Affinity {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Policy {
     #[default]
     #[serde(alias = "least-fragmentation")]
@@ -147,7 +154,7 @@ impl DeviceNeed {
     pub fn gpus(model: &str, count: u32) -> Self {
         Self {
             kind: GPU.into(),
-            models: vec![model.into()],
+            models: Vec::from_iter((!model.is_empty()).then(|| model.into())),
             count,
             milli: WHOLE,
             ..Self::default()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,11 @@ pub struct ClusterSpec {
     pub partitions: BTreeMap<String, Partition>,
     pub prologs: Vec<Script>,
     pub epilogs: Vec<Script>,
+    /// The profile, with the settings from the cluster's labels laid over it.
     pub profile: Profile,
+    /// The profile without those settings, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_profile: Option<Profile>,
     /// How long a step waits for jobs to leave the nodes or partitions that it removes.
     pub drain_timeout: Duration,
     /// How long a dynamic node may be idle.
@@ -47,6 +51,7 @@ impl ClusterSpec {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum ResourceKind {
     Network,
     Filestore,
@@ -148,8 +153,11 @@ pub struct NodeTemplate {
     pub zone: String,
     pub machine: Machine,
     pub capacity: Capacity,
-    /// A root file system or a container image; the provider's own if absent.
+    /// A root folder, a stored image's name or a container image; the provider's own if absent.
     pub image: Option<String>,
+    /// The release of Slurm to lay over the image, which otherwise brings its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<String>,
     /// The profile's pod patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodPatch>,
@@ -158,6 +166,9 @@ pub struct NodeTemplate {
     /// The storage to mount, by mount point.
     pub mounts: BTreeMap<String, ResourceName>,
     pub host_folders: Vec<HostFolder>,
+    /// The ports of the server's loopback address that the node has on its own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub host_ports: BTreeSet<u16>,
     pub publish_ssh: bool,
 }
 
@@ -179,7 +190,7 @@ impl NodeTemplate {
 
     /// Every path at which the node must find a mount.
     pub fn mount_points(&self) -> Vec<String> {
-        let folders = self.host_folders.iter().map(|folder| folder.path.display().to_string());
+        let folders = self.host_folders.iter().map(|folder| folder.at().display().to_string());
         self.mounts.keys().cloned().chain(folders).collect()
     }
 }
@@ -207,11 +218,20 @@ pub struct Startup {
     pub timeout: Duration,
 }
 
-/// A folder of the server's machine, shown at the same path in nodes.
+/// A folder of the server's machine, shown in nodes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HostFolder {
     pub path: PathBuf,
     pub writable: bool,
+    /// Where nodes have the folder, if not at the same path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mount_point: Option<PathBuf>,
+}
+
+impl HostFolder {
+    pub fn at(&self) -> &Path {
+        self.mount_point.as_ref().unwrap_or(&self.path)
+    }
 }
 
 #[cfg(test)]

@@ -97,6 +97,7 @@ impl Config {
                 .map(|(name, section)| (name.clone(), section.resolve(name)))
                 .collect(),
             image: self.kubernetes.as_ref().and_then(|section| section.node_image.clone()),
+            slurm: None,
             rehearsal: self.rehearsal,
         }
     }

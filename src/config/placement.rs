@@ -122,6 +122,9 @@ impl Config {
             |SharedDiskSection { size, fabric }| SharedDisk { size_mib: size.0 as i64, fabric };
         Settings {
             rehearsal_limit: self.rehearsal.then_some(self.rehearsal_node_limit),
+            is_one_strict_host: !self.rehearsal
+                && !self.is_on_kubernetes()
+                && self.rehearsed_hosts.is_empty(),
             policy,
             tags,
             gpu_earmark: Amounts {

@@ -17,6 +17,7 @@ use crate::cluster::{Gpus, PodPatch, ResourceKind};
 use crate::provider::kubernetes::patch;
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub provider: ProviderKind,
@@ -30,6 +31,7 @@ pub struct Config {
     pub(super) reservations: BTreeMap<String, ReservationSection>,
     pub(super) profiles: BTreeMap<String, ProfileSection>,
     /// The subnet from which nodes get their private addresses.
+    #[cfg_attr(test, schemars(with = "String"))]
     pub node_addresses: Ipv4Net,
     /// Where login nodes with public IPs publish sshd.
     pub publish_address: IpAddr,
@@ -44,6 +46,7 @@ pub struct Config {
 
 /// Limits on API calls. They apply on each replica to each user who is not an administrator.
 #[derive(Debug, Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     #[serde(alias = "callsPerSecond")]
@@ -64,6 +67,7 @@ impl Default for Limits {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ProviderKind {
     Local,
@@ -73,6 +77,7 @@ pub enum ProviderKind {
 pub type Section = BTreeMap<String, SettingValue>;
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ProfileSection {
     pub(super) image: Option<String>,
@@ -109,6 +114,7 @@ impl Default for Config {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct HostSection {
     /// A host's name, or a range of names such as `h[1-40]`.
@@ -136,6 +142,7 @@ pub struct HostSection {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Topology {
     pub(super) block: String,
@@ -143,6 +150,7 @@ pub struct Topology {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct HostDisk {
     pub(super) size: Mebibytes,
@@ -154,6 +162,7 @@ pub struct HostDisk {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct DeviceSection {
     pub(super) r#type: String,
@@ -166,6 +175,7 @@ pub struct DeviceSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct MachineType {
     pub(super) cpus: u32,
@@ -192,6 +202,7 @@ pub struct MachineType {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct NeededDisk {
     pub(super) size: Option<Mebibytes>,
@@ -202,6 +213,7 @@ pub struct NeededDisk {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct PlacementSection {
     pub(super) policy: Policy,
@@ -222,6 +234,7 @@ pub struct PlacementSection {
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Overcommit {
     pub(super) cpus: Option<f64>,
@@ -230,6 +243,7 @@ pub struct Overcommit {
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Reserve {
     pub(super) cpus: Option<u16>,
@@ -238,6 +252,7 @@ pub struct Reserve {
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Earmark {
     pub(super) cpus: u16,
@@ -245,12 +260,14 @@ pub struct Earmark {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Fabric {
     pub(super) addresses: u32,
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct SharedDiskSection {
     pub(super) size: Mebibytes,
@@ -259,6 +276,7 @@ pub struct SharedDiskSection {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct QuotaSection {
     pub(super) nodes: Option<u32>,
@@ -268,6 +286,7 @@ pub struct QuotaSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ReservationSection {
     pub(super) project: String,
@@ -278,6 +297,7 @@ pub struct ReservationSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PoolSection {
     pub(super) path: Option<String>,
@@ -288,6 +308,7 @@ pub struct PoolSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct S3Section {
     pub(super) endpoint: String,
@@ -299,6 +320,7 @@ pub struct S3Section {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ExistingSection {
     pub(super) kind: ResourceKind,
@@ -308,6 +330,7 @@ pub struct ExistingSection {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSection {
     pub(super) namespace: Option<String>,
@@ -333,6 +356,7 @@ pub struct KubernetesSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct StorageSection {
     pub(super) path: Option<String>,
@@ -341,8 +365,9 @@ pub struct StorageSection {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Value")]
-pub struct PodSection(pub PodPatch);
+pub struct PodSection(#[cfg_attr(test, schemars(with = "Value"))] pub PodPatch);
 
 impl TryFrom<Value> for PodSection {
     type Error = String;

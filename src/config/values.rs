@@ -8,6 +8,7 @@ use serde_json::Value;
 /// A size such as `512GiB`. It needs a unit, since a bare number could mean bytes or megabytes.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(!try_from, with = "String"))]
 pub struct Mebibytes(pub u64);
 
 impl TryFrom<Value> for Mebibytes {
@@ -33,6 +34,7 @@ impl TryFrom<Value> for Mebibytes {
 /// A duration such as `7d` or `90m`.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(!try_from, with = "String"))]
 pub struct Period(pub Duration);
 
 impl TryFrom<Value> for Period {
@@ -49,6 +51,7 @@ impl TryFrom<Value> for Period {
 /// The value of a Slurm setting, in whichever form YAML gave it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Value")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SettingValue(pub String);
 
 impl TryFrom<Value> for SettingValue {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::host_access::check_settings_access;
 use super::{Caller, Control, Role};
-use crate::cluster::validate::{MOUNT_LABEL, READ_ONLY_MOUNT_LABEL, validate};
-use crate::cluster::{ClusterName, ClusterSpec, ResourceName, names, present};
+use crate::cluster::validate::{Catalog, validate};
+use crate::cluster::{ClusterName, ClusterSpec, ResourceName, SlurmRelease, names, present};
 use crate::error::{Error, Kind, Result, Violations};
 use crate::ids;
 use crate::operation::plan::{self, Holdings};
@@ -86,8 +87,6 @@ impl Control {
         let mut violations = Violations::default();
         violations.check("cluster_id", names::check_label(&request.cluster_id));
         violations.check("request_id", intent.check());
-        self.check_host_folders(caller, &Default::default(), &sent, &mut violations)?;
-        let spec = validate(&intent.target, &sent, &extras, &self.catalog, violations);
         let secrets = Secrets::generate()?;
 
         let tx = self.store.begin().await?;
@@ -95,7 +94,7 @@ impl Control {
         if let Some(first) = intent.first_answer(&tx).await? {
             return Ok(first);
         }
-        let mut spec = spec?;
+        let mut spec = self.validate_new(caller, &intent.target, &sent, &extras, violations)?;
         self.store.require_room()?;
         if let Some(other) = clusters::find(&*tx, &intent.target).await? {
             let busy = other.operation.map(|name| format!(", and `{name}` is working on it"));
@@ -202,28 +201,26 @@ impl Control {
         Ok(operation)
     }
 
-    /// Checks the mounts that `sent` has and `before` lacks.
-    pub(super) fn check_host_folders(
+    /// Checks the spec of a cluster that does not exist yet. If its image has no Slurm and it names
+    /// no release, it gets the newest.
+    pub(super) fn validate_new(
         &self,
         caller: &Caller,
-        before: &director::Cluster,
+        name: &ClusterName,
         sent: &director::Cluster,
-        violations: &mut Violations,
-    ) -> Result<()> {
-        let is_mount =
-            |key: &str| key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL);
-        for (key, path) in sent
-            .labels
-            .iter()
-            .filter(|(key, path)| is_mount(key) && before.labels.get(*key) != Some(path))
-        {
-            caller.require_admin("mount a folder of the server's machine")?;
-            violations.check(
-                format!("cluster.labels[{key:?}]"),
-                self.ports().provider.compute.check_host_folder(path.as_ref()),
-            );
+        extras: &SpecExtras,
+        mut violations: Violations,
+    ) -> Result<ClusterSpec> {
+        self.check_host_access(caller, &Default::default(), sent, &mut violations)?;
+        let spec = validate(name, sent, extras, &self.catalog, violations)?;
+        check_settings_access(caller, None, &spec)?;
+        let images = self.ports().provider.images.as_ref();
+        if images.is_none_or(|images| images.has_slurm(spec.controller.image.as_deref())) {
+            return Ok(spec);
         }
-        Ok(())
+        let catalog =
+            Catalog { slurm: Some(SlurmRelease::NEWEST.name.into()), ..self.catalog.clone() };
+        validate(name, sent, extras, &catalog, Violations::default())
     }
 
     /// Checks that each network and storage can be had, and notes in the spec on what terms.

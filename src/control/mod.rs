@@ -4,6 +4,8 @@ mod access;
 mod care;
 mod changes;
 mod holds;
+mod host_access;
+mod images;
 mod issuing;
 mod jobs;
 mod leader_commands;

@@ -3,7 +3,6 @@
 use tokio::time::timeout;
 
 use super::{Caller, Control};
-use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
 use crate::error::{Error, Result, Violations};
 use crate::operation::{Action, Step, plan};
@@ -30,9 +29,8 @@ impl Control {
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
         let (db, given) = (self.store.read(), present::without_outputs(given));
         let Some(cluster) = clusters::find(db, &name).await? else {
-            let mut violations = Violations::default();
-            self.check_host_folders(caller, &Cluster::default(), &given, &mut violations)?;
-            let mut spec = validate(&name, &given, &extras, &self.catalog, violations)?;
+            let mut spec =
+                self.validate_new(caller, &name, &given, &extras, Violations::default())?;
             self.check_resources(db, caller, &name, &mut spec, &[]).await?;
             self.check_with_hosts_slurm(&name, &spec).await?;
             let mut plan = Plan {
@@ -93,8 +91,9 @@ impl Control {
 
     /// A cluster that does not exist yet can be checked only if it would run this machine's Slurm.
     async fn check_with_hosts_slurm(&self, name: &ClusterName, spec: &ClusterSpec) -> Result<()> {
-        let is_hosts =
-            !self.ports().provider.capabilities.is_remote && spec.controller.image.is_none();
+        let is_hosts = !self.ports().provider.capabilities.is_remote
+            && spec.controller.image.is_none()
+            && spec.controller.slurm.is_none();
         if !is_hosts || !spec.profile.has_settings() {
             return Ok(());
         }

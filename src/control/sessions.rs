@@ -11,6 +11,7 @@ use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
 use crate::reconcile::{AgentFact, Needs, Records, SessionGuard, survey};
 use crate::sessions::{ClusterAccess, is_open_to_users};
+use crate::slurm::QueuedJob;
 use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{clusters, users};
 use crate::words::{quoted, suggest};
@@ -104,6 +105,9 @@ impl Control {
         } else if users::get(self.store.read(), &command.user).await?.is_none() {
             return Err(super::no_user(&command.user));
         }
+        if command.terminal.is_some() {
+            require_new_agent(&access, &node).await?;
+        }
         let frames = futures::stream::iter([Input::Start(command)]).chain(input);
         let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
         access.agent(&node)?.exec(frames).await.map_err(node.in_errors())
@@ -140,6 +144,48 @@ impl Control {
         let (node, _guard) = pick_node(&access, caller, node).await?;
         access.agent(&node)?.dial_ssh(input).await.map_err(node.in_errors())
     }
+
+    /// Connects to a port of the node. Without one, this only checks that the caller could.
+    pub async fn dial_port(
+        &self,
+        caller: &Caller,
+        cluster: &ClusterName,
+        node: &str,
+        port: Option<u16>,
+        input: BoxStream<'static, Chunk>,
+    ) -> Result<Option<Streaming<Chunk>>> {
+        let access = self.access(cluster).await?;
+        let (node, _guard) = match pick_node(&access, caller, node).await {
+            Err(denial) if denial.kind == Kind::Denied => {
+                let is_theirs = |job: &QueuedJob| {
+                    job.user == caller.user
+                        && job.is_running()
+                        && job.nodes.iter().any(|it| it == node)
+                };
+                if !access.slurm().await?.jobs().await?.iter().any(is_theirs) {
+                    return Err(Kind::Denied
+                        .because(format!("{denial}, or a job running on {}", quoted(node))));
+                }
+                let node = named(&access, node).await?;
+                let guard = access.guard(Some(&node.id));
+                (node, guard)
+            }
+            picked => picked?,
+        };
+        require_new_agent(&access, &node).await?;
+        let Some(port) = port else { return Ok(None) };
+        access.agent(&node)?.dial_port(port, input).await.map(Some).map_err(node.in_errors())
+    }
+}
+
+async fn require_new_agent(access: &ClusterAccess, node: &Node) -> Result<()> {
+    if access.agent(node)?.status().await.map_err(node.in_errors())?.has_terminals_and_ports() {
+        return Ok(());
+    }
+    Err(Kind::Precondition.because(format!(
+        "node {0} was started by an earlier Muster, which cannot do this\nhint: use `muster ssh`, or `muster node replace {1} {0}`",
+        node.name, access.name.id
+    )))
 }
 
 pub(super) fn no_node(name: &str, nodes: &[Node]) -> Error {

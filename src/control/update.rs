@@ -3,6 +3,7 @@
 use prost::Message;
 
 use super::changes::{Intent, digest_of, holdings};
+use super::host_access::check_settings_access;
 use super::{Caller, Control};
 use crate::cluster::validate::validate;
 use crate::cluster::{ClusterName, ClusterSpec, change};
@@ -97,13 +98,14 @@ impl Control {
         let sent = change::apply_mask(&before, given, paths)?;
         let mut violations = Violations::default();
         change::check_immutable(&before, &sent, &mut violations);
-        self.check_host_folders(caller, &before, &sent, &mut violations)?;
+        self.check_host_access(caller, &before, &sent, &mut violations)?;
 
         let refresh = extras.refresh;
         let mut catalog =
             if refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
         // A cluster's image cannot change, so a new default is for new clusters.
         catalog.image = catalog.image.and(current.controller.image.clone());
+        catalog.slurm.clone_from(&current.controller.slurm);
         let covers = |field: &str| {
             let field = format!("orchestrator.slurm.{field}.");
             let mut masked = paths.iter().map(|path| crate::document::snake_case(path) + ".");
@@ -115,6 +117,7 @@ impl Control {
         extras.login_startup_script_timeout.take_if(|_| !covers("login_nodes"));
         let mut spec =
             validate(&name, &sent, &current.keep_timeouts(extras), &catalog, violations)?;
+        check_settings_access(caller, Some(&current), &spec)?;
         change::check_compatible(&current, &spec)?;
         spec.controller.clone_from(&current.controller);
 

@@ -144,6 +144,9 @@ fn idle_reservations(search: &Search) -> BTreeMap<usize, String> {
     .collect()
 }
 
+pub const REHEARSAL_HINT: &str = "\nhint: a configuration file holds nodes to this machine's real size and zone; \
+    with `rehearsal: true` in it, any size fits on paper";
+
 /// The message for a request that does not fit. `limit` describes the fleet-wide limit that stopped
 /// it, if the hosts did not.
 pub fn refusal(search: &mut Search, limit: Option<&str>) -> String {

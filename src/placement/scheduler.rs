@@ -176,7 +176,9 @@ impl Scheduler {
         log.extend(search.assignments.iter().take(MAX_LOGGED_ASSIGNMENTS).map(chose));
         let limit = (limit.copies == search.assignments.len()).then_some(limit.rule);
         let refusal = if search.assignments.len() < request.count {
+            let suggests_rehearsal = self.settings.is_one_strict_host && limit.is_none();
             explain::refusal(&mut search, limit.as_deref())
+                + if suggests_rehearsal { explain::REHEARSAL_HINT } else { "" }
         } else {
             String::new()
         };

@@ -13,6 +13,8 @@ pub struct Settings {
     /// The node limit of a rehearsal, where any host stands in for any zone and size. `None`
     /// outside a rehearsal.
     pub rehearsal_limit: Option<usize>,
+    /// Whether the only host is this machine at its real size, which a user may not have meant.
+    pub is_one_strict_host: bool,
     pub policy: Policy,
     /// The default strategy for each tag, for requests that do not mention the tag.
     pub tags: BTreeMap<String, Strategy>,

@@ -5,6 +5,7 @@ pub mod kubernetes;
 pub mod local;
 mod location;
 mod s3fs;
+mod ssh_port;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,10 +14,12 @@ use std::sync::Arc;
 
 pub use location::Location;
 use serde::{Deserialize, Serialize};
+pub use ssh_port::SshPortChoice;
 
 use crate::agent::Stream;
-use crate::cluster::{HostFolder, Machine};
+use crate::cluster::{HostFolder, Machine, SlurmRelease};
 use crate::error::Result;
+use crate::images::{ImageSource, StoredImage};
 use crate::placement::Host;
 use crate::wait::ProgressReporter;
 
@@ -32,6 +35,8 @@ pub struct Provider {
     pub networks: Arc<dyn Networks>,
     pub volumes: Arc<dyn Volumes>,
     pub inventory: Arc<dyn Inventory>,
+    /// Absent if hosts pull images for themselves.
+    pub images: Option<Arc<dyn Images>>,
 }
 
 impl Provider {
@@ -46,6 +51,7 @@ impl Provider {
             networks: ports.clone(),
             volumes: ports.clone(),
             inventory: ports,
+            images: None,
         }
     }
 }
@@ -70,12 +76,20 @@ pub trait Compute: Send + Sync {
     async fn hosts(&self) -> Result<Vec<Host>>;
     /// Fails with the reason if a folder of the server's machine cannot be mounted in nodes.
     fn check_host_folder(&self, path: &Path) -> Result<(), String>;
+    /// Fails with the reason if nodes could not start from the image, as far as the provider can tell.
+    fn check_image(&self, _image: &str) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Starts the node's agent unless it runs. Returns the address at which sshd is published.
     async fn start_node(&self, launch: Launch) -> Result<Option<String>>;
     /// Returns once the agent of a started node answers. If the host refuses the node, this fails
     /// with `Exhausted`, and [`hosts`](Self::hosts) then lists that host as closed.
     async fn await_node(&self, _id: &str, _report: ProgressReporter<'_>) -> Result<()> {
+        Ok(())
+    }
+    /// Lets connections to the published port reach the node, now that its sshd runs.
+    async fn open_ssh(&self, _id: &str) -> Result<()> {
         Ok(())
     }
     /// Returns once every process of the node is dead and its disk is gone.
@@ -143,6 +157,25 @@ pub trait Inventory: Send + Sync {
     /// Lists every resource that carries this database's owner id, including volumes in `pools`.
     async fn list_resources(&self, pools: Vec<Location>) -> Result<Vec<ProviderResource>>;
     async fn remove_resource(&self, resource: ProviderResource) -> Result<()>;
+}
+
+/// The images that the provider stores, by name.
+#[async_trait::async_trait]
+pub trait Images: Send + Sync {
+    /// Stores a new image. For a release of Slurm that is stored already, this returns that.
+    async fn create_image(
+        &self,
+        name: &str,
+        source: ImageSource,
+        report: ProgressReporter<'_>,
+    ) -> Result<StoredImage>;
+    fn list_images(&self) -> Vec<StoredImage>;
+    /// Makes the image unknown at once. [`remove_leftovers`](Self::remove_leftovers) frees its space.
+    fn withdraw_image(&self, name: &str) -> Result<()>;
+    /// Removes what is left of images that were withdrawn or never finished.
+    async fn remove_leftovers(&self) -> Result<()>;
+    /// Whether the image, or else this machine, has all the daemons that a cluster needs.
+    fn has_slurm(&self, image: Option<&str>) -> bool;
 }
 
 /// How strictly a node's resource limits are enforced.
@@ -247,11 +280,14 @@ pub struct Launch {
     pub host: String,
     pub machine: Machine,
     pub image: Option<String>,
+    /// The stored release of Slurm to lay over the image.
+    pub slurm: Option<SlurmRelease>,
     /// Patches for the node's pod template, applied in order.
     pub patches: Vec<serde_json::Value>,
     pub volumes: Vec<VolumeMount>,
     pub host_folders: Vec<HostFolder>,
-    pub publish_ssh: bool,
+    pub host_ports: Vec<u16>,
+    pub publish_ssh: Option<SshPortChoice>,
     pub limits: ResourceLimits,
     /// The secret that callers must present to the node's agent.
     pub secret: String,

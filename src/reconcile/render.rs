@@ -107,7 +107,9 @@ impl Rendering {
         let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
-        let accounts = ApplyRequest { accounts: Some(accounts(users)), ..ApplyRequest::default() };
+        let files = ssh::job_files(name, provider.is_single_user);
+        let accounts =
+            ApplyRequest { accounts: Some(accounts(users)), files, ..ApplyRequest::default() };
         Self {
             hosts: FileSet::of_files(vec![hosts_file(&addresses)]),
             slurm_on_controller: FileSet::of_files(
@@ -115,7 +117,7 @@ impl Rendering {
             ),
             slurm: FileSet::of_files(everywhere),
             users_on_logins: FileSet::new(ApplyRequest {
-                files: ssh::files(secrets, users, is_trusted),
+                files: [accounts.files.clone(), ssh::files(secrets, users, is_trusted)].concat(),
                 exclusive_folders: vec![ssh::key_folder(users)],
                 ..accounts.clone()
             }),

@@ -1,13 +1,19 @@
-//! sshd on login nodes.
+//! sshd on login nodes, and the way from there into a job on a compute node.
 
 use super::secrets::Secrets;
 use crate::agent::SSH_PORT;
+use crate::cluster::ClusterName;
 use crate::cluster::user::User;
+use crate::keys::SshKey;
 use crate::pb::agent::{Daemon, File, FolderContents, daemon::Ready};
+use crate::provider::SshPortChoice;
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 const CONFIG: &str = "/etc/ssh/muster_sshd_config";
 const HOST_KEY: &str = "/etc/ssh/muster_host_key";
 const STORED_KEYS: &str = "/etc/ssh/muster_keys";
+const ENTER_JOB: &str = "/etc/ssh/muster_enter_job";
+const JOB_KEY: &str = "/etc/ssh/muster_job_key";
 /// Holds the keys that `muster ssh` adds for a few minutes.
 pub const TEMPORARY_KEYS: &str = "/run/muster_keys";
 
@@ -51,4 +57,55 @@ pub fn files(secrets: &Secrets, users: &[User], is_trusted: impl Fn(&User) -> bo
     };
     files.extend(users.iter().map(keys_of));
     files
+}
+
+/// A login node may take the port of any that is to be replaced.
+pub fn port_choice(node: &Node, all: &[Node]) -> SshPortChoice {
+    let port = |node: &Node| node.ssh_endpoint.as_ref()?.rsplit(':').next()?.parse().ok();
+    let stays = |other: &&Node| {
+        let is_going = other.retired || other.phase == Phase::Draining || other.phase.is_leaving();
+        other.role == NodeRole::Login && other.template == node.template && !is_going
+    };
+    let others = || all.iter().filter(|other| other.id != node.id).filter(stays);
+    SshPortChoice {
+        own: port(node),
+        taken: others().filter_map(port).collect(),
+        earlier: others().filter(|other| port(other).is_none() && other.name < node.name).count(),
+    }
+}
+
+/// The files with which `ssh NODE` joins the user's job on a compute node.
+///
+/// Slurm has authenticated the user before that sshd starts, and it has no port. Its key only
+/// satisfies the protocol, so everyone may read it.
+pub fn job_files(cluster: &ClusterName, is_single_user: bool) -> Vec<File> {
+    static KEY: std::sync::LazyLock<SshKey> =
+        std::sync::LazyLock::new(|| SshKey::from_seed(&[0; 32]).expect("any seed makes a key"));
+    let id = &cluster.id;
+    let client = format!(
+        "Host {id}-* !{id}-login-??? !{} !*.*\n\
+         ProxyCommand {ENTER_JOB} %h\n\
+         IdentityFile {JOB_KEY}\n\
+         IdentitiesOnly yes\n\
+         StrictHostKeyChecking no\n\
+         UserKnownHostsFile /dev/null\n\
+         LogLevel ERROR\n",
+        cluster.controller()
+    );
+    let server = format!(
+        "HostKey {JOB_KEY}\n\
+         AuthorizedKeysFile {JOB_KEY}.pub\n\
+         AuthenticationMethods publickey\n\
+         UsePAM no\n\
+         PrintLastLog no\n\
+         Subsystem sftp internal-sftp\n"
+    );
+    vec![
+        File::text("/etc/ssh/ssh_config.d/muster.conf", 0o644, &client),
+        File::text("/etc/ssh/muster_job_sshd_config", 0o644, &server),
+        File::text(ENTER_JOB, 0o755, include_str!("enter-job.sh")),
+        // OpenSSH refuses a readable key only if it is the user's own.
+        File::text(JOB_KEY, if is_single_user { 0o600 } else { 0o644 }, &KEY.private),
+        File::text(format!("{JOB_KEY}.pub"), 0o644, &KEY.public),
+    ]
 }

@@ -71,7 +71,7 @@ impl Slurm {
                 workdir: workdir.into(),
                 command: words.clone(),
                 abort_on_stderr: QUEUE_IS_FULL.into(),
-                clipping: None,
+                ..Command::default()
             };
             self.0
                 .run_with(command, vec![File::bytes(&script, 0o400, batch.script)], COMMAND_LIMIT)

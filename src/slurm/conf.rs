@@ -91,7 +91,9 @@ impl Roster<'_> {
             let gpus = pool.machine.gpus.as_ref()?;
             let nodes = self.names(id, pool.numbers.iter().copied());
             let files = fold((0..gpus.count).map(|index| format!("{GPU_FOLDER}/gpu{index}")));
-            Some(format!("NodeName={nodes} Name=gpu Type={} File={files}\n", gpus.model))
+            let model =
+                if gpus.model.is_empty() { String::new() } else { format!(" Type={}", gpus.model) };
+            Some(format!("NodeName={nodes} Name=gpu{model} File={files}\n"))
         };
         let pools = self
             .layout
@@ -231,7 +233,11 @@ impl Roster<'_> {
         settings.insert("CPUs".into(), machine.cpus.to_string());
         settings.insert("RealMemory".into(), machine.memory_mib.to_string());
         if let Some(gpus) = &machine.gpus {
-            settings.insert("Gres".into(), format!("gpu:{}:{}", gpus.model, gpus.count));
+            let resource = format!("gpu:{}", gpus.model);
+            settings.insert(
+                "Gres".into(),
+                format!("{}:{}", resource.trim_end_matches(':'), gpus.count),
+            );
         }
         settings.insert("State".into(), state.into());
         settings

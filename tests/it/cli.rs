@@ -26,7 +26,8 @@ fn up_starts_a_server_and_down_asks_and_then_removes_everything() {
 
     world.muster(&["down", "--keep-clusters"]).ok();
     world.muster(&["cluster", "list"]).fails_with(&["no server answers"]);
-    world.muster(&["up"]).fails_with(&["already exists", "cluster update"]);
+    let again = world.muster(&["up"]);
+    assert!(again.code == 0 && again.stderr.contains("Nothing would change"), "{again:?}");
     world.muster(&["down"]).fails_with(&["nothing was changed", "--yes"]);
     run_with_input(world.command(MUSTER).arg("down"), b"n\n").fails_with(&["nothing was changed"]);
     assert_eq!(

@@ -1,8 +1,10 @@
 //! What every provider must do. Each scenario runs on each of them, with each Slurm.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
-use crate::harness::{World, eventually, specs};
+use crate::harness::{World, eventually, run, specs};
 
 const SPAN: &str = "srun -N2 -w c-n-[0-1] hostname";
 
@@ -20,6 +22,9 @@ pub fn a_cluster_serves_and_its_storage_outlives_it(world: &World, slurm: &str) 
     world.sh("c", "srun -N2 sh -c 'hostname >$(hostname)'").ok();
     assert_eq!(world.sh("c", "cat c-n-0 c-n-1").ok(), "c-n-0\nc-n-1");
     assert_eq!(world.muster(&["ssh", "c", "--", "hostname"]).ok(), "c-login-001");
+    world.muster(&["ssh", "c", "--", "ssh c-n-0 true"]).fails_with(&["no job running on c-n-0"]);
+    let inside = "salloc -Q -w c-n-1 ssh c-n-1 'hostname; test $SLURM_JOB_ID'";
+    assert_eq!(world.sh("c", inside).ok(), "c-n-1");
     let as_ann = |script| world.muster(&["exec", "c", "--user", "ann", "--", "sh", "-c", script]);
     assert_eq!(as_ann("srun id -un").ok(), "ann");
     as_ann("cat /etc/munge/munge.key").fails_with(&["Permission denied"]);
@@ -83,11 +88,44 @@ pub fn a_cluster_changes_scales_and_heals_around_its_jobs(world: &World, _: &str
     world.assert_nothing_left();
 }
 
+pub fn a_published_ssh_port_outlives_its_login_node(world: &World) {
+    let mut spec = specs::basic("c", 0);
+    specs::slurm(&mut spec)["loginNodes"]["enablePublicIps"] = json!(true);
+    specs::slurm(&mut spec)["loginNodes"]["count"] = json!(2);
+    let ports = || {
+        let endpoints = world
+            .nodes("c")
+            .into_iter()
+            .filter_map(|it| Some(it["sshEndpoint"].as_str()?.to_owned()));
+        let answering = |endpoint: String| {
+            let (host, port) = endpoint.split_once(':').unwrap();
+            let scan =
+                || run(world.command("ssh-keyscan").args(["-t", "ed25519", "-p", port, host]));
+            eventually("sshd to answer", || {
+                scan().stdout.contains("ssh-ed25519").then_some(port.to_owned())
+            })
+        };
+        BTreeSet::from_iter(endpoints.map(answering))
+    };
+    world.create("c", &spec).ok();
+    let first = ports();
+    assert_eq!(first.len(), 2);
+
+    specs::slurm(&mut spec)["loginNodes"]["startupScript"] = json!("touch /replaced");
+    world.update("c", &spec).ok();
+    world.await_settled();
+    world.sh("c", "ls /replaced").ok();
+    assert_eq!(ports(), first);
+    world.delete("c");
+    world.assert_nothing_left();
+}
+
 /// Makes a test of each scenario. `$run` takes the scenario, and the release of Slurm.
 macro_rules! suite {
     ($run:expr) => {
         crate::conformance::suite!($run, slurm_22_05, "22.05");
         crate::conformance::suite!($run, slurm_24_11, "24.11");
+        crate::conformance::suite!($run, slurm_26_05, "26.05");
     };
     ($run:expr, $name:ident, $slurm:expr) => {
         mod $name {
@@ -120,17 +158,21 @@ mod on_local {
             "rehearsed_hosts": [{"name": "h[1-2]", "zone": "lab-a", "cpus": 16, "memory": "64GiB"}],
             "machine_types": {"n2-standard-2": {"cpus": 2, "memory": "1GiB", "affinities": [{"strategy": "avoid"}]}},
         });
-        // The host's own Slurm is 22.05 on Debian 12, and stands in for it elsewhere.
-        let mut release = "";
+        // One release comes as a whole image, and the others as layers over this machine.
         if slurm == "24.11" {
             config["profiles"] =
                 json!({"default": {"image": need!(tool("debian13"), "a Debian 13 image")}});
-            release = slurm;
         }
-        let world = World::with_config(&config.to_string());
+        let mut world = World::with_config(&config.to_string());
+        world.slurm_layer = (slurm != "24.11").then(|| slurm.into());
         need!(world.has_many_users().then_some(()), "subordinate uids");
-        scenario(&world, release);
+        scenario(&world, slurm);
     }
 
     suite!(run);
+
+    #[test]
+    fn a_published_ssh_port_outlives_its_login_node() {
+        super::a_published_ssh_port_outlives_its_login_node(&World::start());
+    }
 }

@@ -21,6 +21,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("storage", &["slurm"]),
     ("slurm", &["provider"]),
     ("provider", &[]),
+    ("images", &["placement", "agent", "store"]),
     ("placement", &[]),
     ("agent", &["store"]),
     ("store", &[]),

@@ -29,6 +29,7 @@ debian_layer() {
     mapfile -t mirrors < <(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian')
     # shellcheck disable=SC2016
     as_root env TMPDIR=/var/tmp unshare --mount mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="$2" \
+        --aptopt='Acquire::Check-Valid-Until "false"' \
         --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         --customize-hook='rm -f "$1/etc/munge/munge.key" "$1"/etc/ssh/ssh_host_*; : >"$1/etc/resolv.conf"' \
         "$1" - "${mirrors[@]:0:1}" >"$3"
@@ -39,7 +40,6 @@ make_node_image() {
     mkdir "$3"
     debian_layer "$1" "$2" "$3/layer.tar"
     pack_image "local.invalid/slurm:$1" "$3/image.tar" "$3/layer.tar"
-    rm "$3/layer.tar"
 }
 
 # Usage: make_server_base PACKAGES FOLDER
@@ -71,18 +71,26 @@ make_server_image() {
         pack_image "local.invalid/muster:$3" "$2/$3.image" "$TOOLS/server-base/layer.tar" "$2/layer.tar"
 }
 
+# The images that the tests on this machine use too.
+prepare_images() {
+    install_packages debian-archive-keyring mmdebstrap
+    provide server-base make_server_base "$(paste -sd, deploy/server.packages)" &
+    local base=$!
+    provide trixie-image make_node_image trixie "$(paste -sd, deploy/node.packages)"
+    wait "$base"
+}
+
 # Installs and builds all that tests/kubernetes/cluster needs but the server's image.
 prepare_kubernetes() {
-    install_packages containerd containernetworking-plugins debian-archive-keyring etcd-server iproute2 \
-        iptables mmdebstrap openssl procps runc tini
+    install_packages containerd containernetworking-plugins etcd-server iproute2 iptables \
+        openssl procps runc tini
     provide kubernetes from_conda "${KUBERNETES[@]}"
     provide pause-image make_pause_image
-    provide server-base make_server_base "$(paste -sd, deploy/server.packages)" &
-    local base=$! suite
-    for suite in bookworm trixie; do
-        provide "$suite-image" make_node_image "$suite" "$(paste -sd, deploy/node.packages)"
-    done
-    wait "$base"
+    prepare_images
+    provide bookworm-image make_node_image bookworm "$(paste -sd, deploy/node.packages)" &
+    local bookworm=$!
+    provide forky-image make_node_image forky "$(paste -sd, deploy/node.packages)"
+    wait "$bookworm"
 }
 
 # Runs a command as root on the network of a new Kubernetes. Usage: in_test_kubernetes PROGRAM COMMAND...

@@ -14,6 +14,8 @@ pub struct Catalog {
     pub profiles: BTreeMap<String, Profile>,
     /// The image for a cluster whose profile names none.
     pub image: Option<String>,
+    /// The release of Slurm for a cluster whose labels name none.
+    pub slurm: Option<String>,
     /// Whether unknown machine types and reservations get stand-ins.
     pub rehearsal: bool,
 }
@@ -24,10 +26,16 @@ impl Catalog {
             return Err("is required".into());
         }
         names::check_label(name)?;
-        let known = self.machine_types.get(name).cloned().or_else(|| Machine::built_in(name));
-        known.or_else(|| self.rehearsal.then(|| Machine::stand_in(name))).ok_or_else(|| {
-            let nearest = suggest(name, self.machine_types.keys());
-            format!("{} is neither built in nor in the configuration{nearest}", quoted(name))
-        })
+        if let Some(known) =
+            self.machine_types.get(name).cloned().map(Ok).or(Machine::parse_custom(name))
+        {
+            return known;
+        }
+        Machine::built_in(name)
+            .or_else(|| self.rehearsal.then(|| Machine::stand_in(name)))
+            .ok_or_else(|| {
+                let nearest = suggest(name, self.machine_types.keys());
+                format!("{} is neither built in nor in the configuration{nearest}", quoted(name))
+            })
     }
 }

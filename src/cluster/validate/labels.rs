@@ -1,49 +1,99 @@
 //! Labels, and the options that those beginning `muster-` carry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::check::Check;
-use super::slurm::check_mount_point;
-use crate::cluster::{HostFolder, Profile};
+use super::slurm::{check_absolute_path, check_mount_point};
+use crate::cluster::overrides::{parse_partition, parse_setting};
+use crate::cluster::profile::{Settings, check_cluster_setting, check_partition_setting, replace};
+use crate::cluster::{HostFolder, Profile, SlurmRelease, label};
 use crate::words::{quoted, suggest};
 
-const PROFILE_LABEL: &str = "muster-profile";
-
-/// The prefix of labels that mount a host folder. Any suffix may follow, to keep the keys distinct.
-pub const MOUNT_LABEL: &str = "muster-mount-";
-pub const READ_ONLY_MOUNT_LABEL: &str = "muster-read-only-mount-";
-const DRAIN_TIMEOUT_LABEL: &str = "muster-drain-timeout";
-const IDLE_TIMEOUT_LABEL: &str = "muster-idle-timeout";
-const ACCOUNTING_LABEL: &str = "muster-accounting";
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_IMAGE_BYTES: usize = 1024;
+const MAX_HOST_PORTS: usize = 32;
+/// sshd, slurmctld, slurmd and slurmdbd listen on these.
+const NODES_OWN_PORTS: [u16; 4] = [2222, 6817, 6818, 6819];
 pub const DEFAULT_PROFILE: &str = "default";
 
+#[derive(Default)]
 pub struct Options {
     pub profile: Profile,
+    pub settings: Settings,
+    /// The key of the label and its settings, by partition.
+    pub partition_settings: BTreeMap<String, (String, Settings)>,
+    pub image: Option<String>,
+    pub slurm: Option<String>,
     pub host_folders: Vec<HostFolder>,
+    pub host_ports: BTreeSet<u16>,
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
     pub accounting: bool,
 }
 
+impl Options {
+    pub fn profile_with_settings(&self) -> Profile {
+        let mut profile = self.profile.clone();
+        let lay_over = |base: &mut Settings, top: &Settings| {
+            top.clone().into_iter().for_each(|(key, value)| _ = replace(base, key, value));
+        };
+        lay_over(&mut profile.cluster, &self.settings);
+        for (id, (_, settings)) in self.partition_settings.iter().filter(|it| !it.1.1.is_empty()) {
+            lay_over(profile.partitions.entry(id.clone()).or_default(), settings);
+        }
+        profile
+    }
+
+    fn add_setting(&mut self, text: &str) -> Result<(), String> {
+        let (key, value) = parse_setting(text)?;
+        check_cluster_setting(&key, &value)?;
+        match replace(&mut self.settings, key.clone(), value) {
+            Some(_) => Err(format!("another label sets `{key}` too")),
+            None => Ok(()),
+        }
+    }
+
+    fn add_partition_settings(&mut self, key: &str, text: &str) -> Result<(), String> {
+        let (id, settings) = parse_partition(text)?;
+        for (key, value) in &settings {
+            check_partition_setting(key, value).map_err(|why| format!("{}: {why}", quoted(key)))?;
+        }
+        match self.partition_settings.insert(id, (key.into(), settings)) {
+            Some((other, _)) => Err(format!("`{other}` is for the same partition")),
+            None => Ok(()),
+        }
+    }
+
+    fn add_host_folder(
+        &mut self,
+        path: &str,
+        at: Option<&String>,
+        writable: bool,
+    ) -> Result<(), String> {
+        let mount_point = check_mount_point(at.map_or(path, |at| at))?;
+        let path = check_absolute_path(path)?;
+        if self.host_folders.iter().any(|folder| *folder.at() == *mount_point) {
+            return Err(format!("{} is mounted twice", quoted(&mount_point)));
+        }
+        let mount_point = (mount_point != path).then(|| mount_point.into());
+        self.host_folders.push(HostFolder { path: path.into(), writable, mount_point });
+        Ok(())
+    }
+}
+
 impl Check<'_> {
     pub(super) fn cluster_labels(&mut self, labels: &BTreeMap<String, String>) -> Options {
+        let profile = self.catalog.profiles.get(DEFAULT_PROFILE).cloned();
         let mut options = Options {
-            profile: self
-                .catalog
-                .profiles
-                .get(DEFAULT_PROFILE)
-                .cloned()
-                .unwrap_or(Profile::empty()),
-            host_folders: Vec::new(),
+            profile: profile.unwrap_or(Profile::empty()),
             drain_timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(300),
-            accounting: false,
+            ..Options::default()
         };
         for (key, value) in self.at_most("cluster.labels", labels) {
             let outcome = check_key(key).and_then(|()| match key.starts_with("muster-") {
-                true => self.option(key, value, &mut options),
+                true => self.option(key, labels, &mut options),
                 false => check_value(value),
             });
             self.violations.check(format!("cluster.labels[{key:?}]"), outcome);
@@ -59,39 +109,84 @@ impl Check<'_> {
         }
     }
 
-    fn option(&self, key: &str, value: &str, options: &mut Options) -> Result<(), String> {
-        if key == PROFILE_LABEL {
-            let profiles = &self.catalog.profiles;
-            options.profile = profiles.get(value).cloned().ok_or_else(|| {
-                let nearest = suggest(value, profiles.keys());
-                format!("the configuration has no profile {}{nearest}", quoted(value))
-            })?;
-        } else if key == ACCOUNTING_LABEL {
-            let complain = |_| format!("{} is neither `true` nor `false`", quoted(value));
-            options.accounting = value.parse().map_err(complain)?;
-        } else if key == DRAIN_TIMEOUT_LABEL {
-            options.drain_timeout = timeout(value)?;
-        } else if key == IDLE_TIMEOUT_LABEL {
-            // Slurm counts whole seconds, and takes zero for never.
-            options.idle_timeout = timeout(value)?.max(Duration::from_secs(1));
-        } else if key.starts_with(MOUNT_LABEL) || key.starts_with(READ_ONLY_MOUNT_LABEL) {
-            let path = check_mount_point(value)?.into();
-            if options.host_folders.iter().any(|folder| folder.path == path) {
-                return Err(format!("{} is mounted twice", quoted(value)));
+    fn option(
+        &self,
+        key: &str,
+        labels: &BTreeMap<String, String>,
+        options: &mut Options,
+    ) -> Result<(), String> {
+        let value = &labels[key];
+        match key {
+            label::PROFILE => {
+                let profiles = &self.catalog.profiles;
+                options.profile = profiles.get(value).cloned().ok_or_else(|| {
+                    let nearest = suggest(value, profiles.keys());
+                    format!("the configuration has no profile {}{nearest}", quoted(value))
+                })?;
             }
-            options.host_folders.push(HostFolder { path, writable: key.starts_with(MOUNT_LABEL) });
-        } else {
-            let known = [
-                PROFILE_LABEL,
-                ACCOUNTING_LABEL,
-                DRAIN_TIMEOUT_LABEL,
-                IDLE_TIMEOUT_LABEL,
-                "muster-mount-1",
-            ];
-            return Err(format!("is not one of Muster's options{}", suggest(key, known)));
+            label::ACCOUNTING => options.accounting = switch(value)?,
+            label::DRAIN_TIMEOUT => options.drain_timeout = timeout(value)?,
+            // Slurm counts whole seconds, and takes zero for never.
+            label::IDLE_TIMEOUT => {
+                options.idle_timeout = timeout(value)?.max(Duration::from_secs(1))
+            }
+            label::SLURM => options.slurm = Some(SlurmRelease::named(value)?.name.into()),
+            label::IMAGE => options.image = Some(image(value)?),
+            label::HOST_PORTS => options.host_ports = host_ports(value)?,
+            _ if key.starts_with(label::SET) => options.add_setting(value)?,
+            _ if key.starts_with(label::PARTITION) => options.add_partition_settings(key, value)?,
+            _ if key.starts_with(label::READ_ONLY_MOUNT) => {
+                options.add_host_folder(value, None, false)?
+            }
+            _ if key.starts_with(label::MOUNT) => {
+                let at = labels.get(&key.replacen(label::MOUNT, label::MOUNT_POINT, 1));
+                options.add_host_folder(value, at, true)?;
+            }
+            _ if key.starts_with(label::MOUNT_POINT) => {
+                let source = key.replacen(label::MOUNT_POINT, label::MOUNT, 1);
+                labels
+                    .get(&source)
+                    .ok_or(format!("there is no label `{source}` to name the folder"))?;
+            }
+            _ => {
+                #[rustfmt::skip]
+                let known = [
+                    label::PROFILE, label::ACCOUNTING, label::DRAIN_TIMEOUT, label::IDLE_TIMEOUT,
+                    label::SLURM, label::IMAGE, label::HOST_PORTS, "muster-mount-1", "muster-set-1",
+                    "muster-partition-1",
+                ];
+                return Err(format!("is not one of Muster's options{}", suggest(key, known)));
+            }
         }
         Ok(())
     }
+}
+
+fn switch(value: &str) -> Result<bool, String> {
+    value.parse().map_err(|_| format!("{} is neither `true` nor `false`", quoted(value)))
+}
+
+/// What the text may name depends on the provider, which checks it later.
+fn image(value: &str) -> Result<String, String> {
+    if value.is_empty() || value.len() > MAX_IMAGE_BYTES || value.contains(char::is_control) {
+        return Err(format!("must name an image in 1 to {MAX_IMAGE_BYTES} bytes"));
+    }
+    Ok(value.into())
+}
+
+fn host_ports(value: &str) -> Result<BTreeSet<u16>, String> {
+    let port = |text: &str| match text.trim().parse() {
+        Ok(0) | Err(_) => Err(format!("{} is not a port from 1 to 65535", quoted(text))),
+        Ok(port) if NODES_OWN_PORTS.contains(&port) => {
+            Err(format!("nodes need port {port} for themselves"))
+        }
+        Ok(port) => Ok(port),
+    };
+    let ports = value.split(',').map(port).collect::<Result<BTreeSet<u16>, String>>()?;
+    if ports.len() > MAX_HOST_PORTS {
+        return Err(format!("has more than {MAX_HOST_PORTS} ports"));
+    }
+    Ok(ports)
 }
 
 fn timeout(value: &str) -> Result<Duration, String> {

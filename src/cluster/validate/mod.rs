@@ -10,11 +10,12 @@ mod slurm;
 mod tests;
 
 pub use catalog::Catalog;
-pub use labels::{DEFAULT_PROFILE, MOUNT_LABEL, READ_ONLY_MOUNT_LABEL};
+pub use labels::DEFAULT_PROFILE;
 pub use resources::check_resource_name;
 pub use slurm::HEALTH_PARTITION;
 
 use self::check::Check;
+use super::profile::EVERY;
 use super::{ClusterName, ClusterSpec, NodeTemplate, machine, present};
 use crate::error::{Result, Violations};
 use crate::pb::{director as pb, muster::SpecExtras};
@@ -49,8 +50,11 @@ impl Check<'_> {
         let storage = self.storage_resources(&cluster.storage_resources);
         let slurm = self.required(slurm::PATH, present::slurm_of(cluster))?;
 
+        let profile = options.profile_with_settings();
         let base = NodeTemplate {
-            image: options.profile.image.clone().or(self.catalog.image.clone()),
+            image: options.image.or(profile.image.clone()).or(self.catalog.image.clone()),
+            slurm: options.slurm.or(self.catalog.slurm.clone()),
+            host_ports: options.host_ports,
             pod: options.profile.pod.clone(),
             host_folders: options.host_folders,
             ..NodeTemplate::default()
@@ -58,12 +62,17 @@ impl Check<'_> {
         let login = self.login(slurm.login_nodes.as_ref(), &storage, &base);
         let nodesets = self.nodesets(&slurm.node_sets, &compute, &storage, &base);
         let partitions = self.partitions(slurm);
+        for (id, (key, _)) in options.partition_settings.iter().filter(|(id, _)| *id != EVERY) {
+            let known = partitions.keys().map(|id| (id.as_str(), ())).collect();
+            self.refer(&format!("cluster.labels[{key:?}]"), id, "partition", &known);
+        }
         let prologs = self.hooks("prolog_bash_scripts", &slurm.prolog_bash_scripts);
         let epilogs = self.hooks("epilog_bash_scripts", &slurm.epilog_bash_scripts);
         let controller = NodeTemplate {
             zone: self.zone.clone().unwrap_or_default(),
             machine: self.violations.check("cluster", self.catalog.machine(machine::SMALL))?,
             image: base.image,
+            slurm: base.slurm,
             pod: base.pod,
             ..NodeTemplate::default()
         };
@@ -78,7 +87,8 @@ impl Check<'_> {
             partitions,
             prologs,
             epilogs,
-            profile: options.profile,
+            base_profile: Some(options.profile).filter(|base| *base != profile),
+            profile,
             drain_timeout: options.drain_timeout,
             idle_timeout: options.idle_timeout,
             accounting: options.accounting,

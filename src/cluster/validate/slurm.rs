@@ -241,8 +241,8 @@ impl Check<'_> {
     }
 }
 
-/// Checks a mount point, and returns it without repeated or trailing slashes.
-pub fn check_mount_point(given: &str) -> Result<String, String> {
+/// Checks a path, and returns it without repeated or trailing slashes.
+pub fn check_absolute_path(given: &str) -> Result<String, String> {
     let shown = quoted(given);
     if !given.starts_with('/') {
         return Err(format!("{shown} must be an absolute path"));
@@ -254,7 +254,12 @@ pub fn check_mount_point(given: &str) -> Result<String, String> {
     if parts.iter().any(|part| [".", ".."].contains(part) || part.len() > 255) {
         return Err(format!("{shown} cannot have `.`, `..` or a part of over 255 bytes"));
     }
-    let point = format!("/{}", parts.join("/"));
+    Ok(format!("/{}", parts.join("/")))
+}
+
+/// The same for a path at which something is to be mounted in a node.
+pub fn check_mount_point(given: &str) -> Result<String, String> {
+    let (point, shown) = (check_absolute_path(given)?, quoted(given));
     let overlaps =
         |own: &&&str| Path::new(&point).starts_with(own) || Path::new(own).starts_with(&point);
     match NODES_OWN.iter().find(overlaps) {

@@ -15,6 +15,7 @@ mod nodes;
 pub mod patch;
 mod pod;
 mod quantity;
+mod ssh_ports;
 mod startup;
 mod state;
 mod volumes;
@@ -55,12 +56,23 @@ impl Compute for Kubernetes {
         Err("the `kubernetes` provider shows nodes no folder of the server's; declare it in `existing_resources`".into())
     }
 
+    fn check_image(&self, image: &str) -> Result<(), String> {
+        if image.starts_with('/') || image.contains(char::is_whitespace) {
+            return Err("must name a container image".into());
+        }
+        Ok(())
+    }
+
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
         self.serialized(&launch.id.clone(), async |it, _| it.launch(launch).await).await
     }
 
     async fn await_node(&self, id: &str, report: ProgressReporter<'_>) -> Result<()> {
         self.await_agent(id, report).await
+    }
+
+    async fn open_ssh(&self, id: &str) -> Result<()> {
+        self.join_ssh_service(id).await
     }
 
     async fn remove_node(&self, id: &str) -> Result<()> {

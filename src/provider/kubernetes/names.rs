@@ -13,6 +13,11 @@ pub const GUARDED: &str = "muster/guarded";
 /// `true` on the pods whose sshd anyone may reach.
 pub const PUBLISHED: &str = "muster/published";
 
+/// The number of the cluster's SSH port that a login pod has been given.
+pub const SSH_CLAIM: &str = "muster/ssh-claim";
+/// The same once its sshd runs. The port's Service selects pods by this.
+pub const SSH_PORT_NUMBER: &str = "muster/ssh-port";
+
 /// The name of the container in which the node runs.
 pub const CONTAINER: &str = "node";
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";

@@ -1,7 +1,7 @@
 //! A node's pod, from its launch to its removal.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::cache::has_ended;
 use super::inside::{AGENT_PORT, AGENT_SPEC_FILE, AgentSpec};
-use super::names::{self, CLUSTER, GUARDED, NODE, OWNER, label};
+use super::names::{self, CLUSTER, GUARDED, NODE, label};
 use super::pod::{self, Contents};
 use super::startup::{self, STUCK_TIMEOUT, StartupState};
 use super::state::Kubernetes;
-use crate::agent::{SSH_PORT, Stream};
+use crate::agent::Stream;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};
 use crate::wait::{Poll, ProgressReporter};
@@ -48,7 +48,7 @@ impl Kubernetes {
     }
 
     /// Gets a node's pod from the API server. Unlike the watch cache, this is never out of date.
-    async fn find_pod(&self, id: &str) -> Result<Option<Pod>> {
+    pub(super) async fn find_pod(&self, id: &str) -> Result<Option<Pod>> {
         if let Some(seen) = self.cache.pod(id) {
             let (namespace, name) = names::address(&seen.metadata);
             return self.api.within(namespace).get(name).await;
@@ -124,25 +124,6 @@ impl Kubernetes {
             self.api.within::<Secret>(namespace).replace(copy).await?;
         }
         Ok(())
-    }
-
-    /// Publishes sshd through a NodePort Service, and returns its address. The Service outlives a
-    /// restart of the node, so the port stays the same.
-    async fn publish(&self, launch: &Launch) -> Result<Option<String>> {
-        if !launch.publish_ssh {
-            return Ok(None);
-        }
-        let service = json!({
-            "metadata": {"name": names::of(&launch.id), "labels": {OWNER: self.owner, NODE: launch.id}},
-            "spec": {"type": "NodePort", "selector": {NODE: launch.id}, "ports": [{"port": SSH_PORT}]},
-        });
-        let service =
-            self.api.within::<Service>(&names::of(&launch.cluster)).ensure(service).await?;
-        let port = service.spec.and_then(|spec| spec.ports?.first()?.node_port);
-        Ok(self
-            .public_address(&launch.host)
-            .zip(port)
-            .map(|(host, port)| SocketAddr::new(host, port as u16).to_string()))
     }
 
     pub(super) async fn await_agent(&self, id: &str, report: ProgressReporter<'_>) -> Result<()> {

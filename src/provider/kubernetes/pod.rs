@@ -214,7 +214,7 @@ impl Parts {
                     CLUSTER: launch.cluster,
                     NODE: launch.id,
                     GUARDED: "true",
-                    PUBLISHED: launch.publish_ssh.to_string(),
+                    PUBLISHED: launch.publish_ssh.is_some().to_string(),
                 },
                 "annotations": {HOST: launch.host},
             },

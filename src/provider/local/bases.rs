@@ -2,28 +2,45 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::backend::Backend;
 use super::helper::HelperCommand;
+use super::images::check_root;
 use super::paths::{BASE_LINK, entries, relink};
 use crate::cluster::names::digest;
 use crate::error::{IoContext, Kind, Result};
 
-const WATCHED: [&str; 4] = ["etc", "etc/alternatives", "etc/ld.so.cache", "var/lib/dpkg/status"];
+const WATCHED: [&str; 6] = [
+    "etc",
+    "etc/alternatives",
+    "etc/ld.so.cache",
+    "usr/local/bin",
+    "usr/local/sbin",
+    "var/lib/dpkg/status",
+];
+
+fn family_of(root: &Path) -> String {
+    digest(root.as_os_str().as_encoded_bytes())
+}
 
 impl Backend {
     /// Links a node's folder to the image's base layer, which is built if need be.
-    pub(super) fn adopt_base(&self, node: &Path, image: &Path) -> Result<()> {
-        if !image.join("usr").is_dir() || !image.join("etc").is_dir() {
-            let message = format!("the image {} is not a root file system", image.display());
-            return Err(Kind::Precondition.because(message));
-        }
+    pub(super) fn adopt_base(&self, node: &Path, image: &Path, slurm: Option<&Path>) -> Result<()> {
+        check_root(image).map_err(|why| {
+            Kind::Precondition.because(format!("the image {} {why}", image.display()))
+        })?;
         let changed =
             WATCHED.map(|path| fs::metadata(image.join(path)).and_then(|m| m.modified()).ok());
-        let family = digest(image.as_os_str().as_encoded_bytes());
-        let version =
-            digest(format!("{changed:?} {:?} {}", self.identity, env!("CARGO_PKG_VERSION")));
+        let family = family_of(image);
+        let slurm_changed =
+            slurm.map(|layer| (layer, fs::metadata(layer).and_then(|it| it.modified()).ok()));
+        let version = digest(format!(
+            "{changed:?} {slurm_changed:?} {:?} {}",
+            self.identity,
+            env!("CARGO_PKG_VERSION")
+        ));
+        let family = format!("{family}-{}", slurm.map_or("own".into(), family_of));
         let base = self.paths.bases().join(format!("{family}-{version}"));
 
         // The helper that builds a layer inherits this lock, so the next server waits for a helper
@@ -34,6 +51,7 @@ impl Backend {
             self.drop_unused_bases(&family);
             HelperCommand::Base {
                 image: image.into(),
+                slurm: slurm.map(Into::into),
                 base: base.clone(),
                 identity: self.identity,
             }
@@ -42,15 +60,35 @@ impl Backend {
         relink(&node.join(BASE_LINK), &base)
     }
 
+    /// Moves away every base layer that was made from this image or this layer of Slurm.
+    pub(super) fn withdraw_bases(
+        &self,
+        root: &Path,
+        new_place: impl Fn() -> PathBuf,
+    ) -> Result<()> {
+        let family = family_of(root);
+        let mut bases =
+            entries(&self.paths.bases()).filter(|base| base.to_string_lossy().contains(&family));
+        // Its owner may be a subordinate uid, so it is moved by a helper.
+        bases.try_for_each(|from| {
+            HelperCommand::Rename { from, to: new_place(), identity: self.identity }.run()
+        })
+    }
+
     fn drop_unused_bases(&self, family: &str) {
         let links = entries(&self.paths.nodes()).map(|node| node.join(BASE_LINK));
         let used: HashSet<_> = links.filter_map(|link| fs::read_link(link).ok()).collect();
         for base in entries(&self.paths.bases()).filter(|base| !used.contains(base)) {
-            if base.file_name().is_some_and(|name| name.to_string_lossy().starts_with(family))
+            if base.file_name().is_some_and(|name| is_of_family(&name.to_string_lossy(), family))
                 && let Err(error) = self.remove_tree(&base)
             {
                 tracing::warn!(%error, "an old base layer remains");
             }
         }
     }
+}
+
+/// Names are `IMAGE-SLURM-VERSION`, or `IMAGE-VERSION` if an earlier release of Muster made them.
+fn is_of_family(name: &str, family: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(start, _)| family.starts_with(start))
 }

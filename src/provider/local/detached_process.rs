@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::helper::{HelperCommand, await_helper, failure, has_exited};
+use super::helper::{HELPER_TIMEOUT, HelperCommand, await_helper, failure, has_exited};
 use crate::data_dir::{is_locked, write_atomically};
 use crate::error::{IoContext, Kind, Result};
 
@@ -67,7 +67,7 @@ impl DetachedProcess {
             lock.lock()?;
             let log = File::create(self.file("log"))?;
             let mut child = launcher.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()?;
-            await_helper(&child).and_then(|()| child.wait())
+            await_helper(&child, HELPER_TIMEOUT).and_then(|()| child.wait())
         })();
         drop(launcher);
         let status = status.doing(format!("start {}", self.0.display()))?;

@@ -7,7 +7,8 @@ use super::cgroups::Cgroups;
 use super::helper::HelperCommand;
 use super::identity::{Identity, user_name};
 use super::network::{TUN, UPLINK_PROGRAM};
-use super::programs::{find_program, why_unusable};
+use super::programs::{find_program, missing_daemons, why_unusable};
+use crate::cluster::SlurmRelease;
 use crate::words::count;
 
 pub struct Finding {
@@ -27,16 +28,6 @@ pub enum Verdict {
         fix: String,
     },
 }
-
-/// Each required program, and the Debian package that has it.
-const PROGRAMS: [(&str, &str); 6] = [
-    ("munged", "munge"),
-    ("slurmctld", "slurmctld"),
-    ("slurmd", "slurmd"),
-    ("srun", "slurm-client"),
-    ("sshd", "openssh-server"),
-    ("ssh", "openssh-client"),
-];
 
 /// The sysctls that can deny ordinary users a user namespace, each with the value that denies it
 /// and one that allows it. The first is Ubuntu's, since 24.04.
@@ -63,17 +54,33 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
 }
 
 fn programs() -> Verdict {
-    match missing(&PROGRAMS) {
-        Some((problem, fix)) => Verdict::Broken { problem, fix },
-        None => Verdict::Fine("Slurm, MUNGE and OpenSSH are installed".into()),
+    let is_there = |program: &str| find_program(program).is_some();
+    let (absent, can_fetch) = (missing_daemons(is_there), is_there("gpgv") || is_there("sqv"));
+    if !absent.is_empty() && !can_fetch {
+        let problem = "Slurm is not installed, and fetching it needs `gpgv` or `sqv`".into();
+        return Verdict::Broken { problem, fix: install("gpgv") };
     }
+    if let Some((problem, fix)) = missing(&[("ssh", "openssh-client")]) {
+        return Verdict::Limited { problem: format!("`muster ssh` cannot work; {problem}"), fix };
+    }
+    Verdict::Fine(match absent.first() {
+        None => "Slurm, MUNGE and OpenSSH are installed".into(),
+        Some((program, _)) => format!(
+            "{program} is not installed, so clusters fetch Slurm {}",
+            SlurmRelease::NEWEST.name
+        ),
+    })
 }
 
 fn accounting() -> Verdict {
+    if !super::images::has_slurm("/".as_ref()) {
+        return Verdict::Fine("a fetched Slurm brings slurmdbd and MariaDB".into());
+    }
     match missing(&[("slurmdbd", "slurmdbd"), ("mariadbd", "mariadb-server-core")]) {
-        Some((problem, fix)) => {
-            Verdict::Limited { problem: format!("clusters cannot have `sacct`; {problem}"), fix }
-        }
+        Some((problem, fix)) => Verdict::Limited {
+            problem: format!("only clusters with `--slurm` can have `sacct`; {problem}"),
+            fix,
+        },
         None => Verdict::Fine("slurmdbd and MariaDB are installed".into()),
     }
 }

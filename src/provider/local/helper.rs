@@ -12,11 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
 use crate::error::{Error, IoContext, Kind, Result};
+use crate::images::debian::Package;
 
 /// The first argument that makes this program a helper instead of the command-line client.
 pub const COMMAND: &str = "agent";
 /// A helper's exit code after a transient failure.
 pub const TRY_AGAIN: u8 = 75;
+/// A helper's exit code if its input is at fault, and not the machine.
+const BAD_INPUT: u8 = 65;
+pub const HELPER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a helper process is to do. It is passed as JSON on the command line, where later servers
 /// look for it to find running nodes, so the tags and fields must not change.
@@ -43,8 +47,21 @@ pub enum HelperCommand {
         region: String,
         name: String,
     },
+    /// Relays a node's ports to the host's.
+    Relay,
+    /// Unpacks a layer from standard input into the draft of an image.
+    Unpack {
+        folder: PathBuf,
+        identity: Identity,
+    },
+    SlurmLayer {
+        folder: PathBuf,
+        identity: Identity,
+        packages: Vec<Package>,
+    },
     Base {
         image: PathBuf,
+        slurm: Option<PathBuf>,
         base: PathBuf,
         identity: Identity,
     },
@@ -96,10 +113,14 @@ impl HelperCommand {
 
     /// Runs the helper with a locked file as its standard input, so that it holds the lock too.
     pub fn run_holding(&self, lock: impl Into<Stdio>) -> Result<()> {
+        self.run_for(HELPER_TIMEOUT, lock)
+    }
+
+    pub fn run_for(&self, limit: Duration, stdin: impl Into<Stdio>) -> Result<()> {
         let helper =
-            self.command()?.stdin(lock).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+            self.command()?.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
         let helper = helper.doing("start a helper")?;
-        let output = await_helper(&helper).and_then(|()| helper.wait_with_output());
+        let output = await_helper(&helper, limit).and_then(|()| helper.wait_with_output());
         let output = output.doing(format!("finish {self:?}"))?;
         if output.status.success() {
             return Ok(());
@@ -112,7 +133,11 @@ impl HelperCommand {
 pub fn exit_code(outcome: Result<()>) -> u8 {
     let Err(error) = outcome else { return 0 };
     eprintln!("{error}");
-    if error.is_transient() { TRY_AGAIN } else { 1 }
+    match error.kind {
+        Kind::Unavailable => TRY_AGAIN,
+        Kind::Invalid => BAD_INPUT,
+        _ => 1,
+    }
 }
 
 /// The error for a helper that failed after printing `output`.
@@ -123,6 +148,7 @@ pub fn failure(status: ExitStatus, output: &str) -> Error {
         output.trim().into()
     };
     match status.code() {
+        Some(code) if code == i32::from(BAD_INPUT) => Kind::Invalid.because(output),
         Some(code) if code != i32::from(TRY_AGAIN) => Kind::Precondition
             .because(format!("{output}\nhint: `muster doctor` checks this machine")),
         _ => Kind::Unavailable.because(output),
@@ -130,16 +156,13 @@ pub fn failure(status: ExitStatus, output: &str) -> Error {
 }
 
 /// Waits for a helper to exit. Kills it if it hangs, as it does on a dead network file system.
-pub fn await_helper(helper: &std::process::Child) -> std::io::Result<()> {
-    const HELPER_TIMEOUT: Duration = Duration::from_secs(120);
+pub fn await_helper(helper: &std::process::Child, limit: Duration) -> std::io::Result<()> {
     let pid = Pid::from_child(helper);
-    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, HELPER_TIMEOUT) {
+    if has_exited(&pidfd_open(pid, PidfdFlags::empty())?, limit) {
         return Ok(());
     }
     let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    Err(std::io::Error::other(format!(
-        "it took over {HELPER_TIMEOUT:?}; is a file system hanging?"
-    )))
+    Err(std::io::Error::other(format!("it took over {limit:?}; is a file system hanging?")))
 }
 
 pub fn has_exited(handle: &OwnedFd, within: Duration) -> bool {

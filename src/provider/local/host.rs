@@ -6,7 +6,7 @@ use super::gpus::{self, Gpu};
 use crate::cluster::shape::{GPU, WHOLE};
 use crate::placement::{Allowance, Device, Host, Traits};
 
-const ZONE: &str = "local-a";
+pub const ZONE: &str = "local-a";
 
 /// Describes this machine's CPUs, memory and GPUs. The system reserve takes the first CPUs.
 pub fn detect(allowance: Allowance) -> Host {

@@ -76,7 +76,7 @@ impl Backend {
                     .iter()
                     .try_for_each(|bucket| self.unmount_bucket(&id, bucket))?;
                 self.remove_tree(&self.paths.access(&id))?;
-                self.addresses.release(&id)
+                self.release_cluster(&id)
             }
         }
     }

@@ -16,17 +16,23 @@ mod gpus;
 mod helper;
 mod host;
 mod identity;
+mod images;
+mod importing;
 mod inventory;
 mod locks;
 mod network;
 mod node;
 mod paths;
 mod programs;
+mod purge;
 pub mod sandbox;
+mod ssh_ports;
 mod volumes;
 
 #[cfg(test)]
 pub use helper::helper_program;
+pub use host::ZONE;
+pub use purge::remove_as_nodes_root;
 
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
@@ -149,7 +155,11 @@ impl From<Local> for Provider {
             is_single_user: *identity == Identity::Single,
             highest_id: identity.highest_id(),
         };
-        Self::new(capabilities, provider)
+        let importer = importing::Importer {
+            backend: provider.backend.clone(),
+            by_name: KeyedMutex::default(),
+        };
+        Self { images: Some(Arc::new(importer)), ..Self::new(capabilities, provider) }
     }
 }
 
@@ -173,6 +183,10 @@ impl Compute for Local {
             }
             Ok(_) => Ok(()),
         }
+    }
+
+    fn check_image(&self, image: &str) -> Result<(), String> {
+        self.backend.check_image(image)
     }
 
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {
@@ -220,7 +234,7 @@ impl Networks for Local {
     }
 
     async fn release_cluster(&self, cluster: &str) -> Result<()> {
-        self.serialized(cluster, |backend, id| backend.addresses.release(id)).await
+        self.serialized(cluster, Backend::release_cluster).await
     }
 }
 

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use super::backend::Backend;
 use super::detached_process::DetachedProcess;
 use super::helper::HelperCommand;
-use super::paths::{AGENT, IMAGE_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json};
+use super::paths::{
+    AGENT, IMAGE_LINK, SLURM_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json,
+};
 use super::sandbox::{Bind, BindKind, Devices, SandboxSpec};
 use super::{cgroups, gpus};
 use crate::agent::CGROUP_FOLDER;
+use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
 
@@ -27,12 +30,23 @@ impl Backend {
                 self.check_volume(volume).map_err(|error| error.within(subject))?;
             }
             self.run_network(&launch.network)?;
-            let image = Path::new(launch.image.as_deref().unwrap_or("/"));
-            self.adopt_base(&folder, image)?;
+            let image = &self.image_root(launch.image.as_deref());
+            let slurm = launch.slurm.map(|release| self.image_root(Some(&release.layer_name())));
+            self.adopt_base(&folder, image, slurm.as_deref())?;
+            slurm.iter().try_for_each(|layer| relink(&folder.join(SLURM_LINK), layer))?;
             relink(&folder.join(IMAGE_LINK), image)?;
             let mut spec = self.sandbox_spec(&launch, image)?;
             if self.is_strict {
                 self.enforce(&launch, &mut spec)?;
+            }
+            if let Some(choice) = &launch.publish_ssh {
+                let endpoint = self.choose_ssh_port(&launch.cluster, choice)?;
+                write_atomically(
+                    &folder.join(SSH_ENDPOINT),
+                    endpoint.to_string().as_bytes(),
+                    0o600,
+                )?;
+                spec.ssh_endpoint = Some(endpoint);
             }
             write_json(&folder.join(SPEC_FILE), &spec)?;
             HelperCommand::Node { folder: folder.clone() }.command()
@@ -115,8 +129,8 @@ impl Backend {
             let source =
                 folder.path.canonicalize().doing(format!("find {}", folder.path.display()))?;
             let kind = if folder.writable { BindKind::Writable } else { BindKind::ReadOnly };
-            exposed.push((source.clone(), folder.path.clone()));
-            binds.push(Bind { source, at: folder.path.clone(), kind });
+            exposed.push((source.clone(), folder.at().into()));
+            binds.push(Bind { source, at: folder.at().into(), kind });
         }
         // Mount parent folders before their children.
         binds.sort_by(|a, b| a.at.cmp(&b.at));
@@ -137,7 +151,9 @@ impl Backend {
             cpus: Vec::new(),
             cgroups: Vec::new(),
             hidden: exposed.into_iter().filter_map(showing_data).collect(),
-            publish_ssh_on: launch.publish_ssh.then_some(self.publish_address),
+            shows_opt: image.starts_with(self.paths.images()),
+            host_ports: launch.host_ports.clone(),
+            ssh_endpoint: None,
             secret: launch.secret.clone(),
         })
     }

@@ -17,12 +17,25 @@ pub const AGENT_SOCKET: &str = "agent.sock";
 pub const AGENT: &str = "agent";
 pub const SPEC_FILE: &str = "orders.json";
 pub const SSH_ENDPOINT: &str = "ssh-endpoint";
-/// Links to the two lower layers. Mount options name the links, so no path needs escaping.
+/// Links to the lower layers. Mount options name the links, so no path needs escaping.
 pub const BASE_LINK: &str = "base";
+pub const SLURM_LINK: &str = "slurm";
 pub const IMAGE_LINK: &str = "image";
+/// The root file system in a stored image's folder.
+pub const IMAGE_ROOT: &str = "root";
 
-const FOLDERS: [&str; 8] =
-    ["access", "addresses", "bases", "mounters", "networks", "nodes", "trash", "volumes"];
+const FOLDERS: [&str; 10] = [
+    "access",
+    "addresses",
+    "bases",
+    "images",
+    "mounters",
+    "networks",
+    "nodes",
+    "ssh-ports",
+    "trash",
+    "volumes",
+];
 
 pub struct Paths {
     data_dir: PathBuf,
@@ -83,6 +96,10 @@ impl Paths {
         self.root.join("bases")
     }
 
+    pub fn images(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
     pub fn network(&self, id: &str) -> PathBuf {
         self.root.join("networks").join(id)
     }
@@ -93,6 +110,10 @@ impl Paths {
 
     pub fn node(&self, id: &str) -> PathBuf {
         self.nodes().join(id)
+    }
+
+    pub fn ssh_ports(&self, cluster: &str) -> PathBuf {
+        self.root.join("ssh-ports").join(cluster)
     }
 
     pub fn mounter(&self, cluster: &str, volume: &str) -> PathBuf {

@@ -2,9 +2,10 @@
 
 use super::check;
 use super::context::{Context, lacks};
-use crate::cluster::{ResourceKind, ResourceName, Startup};
+use crate::cluster::{ResourceKind, ResourceName, SlurmRelease, Startup};
 use crate::error::{Kind, Result};
 use crate::faults;
+use crate::images::ImageSource;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
 use crate::provider::{Launch, ResourceLimits, VolumeMount};
@@ -23,7 +24,12 @@ const STARTUP_SCRIPT: &str = "/var/lib/muster/startup";
 pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> Result<Outcome> {
     faults::point(&node.name, "launch").await?;
     let provider = &cx.ports.provider;
-    let ssh_endpoint = provider.compute.start_node(describe(cx, node).await?).await?;
+    let launch = describe(cx, node).await?;
+    if let Some((release, images)) = launch.slurm.zip(provider.images.as_ref()) {
+        let source = ImageSource::SlurmLayer { release, mirror: None };
+        images.create_image(&release.layer_name(), source, report).await?;
+    }
+    let ssh_endpoint = provider.compute.start_node(launch).await?;
     if let Err(error) = provider.compute.await_node(&node.id, report).await {
         // A host that refused the node is closed now, which the next pass must already know.
         cx.ports.placement.update_hosts(provider.compute.hosts().await?).await?;
@@ -70,7 +76,13 @@ pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
     let agent = cx.agent(node)?;
     match node.role {
         NodeRole::Controller => start_slurmctld(&*agent, &cx.rendering).await,
-        NodeRole::Login => agent.start_daemon(ssh::daemon()).await,
+        NodeRole::Login => {
+            agent.start_daemon(ssh::daemon()).await?;
+            match cx.template(node)?.publish_ssh {
+                true => cx.ports.provider.compute.open_ssh(&node.id).await,
+                false => Ok(()),
+            }
+        }
         NodeRole::Compute => {
             // slurmctld would go on using the address that the name had before.
             if cx.records.state.address_cache == AddressCache::PerNode
@@ -141,10 +153,17 @@ async fn describe(cx: &Context, node: &Node) -> Result<Launch> {
         host: node.host.clone(),
         machine: template.machine.clone(),
         image: template.image.clone(),
+        slurm: template
+            .slurm
+            .as_deref()
+            .map(SlurmRelease::named)
+            .transpose()
+            .map_err(|why| Kind::Precondition.because(why))?,
         patches: patches.cloned().collect(),
         volumes,
         host_folders: template.host_folders.clone(),
-        publish_ssh: template.publish_ssh,
+        host_ports: template.host_ports.iter().copied().collect(),
+        publish_ssh: template.publish_ssh.then(|| ssh::port_choice(node, &records.nodes)),
         limits: ResourceLimits {
             disk_mib: claim.amounts().disk_mib,
             cpu_ids: claim.cpu_ids,

@@ -22,6 +22,10 @@ pub fn each(list: &Value, field: &str) -> Vec<String> {
 
 impl World {
     pub fn with_spec(&self, arguments: &[&str], spec: &Value) -> Output {
+        let mut spec = spec.clone();
+        if let Some(release) = &self.slurm_layer {
+            spec["labels"]["muster-slurm"] = release.clone().into();
+        }
         run_with_input(
             self.command(&self.client_program).args(arguments).args(["-f", "-"]),
             spec.to_string().as_bytes(),

@@ -95,7 +95,8 @@ impl World {
             !fs::read_to_string("/proc/thread-self/mountinfo").unwrap().contains(name),
             "mounts are left"
         );
-        for kind in ["access", "addresses", "mounters", "networks", "nodes", "volumes"] {
+        for kind in ["access", "addresses", "mounters", "networks", "nodes", "ssh-ports", "volumes"]
+        {
             assert_eq!(self.on_disk(kind), [] as [PathBuf; 0]);
         }
         let tables = [

@@ -27,6 +27,8 @@ pub struct World {
     /// Both are this checkout's Muster, except in tests of upgrades.
     pub server_program: PathBuf,
     pub client_program: PathBuf,
+    /// The release of Slurm that every spec asks for.
+    pub slurm_layer: Option<String>,
     pub(super) runner: Runner,
     server: Option<Child>,
     postgres: Option<Postgres>,
@@ -78,8 +80,15 @@ impl World {
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(root.join("faults")).unwrap();
         let (server_program, client_program) = (MUSTER.into(), MUSTER.into());
-        let world =
-            Self { root, server_program, client_program, runner, server: None, postgres: None };
+        let world = Self {
+            root,
+            server_program,
+            client_program,
+            runner,
+            slurm_layer: None,
+            server: None,
+            postgres: None,
+        };
         if let Runner::Ordinary { subordinate_ids } = runner {
             let passwd = fs::read_to_string("/etc/passwd").unwrap();
             let account = format!("tester:x:{ORDINARY_UID}:{ORDINARY_UID}::/:/bin/sh\n");
@@ -149,7 +158,26 @@ impl World {
     pub fn restart_with(&mut self, options: &[&str]) {
         self.kill();
         let _ = fs::remove_file(self.data().join("server.url"));
-        let mut command = match self.runner {
+        let mut command = self.as_servers_user();
+        command.arg("serve").args(options).env("MUSTER_FAULTS", self.root.join("faults"));
+        command.env("MUSTER_BACK_OFF_MS", "250");
+        if self.root.join("config.yaml").exists() {
+            command.args(["--config", "config.yaml"]);
+        }
+        let log =
+            fs::File::options().create(true).append(true).open(self.root.join("log")).unwrap();
+        let mut server =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+        eventually("the server to listen", || {
+            assert_eq!(server.try_wait().unwrap(), None, "the server did not start");
+            self.data().join("server.url").exists().then_some(())
+        });
+        self.server = Some(server);
+    }
+
+    /// The server's program, with the user and the mounts that the server has.
+    fn as_servers_user(&self) -> Command {
+        match self.runner {
             Runner::Us => self.command(&self.server_program),
             Runner::OnKubernetes => {
                 let mut command = Command::new(&self.server_program);
@@ -175,24 +203,16 @@ impl World {
                      exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\""
                 );
                 let mut command = self.command("unshare");
-                command.args(["--mount", "sh", "-ec", &script, "sh"]);
+                command
+                    .args(["--mount", "sh", "-ec", &script, "sh"])
+                    .env_remove("MUSTER_CACHE_DIR");
                 command
             }
-        };
-        command.arg("serve").args(options).env("MUSTER_FAULTS", self.root.join("faults"));
-        command.env("MUSTER_BACK_OFF_MS", "250");
-        if self.root.join("config.yaml").exists() {
-            command.args(["--config", "config.yaml"]);
         }
-        let log =
-            fs::File::options().create(true).append(true).open(self.root.join("log")).unwrap();
-        let mut server =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
-        eventually("the server to listen", || {
-            assert_eq!(server.try_wait().unwrap(), None, "the server did not start");
-            self.data().join("server.url").exists().then_some(())
-        });
-        self.server = Some(server);
+    }
+
+    pub fn muster_as_servers_user(&self, arguments: &[&str]) -> Output {
+        run(self.as_servers_user().args(arguments))
     }
 
     /// Past either, the server dies.
@@ -235,6 +255,9 @@ impl World {
             .env_clear()
             .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
             .env("HOME", &self.root);
+        command.envs(super::tool("").map(|tools| ("MUSTER_CACHE_DIR", tools.join("downloads"))));
+        let for_downloads = ["MUSTER_DEBIAN_MIRROR", "http_proxy", "https_proxy", "no_proxy"];
+        command.envs(std::env::vars().filter(|(name, _)| for_downloads.contains(&&**name)));
         command.envs(self.postgres.as_ref().map(|it| ("MUSTER_DATABASE", it.url())));
         command.env("MUSTER_DATA_DIR", self.data()).current_dir(&self.root);
         command
@@ -242,6 +265,13 @@ impl World {
 
     pub fn muster(&self, arguments: &[&str]) -> Output {
         run(self.command(&self.client_program).args(arguments))
+    }
+
+    /// Runs a shell script on this machine, where `muster` is the program under test.
+    pub fn shell(&self, script: &str) -> Output {
+        let mut bash = self.command("bash");
+        bash.args(["-euo", "pipefail", "-c", &format!("muster() {{ \"$0\" \"$@\"; }}\n{script}")]);
+        run(bash.arg(&self.client_program))
     }
 
     pub fn muster_as(&self, token: &str, arguments: &[&str]) -> Output {

@@ -27,6 +27,14 @@ mod conformance {
     }
 
     crate::conformance::suite!(run);
+
+    #[test]
+    fn a_published_ssh_port_outlives_its_login_node() {
+        run(
+            |world, _| crate::conformance::a_published_ssh_port_outlives_its_login_node(world),
+            "22.05",
+        );
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use std::path::Path;
 use crate::cluster::user::is_system_id;
 use crate::error::{IoContext, Result};
 use crate::provider::local::identity::Identity;
+use crate::provider::local::paths::entries;
 
 /// Folders that nodes see directly from the image. On most systems the others are links into `usr`.
 pub const PROGRAM_FOLDERS: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
@@ -28,9 +29,10 @@ const NOT_FROM_ETC: &[&str] = &[
     "passwd", "passwd-", "resolv.conf", "slurm", "subgid", "subuid",
 ];
 
-pub fn build(image: &Path, base: &Path, identity: Identity) -> Result<()> {
+pub fn build(image: &Path, slurm: Option<&Path>, base: &Path, identity: Identity) -> Result<()> {
     let draft = base.with_extension("new");
     let built = fill(image, &draft, identity).and_then(|()| {
+        slurm.map_or(Ok(()), |layer| prefer_layer(image, layer, &draft))?;
         // The layer is only a cache, but without this sync a power cut could leave it half written
         // for good.
         rustix::fs::syncfs(fs::File::open(&draft)?)?;
@@ -69,6 +71,22 @@ fn fill(image: &Path, base: &Path, identity: Identity) -> io::Result<()> {
     write_accounts(&etc, &base.join("etc"), identity)
 }
 
+/// Hides the image's own Slurm wherever `PATH` would find it before the layer's, as in `/usr/local`.
+fn prefer_layer(image: &Path, layer: &Path, base: &Path) -> io::Result<()> {
+    let programs =
+        ["usr/sbin", "usr/bin"].into_iter().flat_map(|folder| entries(&layer.join(folder)));
+    for program in programs.filter_map(|it| it.strip_prefix(layer).map(Path::to_owned).ok()) {
+        for folder in ["usr/local/sbin", "usr/local/bin"] {
+            let rival = Path::new(folder).join(program.file_name().unwrap_or_default());
+            if image.join(&rival).symlink_metadata().is_ok() {
+                fs::create_dir_all(base.join(folder))?;
+                symlink(Path::new("/").join(&program), base.join(rival))?;
+            }
+        }
+    }
+    Ok(())
+}
+
 fn copy_public(from: &Path, to: &Path, wanted: &dyn Fn(&fs::DirEntry) -> bool) -> io::Result<()> {
     fs::create_dir(to)?;
     for entry in fs::read_dir(from)?.flatten().filter(wanted) {
@@ -93,7 +111,17 @@ fn write_accounts(from: &Path, etc: &Path, identity: Identity) -> io::Result<()>
         let rows = text.lines().map(|line| line.split(':').map(String::from).collect::<Vec<_>>());
         Ok(rows.filter(|row| row.len() >= 4 && row[2].parse().is_ok_and(is_system_id)).collect())
     };
-    let users = system_rows("passwd")?;
+    let mut users = system_rows("passwd")?;
+    // sshd needs this account, which an image without an sshd of its own lacks.
+    if !users.iter().any(|row| row[0] == "sshd") {
+        let mut uids = (100..1000).rev().map(|uid| uid.to_string());
+        let uid = uids.find(|uid| users.iter().all(|row| row[2] != *uid)).unwrap_or_default();
+        users.push(
+            ["sshd", "*", &uid, "65534", "", "/run/sshd", "/usr/sbin/nologin"]
+                .map(String::from)
+                .into(),
+        );
+    }
     let users = users.iter().map(|row| format!("{}:*:{}\n", row[0], row[2..].join(":")));
     let groups = system_rows("group")?;
     // With one gid, sshd could not give a terminal to the `tty` group, and would refuse to open it.

@@ -4,14 +4,19 @@
 mod base;
 mod bucket;
 mod enter;
+mod host_ports;
 mod links;
 mod network;
 mod node;
 mod rootfs;
+mod slurm_layer;
 mod spec;
+mod unpack;
 
 use std::process::ExitCode;
 
+pub use base::PROGRAM_FOLDERS;
+pub use slurm_layer::SLURM_PACKAGES;
 pub use spec::{Bind, BindKind, Devices, SandboxSpec};
 
 pub use super::helper::COMMAND;
@@ -29,8 +34,14 @@ fn perform(task: HelperCommand) -> Result<()> {
         HelperCommand::Bucket { folder, network, identity, endpoint, region, name } => {
             bucket::serve(&folder, &network, identity, [&endpoint, &region, &name])
         }
-        HelperCommand::Base { image, base, identity } => {
-            enter::as_nodes_root(identity).and_then(|()| base::build(&image, &base, identity))
+        HelperCommand::Relay => host_ports::serve(),
+        HelperCommand::Base { image, slurm, base, identity } => {
+            enter::as_nodes_root(identity)?;
+            base::build(&image, slurm.as_deref(), &base, identity)
+        }
+        HelperCommand::Unpack { folder, identity } => unpack::run(&folder, identity),
+        HelperCommand::SlurmLayer { folder, identity, packages } => {
+            slurm_layer::build(&folder, &packages, identity)
         }
         HelperCommand::Remove { path, identity } => {
             enter::as_nodes_root(identity)?;

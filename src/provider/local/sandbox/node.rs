@@ -1,20 +1,20 @@
 //! Turning a helper on the host into the first process of a node.
 
-use std::net::{IpAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
+use super::host_ports::Relay;
 use super::spec::{Bind, BindKind, SandboxSpec};
 use super::{enter, network, rootfs};
 use crate::agent::{self, Inheritance, Listener};
-use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Result};
 use crate::provider::local::addresses::resolver;
 use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::{Identity, admin_as_root};
-use crate::provider::local::paths::{AGENT, AGENT_SOCKET, SPEC_FILE, SSH_ENDPOINT};
+use crate::provider::local::paths::{AGENT, AGENT_SOCKET, SPEC_FILE};
+use crate::provider::local::ssh_ports::bind_shared;
 
 pub fn launch(folder: &Path) -> Result<()> {
     std::env::set_current_dir(folder).doing("enter the node's folder")?;
@@ -28,8 +28,8 @@ pub fn launch(folder: &Path) -> Result<()> {
         listener: Listener::Socket(
             UnixListener::bind(AGENT_SOCKET).doing("create the agent's socket")?,
         ),
-        published_ssh: spec.publish_ssh_on.map(|address| publish(folder, address)).transpose()?,
-        secret: spec.secret,
+        published_ssh: spec.ssh_endpoint.map(bind_shared).transpose().doing("publish sshd")?,
+        secret: spec.secret.clone(),
     };
     let admin_writes = spec.binds.iter().any(|bind| bind.kind == BindKind::Writable);
     let admin_map = (identity == Identity::Root && admin_writes)
@@ -40,14 +40,18 @@ pub fn launch(folder: &Path) -> Result<()> {
         (bind.kind == BindKind::Bucket).then(|| super::bucket::find(&bind.source)).transpose()
     };
     let mounters = spec.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
+    let relay = (!spec.host_ports.is_empty()).then(Relay::start).transpose()?;
     network::join(&spec.network, identity, spec.subnet, spec.address)?;
+    if let Some(relay) = &relay {
+        spec.host_ports.iter().try_for_each(|port| relay.open(*port))?;
+    }
     enter::unshare(UnshareFlags::NEWPID).doing("make a PID namespace")?;
     let readiness = enter::detach(&DetachedProcess::new(folder, AGENT))?;
 
     enter::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)
         .doing("make the node's namespaces")?;
     rustix::system::sethostname(spec.hostname.as_bytes()).doing("set the hostname")?;
-    rootfs::enter(identity, &spec.devices, &spec.binds, mounters, &spec.hidden, admin_map)?;
+    rootfs::enter(&spec, mounters, admin_map)?;
     std::fs::write("/etc/hostname", format!("{}\n", spec.hostname))
         .and_then(|()| {
             std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(spec.subnet)))
@@ -66,17 +70,6 @@ fn confine(spec: &SandboxSpec) -> std::io::Result<()> {
         rustix::thread::sched_setaffinity(None, &cpus)?;
     }
     Ok(())
-}
-
-/// Binds the host port on which the node's sshd is published, reusing its earlier port if free.
-fn publish(folder: &Path, address: IpAddr) -> Result<TcpListener> {
-    let file = folder.join(SSH_ENDPOINT);
-    let earlier = std::fs::read_to_string(&file).ok().and_then(|text| text.parse().ok());
-    let port = earlier.map_or(0, |endpoint: std::net::SocketAddr| endpoint.port());
-    let listener = TcpListener::bind((address, port)).or_else(|_| TcpListener::bind((address, 0)));
-    let listener = listener.doing(format!("publish sshd on {address}"))?;
-    let endpoint = listener.local_addr().doing("publish sshd")?.to_string();
-    write_atomically(&file, endpoint.as_bytes(), 0o600).map(|()| listener)
 }
 
 /// Drops the capabilities with which a careless startup script could harm the host's clock, kernel

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::CWD;
 use rustix::mount::{
@@ -16,11 +16,11 @@ use rustix::mount::{
 
 use super::base::PROGRAM_FOLDERS;
 use super::enter;
-use super::spec::{Bind, BindKind, Devices};
+use super::spec::{Bind, BindKind, Devices, SandboxSpec};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::buckets::MOUNT_POINT;
 use crate::provider::local::identity::Identity;
-use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK};
+use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK, SLURM_LINK};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -37,13 +37,11 @@ const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// `mounters` has an entry for each bind, with a pidfd for each bucket. `admin_map` is the user
 /// namespace through which writable host folders are seen, if they need one.
 pub fn enter(
-    identity: Identity,
-    devices: &Devices,
-    binds: &[Bind],
+    spec: &SandboxSpec,
     mounters: Vec<Option<OwnedFd>>,
-    hidden: &[PathBuf],
     admin_map: Option<OwnedFd>,
 ) -> Result<()> {
+    let &SandboxSpec { identity, ref devices, ref binds, ref hidden, .. } = spec;
     keep_mounts_private()?;
     let trees =
         binds.iter().zip(mounters).map(|(bind, mounter)| detach(bind, mounter, admin_map.as_ref()));
@@ -52,13 +50,14 @@ pub fn enter(
 
     fs::create_dir_all("root").doing("create the node's root")?;
     overlay("top", BASE_LINK, "root", identity)?;
-    for name in PROGRAM_FOLDERS {
+    for name in PROGRAM_FOLDERS.into_iter().chain(spec.shows_opt.then_some("opt")) {
         if fs::symlink_metadata(Path::new(BASE_LINK).join(name)).is_ok_and(|entry| entry.is_dir()) {
-            let lower = format!("{BASE_LINK}/{name}:{IMAGE_LINK}/{name}");
-            overlay(name, &lower, &format!("root/{name}"), identity)?;
+            let layers = [BASE_LINK, SLURM_LINK, IMAGE_LINK].map(|layer| format!("{layer}/{name}"));
+            let lower = Vec::from_iter(layers.into_iter().filter(|it| Path::new(it).is_dir()));
+            overlay(name, &lower.join(":"), &format!("root/{name}"), identity)?;
         }
     }
-    mount_devices(devices).doing("mount /dev")?;
+    mount_devices(devices, identity).doing("mount /dev")?;
     mount_kernel_views().doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
 
@@ -117,7 +116,7 @@ fn tmpfs(at: &str, options: &CStr) -> std::io::Result<()> {
     Ok(mount("tmpfs", at, "tmpfs", SAFE, options)?)
 }
 
-fn mount_devices(devices: &Devices) -> std::io::Result<()> {
+fn mount_devices(devices: &Devices, identity: Identity) -> std::io::Result<()> {
     tmpfs("root/run", c"mode=755")?;
     tmpfs("root/run/lock", c"mode=1777")?;
     tmpfs("root/dev", c"mode=755")?;
@@ -133,13 +132,12 @@ fn mount_devices(devices: &Devices) -> std::io::Result<()> {
         symlink(device, gpu_folder.join(format!("gpu{index}")))?;
     }
     fs::create_dir("root/dev/pts")?;
-    mount(
-        "devpts",
-        "root/dev/pts",
-        "devpts",
-        MountFlags::NOSUID,
-        c"newinstance,ptmxmode=666,mode=620",
-    )?;
+    // An sshd without root can use only a terminal that already belongs to the group `tty`.
+    let options = match identity {
+        Identity::Single => c"newinstance,ptmxmode=666,mode=620",
+        _ => c"newinstance,ptmxmode=666,mode=620,gid=5",
+    };
+    mount("devpts", "root/dev/pts", "devpts", MountFlags::NOSUID, options)?;
     DEVICE_LINKS.iter().try_for_each(|(name, target)| symlink(target, format!("root/dev/{name}")))
 }
 

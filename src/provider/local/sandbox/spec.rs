@@ -1,6 +1,6 @@
 //! The sandbox spec: all that a helper needs to know to start one node.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
@@ -23,7 +23,12 @@ pub struct SandboxSpec {
     pub cgroups: Vec<PathBuf>,
     /// Paths in the node at which the data folder would otherwise show.
     pub hidden: Vec<PathBuf>,
-    pub publish_ssh_on: Option<IpAddr>,
+    /// Whether the node sees the image's `/opt`, as it does that of a stored image.
+    #[serde(default)]
+    pub shows_opt: bool,
+    #[serde(default)]
+    pub host_ports: Vec<u16>,
+    pub ssh_endpoint: Option<SocketAddr>,
     pub secret: String,
 }
 

@@ -1,0 +1,52 @@
+//! `muster down --purge`: removes what Muster has stored.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::global::Global;
+use super::output::note;
+use crate::data_dir::{cache_folder, remove_drafts};
+use crate::images::Downloads;
+use crate::provider::local::remove_as_nodes_root;
+
+/// The downloads go only with the default data folder, since all others share them.
+pub async fn purge(global: &Global) -> Result<()> {
+    let data_dir = global.data_dir()?;
+    let (folder, cache) = (data_dir.path(), cache_folder(data_dir.path()));
+    if global.data_dir.is_none() || cache.starts_with(folder) {
+        Downloads::purge(&cache)?;
+    }
+    if folder.exists() {
+        let _no_server = data_dir.claim(false).await?;
+        remove_as_nodes_root(&folder.join("local"))?;
+        remove(&data_dir.ssh(), |path| fs::remove_dir_all(path))?;
+        data_dir
+            .own_files()
+            .iter()
+            .try_for_each(|file| remove(file, |path| fs::remove_file(path)))?;
+        remove_drafts(folder);
+    }
+    match fs::remove_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
+            note(format!(
+                "Muster's files are removed from {}; the others there stay.",
+                folder.display()
+            ));
+        }
+        _ => note(format!("Nothing of Muster's is left in {}.", folder.display())),
+    }
+    if cache.exists() {
+        note(format!("Downloads stay in {}, which you can remove at any time.", cache.display()));
+    }
+    Ok(())
+}
+
+fn remove(path: &Path, remove: fn(&Path) -> std::io::Result<()>) -> Result<()> {
+    match remove(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
