@@ -15,7 +15,7 @@ fn flags_make_a_cluster_and_later_change_only_what_they_name() {
     let up = format!(
         "mkdir in; echo hello >in/file
          muster up c --nodes 1 --cpus 4 --memory 3GiB --gpus A100:2 --set MaxArraySize=77 \
-             --partition short:MaxTime=5,AllowGroups=users,root --mount in:/data --host-port {port}"
+             --partition short:MaxTime=5,AllowGroups=admin,root --mount in:/data --host-port {port}"
     );
     world.shell(&up).ok();
     let facts = "sinfo -p batch -ho '%c %m %G'; sinfo -ho '%P %l' | sort
@@ -42,7 +42,7 @@ fn flags_make_a_cluster_and_later_change_only_what_they_name() {
         world.sh("c", facts).ok(),
         "6 3072 gpu:a100:2\nbatch infinite\nshort* 9:00\n1001\nhello"
     );
-    assert!(world.sh("c", "scontrol show partition short").ok().contains("AllowGroups=users,root"));
+    assert!(world.sh("c", "scontrol show partition short").ok().contains("AllowGroups=admin,root"));
     world.shell("muster up c --set MaxArraySiz=5").fails_with(&["MaxArraySiz"]);
     world.shell("muster up c --slurm 26.05").fails_with(&["muster-slurm", "immutable"]);
     world.delete("c");
