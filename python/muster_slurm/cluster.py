@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+_READ_BY_MUSTER = ("CONDA_", "HOME", "LD_", "MUSTER_", "PATH", "VIRTUAL_ENV", "XDG_")
+
 
 class CommandError(subprocess.CalledProcessError):
     """A `CalledProcessError` whose message includes the command's standard error."""
@@ -45,11 +47,19 @@ class SlurmCluster:
         `sh`. `env` adds to the node's environment. The other arguments are as in `subprocess.run`.
         """
         words = ["sh", "-c", args] if isinstance(args, str) else args
-        variables = [f"--env={name}={value}" for name, value in (env or {}).items()]
+        # Values stay off the command line, where other users could read them. The exceptions
+        # are the variables that would change what `muster` itself does.
+        environment, variables = dict(self.environment), []
+        for name, value in (env or {}).items():
+            if name.startswith(_READ_BY_MUSTER):
+                variables.append(f"--env={name}={value}")
+            else:
+                variables.append(f"--env={name}")
+                environment[name] = value
         with subprocess.Popen(
             [self.program, "exec", self.name, "--here", *variables, "--", *words],
             cwd=cwd,
-            env=self.environment,
+            env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

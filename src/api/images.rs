@@ -15,7 +15,7 @@ use crate::images::debian::{check_package_name, parse_mirror};
 use crate::images::oci::{Login, Reference};
 use crate::images::{ImageSource, StoredImage};
 use crate::pb::muster::create_image_request::{Debian, Source};
-use crate::pb::muster::create_image_response::News;
+use crate::pb::muster::create_image_response::Event;
 use crate::pb::muster::{self as pb, images_server::Images};
 use crate::store::Page;
 
@@ -31,18 +31,21 @@ impl Images for Api {
     ) -> Reply<Self::CreateImageStream> {
         let (_, request) = self.open(request)?;
         let ((name, source), control) = (name_and_source(request)?, self.control.clone());
-        let (sender, news) = mpsc::unbounded_channel();
+        let (sender, events) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            let report = |progress| drop(sender.send(Ok(News::Progress(progress))));
+            let report = |progress| drop(sender.send(Ok(Event::Progress(progress))));
             tokio::select! {
                 created = control.create_image(&name, source, &report) => {
-                    drop(sender.send(created.map(|stored| News::Image(image(stored, Vec::new())))));
+                    drop(sender.send(created.map(|stored| Event::Image(image(stored, Vec::new())))));
                 }
                 () = sender.closed() => {}
             }
+            if sender.is_closed() {
+                control.remove_unfinished_images().await;
+            }
         });
-        let respond = |news: Result<News>| Ok(pb::CreateImageResponse { news: Some(news?) });
-        Ok(Response::new(UnboundedReceiverStream::new(news).map(respond).boxed()))
+        let respond = |event: Result<Event>| Ok(pb::CreateImageResponse { event: Some(event?) });
+        Ok(Response::new(UnboundedReceiverStream::new(events).map(respond).boxed()))
     }
 
     async fn list_images(
@@ -60,7 +63,10 @@ impl Images for Api {
                 all.iter().filter(|(stored, _)| stored.name > after).take(page.limit as usize);
             let items = later.map(|(stored, clusters)| {
                 let visible = clusters.iter().filter(|it| caller.has(Role::Viewer, &it.project));
-                let message = image(stored.clone(), visible.map(ToString::to_string).collect());
+                let mut message = image(stored.clone(), visible.map(ToString::to_string).collect());
+                if !caller.admin {
+                    message.origin.clear();
+                }
                 Item { create_time: 0, name: stored.name.clone(), message: Some(message) }
             });
             Ok(items.collect())

@@ -1,8 +1,9 @@
 //! `muster cp`: sends a tar stream to or from the node's own `tar`.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,7 +22,7 @@ use crate::words::clip;
 const PACK: &str = r#"path=$(realpath -e -- "$1") && cd -- "$(dirname -- "$path")" && exec tar -cf - "./${path##*/}""#;
 const UNPACK: &str = r#"cd -- "$1" && exec tar --no-same-owner --touch -xf -"#;
 /// Prints "folder" if `$1` is one, and fails if its parent is none either.
-const LOOK: &str = r#"if [ -d "$1" ]; then echo folder; elif [ ! -d "$2" ]; then echo "there is no folder $2" >&2; exit 1; fi"#;
+const IS_FOLDER: &str = r#"if [ -d "$1" ]; then echo folder; elif [ ! -d "$2" ]; then echo "there is no folder $2" >&2; exit 1; fi"#;
 
 #[derive(clap::Args)]
 pub struct Copy {
@@ -83,7 +84,8 @@ impl Node<'_> {
         let real =
             source.canonicalize().with_context(|| format!("cannot read {}", source.display()))?;
         let mut answer = Vec::new();
-        self.run(LOOK, &[destination, parent(destination)], stream::empty(), &mut answer).await?;
+        self.run(IS_FOLDER, &[destination, parent(destination)], stream::empty(), &mut answer)
+            .await?;
         let (folder, name) = place(destination, !answer.is_empty(), source)?;
         let (reader, writer) = io::pipe()?;
         let packing = std::thread::spawn(move || {
@@ -195,12 +197,24 @@ fn unpack(mut stream: io::PipeReader, into: &Path) -> io::Result<()> {
     io::copy(&mut stream, &mut io::sink()).map(drop)
 }
 
-/// Moves `from` to `to`. A folder that is there already keeps its other files.
+/// Moves `from` to `to`. A folder that is there already keeps its other files. A link is never
+/// followed, since an earlier copy from the node may have made it.
 fn merge(from: &Path, to: &Path) -> Result<()> {
-    if !from.symlink_metadata()?.is_dir() || !to.exists() {
+    let copied = from.symlink_metadata()?;
+    if !copied.is_dir() {
         return Ok(fs::rename(from, to)?);
     }
-    ensure!(to.is_dir(), "{} is a file, which a folder cannot replace", to.display());
+    // Nothing can be moved out of a read-only folder.
+    fs::set_permissions(from, Permissions::from_mode(copied.mode() | 0o700))?;
+    let Ok(present) = to.symlink_metadata() else {
+        fs::rename(from, to)?;
+        return Ok(fs::set_permissions(to, copied.permissions())?);
+    };
+    ensure!(
+        present.is_dir(),
+        "{} is a file or a link, which a folder cannot replace",
+        to.display()
+    );
     fs::read_dir(from)?.try_for_each(|entry| {
         let name = entry?.file_name();
         merge(&from.join(&name), &to.join(&name))

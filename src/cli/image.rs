@@ -12,7 +12,7 @@ use super::output::{id, local_time, note, table, yes_or_no};
 use crate::cluster::{SlurmRelease, names};
 use crate::images::oci::Reference;
 use crate::pb::muster::create_image_request::{Debian, Registry, Source};
-use crate::pb::muster::create_image_response::News;
+use crate::pb::muster::create_image_response::Event;
 use crate::pb::muster::{self as pb, Image, Server};
 use crate::words::{megabytes, some_of};
 
@@ -50,6 +50,11 @@ pub struct Mirror {
 }
 
 impl Mirror {
+    /// Whether the flag names one. A server that `up` starts reads the variable for itself.
+    pub fn is_named(&self) -> bool {
+        self.mirror.is_some() && self.mirror != std::env::var("MUSTER_DEBIAN_MIRROR").ok()
+    }
+
     fn debian(&self, release: SlurmRelease, packages: Vec<String>) -> Debian {
         Debian {
             slurm: release.name.into(),
@@ -156,13 +161,13 @@ async fn create(client: &Client, name: &str, source: Source) -> Result<Image> {
     let spinner =
         indicatif::ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
     while let Some(response) = responses.message().await? {
-        match response.news {
-            Some(News::Image(image)) => return Ok(image),
-            Some(News::Progress(text)) if std::io::stderr().is_terminal() => {
+        match response.event {
+            Some(Event::Image(image)) => return Ok(image),
+            Some(Event::Progress(text)) if std::io::stderr().is_terminal() => {
                 spinner.set_message(text);
                 spinner.enable_steady_tick(Duration::from_millis(100));
             }
-            Some(News::Progress(text)) => note(text),
+            Some(Event::Progress(text)) => note(text),
             None => {}
         }
     }

@@ -19,16 +19,21 @@ pub async fn purge(global: &Global) -> Result<()> {
     if global.data_dir.is_none() || cache.starts_with(folder) {
         Downloads::purge(&cache)?;
     }
-    if folder.exists() {
+    // A folder in which no server has run may be anyone's.
+    if ["server.lock", "muster.db"].iter().any(|name| folder.join(name).exists()) {
         let _no_server = data_dir.claim(false).await?;
         remove_as_nodes_root(&folder.join("local"))?;
-        remove(&data_dir.ssh(), |path| fs::remove_dir_all(path))?;
         data_dir
             .own_files()
             .iter()
             .try_for_each(|file| remove(file, |path| fs::remove_file(path)))?;
         remove_drafts(folder);
     }
+    let saved = fs::read_dir(data_dir.ssh()).into_iter().flatten().flatten();
+    for entry in saved.filter(|it| it.path().join(super::ssh_config::CONNECTION).exists()) {
+        remove(&entry.path(), |path| fs::remove_dir_all(path))?;
+    }
+    let _ = fs::remove_dir(data_dir.ssh());
     match fs::remove_dir(folder) {
         Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
             note(format!(

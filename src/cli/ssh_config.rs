@@ -18,7 +18,7 @@ use crate::pb::director::ListClustersRequest;
 use crate::pb::muster::AuthorizeSshRequest;
 
 const HOST_KEY_ALIAS: &str = "muster";
-const CONNECTION: &str = "connection.json";
+pub const CONNECTION: &str = "connection.json";
 
 pub async fn print(client: &Client, cluster: Option<&str>) -> Result<()> {
     let clusters = match cluster {
@@ -35,6 +35,14 @@ pub async fn print(client: &Client, cluster: Option<&str>) -> Result<()> {
     ensure!(!clusters.is_empty(), "there is no cluster\nhint: make one with `muster up`");
     let all = Vec::from_iter(clusters.iter().filter_map(|it| ClusterName::parse(&it.name).ok()));
     let user = client.server().await?.caller;
+    // A server must not be able to add lines to the user's configuration.
+    let is_word =
+        |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c));
+    let mut words = all.iter().flat_map(|it| [&it.project, &it.location, &it.id]).chain([&user]);
+    ensure!(
+        words.all(|it| is_word(it)),
+        "the server gave a name that ssh's configuration cannot hold"
+    );
     for name in &all {
         let ClusterName { project, location, id } = name;
         let is_unique = all.iter().filter(|other| other.id == *id).count() == 1;

@@ -22,8 +22,15 @@ const EDITORS_CLUSTER_KEYS: &[&str] = &[
     "PriorityUsageResetPeriod", "PriorityWeight", "RequeueExit", "SchedulerParameters",
     "SchedulerType", "SlurmctldDebug", "SlurmdDebug", "WaitTime",
 ];
-/// These give one CPU to several jobs.
-const ADMINISTRATORS_PARTITION_KEYS: [&str; 2] = ["OverSubscribe", "Shared"];
+/// The same for a partition.
+#[rustfmt::skip]
+const EDITORS_PARTITION_KEYS: &[&str] = &[
+    "Allow", "Alternate", "DefCpuPer", "DefMemPer", "DefaultTime", "Deny", "Exclusive", "GraceTime",
+    "Hidden", "LLN", "MaxCPUsPer", "MaxMemPer", "MaxNodes", "MaxTime", "MinNodes", "OverTimeLimit",
+    "PreemptMode", "Priority", "QOS", "ReqResv", "TRESBillingWeights",
+];
+/// Keys with one of these in their names replace each other, as `AllowQos` does `DenyQos`.
+const RIVALS: [&str; 4] = ["accounts", "defmemper", "maxmemper", "qos"];
 /// Trackable resources, which are keys inside a value such as `TRESBillingWeights=CPU=1,Mem=2G`.
 const RESOURCES: [&str; 6] = ["billing", "cpu", "energy", "mem", "node", "vmem"];
 
@@ -67,7 +74,11 @@ impl ClusterSpec {
             names.iter().any(|name| key.to_lowercase().starts_with(&name.to_lowercase()))
         };
         let is_in = |settings: &Settings, key: &str| {
-            settings.keys().any(|known| known.eq_ignore_ascii_case(key))
+            let (key, mut known) =
+                (key.to_lowercase(), settings.keys().map(|it| it.to_lowercase()));
+            known.any(|known| {
+                known == key || RIVALS.iter().any(|it| known.contains(it) && key.contains(it))
+            })
         };
         let mut found = BTreeSet::new();
         for (key, value) in &self.profile.cluster {
@@ -80,7 +91,7 @@ impl ClusterSpec {
             let inherited = base.for_partition(id);
             for (key, value) in self.profile.for_partition(id) {
                 // A partition's own `MaxMemPerCPU`, for one, replaces the cluster's.
-                let is_free = !has_any(&key, &ADMINISTRATORS_PARTITION_KEYS)
+                let is_free = has_any(&key, EDITORS_PARTITION_KEYS)
                     && !is_in(&inherited, &key)
                     && !is_in(&base.cluster, &key);
                 if !is_free && inherited.get(&key) != Some(&value) {

@@ -22,6 +22,17 @@ impl Control {
             true => Err(format!("the `kubernetes` provider {what}")),
             false => Ok(()),
         };
+        let mount_points = |cluster: &Cluster| {
+            let mut labels = cluster.labels.clone();
+            labels.retain(|key, _| {
+                let mount = key.replacen(label::MOUNT_POINT, label::MOUNT, 1);
+                key.starts_with(label::MOUNT_POINT) && sent.labels.contains_key(&mount)
+            });
+            labels
+        };
+        if mount_points(before) != mount_points(sent) {
+            caller.require_admin("choose where nodes have a folder of the server's machine")?;
+        }
         for (key, value) in
             sent.labels.iter().filter(|(key, value)| before.labels.get(*key) != Some(value))
         {

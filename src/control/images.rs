@@ -30,6 +30,15 @@ impl Control {
         self.images()?.create_image(name, source, report).await
     }
 
+    /// Frees the space of imports that were interrupted.
+    pub async fn remove_unfinished_images(&self) {
+        if let Ok(images) = self.images()
+            && let Err(error) = images.remove_leftovers().await
+        {
+            tracing::warn!(%error, "an unfinished image remains");
+        }
+    }
+
     /// Each image, by name, with the clusters that use it.
     pub async fn list_images(&self) -> Result<Vec<(StoredImage, Vec<ClusterName>)>> {
         let (mut images, mut users) =

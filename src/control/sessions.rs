@@ -106,7 +106,7 @@ impl Control {
             return Err(super::no_user(&command.user));
         }
         if command.terminal.is_some() {
-            require_new_agent(&access, &node).await?;
+            require_terminals_and_ports(&access, &node).await?;
         }
         let frames = futures::stream::iter([Input::Start(command)]).chain(input);
         let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
@@ -172,13 +172,13 @@ impl Control {
             }
             picked => picked?,
         };
-        require_new_agent(&access, &node).await?;
+        require_terminals_and_ports(&access, &node).await?;
         let Some(port) = port else { return Ok(None) };
         access.agent(&node)?.dial_port(port, input).await.map(Some).map_err(node.in_errors())
     }
 }
 
-async fn require_new_agent(access: &ClusterAccess, node: &Node) -> Result<()> {
+async fn require_terminals_and_ports(access: &ClusterAccess, node: &Node) -> Result<()> {
     if access.agent(node)?.status().await.map_err(node.in_errors())?.has_terminals_and_ports() {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{Seek, SeekFrom, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -41,7 +42,9 @@ pub struct Downloads {
 
 impl Downloads {
     pub fn new(folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder).doing(format!("create {}", folder.display()))?;
+        // It may come to hold the layers of private images.
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.doing(format!("create {}", folder.display()))?;
         let builder = || {
             reqwest::Client::builder()
                 .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))

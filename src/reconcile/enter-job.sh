@@ -5,7 +5,9 @@ set -eu
 PATH=/usr/local/bin:/usr/bin:/bin
 if [ "$1" = --serve ]; then
     gpus=${CUDA_VISIBLE_DEVICES+CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES}
-    exec /usr/sbin/sshd -i -f /etc/ssh/muster_job_sshd_config -o "SetEnv=SLURM_JOB_ID=$SLURM_JOB_ID $gpus"
+    # sshd exits with 255 after every session, which Slurm would report as a failed step.
+    /usr/sbin/sshd -i -f /etc/ssh/muster_job_sshd_config -o "SetEnv=SLURM_JOB_ID=$SLURM_JOB_ID $gpus" || true
+    exit
 fi
 
 # The variables of a surrounding job would become options of squeue and srun.

@@ -107,7 +107,7 @@ impl Rendering {
         let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
-        let files = ssh::job_files(name, provider.is_single_user);
+        let files = ssh::job_files(name, &state.slurm, provider.is_single_user);
         let accounts =
             ApplyRequest { accounts: Some(accounts(users)), files, ..ApplyRequest::default() };
         Self {

@@ -7,6 +7,7 @@ use crate::cluster::user::User;
 use crate::keys::SshKey;
 use crate::pb::agent::{Daemon, File, FolderContents, daemon::Ready};
 use crate::provider::SshPortChoice;
+use crate::slurm::Layout;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 const CONFIG: &str = "/etc/ssh/muster_sshd_config";
@@ -78,19 +79,23 @@ pub fn port_choice(node: &Node, all: &[Node]) -> SshPortChoice {
 ///
 /// Slurm has authenticated the user before that sshd starts, and it has no port. Its key only
 /// satisfies the protocol, so everyone may read it.
-pub fn job_files(cluster: &ClusterName, is_single_user: bool) -> Vec<File> {
+pub fn job_files(cluster: &ClusterName, layout: &Layout, is_single_user: bool) -> Vec<File> {
     static KEY: std::sync::LazyLock<SshKey> =
         std::sync::LazyLock::new(|| SshKey::from_seed(&[0; 32]).expect("any seed makes a key"));
-    let id = &cluster.id;
+    let patterns = layout.nodesets.keys().map(|id| {
+        let first = cluster.compute_node(id, 0);
+        format!(" {}*", first.strip_suffix('0').unwrap_or(&first))
+    });
+    let patterns = String::from_iter(patterns);
     let client = format!(
-        "Host {id}-* !{id}-login-??? !{} !*.*\n\
+        "Host{patterns} !{}-login-??? !*.*\n\
          ProxyCommand {ENTER_JOB} %h\n\
          IdentityFile {JOB_KEY}\n\
          IdentitiesOnly yes\n\
          StrictHostKeyChecking no\n\
          UserKnownHostsFile /dev/null\n\
          LogLevel ERROR\n",
-        cluster.controller()
+        cluster.id
     );
     let server = format!(
         "HostKey {JOB_KEY}\n\

@@ -70,6 +70,8 @@ pub async fn serve(options: Options) -> Result<()> {
     }
     tokio::spawn(follow_tokens(control.clone()));
     tokio::spawn(follow_hosts(control.clone()));
+    let owner = control.clone();
+    tokio::spawn(async move { owner.remove_unfinished_images().await });
     let leads = store.persist(|| leader::begin(&control)).await?;
     let mut leading = tokio::spawn(leader::run(control.clone(), leads, stop.clone()));
     store.persist(|| admin_token::renew(&control, &data_dir)).await?;

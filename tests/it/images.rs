@@ -125,7 +125,8 @@ fn every_form_of_one_image_gives_the_same_files_and_a_bad_one_leaves_nothing() {
         cp -r layout damaged; for blob in damaged/blobs/sha256/*; do echo >>$blob; done
         cp base.tar climbs.tar; tar -Prf climbs.tar --transform 's,.*,../../../../../outside/file,' text.tar
         ln -s \"$PWD/outside\" links/usr; tar -C links -cf link.tar usr; tar -rf link.tar --transform s,.*,usr/file, text.tar
-        rm links/usr; mkdir links/usr; ln -s /etc links/etc; tar -C links -cf etc.tar usr etc";
+        rm links/usr; mkdir links/usr; ln -s /etc links/etc; tar -C links -cf etc.tar usr etc
+        rm links/etc; mkdir links/etc; ln -s ../../x/../.. links/opt; tar -C links -cf opt.tar .";
     world.shell(spoil).ok();
     for (source, complaint) in [
         ("text.tar", "not a tar file"),
@@ -135,6 +136,7 @@ fn every_form_of_one_image_gives_the_same_files_and_a_bad_one_leaves_nothing() {
         ("climbs.tar", "outside the image's root"),
         ("link.tar", "outside the image's root"),
         ("etc.tar", "outside its root"),
+        ("opt.tar", "outside its root"),
         ("outside", "not a root file system"),
         ("absent.tar", "cannot read absent.tar"),
     ] {

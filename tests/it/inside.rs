@@ -70,7 +70,9 @@ fn cp_copies_files_and_folders_both_ways_whatever_their_names() {
     ] {
         world.shell(&format!("muster cp {arguments}")).fails_with(&[complaint]);
     }
-    world.shell("cmp one tree/sub/*; ! ls -A | grep muster-cp").ok();
+    let planted = "mkdir outside; ln -s ../outside back/flat; muster cp c:flat back";
+    world.shell(planted).fails_with(&["a folder cannot replace"]);
+    world.shell("rmdir outside; cmp one tree/sub/*; ! ls -A | grep muster-cp").ok();
 }
 
 #[test]

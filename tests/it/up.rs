@@ -92,7 +92,7 @@ jsonschema.validate(yaml.safe_load(open(sys.argv[2])), json.loads(sys.argv[1]))"
 
 #[test]
 fn an_editor_may_tune_scheduling_and_may_not_run_code_or_loosen_the_profile() {
-    let profile = json!({"slurm": {"MaxJobCount": 100}, "partitions": {"*": {"MaxTime": 60}}});
+    let profile = json!({"slurm": {"MaxJobCount": 100, "MaxMemPerCPU": 900}, "partitions": {"*": {"MaxTime": 60}}});
     let world = World::with_config(
         &json!({"rehearsal": true, "profiles": {"default": profile}}).to_string(),
     );
@@ -108,6 +108,7 @@ fn an_editor_may_tune_scheduling_and_may_not_run_code_or_loosen_the_profile() {
         "--set maxjobcount=200",
         "--partition batch:MaxTime=UNLIMITED",
         "--partition *:OverSubscribe=FORCE",
+        "--partition batch:MaxMemPerNode=9000",
         "--host-port 5432",
         "--image /",
     ];
@@ -118,6 +119,8 @@ fn an_editor_may_tune_scheduling_and_may_not_run_code_or_loosen_the_profile() {
     world.muster(&["up", "c", "--set", "PrivateData=jobs"]).ok();
     up("--set PrivateData=").fails_with(&["only an administrator", "PrivateData=jobs"]);
     up("--label team=a").ok();
+    world.shell("mkdir in; muster up c --yes --label muster-mount-1=\"$PWD/in\"").ok();
+    up("--label muster-mountpoint-1=/moved").fails_with(&["only an administrator"]);
     world.muster_as(&editor, &["image", "import", "x", "/"]).fails_with(&["only an administrator"]);
 }
 
@@ -155,4 +158,15 @@ fn an_ordinary_user_runs_their_virtualenv_on_a_fetched_slurm_and_then_removes_ev
     world.muster_as_servers_user(&["down", "--purge", "--yes"]).ok();
     assert_eq!(world.shell("ls -A data").ok(), "mine");
     eventually("the server to end", || world.processes().is_empty().then_some(()));
+}
+
+#[test]
+fn purging_a_folder_that_is_not_musters_removes_nothing() {
+    let world = World::unstarted(Runner::Us);
+    let script = "mkdir -p data/{local/bin,ssh/keys}; touch data/id
+        muster down --purge --yes >&2; find data -mindepth 1 | sort | xargs";
+    assert_eq!(
+        world.shell(script).ok(),
+        "data/id data/local data/local/bin data/ssh data/ssh/keys"
+    );
 }

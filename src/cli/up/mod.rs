@@ -46,7 +46,7 @@ pub struct Up {
     #[arg(long)]
     accounting: bool,
     #[command(flatten)]
-    settings: settings::Settings,
+    settings: settings::SettingFlags,
     /// Show a folder of this machine on every node, at the same path or at DST; repeatable
     #[arg(long, value_name = "SRC[:DST]")]
     mount: Vec<PathBuf>,
@@ -72,7 +72,7 @@ impl Up {
         };
         let server = match &client {
             Some(client) => client.server().await?,
-            None => first_server(),
+            None => default_server_info(),
         };
 
         let in_spec =
@@ -109,10 +109,14 @@ impl Up {
             image.store(&client).await?;
         }
         // The create would fetch it too, but knows nothing of this user's mirror.
-        if let Some(release) =
-            self.slurm.filter(|_| server.caller_is_admin && server.provider == "local")
-        {
-            image::fetch_slurm(&client, release, &self.mirror).await?;
+        let release =
+            spec.cluster.labels.get(label::SLURM).and_then(|it| SlurmRelease::named(it).ok());
+        match release.filter(|_| server.caller_is_admin && server.provider == "local") {
+            Some(release) => image::fetch_slurm(&client, release, &self.mirror).await?,
+            None if self.mirror.is_named() => output::note(
+                "warning: the mirror is used only with --slurm, and only for an administrator",
+            ),
+            None => {}
         }
         cluster::create(&client, &name, spec, Default::default()).await
     }
@@ -148,7 +152,7 @@ fn has_or_had_server(global: &Global) -> bool {
 }
 
 /// What a server without a configuration says of itself, so that `--print` need not start one.
-fn first_server() -> Server {
+fn default_server_info() -> Server {
     let zone = crate::provider::local::ZONE;
     Server {
         rehearsal: true,

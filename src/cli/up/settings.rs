@@ -12,7 +12,7 @@ use crate::cluster::{label, names};
 use crate::pb::director::{Cluster, SlurmPartition};
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct SettingFlags {
     /// Set a key of slurm.conf, or unset it with KEY=; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
@@ -44,7 +44,7 @@ fn is_default_key(key: &str) -> bool {
     key.eq_ignore_ascii_case("Default")
 }
 
-impl Settings {
+impl SettingFlags {
     pub fn apply(&self, cluster: &mut Cluster) -> Result<()> {
         for (key, value) in &self.set {
             let is_same =

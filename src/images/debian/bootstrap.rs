@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
@@ -29,6 +30,15 @@ pub fn check_package_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Interrupts mmdebstrap if the caller goes away. Unlike a kill, this lets it remove its files.
+struct Interrupt(Pid);
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process_group(self.0, Signal::INT);
+    }
+}
+
 /// Writes a tar file of the root. It holds Slurm, what a node needs besides, and `packages`.
 pub async fn bootstrap(
     suite: &Suite<'_>,
@@ -48,10 +58,13 @@ pub async fn bootstrap(
         .arg("--dpkgopt=path-exclude=/usr/share/locale/*")
         // A dated snapshot has expired lists.
         .arg("--aptopt=Acquire::Check-Valid-Until \"false\"")
+        // Every user of a node can read the image's list of mirrors.
+        .arg(r#"--customize-hook=sed -i 's|://[^/]*@|://|' "$1/etc/apt/sources.list""#)
         .arg(format!("--include={}", names.join(",")))
         .args([suite.release.suite, "-", "-"])
         .env("TMPDIR", std::env::var_os("TMPDIR").unwrap_or("/var/tmp".into()))
         .current_dir("/")
+        .process_group(0)
         .stdin(std::fs::File::open(&sources).doing("name the mirror")?)
         .stdout(std::fs::File::create(tar_file).doing("create a tar file")?)
         .stderr(Stdio::piped());
@@ -62,6 +75,7 @@ pub async fn bootstrap(
         }
         child => child.doing("run mmdebstrap")?,
     };
+    let interrupt = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Interrupt);
     let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
     let mut complaints = String::new();
     while let Some(line) = lines.next_segment().await.doing("run mmdebstrap")? {
@@ -75,6 +89,7 @@ pub async fn bootstrap(
             None => {}
         }
     }
+    std::mem::forget(interrupt);
     if !child.wait().await.doing("run mmdebstrap")?.success() {
         return Err(Kind::Precondition
             .because(format!("mmdebstrap failed{}", last_lines("it said", &complaints))));

@@ -125,9 +125,9 @@ impl<'a> Suite<'a> {
         let files = self.downloads.fetch("Debian's keys", &[package], &drop).await?;
         let mut keyring = Vec::new();
         let read = std::fs::File::open(&files[0]).and_then(|file| {
-            for_each_entry(file, |path, entry| {
+            for_each_entry(file, MAX_KEYRING_BYTES, |path, entry| {
                 if keyring.is_empty() && KEYRINGS.iter().any(|it| path == *it) {
-                    entry.take(MAX_KEYRING_BYTES).read_to_end(&mut keyring)?;
+                    entry.read_to_end(&mut keyring)?;
                 }
                 Ok(())
             })

@@ -48,7 +48,9 @@ pub enum HelperCommand {
         name: String,
     },
     /// Relays a node's ports to the host's.
-    Relay,
+    Relay {
+        ports: Vec<u16>,
+    },
     /// Unpacks a layer from standard input into the draft of an image.
     Unpack {
         folder: PathBuf,

@@ -5,9 +5,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
 use super::backend::Backend;
 use super::paths::{IMAGE_LINK, IMAGE_ROOT, SLURM_LINK, entries, make_private, write_json};
-use super::programs::{SYSTEM_FOLDERS, missing_daemons};
+use super::programs::missing_daemons;
+use crate::agent::NODE_PATH;
 use crate::cluster::SlurmRelease;
 use crate::cluster::image::check_image_name;
 use crate::error::{Error, IoContext, Kind, Result};
@@ -154,8 +157,8 @@ pub(super) fn name_is_taken(name: &str) -> Error {
 pub(super) fn has_slurm(root: &Path) -> bool {
     // A program may be a link with an absolute target, which makes sense only inside the node.
     let is_there = |name: &str| {
-        SYSTEM_FOLDERS
-            .iter()
+        NODE_PATH
+            .split(':')
             .any(|folder| root.join(&folder[1..]).join(name).symlink_metadata().is_ok())
     };
     missing_daemons(is_there).is_empty()
@@ -170,8 +173,12 @@ pub(super) fn check_root(root: &Path) -> Result<(), String> {
 
 /// The server reads these from outside any node, where a link could lead it to its own files.
 fn check_links(root: &Path) -> Result<(), String> {
-    let leads_out =
-        |name: &&str| root.join(name).canonicalize().is_ok_and(|real| !real.starts_with(root));
+    let folder = File::open(root).map_err(|error| format!("cannot be read: {error}"))?;
+    let leads_out = |name: &&str| {
+        let (flags, beneath) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH);
+        let opened = rustix::fs::openat2(&folder, *name, flags, Mode::empty(), beneath);
+        opened.is_err_and(|error| error == rustix::io::Errno::XDEV)
+    };
     match ["usr", "etc", "opt", "etc/passwd", "etc/group", "var/lib/dpkg"]
         .into_iter()
         .find(leads_out)

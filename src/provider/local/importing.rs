@@ -83,7 +83,8 @@ impl Importer {
             ImageSource::SlurmLayer { release, mirror } => {
                 let downloads = downloads()?;
                 let suite = Suite::open(&downloads, release, mirror.as_deref(), report).await?;
-                let packages = suite.download(&SLURM_PACKAGES, report).await.map_err(lasting)?;
+                let packages =
+                    suite.download(&SLURM_PACKAGES, report).await.map_err(as_permanent)?;
                 report(format!("unpacking Slurm {}", suite.slurm_version));
                 self.in_draft(&draft, |backend, draft| {
                     let (folder, identity) = (draft.folder.clone(), backend.identity);
@@ -117,7 +118,7 @@ impl Importer {
             }
             ImageSource::Registry { reference, login } => {
                 let layers = oci::pull(&downloads()?, &reference, login.as_ref(), report).await;
-                (reference.to_string(), layers.map_err(lasting)?)
+                (reference.to_string(), layers.map_err(as_permanent)?)
             }
         };
         for (number, layer) in (1..).zip(&layers) {
@@ -145,7 +146,7 @@ impl Importer {
 }
 
 /// A download has been tried several times by now, so the caller should not go on trying.
-fn lasting(error: crate::error::Error) -> crate::error::Error {
+fn as_permanent(error: crate::error::Error) -> crate::error::Error {
     if !error.is_transient() {
         return error;
     }

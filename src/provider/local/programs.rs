@@ -3,9 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-/// The folders in which a node looks for programs.
-pub const SYSTEM_FOLDERS: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+use crate::agent::NODE_PATH;
 
 /// The programs that every cluster needs and that are not there, each with its Debian package.
 pub fn missing_daemons(is_there: impl Fn(&str) -> bool) -> Vec<(&'static str, &'static str)> {
@@ -22,7 +20,7 @@ pub fn missing_daemons(is_there: impl Fn(&str) -> bool) -> Vec<(&'static str, &'
 /// Looks along `PATH`, and in the system folders that an ordinary user's `PATH` lacks.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let system = SYSTEM_FOLDERS.map(PathBuf::from);
+    let system = std::env::split_paths(NODE_PATH);
     std::env::split_paths(&path).chain(system).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
 

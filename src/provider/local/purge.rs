@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::helper::HelperCommand;
 use super::identity::Identity;
@@ -22,11 +22,20 @@ pub fn remove_as_nodes_root(local: &Path) -> Result<()> {
         )));
     }
     let identity = Identity::detect();
-    match fs::remove_dir_all(local) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied && identity != Identity::Root => {
-            HelperCommand::Remove { path: local.into(), identity }.run()
+    // Each database has a folder here, which is named by its id.
+    let is_ours = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| uuid::Uuid::try_parse(&name.to_string_lossy()).is_ok())
+    };
+    for path in entries(local).filter(is_ours) {
+        match fs::remove_dir_all(&path) {
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied && identity != Identity::Root =>
+            {
+                HelperCommand::Remove { path, identity }.run()?
+            }
+            other => other.doing(format!("remove {}", path.display()))?,
         }
-        other => other.doing(format!("remove {}", local.display())),
     }
+    let _ = fs::remove_dir(local);
+    Ok(())
 }

@@ -24,9 +24,9 @@ pub struct Relay(UnixStream);
 
 impl Relay {
     /// Call this before leaving the host's network namespace.
-    pub fn start() -> Result<Self> {
+    pub fn start(ports: &[u16]) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().doing("make a socket pair")?;
-        let mut relay = HelperCommand::Relay.command()?;
+        let mut relay = HelperCommand::Relay { ports: ports.into() }.command()?;
         relay.stdin(OwnedFd::from(theirs)).spawn().doing("start the relay for the host's ports")?;
         Ok(Self(ours))
     }
@@ -51,7 +51,8 @@ impl Relay {
 }
 
 /// The relay process. It takes listening sockets from its standard input until that ends.
-pub fn serve() -> Result<()> {
+/// Root in the node could send more, so it relays only these `ports`.
+pub fn serve(ports: &[u16]) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.doing("start the relay")?;
@@ -68,13 +69,19 @@ pub fn serve() -> Result<()> {
         let Some(RecvAncillaryMessage::ScmRights(sockets)) = rights.drain().next() else {
             return Ok(());
         };
-        sockets.for_each(|socket| drop(runtime.spawn(relay(socket.into()))));
+        for listener in sockets.map(std::net::TcpListener::from) {
+            if let Ok(address) = listener.local_addr()
+                && ports.contains(&address.port())
+            {
+                runtime.spawn(relay(listener, address.port()));
+            }
+        }
     }
 }
 
-async fn relay(listener: std::net::TcpListener) -> io::Result<()> {
+async fn relay(listener: std::net::TcpListener, port: u16) -> io::Result<()> {
     listener.set_nonblocking(true)?;
-    let (port, listener) = (listener.local_addr()?.port(), TcpListener::from_std(listener)?);
+    let listener = TcpListener::from_std(listener)?;
     let on_host = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)]
         .map(|it| SocketAddr::new(it, port));
     loop {

@@ -34,7 +34,7 @@ fn perform(task: HelperCommand) -> Result<()> {
         HelperCommand::Bucket { folder, network, identity, endpoint, region, name } => {
             bucket::serve(&folder, &network, identity, [&endpoint, &region, &name])
         }
-        HelperCommand::Relay => host_ports::serve(),
+        HelperCommand::Relay { ports } => host_ports::serve(&ports),
         HelperCommand::Base { image, slurm, base, identity } => {
             enter::as_nodes_root(identity)?;
             base::build(&image, slurm.as_deref(), &base, identity)

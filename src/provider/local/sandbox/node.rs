@@ -40,7 +40,8 @@ pub fn launch(folder: &Path) -> Result<()> {
         (bind.kind == BindKind::Bucket).then(|| super::bucket::find(&bind.source)).transpose()
     };
     let mounters = spec.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
-    let relay = (!spec.host_ports.is_empty()).then(Relay::start).transpose()?;
+    let relay =
+        (!spec.host_ports.is_empty()).then(|| Relay::start(&spec.host_ports)).transpose()?;
     network::join(&spec.network, identity, spec.subnet, spec.address)?;
     if let Some(relay) = &relay {
         spec.host_ports.iter().try_for_each(|port| relay.open(*port))?;

@@ -22,7 +22,7 @@ pub const SLURM_PACKAGES: [&str; 10] = [
     "slurm-wlm-mysql-plugin", "munge", "openssh-server", "mariadb-server-core", "patchelf",
 ];
 const RUNTIME: &str = "usr/lib/slurm-runtime";
-const PROGRAM_FOLDERS: [&str; 3] = ["usr/bin", "usr/sbin", "usr/lib/openssh"];
+const BINARY_FOLDERS: [&str; 3] = ["usr/bin", "usr/sbin", "usr/lib/openssh"];
 /// MariaDB's tables and messages are in one of these, depending on its version.
 const MARIADB_FOLDERS: [&str; 2] = ["usr/share/mysql", "usr/share/mariadb"];
 const PATCHELF: &str = "../scratch/patchelf";
@@ -47,7 +47,7 @@ pub fn build(draft: &Path, packages: &[Package], identity: Identity) -> Result<(
         .and_then(|()| std::env::set_current_dir(IMAGE_ROOT))
         .doing("create the layer")?;
     for (Package { name, .. }, file) in packages.iter().zip(files) {
-        for_each_entry(file, |path, entry| match destination(name, path) {
+        for_each_entry(file, u64::MAX, |path, entry| match destination(name, path) {
             Some(to) if !entry.header().entry_type().is_dir() => write(entry, &to),
             _ => Ok(()),
         })
@@ -83,7 +83,7 @@ fn destination(package: &str, path: &Path) -> Option<PathBuf> {
     if folder.strip_prefix("usr").unwrap_or(folder) == Path::new(&library_folder()) {
         return name.contains(".so").then(|| Path::new(RUNTIME).join(name));
     }
-    let is_program = PROGRAM_FOLDERS.iter().any(|it| folder == *it);
+    let is_program = BINARY_FOLDERS.iter().any(|it| folder == *it);
     let is_needed = match package {
         "patchelf" => return (is_program && name == package).then(|| PATCHELF.into()),
         "openssh-server" => is_program && name.starts_with("sshd"),
@@ -135,8 +135,8 @@ fn use_own_libraries() -> Result<()> {
     };
     let plugins = plugin_folder();
     patch(&["--remove-rpath"], &[&plugins])?;
-    patch(&["--set-interpreter", &format!("/{}", loader.display())], &PROGRAM_FOLDERS)?;
-    patch(&["--force-rpath", "--set-rpath", &format!("/{RUNTIME}:/{plugins}")], &PROGRAM_FOLDERS)
+    patch(&["--set-interpreter", &format!("/{}", loader.display())], &BINARY_FOLDERS)?;
+    patch(&["--force-rpath", "--set-rpath", &format!("/{RUNTIME}:/{plugins}")], &BINARY_FOLDERS)
 }
 
 fn is_elf(path: &Path) -> bool {
