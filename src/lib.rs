@@ -39,6 +39,7 @@ mod status;
 mod steps;
 mod storage;
 mod store;
+mod systemd;
 mod wait;
 mod words;
 

@@ -10,6 +10,7 @@ mod daemons;
 mod exec;
 mod files;
 mod inspect;
+mod limits;
 mod logs;
 mod messages;
 mod ports;
@@ -26,6 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::{Agent, Stream};
+use futures::FutureExt;
+pub use limits::set_limits;
 pub use logs::LOG_FOLDER;
 pub use process::PATH as NODE_PATH;
 pub use protocol::{
@@ -44,9 +47,13 @@ use crate::pb::agent::agent_server::AgentServer;
 /// The folder where a provider puts `gpu0`, `gpu1` and so on. Each links to a device, or to
 /// `/dev/null` if the GPU is simulated.
 pub const GPU_FOLDER: &str = "/dev/muster";
-/// The folder where a provider mounts the node's cgroups, if it has any, with a subfolder for each
-/// hierarchy.
-pub const CGROUP_FOLDER: &str = "/run/muster/cgroup";
+/// The file in which a provider may list the variables of the node's container, one on each line.
+pub const ENVIRONMENT_FILE: &str = "/run/muster/environment";
+/// The signal with which systemd stops a node. It goes to all the node's processes, and only the
+/// agent may act on it: a job that ended before its node would not be requeued.
+pub const STOP_SIGNAL: (&str, i32) = ("SIGURG", libc::SIGURG);
+/// How long the daemons get to save their state when the node is told to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The socket on which the agent accepts the server's calls.
 pub enum Listener {
@@ -74,6 +81,8 @@ pub struct Inheritance {
 
 /// Runs the agent until the node is killed or told to terminate.
 pub fn run(inheritance: Inheritance) -> Result<()> {
+    let _ = rustix::thread::set_name(c"muster-agent");
+    set_limits();
     // The runtime has one thread, so that no child is reaped before its waiter is registered.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.doing("start the agent")?.block_on(serve(inheritance))
@@ -99,11 +108,11 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
         AgentServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let failure = |error: tonic::transport::Error| Kind::Internal.because(error.to_string());
     let builder = Server::builder().initial_stream_window_size(STREAM_WINDOW_BYTES);
-    match listener {
+    let serving = match listener {
         Listener::Socket(socket) => {
             let socket = socket.set_nonblocking(true).and_then(|()| UnixListener::from_std(socket));
             let incoming = UnixListenerStream::new(socket.doing("listen for the server")?);
-            builder.serve_with_incoming(server, incoming).await.map_err(failure)
+            builder.serve_with_incoming(server, incoming).left_future()
         }
         Listener::Tls(port, Credentials { authority, certificate, key }) => {
             let port = port.set_nonblocking(true).and_then(|()| TcpListener::from_std(port));
@@ -114,17 +123,21 @@ async fn serve(inheritance: Inheritance) -> Result<()> {
                 .identity(Identity::from_pem(certificate, key))
                 .client_ca_root(Certificate::from_pem(authority))
                 .timeout(Duration::from_secs(10));
-            let serving =
-                builder.tls_config(tls).map_err(failure)?.serve_with_incoming(server, incoming);
-            let mut sigterm = signal(SignalKind::terminate()).doing("watch for signals")?;
-            tokio::select! {
-                served = serving => served.map_err(failure),
-                // Jobs get no signal and die with the node, so that Slurm requeues them.
-                _ = sigterm.recv() => {
-                    service.stop_daemons().await;
-                    std::process::exit(0)
-                }
-            }
+            builder
+                .tls_config(tls)
+                .map_err(failure)?
+                .serve_with_incoming(server, incoming)
+                .right_future()
         }
+    };
+    let mut sigterm = signal(SignalKind::terminate()).doing("watch for signals")?;
+    let mut stop = signal(SignalKind::from_raw(STOP_SIGNAL.1)).doing("watch for signals")?;
+    tokio::select! {
+        served = serving => return served.map_err(failure),
+        _ = sigterm.recv() => {}
+        _ = stop.recv() => {}
     }
+    // Jobs get no signal and die with the node, so that Slurm requeues them.
+    let _ = tokio::time::timeout(STOP_TIMEOUT, service.stop_daemons()).await;
+    std::process::exit(0)
 }

@@ -172,7 +172,12 @@ fn show(cluster: &ClusterName, job: &Job) -> pb::Job {
         display_name: job.name.clone(),
         user: job.user.clone(),
         state: state.unwrap_or_default().into(),
-        reason: if job.reason == "None" { String::new() } else { job.reason.clone() },
+        reason: match (&*job.state, &*job.reason) {
+            // Some releases of Slurm give no reason, or one that names only the exit code.
+            ("OUT_OF_MEMORY", _) => "OutOfMemory".into(),
+            (_, "None") => String::new(),
+            (_, reason) => reason.into(),
+        },
         partition: job.partition.clone(),
         account: job.account.clone(),
         comment: job.comment.clone(),

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::client::{Client, named_server};
 use super::global::Global;
 use super::output::note;
 use super::serve::DEFAULT_ADDRESS;
+use crate::systemd;
 use crate::wait::Poll;
 use crate::words::last_lines;
 
@@ -53,7 +55,7 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
     let log = log.with_context(|| format!("cannot write {}", data_dir.log().display()))?;
     let earlier_log = log.metadata()?.len() as usize;
 
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = outlasting_logout(&std::env::current_exe()?);
     command.args(["serve", "--listen", listen, "--data-dir"]).arg(data_dir.path());
     if let Some(last) = data_dir.last_start() {
         let Some(database) = last.database.filter(|_| !last.has_tls) else {
@@ -106,4 +108,23 @@ async fn start(global: &Global, listen: &str) -> Result<Client> {
         note("It is a rehearsal: this machine stands in for every zone and machine type.");
     }
     Ok(client)
+}
+
+/// A command for `program` that a logout does not end. Warns if that cannot be had.
+fn outlasting_logout(program: &Path) -> Command {
+    if !systemd::ends_children_at_logout() {
+        return Command::new(program);
+    }
+    let has_scopes = systemd::delegated_controllers().is_ok();
+    if !has_scopes || !systemd::keeps_scopes_after_logout() {
+        note(
+            "warning: systemd will end this server and its clusters when you log out\nhint: `loginctl enable-linger` keeps them",
+        );
+    }
+    if !has_scopes {
+        return Command::new(program);
+    }
+    let mut scope = systemd::scope("server", &[]);
+    scope.arg(program);
+    scope
 }

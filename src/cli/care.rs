@@ -5,7 +5,10 @@ use anyhow::{Result, ensure};
 use super::client::{Client, all_pages};
 use super::output::{confirm, enum_label, id, local_time, note, table};
 use crate::pb::muster::{self as pb, cluster_health::State};
+use crate::wait::Poll;
 use crate::words::count;
+
+const RECOVERY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Prints the cluster's health. Fails unless the cluster is healthy, so that scripts can test it.
 pub async fn health(client: &Client, cluster: &str) -> Result<()> {
@@ -25,6 +28,14 @@ pub async fn note_health(client: &Client, cluster: &str) -> Result<()> {
     let said = format!("`{}` is {}", id(cluster), describe(&health));
     ensure!(health.state() != State::Unavailable, "cluster {said}");
     note(format!("Cluster {said}{}", if health.problems.is_empty() { "." } else { "" }));
+    Ok(())
+}
+
+/// Gives a server that has just started the time to bring the cluster's nodes back, as after a reboot.
+pub async fn await_recovery(client: &Client, cluster: &str) -> Result<()> {
+    note(format!("Waiting for `{}` to be healthy again.", id(cluster)));
+    let poll = Poll::up_to(RECOVERY_TIMEOUT);
+    while fetch_health(client, cluster).await?.state() != State::Healthy && poll.again().await {}
     Ok(())
 }
 

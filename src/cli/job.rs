@@ -279,7 +279,7 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
     let code = job.signal.map_or(job.exit_code().max(1), |signal| 128 + signal);
     let reason = match job.signal {
         Some(signal) => format!(" (signal {signal})"),
-        None if job.reason.is_empty() => String::new(),
+        None if job.reason.is_empty() || job.state() == State::OutOfMemory => String::new(),
         None => format!(" ({})", job.reason),
     };
     note(format!(
@@ -287,6 +287,12 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
         id(&job.name),
         enum_label(job.state().as_str_name())
     ));
+    if job.state() == State::OutOfMemory {
+        note(format!(
+            "hint: it was given {}; ask for more with `#SBATCH --mem` or `--sbatch=--mem=SIZE`",
+            job.resources
+        ));
+    }
     Ok(ExitCode::from(code as u8))
 }
 

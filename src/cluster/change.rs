@@ -127,10 +127,16 @@ pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<(
     ] {
         let has =
             |spec: &ClusterSpec| spec.profile.setting(key).is_some_and(|it| it.contains(plugin));
-        if has(wanted) != has(current) && (has(wanted) || key == "SelectType") {
+        let is_new = has(wanted) && !current.containment.cgroups;
+        if has(wanted) != has(current) && (is_new || key == "SelectType") {
             let why = format!("whether `{key}` has `{plugin}` is chosen when a cluster is created");
             violations.add("cluster.labels[\"muster-profile\"]", why);
         }
+    }
+    if wanted.containment != current.containment {
+        let why =
+            "is immutable, since a running Slurm cannot change its plugins; make another cluster";
+        violations.add(format!("cluster.labels[{:?}]", label::ENFORCE), why);
     }
     if wanted.controller.image != current.controller.image {
         let key = if wanted.profile.image == current.profile.image {

@@ -2,6 +2,7 @@
 
 pub const ACCOUNTING: &str = "muster-accounting";
 pub const DRAIN_TIMEOUT: &str = "muster-drain-timeout";
+pub const ENFORCE: &str = "muster-enforce";
 pub const HOST_PORTS: &str = "muster-host-ports";
 pub const IDLE_TIMEOUT: &str = "muster-idle-timeout";
 pub const IMAGE: &str = "muster-image";

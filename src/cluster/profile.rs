@@ -78,6 +78,11 @@ impl Profile {
         Self { defaults_version: DEFAULTS_VERSION, ..Self::default() }
     }
 
+    /// Whether the cluster still has the defaults of Muster's first release.
+    pub fn has_first_defaults(&self) -> bool {
+        self.defaults_version == 0
+    }
+
     /// Whether any of the operator's text goes into `slurm.conf`.
     pub fn has_settings(&self) -> bool {
         !(self.cluster.is_empty() && self.partitions.is_empty() && self.nodesets.is_empty())

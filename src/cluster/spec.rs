@@ -31,6 +31,18 @@ pub struct ClusterSpec {
     pub idle_timeout: Duration,
     /// Whether the cluster runs slurmdbd.
     pub accounting: bool,
+    #[serde(default, skip_serializing_if = "super::machine::is_default")]
+    pub containment: Containment,
+}
+
+/// How Slurm holds jobs to what they were given. It is fixed when a cluster is created, since a
+/// running slurmd cannot change its plugins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Containment {
+    /// Whether jobs run in cgroups, which limit their memory and end all their processes.
+    pub cgroups: bool,
+    /// Whether tasks are bound to their CPUs. That needs nodes with CPUs of their own.
+    pub affinity: bool,
 }
 
 impl ClusterSpec {
@@ -226,6 +238,9 @@ pub struct HostFolder {
     /// Where nodes have the folder, if not at the same path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mount_point: Option<PathBuf>,
+    /// Tells the folder from a later one at the same path, which running nodes would not see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inode: Option<u64>,
 }
 
 impl HostFolder {

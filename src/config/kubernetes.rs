@@ -7,7 +7,7 @@ use super::storage::{NEEDS_KUBERNETES, locate};
 use crate::cluster::names;
 use crate::error::Violations;
 use crate::provider::Location;
-use crate::provider::kubernetes::Settings;
+use crate::provider::kubernetes::{GPU_RESOURCE, Settings};
 
 impl Config {
     pub(super) fn is_on_kubernetes(&self) -> bool {
@@ -82,6 +82,12 @@ impl Config {
                 violations.add(format!("kubernetes.{key}"), "must be from 1s to 1d");
             }
         }
+        if section.gpu_resource.as_ref().is_some_and(|it| !it.contains('/') || it.len() > 317) {
+            violations.add(
+                "kubernetes.gpu_resource",
+                "must name an extended resource, such as amd.com/gpu",
+            );
+        }
         violations.check("kubernetes.storage", section.storage());
     }
 
@@ -98,6 +104,8 @@ impl Config {
             host_timeout: section.host_timeout.map_or(Duration::from_secs(60), |it| it.0),
             start_timeout: section.start_timeout.map_or(Duration::from_secs(600), |it| it.0),
             port_forward: section.port_forward,
+            gpu_resource: section.gpu_resource.unwrap_or(GPU_RESOURCE.into()),
+            nested_containers: section.nested_containers,
             allowance: self.allowance(None, None),
             rehearsal: self.rehearsal,
         }

@@ -98,6 +98,8 @@ impl Config {
                 .collect(),
             image: self.kubernetes.as_ref().and_then(|section| section.node_image.clone()),
             slurm: None,
+            containment: Default::default(),
+            inodes: Default::default(),
             rehearsal: self.rehearsal,
         }
     }

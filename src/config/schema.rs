@@ -353,6 +353,10 @@ pub struct KubernetesSection {
     pub(super) start_timeout: Option<Period>,
     #[serde(alias = "portForward")]
     pub(super) port_forward: Option<bool>,
+    #[serde(alias = "gpuResource")]
+    pub(super) gpu_resource: Option<String>,
+    #[serde(alias = "nestedContainers")]
+    pub(super) nested_containers: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]

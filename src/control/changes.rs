@@ -212,14 +212,18 @@ impl Control {
         mut violations: Violations,
     ) -> Result<ClusterSpec> {
         self.check_host_access(caller, &Default::default(), sent, &mut violations)?;
-        let spec = validate(name, sent, extras, &self.catalog, violations)?;
+        let catalog = Catalog {
+            containment: self.default_containment(),
+            inodes: self.inodes(sent, None),
+            ..self.catalog.clone()
+        };
+        let spec = validate(name, sent, extras, &catalog, violations)?;
         check_settings_access(caller, None, &spec)?;
         let images = self.ports().provider.images.as_ref();
         if images.is_none_or(|images| images.has_slurm(spec.controller.image.as_deref())) {
             return Ok(spec);
         }
-        let catalog =
-            Catalog { slurm: Some(SlurmRelease::NEWEST.name.into()), ..self.catalog.clone() };
+        let catalog = Catalog { slurm: Some(SlurmRelease::NEWEST.name.into()), ..catalog };
         validate(name, sent, extras, &catalog, Violations::default())
     }
 

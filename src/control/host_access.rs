@@ -1,10 +1,14 @@
 //! The labels that reach past a cluster to the server's machine: who may give them, and whether the
 //! provider can honour them.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
 use super::{Caller, Control};
-use crate::cluster::{ClusterSpec, label};
+use crate::cluster::{ClusterSpec, Containment, label};
 use crate::error::{Result, Violations};
 use crate::pb::director::Cluster;
+use crate::provider::{Enforcement, Provider};
 use crate::words::{quoted, some_of};
 
 impl Control {
@@ -42,15 +46,22 @@ impl Control {
                     caller.require_admin("open a port of the server's machine to nodes")?;
                     only_here("gives nodes no port of the server's; use a Service")
                 }
+                label::ENFORCE if value == "true" => {
+                    provider.compute.check_cgroups().map_err(|why| {
+                        format!(
+                            "jobs cannot be contained here: {why}; `muster doctor` gives the fix"
+                        )
+                    })
+                }
                 label::IMAGE => {
                     if is_remote || value.starts_with('/') {
                         caller.require_admin("name an image that the server does not store")?;
                     }
                     provider.compute.check_image(value)
                 }
-                _ if key.starts_with(label::MOUNT) || key.starts_with(label::READ_ONLY_MOUNT) => {
+                _ if is_mount(key) => {
                     caller.require_admin("mount a folder of the server's machine")?;
-                    provider.compute.check_host_folder(value.as_ref())
+                    provider.compute.check_host_folder(value.as_ref()).map(drop)
                 }
                 _ => Ok(()),
             };
@@ -58,6 +69,36 @@ impl Control {
         }
         Ok(())
     }
+
+    /// A strict host contains the jobs of every new cluster, as far as it can.
+    pub(super) fn default_containment(&self) -> Containment {
+        let Provider { capabilities, compute, .. } = &self.ports().provider;
+        let is_strict = !capabilities.is_remote && capabilities.enforcement != Enforcement::OnPaper;
+        Containment { cgroups: is_strict && compute.check_cgroups().is_ok(), affinity: is_strict }
+    }
+
+    /// The inodes that the mounted folders have now. One that has changed makes an update replace
+    /// the nodes. A folder that is missing, or that was mounted without its inode, stays as it was.
+    pub(super) fn inodes(
+        &self,
+        sent: &Cluster,
+        current: Option<&ClusterSpec>,
+    ) -> BTreeMap<PathBuf, u64> {
+        let known = current.map_or(&[][..], |spec| &spec.login.template.host_folders);
+        let inode = |(_, path): (_, &String)| {
+            let now = || self.ports().provider.compute.check_host_folder(path.as_ref()).ok();
+            let inode = match known.iter().find(|folder| folder.path == Path::new(path)) {
+                Some(folder) => folder.inode.map(|earlier| now().unwrap_or(earlier)),
+                None => now(),
+            };
+            Some((path.into(), inode?))
+        };
+        sent.labels.iter().filter(|(key, _)| is_mount(key)).filter_map(inode).collect()
+    }
+}
+
+fn is_mount(key: &str) -> bool {
+    key.starts_with(label::MOUNT) || key.starts_with(label::READ_ONLY_MOUNT)
 }
 
 /// Refuses an editor who adds, changes or removes a setting that is an administrator's to give.

@@ -47,7 +47,7 @@ pub struct StoredImage {
 }
 
 /// This machine's architecture, which Debian and OCI call by the same name.
-fn architecture() -> &'static str {
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

@@ -227,6 +227,14 @@ impl Job {
         if details.values.contains_key("MinMemoryCPU") {
             job.memory_per_cpu = std::mem::take(&mut job.memory_per_node);
         }
+        // From 26.05, `OverSubscribe=NO` no longer means that the job has its nodes to itself.
+        match details.values.get("Exclusive").map(String::as_str) {
+            None => {}
+            Some("NO") if job.sharing == "YES" => {}
+            Some("NO") => job.sharing = "OK".into(),
+            Some("NODE") => job.sharing = "NO".into(),
+            Some(scope) => job.sharing = scope.into(),
+        }
         job.take_shares(details);
         job.complete();
         job

@@ -1,9 +1,11 @@
 //! What Muster needs from the machines that it runs on. Nothing here knows about Slurm.
 
+mod cgroup_namespace;
 mod gpus;
 pub mod kubernetes;
 pub mod local;
 mod location;
+mod nested_containers;
 mod s3fs;
 mod ssh_port;
 
@@ -74,8 +76,12 @@ pub struct Capabilities {
 pub trait Compute: Send + Sync {
     /// The hosts as they are now.
     async fn hosts(&self) -> Result<Vec<Host>>;
-    /// Fails with the reason if a folder of the server's machine cannot be mounted in nodes.
-    fn check_host_folder(&self, path: &Path) -> Result<(), String>;
+    /// Returns the inode of a folder of the server's machine, or why nodes cannot mount it.
+    fn check_host_folder(&self, path: &Path) -> Result<u64, String>;
+    /// Fails with the reason if nodes could not have cgroups, as far as the provider can tell.
+    fn check_cgroups(&self) -> Result<(), String> {
+        Ok(())
+    }
     /// Fails with the reason if nodes could not start from the image, as far as the provider can tell.
     fn check_image(&self, _image: &str) -> Result<(), String> {
         Ok(())
@@ -183,10 +189,20 @@ pub trait Images: Send + Sync {
 pub enum Enforcement {
     /// The node's CPUs, memory and GPUs are only declared.
     OnPaper,
-    /// The node sees only its own GPUs, but nothing limits the jobs inside it.
+    /// The node sees only its own GPUs, but has no cgroups that could hold jobs to their CPUs.
     Pinning,
-    /// Cgroups enforce the node's limits, and its jobs get cgroups of their own.
+    /// Cgroups enforce the node's limits, and can hold its jobs to their CPUs too.
     Cgroups,
+}
+
+/// What makes cgroups for jobs inside a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobCgroups {
+    /// A daemon, which finds them at `/sys/fs/cgroup` as it would on a real machine.
+    ByDaemon,
+    /// A script, in the clusters that Muster's first release made on a strict host.
+    ByScript,
 }
 
 pub struct ProviderResource {
@@ -289,6 +305,10 @@ pub struct Launch {
     pub host_ports: Vec<u16>,
     pub publish_ssh: Option<SshPortChoice>,
     pub limits: ResourceLimits,
+    pub runs_jobs: bool,
+    pub job_cgroups: Option<JobCgroups>,
+    /// Whether jobs may read the variables that the node's container starts with.
+    pub shares_environment: bool,
     /// The secret that callers must present to the node's agent.
     pub secret: String,
 }

@@ -10,7 +10,7 @@ use super::target::Group;
 use crate::clock::Time;
 use crate::cluster::ResourceName;
 use crate::error::Error;
-use crate::slurm::{AddressCache, Overview, Reservation, SlurmChange, SlurmdStarts};
+use crate::slurm::{Overview, Reservation, SlurmChange, SlurmdStarts, Version};
 use crate::store::nodes::Model as Node;
 
 /// What an action occupies. At most one action runs for each task, and failures back off by task,
@@ -106,7 +106,8 @@ pub enum Outcome {
     Done,
     Launched {
         ssh_endpoint: Option<String>,
-        address_cache: Option<AddressCache>,
+        /// Only a controller says which Slurm it has.
+        slurm_version: Option<Version>,
     },
     /// `slurmd_start` is when a dynamic node's slurmd last reported, before this boot.
     Prepared {

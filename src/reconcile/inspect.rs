@@ -16,7 +16,7 @@ use crate::error::{Kind, Result};
 use crate::pb::agent::{Command, InspectRequest};
 use crate::slurm::{STATE_FOLDER, ShownSettings};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
-use crate::words::{last_lines, some_of};
+use crate::words::{last_lines, quoted, some_of};
 
 /// A queue that one user has filled with long arguments takes this long to read.
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -152,6 +152,20 @@ async fn inspect_volumes(ports: &Ports, records: &Records) -> Vec<(String, Strin
             Err(_) => "it does not answer".into(),
         };
         problems.push(("cluster".into(), format!("{}: {why}", resource.resource_name())));
+    }
+    for folder in records.spec.iter().flat_map(|spec| &spec.login.template.host_folders) {
+        let (compute, path) = (ports.provider.compute.clone(), folder.path.clone());
+        let check = tokio::task::spawn_blocking(move || compute.check_host_folder(&path));
+        let shown = quoted(&folder.path.to_string_lossy());
+        let why = match timeout(SURVEY_TIMEOUT, check).await {
+            Ok(Ok(Ok(inode))) if folder.inode.is_none_or(|it| it == inode) => continue,
+            Ok(Ok(Ok(_))) => format!(
+                "{shown} has been made again since it was mounted; any update, such as `muster up`, gives nodes the new one"
+            ),
+            Ok(Ok(Err(why))) => why,
+            _ => format!("{shown} does not answer"),
+        };
+        problems.push(("cluster".into(), why));
     }
     problems
 }

@@ -14,7 +14,7 @@ use crate::clock::{self, Time};
 use crate::error::{Error, Result};
 use crate::pb::agent::{DaemonStatus, StatusResponse};
 use crate::provider::Capabilities;
-use crate::slurm::{AddressCache, NodeState, PartitionConf, SlurmChange};
+use crate::slurm::{NodeState, PartitionConf, SlurmChange, Version};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 /// A task that has not been tried again for this long is no longer wanted.
@@ -36,7 +36,7 @@ pub struct Observed {
     pub completed: BTreeMap<Task, u64>,
     /// The levels that this server has given users in slurmdbd.
     pub levels: BTreeMap<String, AccountLevel>,
-    pub address_cache: Option<AddressCache>,
+    pub slurm_version: Option<Version>,
     pub has_seen_records: bool,
 }
 
@@ -247,7 +247,7 @@ impl Observed {
             events: Vec::new(),
             completed: BTreeMap::new(),
             levels: BTreeMap::new(),
-            address_cache: None,
+            slurm_version: None,
             has_seen_records: false,
         }
     }
@@ -447,8 +447,8 @@ impl Observed {
         };
         let reach = |stage| Some((records.layout_digest.clone(), stage));
         match (action, outcome) {
-            (Action::Launch(node), Outcome::Launched { ssh_endpoint, address_cache }) => {
-                self.address_cache = address_cache.or(self.address_cache);
+            (Action::Launch(node), Outcome::Launched { ssh_endpoint, slurm_version }) => {
+                self.slurm_version = slurm_version.or(self.slurm_version);
                 self.edit(node, |it| (it.boot, it.ssh_endpoint) = (Boot::Launched, ssh_endpoint));
             }
             (Action::Prepare { node, .. }, Outcome::Prepared { slurmd_start }) => {

@@ -14,7 +14,7 @@ use crate::pb::muster::NodeLog;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::slurm::{
-    AddressCache, Overview, QueuedJob, Reservation, ShownSettings, Slurm, SlurmChange, SlurmdStarts,
+    Overview, QueuedJob, Reservation, ShownSettings, Slurm, SlurmChange, SlurmdStarts, Version,
 };
 use crate::storage::Storage;
 use crate::store::Store;
@@ -76,7 +76,7 @@ pub trait SlurmPort: Send + Sync {
     async fn jobs(&self) -> Result<Vec<QueuedJob>>;
     async fn reservations(&self) -> Result<Vec<Reservation>>;
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts>;
-    async fn address_cache(&self) -> Result<AddressCache>;
+    async fn version(&self) -> Result<Version>;
     async fn change(&self, change: &SlurmChange) -> Result<()>;
     async fn check_syntax(&self, conf: &str) -> Result<Vec<String>>;
     async fn settings(&self) -> Result<ShownSettings>;
@@ -138,8 +138,8 @@ impl SlurmPort for Slurm {
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
         self.slurmd_starts_of_sleepers(nodes).await
     }
-    async fn address_cache(&self) -> Result<AddressCache> {
-        self.address_cache().await
+    async fn version(&self) -> Result<Version> {
+        self.version().await
     }
     async fn change(&self, change: &SlurmChange) -> Result<()> {
         self.change(change).await

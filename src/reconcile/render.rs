@@ -8,11 +8,12 @@ use prost::Message;
 use super::records::Records;
 use super::secrets::Secrets;
 use super::ssh;
+use crate::cluster::Containment;
 use crate::cluster::names::digest;
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
 use crate::provider::{Addresses, Capabilities, Enforcement};
-use crate::slurm::{self, Members, PartitionConf, Roster};
+use crate::slurm::{self, Layout, Members, PartitionConf, Roster};
 use crate::store::nodes::{NodeRole, Phase};
 
 /// A node's files come in parts, each with its own digest, since one part may have to wait. A new
@@ -94,7 +95,10 @@ impl Rendering {
         let roster = Roster {
             abandoned_partitions,
             paused: state.loaded.is_none(),
-            confines_jobs: provider.enforcement == Enforcement::Cgroups,
+            confines_by_script: confines_by_script(&state.slurm, provider),
+            is_in_containers: provider.is_remote,
+            has_ipv6: addresses.values().any(|it| it.is_ipv6()),
+            version: state.slurm_version,
             address_cache: state.address_cache,
             cluster: name,
             layout: &state.slurm,
@@ -170,6 +174,11 @@ impl Rendering {
     }
 }
 
+/// Whether the cluster is on a strict host, and was made before Slurm contained its own jobs there.
+pub fn confines_by_script(layout: &Layout, provider: Capabilities) -> bool {
+    provider.enforcement == Enforcement::Cgroups && layout.containment == Containment::default()
+}
+
 /// Every name that Slurm may look up. One slow lookup of a missing name would stall slurmctld.
 pub fn hostnames(records: &Records) -> Vec<String> {
     let logins = records.nodes.iter().filter(|node| node.role == NodeRole::Login);
@@ -200,11 +209,13 @@ fn members(records: &Records) -> Members {
 /// Addresses are padded to one width. A new address thus moves no other line, and a program that
 /// reads the file while it is being overwritten still finds every name.
 fn hosts_file(addresses: &Addresses) -> File {
-    let width = if addresses.values().any(|it| it.is_ipv6()) { 39 } else { 15 };
+    let has_ipv6 = addresses.values().any(|it| it.is_ipv6());
+    let width = if has_ipv6 { 39 } else { 15 };
     let lines: String =
         addresses.iter().map(|(name, address)| format!("{address:width$} {name}\n")).collect();
     // Slurm 24.11's daemons look up the address they listen on, and would wait for a silent DNS.
     let fixed = "127.0.0.1 localhost\n::1 ip6-localhost\n0.0.0.0 any.invalid";
+    let lines = if has_ipv6 { format!(":: any6.invalid\n{lines}") } else { lines };
     File::block("/etc/hosts", format!("{fixed}\n{lines}"))
 }
 

@@ -18,13 +18,15 @@ const JOB_KEY: &str = "/etc/ssh/muster_job_key";
 /// Holds the keys that `muster ssh` adds for a few minutes.
 pub const TEMPORARY_KEYS: &str = "/run/muster_keys";
 
+/// From 9.8, sshd shuts out an address after a few failed logins, and all users come from the address
+/// of one relay. Older releases refuse the option that turns this off. sshd insists on its full path.
+const RUN_SSHD: &str = r#"set -- /usr/sbin/sshd -D -e -f "$0"
+if "$@" -t -o PerSourcePenalties=no 2>/dev/null; then exec "$@" -o PerSourcePenalties=no; fi
+exec "$@""#;
+
 pub fn daemon() -> Daemon {
-    // sshd insists on being started by its full path.
-    Daemon::new(
-        "/usr/sbin/sshd",
-        &["-D", "-e", "-f", CONFIG],
-        Some(Ready::PortListens(SSH_PORT.into())),
-    )
+    let ready = Some(Ready::PortListens(SSH_PORT.into()));
+    Daemon { name: "sshd".into(), ..Daemon::new("/bin/sh", &["-c", RUN_SSHD, CONFIG], ready) }
 }
 
 /// A deleted user's keys must go, also from a node that was down at the time.

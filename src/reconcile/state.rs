@@ -9,7 +9,7 @@ use super::target::{Group, Stage, Target};
 use crate::clock::{self, Time};
 use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, Script};
 use crate::error::Result;
-use crate::slurm::{AddressCache, Layout, PartitionState, QueuedJob};
+use crate::slurm::{AddressCache, Layout, PartitionState, QueuedJob, Version};
 use crate::store::from_json;
 use crate::store::nodes::Model as Node;
 
@@ -68,6 +68,8 @@ pub struct ClusterState {
     /// The users that slurmdbd has been told of.
     pub enrolled: BTreeMap<String, AccountLevel>,
     pub address_cache: AddressCache,
+    /// Zero if no controller has been launched by this release of Muster.
+    pub slurm_version: Version,
     /// Where the ids went on after the last crash of slurmctld that there has been an event for.
     pub ids_after_crash: u32,
 }

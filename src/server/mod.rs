@@ -103,6 +103,9 @@ pub async fn serve(options: Options) -> Result<()> {
         std::future::pending().await
     };
     tracing::info!(token = %data_dir.admin_token().display(), "listening on {url}");
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!(%error, "systemd was not told that the server is ready");
+    }
 
     let cut_off = async {
         stop.cancelled().await;

@@ -79,8 +79,8 @@ impl Compute for Fake {
         Ok(with(|world| world.hosts.clone()))
     }
 
-    fn check_host_folder(&self, _: &Path) -> Result<(), String> {
-        Ok(())
+    fn check_host_folder(&self, _: &Path) -> Result<u64, String> {
+        Ok(0)
     }
 
     async fn start_node(&self, launch: Launch) -> Result<Option<String>> {

@@ -16,7 +16,7 @@ use crate::error::{Kind, Result};
 use crate::pb::agent::Outcome;
 use crate::reconcile::{AgentPort, Connector, SlurmPort};
 use crate::slurm::{
-    AddressCache, Overview, QueuedJob, Reservation, ShownSettings, SlurmChange, SlurmdStarts,
+    Overview, QueuedJob, Reservation, ShownSettings, SlurmChange, SlurmdStarts, Version,
 };
 
 pub struct FakeConnector;
@@ -222,8 +222,8 @@ impl SlurmPort for FakeSlurm {
         .await
     }
 
-    async fn address_cache(&self) -> Result<AddressCache> {
-        self.0.call("version", true, |_, _| Ok(AddressCache::PerNode)).await
+    async fn version(&self) -> Result<Version> {
+        self.0.call("version", true, |_, _| Ok(Version(24, 11))).await
     }
 
     async fn change(&self, wanted: &SlurmChange) -> Result<()> {

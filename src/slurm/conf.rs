@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::addresses::AddressCache;
 use super::hostlist::fold;
 use super::layout::{Layout, Pool, Slots};
-use super::paths::{CONF_FOLDER, CONTROLLER_PORT, SPOOL_FOLDER, STATE_FOLDER};
+use super::paths::{
+    CONF_FOLDER, CONTROLLER_PORT, LIMIT_PROCESSES, NODE_ENVIRONMENT, SPOOL_FOLDER, STATE_FOLDER,
+};
 use super::states::PartitionState;
+use super::version::Version;
 use crate::agent::GPU_FOLDER;
-use crate::cluster::profile::Settings;
+use crate::cluster::profile::{Settings, replace};
 use crate::cluster::validate::HEALTH_PARTITION;
-use crate::cluster::{ClusterName, Machine, Partition};
+use crate::cluster::{ClusterName, Containment, Machine, Partition};
 
 /// A profile may replace these.
 const DEFAULTS: [(&str, &str); 7] = [
@@ -59,8 +62,13 @@ pub struct Roster<'a> {
     pub daemon_user: &'a str,
     /// Whether partitions take jobs and start none, as they do across a restart.
     pub paused: bool,
-    /// Whether nodes have cgroups, in which to hold each job to what it was given.
-    pub confines_jobs: bool,
+    /// Whether `confine.sh` holds each job to what it was given.
+    pub confines_by_script: bool,
+    /// Whether nodes are containers. Those bring variables of their own, and have no memory for
+    /// their daemons beyond their machine type's.
+    pub is_in_containers: bool,
+    pub has_ipv6: bool,
+    pub version: Version,
     pub address_cache: AddressCache,
 }
 
@@ -84,6 +92,17 @@ impl Roster<'_> {
         lines.push(format!("PartitionName={HEALTH_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES"));
         lines.extend(partitions.iter().map(|(id, conf)| line("PartitionName", id, conf)));
         lines.join("\n") + "\n"
+    }
+
+    /// Muster's own programs that run before each task, as shell commands.
+    pub(super) fn task_prologs(&self) -> Vec<String> {
+        let shares_environment = self.is_in_containers && !self.layout.profile.has_first_defaults();
+        let wanted = [
+            (self.confines_by_script, format!("{CONF_FOLDER}/confine")),
+            (self.layout.containment.cgroups, format!("{LIMIT_PROCESSES} ask")),
+            (shares_environment, NODE_ENVIRONMENT.into()),
+        ];
+        wanted.into_iter().filter_map(|(is_wanted, command)| is_wanted.then_some(command)).collect()
     }
 
     pub fn gres_conf(&self) -> String {
@@ -110,6 +129,7 @@ impl Roster<'_> {
 
     fn cluster_settings(&self) -> Settings {
         let mut settings = self.layout.profile.cluster.clone();
+        add_containment(&mut settings, self.layout.containment);
         for (key, value) in DEFAULTS {
             default_to(&mut settings, key, value.into());
         }
@@ -117,8 +137,14 @@ impl Roster<'_> {
             value_of(&mut settings, "SelectType").is_some_and(|it| it.contains("linear"));
         let resources = if is_linear { "CR_Memory" } else { "CR_Core_Memory" };
         default_to(&mut settings, "SelectTypeParameters", resources.into());
-        if self.layout.profile.defaults_version == 0 {
+        if self.layout.profile.has_first_defaults() {
             default_to(&mut settings, "PropagateResourceLimits", "NONE".into());
+        } else if value_of(&mut settings, "PropagateResourceLimits").is_none() {
+            // RDMA needs the compute node's limit, which is often higher than the login node's.
+            default_to(&mut settings, "PropagateResourceLimitsExcept", "MEMLOCK".into());
+        }
+        if self.has_ipv6 {
+            add_flag(&mut settings, "CommunicationParameters", "EnableIPv6");
         }
         for (key, flag) in REQUIRED_FLAGS {
             add_flag(&mut settings, key, flag);
@@ -151,7 +177,7 @@ impl Roster<'_> {
         if self.layout.accounting {
             self.add_accounting(&mut settings);
         }
-        if self.confines_jobs {
+        if !self.task_prologs().is_empty() {
             settings.retain(|key, _| !key.eq_ignore_ascii_case("TaskProlog"));
             settings.insert("TaskProlog".into(), format!("{CONF_FOLDER}/task-prolog"));
         }
@@ -227,7 +253,7 @@ impl Roster<'_> {
     }
 
     fn node_settings(&self, id: &str, machine: &Machine, state: &str) -> Settings {
-        let mut settings = self.layout.profile.for_nodeset(id);
+        let mut settings = self.chosen_for_nodes(id, machine);
         let features = settings.keys().find(|key| key.eq_ignore_ascii_case("Feature")).cloned();
         add_flag(&mut settings, features.as_deref().unwrap_or("Features"), id);
         settings.insert("CPUs".into(), machine.cpus.to_string());
@@ -265,7 +291,7 @@ impl Roster<'_> {
         let mut all = self.layout.profile.cluster.clone();
         all.extend(conf.clone());
         let has = |start: &str| all.keys().any(|key| key.to_lowercase().starts_with(start));
-        let keeps_slurms_default = has("maxmemper") && self.layout.profile.defaults_version == 0;
+        let keeps_slurms_default = has("maxmemper") && self.layout.profile.has_first_defaults();
         if !has("defmemper") && !keeps_slurms_default {
             let mut limit = |key| {
                 let value = value_of(&mut conf, key).or(value_of(&mut all, key));
@@ -293,9 +319,20 @@ impl Roster<'_> {
         conf
     }
 
-    /// What a job can have for each CPU, once the profile's `MemSpecLimit` is set aside.
-    fn memory_per_cpu(&self, nodeset: &str, machine: &Machine) -> u64 {
+    /// The profile's settings for a nodeset, over Muster's defaults.
+    fn chosen_for_nodes(&self, nodeset: &str, machine: &Machine) -> Settings {
         let mut settings = self.layout.profile.for_nodeset(nodeset);
+        if self.is_in_containers && !self.layout.profile.has_first_defaults() {
+            let for_daemons =
+                (machine.memory_mib / 16).clamp(128, 1024).min(machine.memory_mib / 2);
+            default_to(&mut settings, "MemSpecLimit", for_daemons.to_string());
+        }
+        settings
+    }
+
+    /// What a job can have for each CPU, once `MemSpecLimit` is set aside.
+    fn memory_per_cpu(&self, nodeset: &str, machine: &Machine) -> u64 {
+        let mut settings = self.chosen_for_nodes(nodeset, machine);
         let reserved = value_of(&mut settings, "MemSpecLimit").and_then(|mib| mib.parse().ok());
         machine.memory_mib.saturating_sub(reserved.unwrap_or(0)) / u64::from(machine.cpus)
     }
@@ -303,6 +340,35 @@ impl Roster<'_> {
     fn names(&self, nodeset: &str, slots: impl Iterator<Item = u32>) -> String {
         fold(slots.map(|slot| self.cluster.compute_node(nodeset, slot)))
     }
+}
+
+/// A profile cannot undo this, since a cluster that says that it contains its jobs must do so.
+fn add_containment(settings: &mut Settings, containment: Containment) {
+    if containment != Containment::default() {
+        remove_flag(settings, "TaskPlugin", "none");
+    }
+    if containment.cgroups {
+        replace(settings, "ProctrackType".into(), "proctrack/cgroup".into());
+        remove_flag(settings, "TaskPlugin", "cgroup");
+        add_flag(settings, "TaskPlugin", "task/cgroup");
+        default_to(settings, "JobAcctGatherType", "jobacct_gather/cgroup".into());
+        // Slurm 22.05 knows a job's memory only from samples, which are otherwise 30 seconds apart.
+        default_to(settings, "JobAcctGatherFrequency", "task=2".into());
+        // slurmd refuses to have two ways of enforcing memory.
+        remove_flag(settings, "JobAcctGatherParams", "overmemorykill");
+    }
+    if containment.affinity {
+        remove_flag(settings, "TaskPlugin", "affinity");
+        add_flag(settings, "TaskPlugin", "task/affinity");
+    }
+}
+
+/// Removes the flags that end in `ending`, and the setting if no other is left.
+fn remove_flag(settings: &mut Settings, key: &str, ending: &str) {
+    let Some(flags) = value_of(settings, key) else { return };
+    *flags = Vec::from_iter(flags.split(',').filter(|it| !it.to_lowercase().ends_with(ending)))
+        .join(",");
+    settings.retain(|_, value| !value.is_empty());
 }
 
 fn value_of<'a>(settings: &'a mut Settings, key: &str) -> Option<&'a mut String> {
@@ -367,7 +433,10 @@ mod tests {
             abandoned_partitions: BTreeSet::new(),
             daemon_user: "root",
             paused: false,
-            confines_jobs: false,
+            confines_by_script: false,
+            is_in_containers: false,
+            has_ipv6: false,
+            version: Default::default(),
             address_cache: AddressCache::Harmless,
         };
         insta::assert_snapshot!(

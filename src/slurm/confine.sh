@@ -1,6 +1,6 @@
 #!/bin/bash
-# Holds each job to its CPUs, memory and GPUs, inside its node's own cgroups.
-# Slurm's cgroup plugins cannot: they take a node's CPUs for the first ones of the host.
+# Holds each job to its CPUs, memory and GPUs, in the clusters that Muster's first release made on a
+# strict host. Their slurmd cannot change to the cgroup plugins that newer clusters have.
 # The prolog runs `confine start`, each task `confine`, and the epilog `confine end`.
 set -euo pipefail
 shopt -s nullglob
@@ -50,7 +50,7 @@ start() {
             echo "${SLURM_JOB_GPUS:-}" >"$gpu_list"
             for device in /dev/muster/gpu*; do
                 [[ ,${SLURM_JOB_GPUS:-}, == *,${device##*gpu},* || $device -ef /dev/null ]] ||
-                    stat --dereference --format 'c %Hr:%Lr rwm' "$device" >"$folder/devices.deny"
+                    printf 'c %d:%d rwm' "0x$(stat -Lc %t "$device")" "0x$(stat -Lc %T "$device")" >"$folder/devices.deny"
             done
         fi
         chown "$SLURM_JOB_UID" "$folder/cgroup.procs"

@@ -1,7 +1,7 @@
 //! The files and daemons that make a node part of a Slurm cluster.
 
 use super::conf::Roster;
-use super::paths::{CONF_FOLDER, CONTROLLER_PORT, environment};
+use super::paths::{CONF_FOLDER, CONTROLLER_PORT, NODE_ENVIRONMENT, environment};
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
 use crate::cluster::names::digest;
@@ -27,13 +27,15 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
         File::text(MUNGE_KEY, 0o600, munge_key),
         conf("slurm.conf", slurm_conf),
         conf("gres.conf", &roster.gres_conf()),
-        // No cgroup is used, but slurmd probes for them, and only this value suits every version.
-        conf("cgroup.conf", "CgroupPlugin=cgroup/v1\n"),
     ];
     let layout = roster.layout;
+    files.extend(super::containment::files(roster));
+    if !layout.profile.has_first_defaults() && !layout.profile.files.contains_key("oci.conf") {
+        files.push(conf("oci.conf", include_str!("oci.conf")));
+    }
     files.extend(layout.profile.files.iter().map(|(name, text)| profile_file(name, text)));
     files.extend(layout.topology_conf(roster.cluster).map(|text| conf("topology.conf", &text)));
-    let confine = |verb| roster.confines_jobs.then_some(verb);
+    let confine = |verb| roster.confines_by_script.then_some(verb);
     files.extend(hook("prolog", confine("start"), &layout.prologs));
     files.extend(hook("epilog", confine("end"), &layout.epilogs));
     if layout.has_dynamic_slots() {
@@ -41,15 +43,26 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
             File::text(format!("{CONF_FOLDER}/{name}"), 0o755, include_str!("wake.sh"))
         }));
     }
-    if roster.confines_jobs {
-        let theirs = layout
-            .profile
-            .setting("TaskProlog")
-            .map(|path| format!("exec {}\n", shlex::try_quote(path).unwrap_or_default()));
-        let task_prolog =
-            format!("#!/bin/sh\n{CONF_FOLDER}/confine || exit\n{}", theirs.unwrap_or_default());
-        files.push(File::text(format!("{CONF_FOLDER}/task-prolog"), 0o755, &task_prolog));
+    files.extend(task_prolog(roster));
+    files
+}
+
+/// Muster's own task prologs, and the program that runs them before the profile's.
+fn task_prolog(roster: &Roster) -> Vec<File> {
+    let ours = String::from_iter(roster.task_prologs().iter().map(|it| format!("{it} || exit\n")));
+    if ours.is_empty() {
+        return Vec::new();
+    }
+    let theirs = roster.layout.profile.setting("TaskProlog");
+    let theirs =
+        theirs.map(|path| format!("exec {}\n", shlex::try_quote(path).unwrap_or_default()));
+    let runner = format!("#!/bin/sh\n{ours}{}", theirs.unwrap_or_default());
+    let mut files = vec![File::text(format!("{CONF_FOLDER}/task-prolog"), 0o755, &runner)];
+    if roster.confines_by_script {
         files.push(File::text(format!("{CONF_FOLDER}/confine"), 0o755, include_str!("confine.sh")));
+    }
+    if roster.is_in_containers {
+        files.push(File::text(NODE_ENVIRONMENT, 0o755, include_str!("node-environment.sh")));
     }
     files
 }

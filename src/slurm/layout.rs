@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{ClusterName, ClusterSpec, Machine, Nodeset, Partition, Profile, Script};
+use crate::cluster::{
+    ClusterName, ClusterSpec, Containment, Machine, Nodeset, Partition, Profile, Script,
+};
 
 const FEWEST_SPARES: usize = 16;
 
@@ -21,6 +23,7 @@ pub struct Layout {
     /// How long a dynamic node may be idle, in seconds. Zero until there is one.
     pub idle_seconds: u64,
     pub accounting: bool,
+    pub containment: Containment,
     /// By nodeset and slot.
     pub switches: BTreeMap<String, BTreeMap<u32, Switch>>,
 }
@@ -61,6 +64,7 @@ impl Layout {
     pub fn declare(&mut self, spec: &ClusterSpec, occupancy: &Occupancy) {
         self.profile.clone_from(&spec.profile);
         self.accounting = spec.accounting;
+        self.containment = spec.containment;
         self.prologs.clone_from(&spec.prologs);
         self.epilogs.clone_from(&spec.epilogs);
         for (id, nodeset) in &spec.nodesets {

@@ -3,7 +3,13 @@
 set -e
 data=$1
 shift
-command -v mariadbd >/dev/null || { echo "mariadbd is missing; install mariadb-server-core" && exit 127; }
+mariadbd=$(command -v mariadbd) || { echo "mariadbd is missing; install mariadb-server-core" && exit 127; }
+
+# A host's AppArmor profile for that path would apply in the node too, and forbid these folders.
+if grep -qs Y /sys/module/apparmor/parameters/enabled; then
+    cp -f "$mariadbd" /var/lib/muster/mariadbd
+    mariadbd=/var/lib/muster/mariadbd
+fi
 
 # slurmdbd keeps limits with stored procedures, which fail silently without the system's tables.
 # It would make its own database, but then goes on with a handle that MariaDB 11.8's client has spoilt.
@@ -12,7 +18,7 @@ if [ ! -d "$data" ]; then
     mkdir -m 700 "$data.new"
     tables=$(cat /usr/share/m*/m*_system_tables.sql)
     printf '%s\n' 'create database slurm_acct_db;' 'create database mysql;' 'use mysql;' "$tables" |
-        mariadbd --no-defaults --datadir="$data.new" --bootstrap "$@"
+        "$mariadbd" --no-defaults --datadir="$data.new" --bootstrap "$@"
     mv "$data.new" "$data"
 fi
-exec mariadbd --no-defaults --datadir="$data" --skip-networking --skip-grant-tables "$@"
+exec "$mariadbd" --no-defaults --datadir="$data" --skip-networking --skip-grant-tables "$@"

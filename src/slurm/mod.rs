@@ -7,6 +7,7 @@ mod change;
 mod client;
 mod codes;
 mod conf;
+mod containment;
 mod crashes;
 mod files;
 mod flags;
@@ -20,6 +21,7 @@ mod reservations;
 mod settings;
 mod states;
 mod topology;
+mod version;
 
 pub use addresses::AddressCache;
 pub use batch::{Batch, SCRIPT_FOLDER, Verdict, first_release_with, script_path};
@@ -27,6 +29,7 @@ pub use change::SlurmChange;
 pub use client::{Slurm, is_transient, policy_refusal};
 pub use codes::Code;
 pub use conf::{Members, PartitionConf, Roster};
+pub use containment::daemons_for_jobs;
 pub use crashes::{Crash, EndedRun};
 pub use files::{Daemons, controller_files, files, stays_for_good};
 pub use hostlist::unfold;
@@ -40,3 +43,4 @@ pub use settings::{ShownSettings, check_syntax_here, refuse_any, require_taken};
 #[cfg(test)]
 pub use states::SeenPartition;
 pub use states::{NodeState, OWN_REASON, Overview, PartitionState};
+pub use version::Version;

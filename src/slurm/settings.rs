@@ -36,7 +36,10 @@ impl Layout {
             abandoned_partitions: Default::default(),
             daemon_user: "root",
             paused: false,
-            confines_jobs: false,
+            confines_by_script: false,
+            is_in_containers: false,
+            has_ipv6: false,
+            version: Default::default(),
             address_cache: Default::default(),
         };
         roster.slurm_conf(&roster.partitions())

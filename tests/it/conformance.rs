@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::harness::{World, eventually, run, specs};
+use crate::harness::{World, eventually, need, run, specs};
 
 const SPAN: &str = "srun -N2 -w c-n-[0-1] hostname";
 
@@ -15,6 +15,23 @@ pub fn a_cluster_serves_and_its_storage_outlives_it(world: &World, slurm: &str) 
     world.create("c", &spec).ok();
     assert!(world.sh("c", "sinfo -V").ok().contains(slurm));
     assert_ne!(world.host_of("c", "c-n-0"), world.host_of("c", "c-n-1"));
+    for (options, expected) in [
+        ("", json!([[], false])),
+        ("--exclusive", json!([["true"], false])),
+        ("--oversubscribe", json!([["false"], true])),
+    ] {
+        let job = world.sh("c", &format!("sbatch --parsable --hold {options} --wrap true")).ok();
+        let (_, shown) = world.rest(
+            "GET",
+            &format!("{}/clusters/c/slurm/v0.0.39/job/{job}", crate::harness::PARENT),
+            "",
+        );
+        assert_eq!(
+            json!([shown["jobs"][0]["exclusive"], shown["jobs"][0]["oversubscribe"]]),
+            expected,
+            "{options}"
+        );
+    }
     let spanning = world.sh("c", SPAN);
     assert_eq!(spanning.stderr, "");
     assert_eq!(spanning.sorted_lines(), ["c-n-0", "c-n-1"]);
@@ -25,6 +42,10 @@ pub fn a_cluster_serves_and_its_storage_outlives_it(world: &World, slurm: &str) 
     world.muster(&["ssh", "c", "--", "ssh c-n-0 true"]).fails_with(&["no job running on c-n-0"]);
     let inside = "salloc -Q -w c-n-1 ssh c-n-1 'hostname; test $SLURM_JOB_ID'";
     assert_eq!(world.sh("c", inside).ok(), "c-n-1");
+    // All users reach sshd from this one address, so it must not be shut out.
+    world.sh("c", "for _ in $(seq 8); do ssh -qp 2222 -o BatchMode=yes -o StrictHostKeyChecking=no ann@127.0.0.1 || true; done").ok();
+    world.muster(&["ssh", "c", "--", "true"]).ok();
+    assert!(world.sh("c", "srun sh -c 'ulimit -Hn'").ok().parse::<u32>().unwrap() <= 131_072);
     let as_ann = |script| world.muster(&["exec", "c", "--user", "ann", "--", "sh", "-c", script]);
     assert_eq!(as_ann("srun id -un").ok(), "ann");
     as_ann("cat /etc/munge/munge.key").fails_with(&["Permission denied"]);
@@ -88,6 +109,53 @@ pub fn a_cluster_changes_scales_and_heals_around_its_jobs(world: &World, _: &str
     world.assert_nothing_left();
 }
 
+pub fn a_job_is_held_to_its_memory_and_ends_with_all_its_processes(world: &World, slurm: &str) {
+    need!(world.has_cgroups().then_some(()), "cgroups");
+    let mut spec = specs::basic("c", 1);
+    spec["labels"] = json!({"muster-enforce": "true", "muster-accounting": "true"});
+    world.create("c", &spec).ok();
+    let fill = |mib| format!("dd if=/dev/zero bs={mib}M count=1 iflag=fullblock");
+    let holds_memory = format!("[ $held ] || {{ {} | sleep 999 & }}; held=1", fill(60));
+    let neighbour = world.occupy("c", "--mem=100", &holds_memory);
+
+    let greedy = format!("{} of=/dev/null; echo carried on", fill(400));
+    let ended =
+        world.muster(&["job", "submit", "c", "--wait", "--sbatch=--mem=50M", "--wrap", &greedy]);
+    assert!(ended.stdout.contains("carried on"), "{ended:?}");
+    ended.fails_with(&["ended: out of memory", "mem=50M"]);
+    let job = world.sh("c", "squeue -ht OOM -o %i").ok();
+    let shown = world.muster(&["job", "get", "c", &job, "-o", "json"]).json();
+    assert_eq!([&shown["state"], &shown["reason"]], ["OUT_OF_MEMORY", "OutOfMemory"]);
+
+    world.sh("c", "srun --mem=50 setsid -f sh -c 'exec sleep 7777 >/dev/null 2>&1'").ok();
+    eventually("the daemonised child to die", || {
+        let found = world.sh_on("c", "c-n-0", "grep -lsaxP 'sleep\\x007777\\x00' /proc/*/cmdline");
+        found.stdout.is_empty().then_some(())
+    });
+    if slurm == "24.11" {
+        // Children that nobody reaps count, and cost next to nothing.
+        let forks = "srun --mem=400 perl -MPOSIX -e 'while (defined($p = fork)) { $p or _exit(0); $n++ } print $n'";
+        assert_eq!(world.sh("c", forks).ok(), "4095");
+    }
+
+    let is_large = "numfmt --from=iec | awk '{print ($1 > 60e6)}'";
+    world.await_output("c", &format!("sstat -nPj {neighbour}.batch -o maxrss | {is_large}"), "1");
+    world.release("c", &neighbour);
+    world.await_output("c", &format!("sacct -nPj {neighbour}.batch -o maxrss | {is_large}"), "1");
+    world.await_output("c", "sinfo -ho %T", "idle");
+    assert_eq!(world.count_events("c", "restart_node"), 0);
+
+    spec["labels"]["muster-enforce"] = json!("false");
+    world.update("c", &spec).fails_with(&["muster-enforce", "immutable"]);
+    // On version 1, a suspended job's processes are frozen, and ignore even SIGKILL.
+    let suspended = world.occupy("c", "", "true");
+    world.sh_as_root("c", &format!("scontrol suspend {suspended}")).ok();
+    let groups = world.cgroups();
+    world.delete("c");
+    assert!(!groups.iter().any(|group| group.exists()));
+    world.assert_nothing_left();
+}
+
 pub fn a_published_ssh_port_outlives_its_login_node(world: &World) {
     let mut spec = specs::basic("c", 0);
     specs::slurm(&mut spec)["loginNodes"]["enablePublicIps"] = json!(true);
@@ -134,6 +202,14 @@ macro_rules! suite {
             #[test]
             fn a_cluster_serves_and_its_storage_outlives_it() {
                 $run(crate::conformance::a_cluster_serves_and_its_storage_outlives_it, $slurm);
+            }
+
+            #[test]
+            fn a_job_is_held_to_its_memory_and_ends_with_all_its_processes() {
+                $run(
+                    crate::conformance::a_job_is_held_to_its_memory_and_ends_with_all_its_processes,
+                    $slurm,
+                );
             }
 
             #[test]

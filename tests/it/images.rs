@@ -47,18 +47,21 @@ fn stored(world: &World) -> Vec<String> {
 
 /// Writes `image.tar`, as `docker save` would, with `base` and a layer that changes it.
 fn pack(world: &World, base: &str) {
-    let images = crate::harness::in_checkout("tests/kubernetes/images.sh");
     let script = format!(
-        "mkdir -p top/opt top/etc; echo hello >top/opt/greeting; touch top/etc/.wh.issue
-         tar -C top -cf top.tar opt etc; source '{}'; pack_image lab/node:1 image.tar '{base}' top.tar",
-        images.display()
+        r#"mkdir -p top/opt top/etc saved; echo hello >top/opt/greeting; touch top/etc/.wh.issue
+        tar -C top -cf saved/top.tar opt etc; ln -s "$(realpath '{base}')" saved/base.tar; cd saved
+        digest() {{ echo "\"sha256:$(sha256sum <$1 | cut -c 1-64)\""; }}
+        echo '{{"architecture": "'$(dpkg --print-architecture)'", "os": "linux",
+            "rootfs": {{"type": "layers", "diff_ids": ['$(digest base.tar), $(digest top.tar)']}}}}' >config.json
+        echo '[{{"Config": "config.json", "RepoTags": ["lab/node:1"], "Layers": ["base.tar", "top.tar"]}}]' >manifest.json
+        tar --dereference -cf ../image.tar ./*"#
     );
     world.shell(&script).ok();
 }
 
 #[test]
 fn an_image_without_slurm_comes_from_a_registry_gets_the_newest_and_cannot_go_while_in_use() {
-    let base = need!(tool("server-base/layer.tar"), "a Debian without Slurm");
+    let base = need!(tool("trixie-base/root.tar"), "a Debian without Slurm");
     need!(program("docker-registry").and(program("skopeo")), "docker-registry and skopeo");
     let world = World::start();
     let config = json!({

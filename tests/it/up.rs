@@ -134,7 +134,10 @@ fn a_configuration_that_has_made_the_server_strict_is_named_when_nothing_fits() 
 fn an_ordinary_user_runs_their_virtualenv_on_a_fetched_slurm_and_then_removes_everything() {
     need!(is_root().then_some(()), "root, to become another user");
     need!(program("python3"), "python3-venv");
-    let mut world = World::unstarted(Runner::Ordinary { subordinate_ids: true }).started();
+    let mut world = World::unstarted(Runner::Ordinary { subordinate_ids: true });
+    // As on WSL, there is a mount below a folder that the release of Slurm adds to.
+    world.mounts = "mount -t tmpfs none /usr/lib/apt".into();
+    world.restart();
     // A virtualenv cannot be in a path with a colon.
     let checkout = tempfile::tempdir_in("/var/tmp").unwrap();
     world.give_to_server(checkout.path());
@@ -169,4 +172,17 @@ fn purging_a_folder_that_is_not_musters_removes_nothing() {
         world.shell(script).ok(),
         "data/id data/local data/local/bin data/ssh data/ssh/keys"
     );
+}
+
+#[test]
+fn a_mounted_folder_that_is_made_again_is_reported_and_the_next_up_mounts_it() {
+    let world = World::start();
+    world.shell("mkdir in; echo old >in/file; muster up c --nodes 1 --mount in:/data").ok();
+    world.shell("rm -r in").ok();
+    world.await_health("c", "cannot be mounted");
+    world.shell("mkdir in; echo new >in/file").ok();
+    world.await_health("c", "has been made again");
+    world.shell("muster up c --yes").ok();
+    world.await_settled();
+    assert_eq!(world.sh("c", "cat /data/file; srun cat /data/file").ok(), "new\nnew");
 }

@@ -21,7 +21,7 @@ daemon() { on "$1" setsid -f "${@:3}" </dev/null >>"$STATE/$1/$2.log" 2>&1; }
 
 # Usage: wait_for SECONDS COMMAND...
 wait_for() {
-    local end=$((SECONDS + $1))
+    local end=$((SECONDS + $1 * ${MUSTER_TEST_SLOWDOWN:-1}))
     shift
     until "$@" &>/dev/null; do
         ((SECONDS < end)) || { echo "timed out waiting for: $*" >&2 && return 1; }
@@ -29,10 +29,13 @@ wait_for() {
     done
 }
 
-# Becomes the host's first process.
-host_init() {
-    local folder=$STATE/$1 name setting
-    hostname "$1"
+is_unified() { [[ -e /sys/fs/cgroup/cgroup.controllers ]]; }
+
+# Usage: enable_controllers GROUP
+enable_controllers() { sed 's/[a-z_]\+/+&/g' "$1/cgroup.controllers" >"$1/cgroup.subtree_control"; }
+
+mount_cgroup_v1() {
+    local name
     mount -t tmpfs cgroup /sys/fs/cgroup
     while read -r name; do
         mkdir "/sys/fs/cgroup/$name"
@@ -41,7 +44,44 @@ host_init() {
         systemd) mount -t cgroup -o none,name=systemd cgroup /sys/fs/cgroup/systemd ;;
         *) mount -t cgroup -o "$name" cgroup "/sys/fs/cgroup/$name" ;;
         esac
-    done < <(cut -d/ -f5 "$folder/cgroups")
+    done < <(cut -d/ -f5 "$1/cgroups")
+}
+
+mount_cgroup_v2() {
+    umount --lazy /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    echo 1 >/sys/fs/cgroup/daemons/cgroup.procs
+}
+
+# Prints the host's new cgroups. Usage: make_cgroups NAME
+make_cgroups() {
+    local controller path group
+    if is_unified; then
+        # The caller's own group has processes, and so cannot have children with limits.
+        enable_controllers /sys/fs/cgroup
+        mkdir -p "/sys/fs/cgroup/$1/daemons"
+        echo "/sys/fs/cgroup/$1"
+        return
+    fi
+    # Below the caller's own cgroups, whose limits thus still hold.
+    while IFS=: read -r _ controller path; do
+        controller=${controller#name=}
+        path=/sys/fs/cgroup/${controller:-unified}${path%/}/$1
+        echo "$path"
+        for group in "$path" "$path/daemons"; do
+            mkdir "$group"
+            [[ $controller == cpuset ]] || continue
+            cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
+            cat "$group/../cpuset.mems" >"$group/cpuset.mems"
+        done
+    done </proc/self/cgroup
+}
+
+# Becomes the host's first process.
+host_init() {
+    local folder=$STATE/$1 name setting
+    hostname "$1"
+    if is_unified; then mount_cgroup_v2; else mount_cgroup_v1 "$folder"; fi
     mount -t tmpfs run /run
     for name in var/lib var/log; do
         mkdir -p "$folder/$name"
@@ -62,7 +102,7 @@ host_init() {
 
 # Usage: host_up HOST LAST_OCTET. The first must be `control`, which has the switch.
 host_up() {
-    local host=$1 folder=$STATE/$1 space controller path group
+    local host=$1 folder=$STATE/$1 space group
     space=$(netns "$host")
     mkdir -p "$folder"
     ip netns add "$space"
@@ -75,18 +115,7 @@ host_up() {
     fi
     ip -n "$space" address add "$NET.$2/24" dev eth0
     ip -n "$space" link set eth0 up
-    # Below the caller's own cgroups, whose limits thus still hold.
-    while IFS=: read -r _ controller path; do
-        controller=${controller#name=}
-        path=/sys/fs/cgroup/${controller:-unified}${path%/}/$space
-        echo "$path" >>"$folder/cgroups"
-        for group in "$path" "$path/daemons"; do
-            mkdir "$group"
-            [[ $controller == cpuset ]] || continue
-            cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
-            cat "$group/../cpuset.mems" >"$group/cpuset.mems"
-        done
-    done </proc/self/cgroup
+    make_cgroups "$space" >"$folder/cgroups"
     (
         while read -r group; do echo "$BASHPID" >"$group/cgroup.procs"; done <"$folder/cgroups"
         exec setsid nsenter --net="/run/netns/$space" unshare -m -p -u -i -C --fork --kill-child --mount-proc \
@@ -96,6 +125,10 @@ host_up() {
     disown
     wait_for 20 test -e "$folder/ready"
     pgrep -P "$launcher" >"$folder/pid"
+    if is_unified; then
+        echo "$launcher" >"/sys/fs/cgroup/$space/daemons/cgroup.procs"
+        enable_controllers "/sys/fs/cgroup/$space"
+    fi
 }
 
 # As a power cut would: it falls silent, and all of its processes and mounts end. Its disk stays.
@@ -103,7 +136,7 @@ host_down() {
     local folder=$STATE/$1 group pid
     [[ $1 == control ]] || ip -n "$(netns control)" link delete "$1" 2>/dev/null || true
     pid=$(cat "$folder/pid" 2>/dev/null) || true
-    if [[ $pid ]] && grep -qx "$pid" "$(head -n 1 "$folder/cgroups")/cgroup.procs" 2>/dev/null; then
+    if [[ $pid ]] && grep -qsx "$pid" "$(head -n 1 "$folder/cgroups")"{,/daemons}/cgroup.procs; then
         kill -KILL "$pid"
         wait_for 60 test ! -e "/proc/$pid"
     fi

@@ -1,56 +1,55 @@
 # shellcheck shell=bash
-# Container images, made without a registry or Docker, as archives that containerd imports.
+# Container images, which buildah makes from the project's Dockerfiles. Their bases are made here too,
+# so no outside registry is needed. Each image is a folder in OCI's layout.
 
-# Usage: pack_image TAG FILE LAYER...
-pack_image() {
-    local tag=$1 file=$2 folder layer digest digests=() names=()
-    folder=$(mktemp -d)
-    for layer in "${@:3}"; do
-        digest=$(sha256sum <"$layer" | cut -c 1-64)
-        ln -s "$(realpath "$layer")" "$folder/$digest.tar"
-        digests+=("\"sha256:$digest\"") names+=("\"$digest.tar\"")
-    done
-    local IFS=,
-    cat >"$folder/config.json" <<JSON
-{"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], ${IMAGE_CONFIG:-\"Cmd\": [\"bash\"]}},
- "rootfs": {"type": "layers", "diff_ids": [${digests[*]}]}}
-JSON
-    echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$tag\"], \"Layers\": [${names[*]}]}]" >"$folder/manifest.json"
-    (cd "$folder" && tar --dereference -cf - ./*) >"$file"
-    rm -r "$folder"
-}
+# The releases of Debian, and so of Slurm, that nodes on Kubernetes are tested with.
+read -ra SUITES <<<"${MUSTER_TEST_SUITES:-bookworm trixie forky}"
 
-# Usage: debian_layer SUITE PACKAGES FILE
-debian_layer() {
+in_buildah() { as_root env TMPDIR=/var/tmp buildah --root "$TOOLS/buildah" --runroot /run/muster-buildah "$@"; }
+
+# Usage: bootstrap_debian SUITE TARGET OPTION...
+bootstrap_debian() {
     local mirrors
     # This machine's own, if it has one of Debian's.
     # shellcheck disable=SC2016
     mapfile -t mirrors < <(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian')
-    # shellcheck disable=SC2016
-    as_root env TMPDIR=/var/tmp unshare --mount mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="$2" \
-        --aptopt='Acquire::Check-Valid-Until "false"' \
-        --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-        --customize-hook='rm -f "$1/etc/munge/munge.key" "$1"/etc/ssh/ssh_host_*; : >"$1/etc/resolv.conf"' \
-        "$1" - "${mirrors[@]:0:1}" >"$3"
+    as_root env TMPDIR=/var/tmp unshare --mount mmdebstrap --quiet --mode=root --aptopt='Acquire::Check-Valid-Until "false"' \
+        --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+        "${@:3}" "$1" "$2" "${mirrors[@]:0:1}"
 }
 
-# Usage: make_node_image SUITE PACKAGES FOLDER
-make_node_image() {
-    mkdir "$3"
-    debian_layer "$1" "$2" "$3/layer.tar"
-    pack_image "local.invalid/slurm:$1" "$3/image.tar" "$3/layer.tar"
-}
-
-# Usage: make_server_base PACKAGES FOLDER
-make_server_base() {
+# Stands in for Docker Hub's debian:SUITE-slim. Usage: make_base SUITE FOLDER
+make_base() {
+    local container
     mkdir "$2"
-    debian_layer trixie "$1" "$2/layer.tar"
+    # shellcheck disable=SC2016
+    bootstrap_debian "$1" - --variant=apt --format=tar \
+        --customize-hook='printf "#!/bin/sh\nexit 101\n" | install /dev/stdin "$1/usr/sbin/policy-rc.d"; : >"$1/etc/resolv.conf"' >"$2/root.tar"
+    container=$(in_buildah from scratch)
+    in_buildah add --quiet "$container" "$2/root.tar" /
+    in_buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
+    in_buildah commit --quiet --rm "$container" "docker.io/library/debian:$1-slim"
+}
+
+# Usage: build_image FOLDER OPTION...
+build_image() {
+    local id
+    id=$(mktemp -u)
+    in_buildah build --quiet --isolation=chroot --pull-never --iidfile "$id" "${@:2}" >"$id.log" 2>&1 || { cat "$id.log" && return 1; }
+    in_buildah push --quiet --disable-compression "$(as_root cat "$id")" "oci:$1"
+    as_root chown -R "$EUID" "$1"
+    as_root rm "$id" "$id.log"
+}
+
+# The digest is there so that `provide` sees a change. Usage: make_node_image SUITE DIGEST FOLDER
+make_node_image() {
+    build_image "$3" --file deploy/node.Dockerfile --build-arg "SUITE=$1" --tag "node:$1" .
 }
 
 make_pause_image() {
-    mkdir "$1"
-    gcc -Os -static -s -o "$1/pause" -x c - <<'C'
+    local context
+    context=$(mktemp -d)
+    gcc -Os -static -s -o "$context/pause" -x c - <<'C'
 #include <signal.h>
 #include <unistd.h>
 static void quit(int signal) { (void)signal; _exit(0); }
@@ -59,46 +58,62 @@ int main(void) {
     for (;;) pause();
 }
 C
-    tar -C "$1" -cf "$1/layer.tar" pause
-    IMAGE_CONFIG='"Cmd": ["/pause"]' pack_image local.invalid/pause:1 "$1/image.tar" "$1/layer.tar"
+    printf '%s\n' 'FROM scratch' 'COPY pause /' 'CMD ["/pause"]' >"$context/Dockerfile"
+    build_image "$1" "$context"
+    rm -r "$context"
 }
 
-# What deploy/server.Dockerfile makes, around this PROGRAM. Usage: make_server_image PROGRAM FOLDER TAG
+# PROGRAM takes the place of the Dockerfile's first stage, which is a release build.
+# Usage: make_server_image PROGRAM FOLDER
 make_server_image() {
-    install -D --strip "$1" "$2/root/usr/local/bin/muster"
-    tar -C "$2/root" --owner=0 --group=0 -cf "$2/layer.tar" usr
-    IMAGE_CONFIG='"User": "65532:65532", "Entrypoint": ["muster"]' \
-        pack_image "local.invalid/muster:$3" "$2/$3.image" "$TOOLS/server-base/layer.tar" "$2/layer.tar"
+    local stage
+    stage=$(mktemp -d /var/tmp/muster-stage.XXXXXX)
+    install -D --strip "$1" "$stage/source/target/release/muster"
+    build_image "$2" --file deploy/server.Dockerfile --layers --rm --build-context "build=$stage" .
+    rm -r "$stage"
+}
+
+# Usage: prepare_node_image SUITE
+prepare_node_image() {
+    provide "$1-base" make_base "$1"
+    provide "$1-image" make_node_image "$1" "$(cat deploy/node.* | sha256sum)"
 }
 
 # The images that the tests on this machine use too.
 prepare_images() {
-    install_packages debian-archive-keyring mmdebstrap
-    provide server-base make_server_base "$(paste -sd, deploy/server.packages)" &
-    local base=$!
-    provide trixie-image make_node_image trixie "$(paste -sd, deploy/node.packages)"
-    wait "$base"
+    install_packages buildah debian-archive-keyring docker-registry mmdebstrap skopeo
+    prepare_node_image trixie
 }
 
 # Installs and builds all that tests/kubernetes/cluster needs but the server's image.
 prepare_kubernetes() {
-    install_packages containerd containernetworking-plugins etcd-server iproute2 iptables \
-        openssl procps runc tini
+    local suite making=()
+    install_packages buildah containerd containernetworking-plugins debian-archive-keyring docker-registry \
+        etcd-server iproute2 iptables mmdebstrap openssl procps runc skopeo tini
+    for suite in "${SUITES[@]}"; do
+        prepare_node_image "$suite" &
+        making+=($!)
+    done
     provide kubernetes from_conda "${KUBERNETES[@]}"
     provide pause-image make_pause_image
-    prepare_images
-    provide bookworm-image make_node_image bookworm "$(paste -sd, deploy/node.packages)" &
-    local bookworm=$!
-    provide forky-image make_node_image forky "$(paste -sd, deploy/node.packages)"
-    wait "$bookworm"
+    for suite in "${making[@]}"; do wait "$suite"; done
+}
+
+# Fills a folder with the images that the hosts will pull, each as NAME_TAG. Usage: gather_images PROGRAM FOLDER
+gather_images() {
+    local suite
+    prepare_kubernetes
+    make_server_image "$1" "$2/muster_test"
+    [[ ! -e $TOOLS/release-1.done ]] || make_server_image "$TOOLS/release-1/muster" "$2/muster_release-1"
+    ln -s "$TOOLS/pause-image" "$2/pause_1"
+    for suite in "${SUITES[@]}"; do ln -s "$TOOLS/$suite-image" "$2/slurm_$suite"; done
 }
 
 # Runs a command as root on the network of a new Kubernetes. Usage: in_test_kubernetes PROGRAM COMMAND...
 in_test_kubernetes() (
-    prepare_kubernetes
     folder=$(mktemp -d /var/tmp/muster-image.XXXXXX)
     trap 'rm -rf "$folder"' EXIT
-    make_server_image "$1" "$folder" test
-    [[ ! -e $TOOLS/release-1.done ]] || make_server_image "$TOOLS/release-1/muster" "$folder" release-1
-    as_root env "PATH=$PATH" "MUSTER_TEST_TOOLS=$TOOLS" ${CI:+"CI=$CI"} tests/kubernetes/cluster with "$folder" "${@:2}"
+    gather_images "$1" "$folder"
+    as_root env "PATH=$PATH" "MUSTER_TEST_TOOLS=$TOOLS" ${CI:+"CI=$CI"} ${MUSTER_TEST_IPV6:+MUSTER_TEST_IPV6=1} \
+        tests/kubernetes/cluster with "$folder" "${@:2}"
 )

@@ -45,6 +45,9 @@ pub struct Up {
     /// Run slurmdbd, so that sacct and sacctmgr work
     #[arg(long)]
     accounting: bool,
+    /// Hold jobs to their memory, and end all their processes with them
+    #[arg(long)]
+    enforce: bool,
     #[command(flatten)]
     settings: settings::SettingFlags,
     /// Show a folder of this machine on every node, at the same path or at DST; repeatable
@@ -66,6 +69,7 @@ impl Up {
         // Validate the local input before starting a server.
         let given = self.file.as_deref().map(Spec::read).transpose()?;
         let mounts = Mounts::parse(&self.mount)?;
+        let had_no_server = named_server().is_none() && global.data_dir()?.server_url().is_none();
         let client = match self.print && !has_or_had_server(global) {
             true => None,
             false => Some(background::connect_or_start(global).await?),
@@ -103,6 +107,9 @@ impl Up {
         };
         if existing.is_some() {
             spec.cluster.name = name.to_string();
+            if had_no_server {
+                super::care::await_recovery(&client, &spec.cluster.name).await?;
+            }
             return cluster::update(&client, spec, Default::default()).await;
         }
         if let Some(image) = image {
@@ -133,6 +140,7 @@ impl Up {
         labels.extend(self.slurm.map(|release| (label::SLURM.into(), release.name.into())));
         labels.extend(image.map(|image| (label::IMAGE.into(), image.label.clone())));
         labels.extend(self.accounting.then(|| (label::ACCOUNTING.into(), "true".into())));
+        labels.extend(self.enforce.then(|| (label::ENFORCE.into(), "true".into())));
         if !self.host_port.is_empty() {
             let listed = labels.entry(label::HOST_PORTS.into()).or_default();
             let earlier = listed.split(',').filter_map(|port| port.trim().parse().ok());

@@ -1,8 +1,9 @@
 //! The machine types, reservations and profiles that the configuration offers.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use crate::cluster::{Machine, Profile, names};
+use crate::cluster::{Containment, Machine, Profile, names};
 use crate::words::{quoted, suggest};
 
 /// What the names in a spec can refer to.
@@ -16,6 +17,10 @@ pub struct Catalog {
     pub image: Option<String>,
     /// The release of Slurm for a cluster whose labels name none.
     pub slurm: Option<String>,
+    /// How jobs are contained in a cluster whose labels do not ask for it.
+    pub containment: Containment,
+    /// The inodes of the folders that labels mount, by path.
+    pub inodes: BTreeMap<PathBuf, u64>,
     /// Whether unknown machine types and reservations get stand-ins.
     pub rehearsal: bool,
 }

@@ -30,6 +30,7 @@ pub struct Options {
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
     pub accounting: bool,
+    pub enforce: bool,
 }
 
 impl Options {
@@ -77,7 +78,12 @@ impl Options {
             return Err(format!("{} is mounted twice", quoted(&mount_point)));
         }
         let mount_point = (mount_point != path).then(|| mount_point.into());
-        self.host_folders.push(HostFolder { path: path.into(), writable, mount_point });
+        self.host_folders.push(HostFolder {
+            path: path.into(),
+            writable,
+            mount_point,
+            inode: None,
+        });
         Ok(())
     }
 }
@@ -99,6 +105,9 @@ impl Check<'_> {
             self.violations.check(format!("cluster.labels[{key:?}]"), outcome);
         }
         options.host_folders.sort();
+        for folder in &mut options.host_folders {
+            folder.inode = self.catalog.inodes.get(&folder.path).copied();
+        }
         options
     }
 
@@ -125,6 +134,7 @@ impl Check<'_> {
                 })?;
             }
             label::ACCOUNTING => options.accounting = switch(value)?,
+            label::ENFORCE => options.enforce = switch(value)?,
             label::DRAIN_TIMEOUT => options.drain_timeout = timeout(value)?,
             // Slurm counts whole seconds, and takes zero for never.
             label::IDLE_TIMEOUT => {
@@ -152,8 +162,8 @@ impl Check<'_> {
                 #[rustfmt::skip]
                 let known = [
                     label::PROFILE, label::ACCOUNTING, label::DRAIN_TIMEOUT, label::IDLE_TIMEOUT,
-                    label::SLURM, label::IMAGE, label::HOST_PORTS, "muster-mount-1", "muster-set-1",
-                    "muster-partition-1",
+                    label::SLURM, label::IMAGE, label::HOST_PORTS, label::ENFORCE, "muster-mount-1",
+                    "muster-set-1", "muster-partition-1",
                 ];
                 return Err(format!("is not one of Muster's options{}", suggest(key, known)));
             }

@@ -16,7 +16,7 @@ pub use slurm::HEALTH_PARTITION;
 
 use self::check::Check;
 use super::profile::EVERY;
-use super::{ClusterName, ClusterSpec, NodeTemplate, machine, present};
+use super::{ClusterName, ClusterSpec, Containment, NodeTemplate, machine, present};
 use crate::error::{Result, Violations};
 use crate::pb::{director as pb, muster::SpecExtras};
 
@@ -92,6 +92,10 @@ impl Check<'_> {
             drain_timeout: options.drain_timeout,
             idle_timeout: options.idle_timeout,
             accounting: options.accounting,
+            containment: Containment {
+                cgroups: options.enforce || self.catalog.containment.cgroups,
+                ..self.catalog.containment
+            },
         })
     }
 }

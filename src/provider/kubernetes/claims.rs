@@ -11,8 +11,6 @@ use crate::error::{Kind, Result};
 use crate::provider::Location;
 use crate::wait::Poll;
 
-const BIND_TIMEOUT: Duration = Duration::from_secs(120);
-
 /// How long to wait for a claim that has no storage class. Only an existing volume can be bound to
 /// it, so a longer wait would not help.
 const NO_CLASS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -85,7 +83,7 @@ impl Kubernetes {
         namespace: &str,
         name: &str,
     ) -> Result<PersistentVolumeClaim> {
-        let limit = self.settings.start_timeout.min(BIND_TIMEOUT);
+        let limit = self.settings.start_timeout;
         let (claims, poll) =
             (self.api.within::<PersistentVolumeClaim>(namespace), Poll::up_to(limit));
         loop {

@@ -1,6 +1,6 @@
 //! Kubernetes Nodes as hosts for placement.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +8,16 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
 use super::cache::Nodes;
-use super::names::{GPU_RESOURCE, label};
+use super::names::label;
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
 use super::state::{KubernetesState, Settings};
 use crate::cluster::shape::{GPU, WHOLE};
+use crate::images::architecture;
 use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
 use crate::provider::gpus::short_model;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
+const ARCHITECTURE: &str = "kubernetes.io/arch";
 const POOL: &str = "muster/pool";
 /// The label with which an operator names a Node's GPU model. It overrides the product labels.
 const GPU_MODEL: &str = "muster/gpu-model";
@@ -53,11 +55,8 @@ impl KubernetesState {
         }
         let mut refusals = self.refusals.lock().unwrap();
         refusals.retain(|_, time| time.elapsed() < REFUSAL_BACKOFF);
-        let is_selected = |node: &Node| {
-            let mut selector = self.settings.node_selector.iter();
-            selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
-        };
         let nodes = self.cache.nodes.borrow();
+        let usual = self.usual_architecture(&nodes);
         let timeout = self.host_timeout(&nodes);
         let describe = |(name, node): (&String, &Node)| {
             let closed = if is_lost(node, timeout) {
@@ -67,9 +66,37 @@ impl KubernetesState {
             } else {
                 refusals.contains_key(name).then_some(Closure::Refusing)
             };
-            describe(node, &taken.remove(name).unwrap_or_default(), closed, &self.settings)
+            describe(node, &taken.remove(name).unwrap_or_default(), closed, usual, &self.settings)
         };
-        nodes.0.iter().filter(|(_, node)| is_selected(node)).map(describe).collect()
+        nodes.0.iter().filter(|(_, node)| self.is_selected(node)).map(describe).collect()
+    }
+
+    fn is_selected(&self, node: &Node) -> bool {
+        let mut selector = self.settings.node_selector.iter();
+        selector.all(|(key, value)| label(&node.metadata, key) == Some(value))
+    }
+
+    /// The server's own architecture, if any host has it. Images may have been built for no other.
+    fn usual_architecture(&self, nodes: &Nodes) -> Option<&'static str> {
+        let hosts = nodes.0.values().filter(|node| self.is_selected(node));
+        let mut all = hosts.filter_map(|node| label(&node.metadata, ARCHITECTURE));
+        all.any(|it| it == architecture()).then(architecture)
+    }
+
+    /// The selector of a pod that may run on any host.
+    pub(super) fn selector_of_any_host(&self) -> BTreeMap<String, String> {
+        let usual = self.usual_architecture(&self.cache.nodes.borrow());
+        let mut selector = self.settings.node_selector.clone();
+        selector.extend(usual.map(|it| (ARCHITECTURE.into(), it.into())));
+        selector
+    }
+
+    /// The name of some host that is ready.
+    pub(super) fn any_host(&self) -> Option<String> {
+        let nodes = self.cache.nodes.borrow();
+        let is_ready =
+            |(_, node): &(&String, &Node)| self.is_selected(node) && unready_for(node).is_none();
+        nodes.0.iter().find(is_ready).map(|(name, _)| name.clone())
     }
 
     /// How long a Node may be unready before it counts as lost. When no Node is ready, as after an
@@ -138,7 +165,15 @@ fn is_lost(node: &Node, timeout: Duration) -> bool {
 }
 
 /// Describes a Node as a host. `taken` is what other workloads request of it.
-fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &Settings) -> Host {
+fn describe(
+    node: &Node,
+    taken: &Resources,
+    closed: Option<Closure>,
+    usual_architecture: Option<&str>,
+    settings: &Settings,
+) -> Host {
+    let device_kind =
+        |name: &str| if name == settings.gpu_resource { GPU.into() } else { name.to_owned() };
     let labelled = |key: &str| label(&node.metadata, key).map(String::from);
     let has = quantity::read(node.status.as_ref().and_then(|status| status.allocatable.as_ref()));
     let amount = |of: &Resources, name: &str| of.get(name).copied().unwrap_or(0.0);
@@ -174,14 +209,21 @@ fn describe(node: &Node, taken: &Resources, closed: Option<Closure>, settings: &
             key: taint.key.clone(),
             value: taint.value.clone().unwrap_or_default(),
             effect: taint.effect.clone(),
-            device: device_kind(&taint.key).into(),
+            device: device_kind(&taint.key),
         });
+    }
+    // A patch can tolerate this, for images that suit such hosts.
+    if let Some(value) =
+        labelled(ARCHITECTURE).filter(|it| usual_architecture.is_some_and(|usual| usual != it))
+    {
+        let (key, effect) = (ARCHITECTURE.to_owned(), "NoSchedule".into());
+        traits.taints.push(Taint { device: key.clone(), key, value, effect });
     }
     let mut device_ids = Vec::new();
     for (resource, count) in has.iter().filter(|(name, _)| quantity::is_extended(name)) {
-        let mut device = Device { kind: device_kind(resource).into(), ..Device::default() };
+        let mut device = Device { kind: device_kind(resource), ..Device::default() };
         if device.is_gpu() {
-            device.vendor = "nvidia".into();
+            device.vendor = resource.split('.').next().unwrap_or_default().into();
             let product =
                 || GPU_PRODUCT.into_iter().find_map(labelled).map(|name| short_model(&name));
             let model = labelled(GPU_MODEL).map(|name| name.to_lowercase());
@@ -210,6 +252,20 @@ pub fn tag(key: &str, value: &str) -> String {
     if value.is_empty() { key.into() } else { format!("{key}={value}") }
 }
 
-fn device_kind(resource: &str) -> &str {
-    if resource == GPU_RESOURCE { GPU } else { resource }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_of_another_architecture_is_tainted_unless_all_are() {
+        let node = serde_json::json!({"metadata": {"labels": {ARCHITECTURE: "arm64"}}});
+        let (node, settings) = (
+            serde_json::from_value(node).unwrap(),
+            crate::config::Config::default().kubernetes_settings(),
+        );
+        let taints = |usual| {
+            describe(&node, &Resources::default(), None, usual, &settings).traits.taints.len()
+        };
+        assert_eq!([Some("amd64"), Some("arm64"), None].map(taints), [1, 0, 0]);
+    }
 }

@@ -4,16 +4,18 @@
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::unix::fs::{FileExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{self, Credentials, GPU_FOLDER, Inheritance, Listener};
+use super::container;
+use crate::agent::{self, Credentials, Inheritance, Listener};
 use crate::cluster::user::ADMIN_UID;
 use crate::error::{IoContext, Kind, Result};
+use crate::provider::nested_containers::allow_mounting_proc;
 use crate::provider::{Writers, s3fs};
 
 /// The first argument that selects this module instead of the command line.
@@ -60,6 +62,15 @@ pub struct AgentSpec {
     /// A file to lock before starting. An earlier node of this name still holds the lock if it is
     /// only cut off and not dead.
     pub lock: Option<PathBuf>,
+    #[serde(default)]
+    pub has_cgroups: bool,
+    #[serde(default)]
+    pub nests_containers: bool,
+    #[serde(default)]
+    pub shares_environment: bool,
+    /// The capabilities to drop once the node is set up.
+    #[serde(default)]
+    pub temporary_capabilities: Vec<String>,
 }
 
 impl PodCommand {
@@ -122,19 +133,52 @@ fn make_volume(top: &Path, writers: Writers) -> Result<()> {
     }
     let owner = if writers == Writers::Daemons { 0 } else { ADMIN_UID };
     let made = fs::create_dir_all(&data)
-        .and_then(|()| chown(&data, Some(owner), Some(owner)))
-        .and_then(|()| fs::set_permissions(&data, Permissions::from_mode(writers.mode())))
-        .and_then(|()| fs::set_permissions(top, Permissions::from_mode(0o700)))
+        .and_then(|()| match chown(&data, Some(owner), Some(owner)) {
+            // Many clouds' classes, and NFS with `root_squash`, let nobody give files away. Users
+            // must then make their own homes.
+            Err(error) if is_refusal(&error) && writers == Writers::Administrator => {
+                set_mode(&data, Writers::Everyone.mode())
+            }
+            Err(error) if !is_refusal(&error) => Err(error),
+            _ => set_mode(&data, writers.mode()),
+        })
+        .and_then(|()| set_mode(top, 0o700))
         .and_then(|()| fs::write(top.join(MADE), ""));
-    made.doing("make the volume's folder; an NFS export needs `no_root_squash`")
+    made.doing(
+        "make the volume's folder; root, or whom NFS takes it for, must be able to write there",
+    )
+}
+
+/// Some file systems, such as SMB, have one fixed mode.
+fn set_mode(path: &Path, mode: u32) -> std::io::Result<()> {
+    match fs::set_permissions(path, Permissions::from_mode(mode)) {
+        Err(error) if is_refusal(&error) => Ok(()),
+        other => other,
+    }
+}
+
+fn is_refusal(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported)
 }
 
 fn run_agent() -> Result<()> {
     let agent_spec = fs::read(Path::new(AGENT_SPEC_FOLDER).join(AGENT_SPEC_FILE))
         .doing("read the node's orders")?;
-    let AgentSpec { secret, credentials, gpus, lock } =
-        serde_json::from_slice(&agent_spec).doing("read the node's orders")?;
-    link_gpus(gpus).doing("list the node's GPUs")?;
+    let spec: AgentSpec = serde_json::from_slice(&agent_spec).doing("read the node's orders")?;
+    container::link_gpus(spec.gpus).doing("list the node's GPUs")?;
+    if spec.has_cgroups {
+        container::take_over_cgroups()
+            .doing("give the node cgroups of its own, which `muster-enforce` needs")?;
+    }
+    if spec.nests_containers {
+        allow_mounting_proc("/".as_ref()).doing("mount /proc for containers")?;
+    }
+    if spec.shares_environment {
+        container::share_environment().doing("list the container's variables")?;
+    }
+    agent::set_limits();
+    container::drop_capabilities(&spec.temporary_capabilities).doing("drop capabilities")?;
+    let AgentSpec { secret, credentials, lock, .. } = spec;
     lock.iter().try_for_each(|path| hold(path)).doing("lock the controller's state")?;
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT))
         .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)));
@@ -166,28 +210,12 @@ fn hold(path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Links each declared GPU to its device file. A GPU that the device plugin did not provide gets a
-/// placeholder link, so that the health check finds it missing.
-fn link_gpus(declared: u32) -> std::io::Result<()> {
-    let number = |entry: fs::DirEntry| {
-        entry.file_name().to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok()
-    };
-    let mut given: Vec<u32> = fs::read_dir("/dev")?.flatten().filter_map(number).collect();
-    given.sort();
-    fs::create_dir_all(GPU_FOLDER)?;
-    (0..declared as usize).try_for_each(|index| {
-        let device =
-            given.get(index).map_or("/dev/null".into(), |number| format!("/dev/nvidia{number}"));
-        symlink(device, format!("{GPU_FOLDER}/gpu{index}"))
-    })
-}
-
 fn mount(at: &Path, keys: &Path, bucket: [&str; 3]) -> Result<()> {
     // A mounter that was killed may have left a stale mount.
     let _ = rustix::mount::unmount(at, rustix::mount::UnmountFlags::DETACH);
     fs::create_dir_all(at).doing("make the mount point")?;
     let mut mounter = std::process::Command::new(s3fs::PROGRAM);
-    Err(mounter.args(s3fs::arguments(at, keys, bucket)).exec())
+    Err(mounter.args(s3fs::arguments(at, keys, &std::env::temp_dir(), bucket)).exec())
         .doing(format!("run {}", s3fs::PROGRAM))
 }
 

@@ -6,6 +6,7 @@ mod api;
 mod authority;
 mod cache;
 mod claims;
+mod container;
 mod hosts;
 pub mod inside;
 mod inventory;
@@ -14,6 +15,7 @@ mod namespaces;
 mod nodes;
 pub mod patch;
 mod pod;
+mod privileges;
 mod quantity;
 mod ssh_ports;
 mod startup;
@@ -22,6 +24,7 @@ mod volumes;
 
 use std::path::Path;
 
+pub use names::GPU_RESOURCE;
 pub use state::{Kubernetes, Settings};
 
 use super::{
@@ -52,7 +55,7 @@ impl Compute for Kubernetes {
         Ok(self.describe_hosts())
     }
 
-    fn check_host_folder(&self, _: &Path) -> Result<(), String> {
+    fn check_host_folder(&self, _: &Path) -> Result<u64, String> {
         Err("the `kubernetes` provider shows nodes no folder of the server's; declare it in `existing_resources`".into())
     }
 

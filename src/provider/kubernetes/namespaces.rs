@@ -20,7 +20,7 @@ impl Kubernetes {
         self.api.unscoped::<Namespace>().ensure(manifest).await.map(drop)
     }
 
-    /// Allows privileged pods in the Namespace, for those with FUSE or with an operator's patch.
+    /// Allows privileged pods in the Namespace, for those with FUSE, cgroups or an operator's patch.
     pub(super) async fn allow_privileges(&self, cluster: &str) -> Result<()> {
         self.api
             .unscoped::<Namespace>()

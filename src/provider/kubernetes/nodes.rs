@@ -12,6 +12,7 @@ use super::cache::has_ended;
 use super::inside::{AGENT_PORT, AGENT_SPEC_FILE, AgentSpec};
 use super::names::{self, CLUSTER, GUARDED, NODE, label};
 use super::pod::{self, Contents};
+use super::privileges::Privileges;
 use super::startup::{self, STUCK_TIMEOUT, StartupState};
 use super::state::Kubernetes;
 use crate::agent::Stream;
@@ -79,7 +80,8 @@ impl Kubernetes {
             }
             contents.insert(id.clone(), found);
         }
-        if secret != json!({}) || !launch.patches.is_empty() {
+        let privileges = Privileges::of(&launch, &self.settings);
+        if secret != json!({}) || !launch.patches.is_empty() || privileges.exceed_baseline() {
             self.allow_privileges(&launch.cluster).await?;
         }
         let agent_spec = AgentSpec {
@@ -87,6 +89,10 @@ impl Kubernetes {
             credentials: self.authority.credentials(&launch.id)?,
             gpus: launch.limits.declared_gpus,
             lock,
+            has_cgroups: launch.job_cgroups.is_some(),
+            nests_containers: privileges.nests_containers,
+            shares_environment: launch.shares_environment,
+            temporary_capabilities: privileges.temporary.into_iter().map(String::from).collect(),
         };
         secret[AGENT_SPEC_FILE] = json!(agent_spec).to_string().into();
         let manifest = pod::node(self, &launch, &contents)?;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::hosts::STATE_TAINTS;
 use super::inside::{self, AGENT_FOLDER, AGENT_SPEC_FILE, AGENT_SPEC_FOLDER, DATA, PodCommand};
-use super::names::{self, CLUSTER, CONTAINER, GPU_RESOURCE, GUARDED, NODE, OWNER, PUBLISHED};
+use super::names::{self, CLUSTER, CONTAINER, GUARDED, NODE, OWNER, PUBLISHED};
+use super::privileges::Privileges;
 use super::quantity::{self, CPU, DISK, MEMORY};
 use super::state::KubernetesState;
 use crate::cluster::shape::WHOLE;
@@ -71,7 +72,7 @@ pub fn node(
     }
     let mut ours = parts.into_template(provider, launch);
     let resources = template.spec.as_ref().map(quantity::requests).unwrap_or_default().into_keys();
-    let gpus = (launch.limits.declared_gpus > 0).then(|| GPU_RESOURCE.to_owned());
+    let gpus = (launch.limits.declared_gpus > 0).then(|| provider.settings.gpu_resource.clone());
     let tolerated = resources
         .filter(|it| quantity::is_extended(it))
         .chain(gpus)
@@ -202,6 +203,14 @@ impl Parts {
         let mut prepare =
             helper(provider, "muster", &PodCommand::Prepare { volumes: self.new_volumes }, "256Mi");
         prepare["volumeMounts"] = self.early_mounts.into();
+        let resources = resources(provider, launch);
+        if [CPU, MEMORY].iter().all(|it| resources["requests"][it] == resources["limits"][it]) {
+            // The kubelet pins a pod's CPUs only if every container requests its limits. An init
+            // container that is no larger than the node costs nothing.
+            let size =
+                json!({CPU: "1", MEMORY: format!("{}Mi", launch.machine.memory_mib.min(256))});
+            prepare["resources"] = json!({"requests": size, "limits": size});
+        }
         // CUDA images ask NVIDIA's runtime for all the host's GPUs, unless this is overridden.
         let no_gpus = (launch.limits.declared_gpus == 0 || provider.settings.rehearsal)
             .then(|| json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}));
@@ -232,9 +241,8 @@ impl Parts {
                     "image": launch.image,
                     "command": inside::agent_command(),
                     "env": Vec::from_iter(no_gpus),
-                    "resources": resources(provider, launch),
-                    // sshd needs these capabilities, which not every runtime grants.
-                    "securityContext": {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"add": ["AUDIT_WRITE", "SYS_CHROOT"]}},
+                    "resources": resources,
+                    "securityContext": Privileges::of(launch, &provider.settings).security_context(),
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": self.mounts,
                 }],
@@ -261,7 +269,8 @@ fn resources(provider: &KubernetesState, launch: &Launch) -> Value {
         resources["requests"][name] = format!("{request}{unit}").into();
     }
     if launch.limits.declared_gpus > 0 && !settings.rehearsal {
-        resources["limits"][GPU_RESOURCE] = launch.limits.declared_gpus.to_string().into();
+        resources["limits"][&settings.gpu_resource] =
+            launch.limits.declared_gpus.to_string().into();
     }
     resources
 }
@@ -291,7 +300,7 @@ pub fn wiper(provider: &KubernetesState, name: &str, folder: &Path) -> Value {
     json!({
         "metadata": {"name": name, "labels": {names::OWNER: provider.owner}},
         "spec": {
-            "nodeSelector": provider.settings.node_selector,
+            "nodeSelector": provider.selector_of_any_host(),
             "tolerations": provider.tolerations_of_any_host(),
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,

@@ -29,6 +29,9 @@ pub struct Settings {
     pub host_timeout: Duration,
     pub start_timeout: Duration,
     pub port_forward: Option<bool>,
+    /// The extended resource that counts as a GPU.
+    pub gpu_resource: String,
+    pub nested_containers: bool,
     pub allowance: Allowance,
     pub rehearsal: bool,
 }

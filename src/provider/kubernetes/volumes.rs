@@ -99,6 +99,11 @@ impl Kubernetes {
         } else {
             None
         };
+        // A class with `WaitForFirstConsumer` provisions once a claim names a Node. No pod ever mounts
+        // this one, so the scheduler would not.
+        if let Some(host) = self.any_host() {
+            metadata["annotations"]["volume.kubernetes.io/selected-node"] = host.into();
+        }
         let claim = json!({"metadata": metadata, "spec": {
             "storageClassName": class,
             "accessModes": ["ReadWriteMany"],

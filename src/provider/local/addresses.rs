@@ -16,6 +16,10 @@ use crate::provider::Addresses;
 /// The uplink uses the first few addresses of the subnet.
 const RESERVED: usize = 15;
 
+pub fn router(subnet: Ipv4Net) -> Ipv4Addr {
+    Ipv4Addr::from_bits(subnet.network().to_bits() + 1)
+}
+
 pub fn gateway(subnet: Ipv4Net) -> Ipv4Addr {
     Ipv4Addr::from_bits(subnet.network().to_bits() + 2)
 }

@@ -1,12 +1,11 @@
 //! The state that the local provider's blocking work shares.
 
 use std::net::IpAddr;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use ipnet::Ipv4Net;
 
 use super::addresses::AddressPool;
-use super::cgroups::Cgroups;
 use super::identity::Identity;
 use super::paths::Paths;
 
@@ -19,7 +18,10 @@ pub(super) struct Backend {
     pub(super) publish_address: IpAddr,
     /// Whether nodes' resource limits are enforced, and not only declared.
     pub(super) is_strict: bool,
-    pub(super) cgroups: Option<Cgroups>,
+    /// Whether a strict host's nodes can have cgroups.
+    pub(super) has_cgroups: bool,
+    /// Whether systemd makes scopes for a server that is root.
+    pub(super) has_scopes: OnceLock<bool>,
     pub(super) addresses: AddressPool,
     /// Held while a network's processes are started.
     pub(super) networks: Mutex<()>,

@@ -11,6 +11,8 @@ use super::paths::{BASE_LINK, entries, relink};
 use crate::cluster::names::digest;
 use crate::error::{IoContext, Kind, Result};
 
+/// Raise this when what goes into a base layer changes.
+const CONTENTS_VERSION: u32 = 1;
 const WATCHED: [&str; 6] = [
     "etc",
     "etc/alternatives",
@@ -36,7 +38,7 @@ impl Backend {
         let slurm_changed =
             slurm.map(|layer| (layer, fs::metadata(layer).and_then(|it| it.modified()).ok()));
         let version = digest(format!(
-            "{changed:?} {slurm_changed:?} {:?} {}",
+            "{CONTENTS_VERSION} {changed:?} {slurm_changed:?} {:?} {}",
             self.identity,
             env!("CARGO_PKG_VERSION")
         ));

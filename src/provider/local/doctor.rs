@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use super::buckets::{FUSE, MOUNTER};
-use super::cgroups::Cgroups;
+use super::distribution::{Distribution, allow_in_apparmor, set_sysctl};
 use super::helper::HelperCommand;
 use super::identity::{Identity, user_name};
+use super::images::{has_slurm, is_installed};
 use super::network::{TUN, UPLINK_PROGRAM};
-use super::programs::{find_program, missing_daemons, why_unusable};
+use super::programs::{find_program, why_unusable};
 use crate::cluster::SlurmRelease;
+use crate::provider::cgroup_namespace::is_unified;
+use crate::systemd;
 use crate::words::count;
 
 pub struct Finding {
@@ -45,7 +48,7 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
         ("namespaces", namespaces(data_dir, identity)),
         ("users", users(identity)),
         ("host", host()),
-        ("cgroups", cgroups()),
+        ("cgroups", cgroups(identity)),
         ("outbound", optional("connect out", UPLINK_PROGRAM, TUN)),
         ("buckets", optional("mount S3 buckets", MOUNTER, FUSE)),
         ("accounting", accounting()),
@@ -54,43 +57,40 @@ pub fn examine(data_dir: &Path) -> Vec<Finding> {
 }
 
 fn programs() -> Verdict {
-    let is_there = |program: &str| find_program(program).is_some();
-    let (absent, can_fetch) = (missing_daemons(is_there), is_there("gpgv") || is_there("sqv"));
-    if !absent.is_empty() && !can_fetch {
+    let (has_slurm, newest) = (has_slurm("/".as_ref()), SlurmRelease::NEWEST.name);
+    if !has_slurm && find_program("gpgv").or_else(|| find_program("sqv")).is_none() {
         let problem = "Slurm is not installed, and fetching it needs `gpgv` or `sqv`".into();
         return Verdict::Broken { problem, fix: install("gpgv") };
     }
-    if let Some((problem, fix)) = missing(&[("ssh", "openssh-client")]) {
-        return Verdict::Limited { problem: format!("`muster ssh` cannot work; {problem}"), fix };
+    if find_program("ssh").is_none() {
+        let problem = "`muster ssh` cannot work: ssh is not installed".into();
+        return Verdict::Limited { problem, fix: install("openssh-client") };
     }
-    Verdict::Fine(match absent.first() {
-        None => "Slurm, MUNGE and OpenSSH are installed".into(),
-        Some((program, _)) => format!(
-            "{program} is not installed, so clusters fetch Slurm {}",
-            SlurmRelease::NEWEST.name
-        ),
+    Verdict::Fine(match has_slurm {
+        true => "Slurm, MUNGE and OpenSSH are installed".into(),
+        false => {
+            format!("Slurm, MUNGE and sshd are not all in /usr, so clusters fetch Slurm {newest}")
+        }
     })
 }
 
 fn accounting() -> Verdict {
-    if !super::images::has_slurm("/".as_ref()) {
+    if !has_slurm("/".as_ref()) {
         return Verdict::Fine("a fetched Slurm brings slurmdbd and MariaDB".into());
     }
-    match missing(&[("slurmdbd", "slurmdbd"), ("mariadbd", "mariadb-server-core")]) {
-        Some((problem, fix)) => Verdict::Limited {
-            problem: format!("only clusters with `--slurm` can have `sacct`; {problem}"),
-            fix,
+    match ["slurmdbd", "mariadbd"].into_iter().find(|it| !is_installed("/".as_ref(), it)) {
+        // Installing them would start the host's own daemons too.
+        Some(program) => Verdict::Limited {
+            problem: format!(
+                "clusters on this machine's Slurm have no `sacct`: {program} is not installed"
+            ),
+            fix: format!(
+                "give `muster up` a release to fetch, such as --slurm {}",
+                SlurmRelease::NEWEST.name
+            ),
         },
         None => Verdict::Fine("slurmdbd and MariaDB are installed".into()),
     }
-}
-
-/// The problem and its fix, if any of the programs is not there.
-fn missing(wanted: &[(&str, &str)]) -> Option<(String, String)> {
-    let absent = wanted.iter().copied().filter(|(program, _)| find_program(program).is_none());
-    let (programs, packages): (Vec<_>, Vec<_>) = absent.unzip();
-    (!programs.is_empty())
-        .then(|| (format!("missing: {}", programs.join(", ")), install(&packages.join(" "))))
 }
 
 fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
@@ -111,6 +111,10 @@ fn namespaces(data_dir: &Path, identity: Identity) -> Verdict {
         Some((name, fix)) => {
             Verdict::Broken { problem: format!("{problem}; {name} forbids it"), fix }
         }
+        None if Distribution::detect().is_wsl => Verdict::Broken {
+            problem,
+            fix: "use WSL 2 (`wsl --set-version NAME 2`, then `wsl --update`), and a data folder outside /mnt".into(),
+        },
         None => Verdict::Broken {
             problem,
             fix: "use Linux 5.12 or later, a data folder on a local disk (MUSTER_DATA_DIR), and \
@@ -126,7 +130,8 @@ fn limit_in_force(setting: impl Fn(&str) -> Option<String>) -> Option<(&'static 
         setting(name).is_some_and(|now| now.trim() == *forbids)
     };
     let (name, _, allows) = USER_NAMESPACE_LIMITS.into_iter().find(in_force)?;
-    Some((name, format!("sudo sysctl -w {name}={allows}")))
+    let program = std::env::current_exe().ok().filter(|_| name.contains("apparmor"));
+    Some((name, program.map_or_else(|| set_sysctl(name, allows), |it| allow_in_apparmor(&it))))
 }
 
 fn users(identity: Identity) -> Verdict {
@@ -155,15 +160,34 @@ fn host() -> Verdict {
     ))
 }
 
-fn cgroups() -> Verdict {
-    match Cgroups::detect() {
-Ok(found) if found.is_unified() => Verdict::Fine("a strict host holds nodes and jobs to their CPUs and memory, and nodes to their GPUs (version 2)".into()),
-Ok(_) => Verdict::Fine("a strict host holds nodes and jobs to their CPUs, memory and GPUs (version 1)".into()),
-Err(why) => Verdict::Limited {
-problem: format!("a strict host cannot limit memory or jobs, and only pins nodes to their CPUs: {why}"),
-fix: "run the server as root, where /sys/fs/cgroup is writable; a rehearsal needs none of this".into(),
-},
-}
+fn cgroups(identity: Identity) -> Verdict {
+    let Err(why) = super::cgroups::check(identity) else {
+        let version = if is_unified() { 2 } else { 1 };
+        return Verdict::Fine(format!("jobs can be held to their memory (version {version})"));
+    };
+    let fix = match identity {
+        Identity::Root => "make /sys/fs/cgroup writable, as --privileged does in a container",
+        Identity::Single => "get subordinate uids, as above",
+        _ if !is_unified() && Distribution::detect().is_wsl => {
+            "run `wsl --update` in Windows, or run the server as root"
+        }
+        _ if !is_unified() => {
+            "boot with systemd.unified_cgroup_hierarchy=1, or run the server as root"
+        }
+        _ if !systemd::is_running() && Distribution::detect().is_wsl => {
+            "printf '[boot]\\nsystemd=true\\n' | sudo tee -a /etc/wsl.conf, and then `wsl --shutdown` in Windows"
+        }
+        _ if !systemd::is_running() => "run the server as root",
+        _ if why.contains("controller") => {
+            "sudo mkdir -p /etc/systemd/system/user@.service.d && printf '[Service]\\nDelegate=cpu cpuset memory pids\\n' | sudo tee /etc/systemd/system/user@.service.d/muster.conf, and then reboot"
+        }
+        _ => {
+            "sudo loginctl enable-linger $USER; on Debian and Ubuntu, also install dbus-user-session"
+        }
+    };
+    let problem =
+        format!("`--enforce` is refused, and a strict host only pins nodes to their CPUs: {why}");
+    Verdict::Limited { problem, fix: fix.into() }
 }
 
 /// Checks an optional feature that needs a program and a device. The device must be named after its
@@ -180,8 +204,8 @@ fn optional(ability: &str, program: &str, device: &str) -> Verdict {
     Verdict::Limited { problem: format!("nodes cannot {ability}: {why}"), fix }
 }
 
-fn install(packages: &str) -> String {
-    format!("sudo apt-get install --no-install-recommends {packages}")
+fn install(package: &str) -> String {
+    Distribution::detect().install(package)
 }
 
 #[cfg(test)]
@@ -196,7 +220,7 @@ mod tests {
             }
         };
         let (_, fix) = limit_in_force(ubuntu("1\n")).unwrap();
-        assert_eq!(fix, "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0");
+        assert!(fix.contains("{ userns, }") && fix.contains("sudo apparmor_parser -r"), "{fix}");
         assert_eq!(limit_in_force(ubuntu("0\n")), None);
     }
 }

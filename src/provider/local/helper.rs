@@ -1,6 +1,8 @@
 //! Helpers: short-lived copies of this program, which do the work in `sandbox` for the server.
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -30,6 +32,7 @@ pub enum HelperCommand {
     Network {
         folder: PathBuf,
         identity: Identity,
+        subnet: Ipv4Net,
         with_tap: bool,
     },
     Uplink {
@@ -71,6 +74,10 @@ pub enum HelperCommand {
         path: PathBuf,
         identity: Identity,
     },
+    RemoveCgroup {
+        group: PathBuf,
+        identity: Identity,
+    },
     Rename {
         from: PathBuf,
         to: PathBuf,
@@ -97,16 +104,23 @@ pub fn helper_program() -> PathBuf {
 
 impl HelperCommand {
     pub fn command(&self) -> Result<Command> {
-        use std::os::unix::process::CommandExt;
         let mut command = Command::new(helper_program());
         command
             .arg0("muster")
             .arg(COMMAND)
             .arg(serde_json::to_string(self).doing("encode a path")?);
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        // The helper starts in its own process group, so a Ctrl-C for the server never reaches it.
-        command.current_dir("/").process_group(0);
-        Ok(command)
+        Ok(isolated(command))
+    }
+
+    /// The same as the program of `scope`, which is a command of systemd's.
+    pub fn command_in(&self, mut scope: Command) -> Result<Command> {
+        let program = helper_program()
+            .to_string_lossy()
+            .replace("/self/", &format!("/{}/", std::process::id()));
+        // systemd-run may expand variables.
+        let task = serde_json::to_string(self).doing("encode a path")?.replace('$', "\\u0024");
+        scope.args([&program, COMMAND, &task]);
+        Ok(isolated(scope))
     }
 
     pub fn run(&self) -> Result<()> {
@@ -129,6 +143,15 @@ impl HelperCommand {
         }
         Err(failure(output.status, &String::from_utf8_lossy(&output.stderr)))
     }
+}
+
+/// Keeps the server's variables, folder and signals from a helper.
+fn isolated(mut command: Command) -> Command {
+    let own = command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+    let kept: Vec<(OsString, OsString)> =
+        own.chain(std::env::var_os("PATH").map(|path| ("PATH".into(), path))).collect();
+    command.env_clear().envs(kept).current_dir("/").process_group(0);
+    command
 }
 
 /// Prints the error, if there is one, and returns the exit code that [`failure`] reads.

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::backend::Backend;
 use super::paths::{IMAGE_LINK, IMAGE_ROOT, SLURM_LINK, entries, make_private, write_json};
-use super::programs::missing_daemons;
+use super::sandbox::PROGRAM_FOLDERS;
 use crate::agent::NODE_PATH;
 use crate::cluster::SlurmRelease;
 use crate::cluster::image::check_image_name;
@@ -155,13 +155,20 @@ pub(super) fn name_is_taken(name: &str) -> Error {
 }
 
 pub(super) fn has_slurm(root: &Path) -> bool {
-    // A program may be a link with an absolute target, which makes sense only inside the node.
-    let is_there = |name: &str| {
-        NODE_PATH
-            .split(':')
-            .any(|folder| root.join(&folder[1..]).join(name).symlink_metadata().is_ok())
+    ["munged", "slurmctld", "slurmd", "srun", "sshd"].into_iter().all(|it| is_installed(root, it))
+}
+
+/// Whether a node on this root would find the program.
+pub(super) fn is_installed(root: &Path, name: &str) -> bool {
+    // Nodes see only the host's program folders, so a link from there to `/opt` leads nowhere. In
+    // an image, a link's absolute target makes sense only inside the node.
+    let is_usable = |program: PathBuf| match root == Path::new("/") {
+        true => program
+            .canonicalize()
+            .is_ok_and(|real| PROGRAM_FOLDERS.iter().any(|it| real.starts_with(root.join(it)))),
+        false => program.symlink_metadata().is_ok(),
     };
-    missing_daemons(is_there).is_empty()
+    NODE_PATH.split(':').any(|folder| is_usable(root.join(&folder[1..]).join(name)))
 }
 
 pub(super) fn check_root(root: &Path) -> Result<(), String> {

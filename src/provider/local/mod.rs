@@ -11,6 +11,7 @@ mod buckets;
 mod cgroups;
 mod declared_folders;
 mod detached_process;
+mod distribution;
 pub mod doctor;
 mod gpus;
 mod helper;
@@ -36,8 +37,9 @@ pub use purge::remove_as_nodes_root;
 
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ipnet::Ipv4Net;
 use tokio::sync::Semaphore;
@@ -91,19 +93,18 @@ impl Local {
         let warn = |why: &String| {
             tracing::warn!("nodes are pinned to their CPUs, but not held by cgroups: {why}")
         };
+        let identity =
+            paths.keep_while_in_use("identity", Identity::detect(), "the server's uid mapping")?;
         let backend = Backend {
             is_strict,
-            cgroups: is_strict.then(|| cgroups::Cgroups::detect().inspect_err(warn).ok()).flatten(),
+            has_cgroups: is_strict && cgroups::check(identity).inspect_err(warn).is_ok(),
+            has_scopes: OnceLock::new(),
             addresses: addresses::AddressPool {
                 folder: paths.addresses(),
                 locks: paths.locks(),
                 subnet,
             },
-            identity: paths.keep_while_in_use(
-                "identity",
-                Identity::detect(),
-                "the server's uid mapping",
-            )?,
+            identity,
             paths,
             subnet,
             publish_address,
@@ -144,13 +145,13 @@ impl Local {
 
 impl From<Local> for Provider {
     fn from(provider: Local) -> Self {
-        let Backend { is_strict, cgroups, identity, .. } = &*provider.backend;
+        let Backend { is_strict, has_cgroups, identity, .. } = &*provider.backend;
         let capabilities = Capabilities {
             is_remote: false,
-            enforcement: match (is_strict, cgroups) {
-                (false, _) => Enforcement::OnPaper,
-                (true, None) => Enforcement::Pinning,
-                (true, Some(_)) => Enforcement::Cgroups,
+            enforcement: match (is_strict, has_cgroups, identity) {
+                (false, _, _) => Enforcement::OnPaper,
+                (true, true, Identity::Root) => Enforcement::Cgroups,
+                (true, _, _) => Enforcement::Pinning,
             },
             is_single_user: *identity == Identity::Single,
             highest_id: identity.highest_id(),
@@ -173,7 +174,7 @@ impl Compute for Local {
         })
     }
 
-    fn check_host_folder(&self, path: &Path) -> Result<(), String> {
+    fn check_host_folder(&self, path: &Path) -> Result<u64, String> {
         let shown = quoted(&path.to_string_lossy());
         match path.canonicalize() {
             Err(error) => Err(format!("{shown} cannot be mounted: {error}")),
@@ -181,8 +182,14 @@ impl Compute for Local {
             Ok(real) if real.starts_with(self.backend.paths.data_dir()) => {
                 Err(format!("{shown} is in the server's data folder"))
             }
-            Ok(_) => Ok(()),
+            Ok(real) => {
+                real.metadata().map(|it| it.ino()).map_err(|error| format!("{shown}: {error}"))
+            }
         }
+    }
+
+    fn check_cgroups(&self) -> Result<(), String> {
+        if self.backend.has_cgroups { Ok(()) } else { cgroups::check(self.backend.identity) }
     }
 
     fn check_image(&self, image: &str) -> Result<(), String> {
@@ -198,7 +205,7 @@ impl Compute for Local {
     }
 
     async fn stop_node(&self, id: &str) -> Result<()> {
-        self.serialized(id, |backend, id| backend.agent_of(id).kill()).await
+        self.serialized(id, Backend::stop_node).await
     }
 
     async fn is_running(&self, id: &str) -> Result<bool> {

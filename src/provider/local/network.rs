@@ -33,6 +33,7 @@ impl Backend {
             HelperCommand::Network {
                 folder: folder.clone(),
                 identity,
+                subnet,
                 with_tap: no_uplink.is_none(),
             }
             .command()

@@ -6,19 +6,26 @@ use std::path::{Path, PathBuf};
 use super::backend::Backend;
 use super::detached_process::DetachedProcess;
 use super::helper::HelperCommand;
+use super::identity::Identity;
 use super::paths::{
     AGENT, IMAGE_LINK, SLURM_LINK, SPEC_FILE, SSH_ENDPOINT, make_private, relink, write_json,
 };
-use super::sandbox::{Bind, BindKind, Devices, SandboxSpec};
+use super::sandbox::{Bind, BindKind, CgroupSpec, Devices, SandboxSpec};
 use super::{cgroups, gpus};
-use crate::agent::CGROUP_FOLDER;
+use crate::agent::STOP_SIGNAL;
 use crate::data_dir::write_atomically;
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Launch, Location, Place, ResourceLimits, VolumeMount};
+use crate::systemd;
 
-/// The file that lists a node's cgroups. Their paths depend on the server's own cgroup, which may
-/// differ after a restart.
-const CGROUPS: &str = "cgroups.json";
+/// A node's scope stops after the server, which would start it again, and before its shares go.
+const SCOPE: [&str; 5] = [
+    "After=network.target",
+    "After=remote-fs.target",
+    "Before=muster.service",
+    "Delegate=yes",
+    "TimeoutStopSec=20",
+];
 
 impl Backend {
     pub(super) fn start_node(&self, launch: Launch) -> Result<Option<String>> {
@@ -36,8 +43,25 @@ impl Backend {
             slurm.iter().try_for_each(|layer| relink(&folder.join(SLURM_LINK), layer))?;
             relink(&folder.join(IMAGE_LINK), image)?;
             let mut spec = self.sandbox_spec(&launch, image)?;
+            cgroups::remove(&folder, self.identity)?;
+            let needs_cgroups =
+                launch.job_cgroups.is_some() || (self.is_strict && self.has_cgroups);
+            // An ordinary user's scopes may end at logout, so they are only for nodes that need one.
+            let is_in_scope = match self.identity {
+                Identity::Root => {
+                    *self.has_scopes.get_or_init(|| systemd::delegated_controllers().is_ok())
+                }
+                _ => needs_cgroups,
+            };
+            spec.cgroup = needs_cgroups.then(|| CgroupSpec {
+                name: format!("muster-{}", launch.id),
+                is_in_scope,
+                memory_mib: None,
+                denied_devices: Vec::new(),
+                jobs: launch.job_cgroups,
+            });
             if self.is_strict {
-                self.enforce(&launch, &mut spec)?;
+                enforce(&launch.limits, &mut spec);
             }
             if let Some(choice) = &launch.publish_ssh {
                 let endpoint = self.choose_ssh_port(&launch.cluster, choice)?;
@@ -49,56 +73,30 @@ impl Backend {
                 spec.ssh_endpoint = Some(endpoint);
             }
             write_json(&folder.join(SPEC_FILE), &spec)?;
-            HelperCommand::Node { folder: folder.clone() }.command()
+            let helper = HelperCommand::Node { folder: folder.clone() };
+            if !is_in_scope {
+                return helper.command();
+            }
+            let signal = format!("KillSignal={}", STOP_SIGNAL.0);
+            helper.command_in(systemd::scope(&launch.hostname, &[&SCOPE[..], &[&signal]].concat()))
         })?;
         Ok(fs::read_to_string(folder.join(SSH_ENDPOINT)).ok())
     }
 
-    pub(super) fn remove_node(&self, id: &str) -> Result<()> {
+    pub(super) fn stop_node(&self, id: &str) -> Result<()> {
         let folder = self.paths.node(id);
+        cgroups::thaw(&folder);
         self.agent_of(id).kill()?;
-        let recorded = fs::read(folder.join(CGROUPS))
-            .ok()
-            .and_then(|json| serde_json::from_slice::<Vec<PathBuf>>(&json).ok());
-        cgroups::remove(
-            &recorded.or(self.cgroups.as_ref().map(|it| it.groups(id))).unwrap_or_default(),
-        )?;
-        self.remove_tree(&folder)
+        cgroups::remove(&folder, self.identity)
+    }
+
+    pub(super) fn remove_node(&self, id: &str) -> Result<()> {
+        self.stop_node(id)?;
+        self.remove_tree(&self.paths.node(id))
     }
 
     pub(super) fn agent_of(&self, node: &str) -> DetachedProcess {
         DetachedProcess::new(&self.paths.node(node), AGENT)
-    }
-
-    /// Adds the node's CPUs, GPUs and cgroups to its spec. A GPU that has vanished since placement
-    /// keeps its placeholder link, so that the health check finds it missing.
-    fn enforce(&self, launch: &Launch, spec: &mut SandboxSpec) -> Result<()> {
-        let ResourceLimits { cpu_ids, memory_mib, gpu_ids, .. } = &launch.limits;
-        let (own, others): (Vec<_>, Vec<_>) =
-            gpus::detect().into_iter().partition(|gpu| gpu_ids.contains(&gpu.id()));
-        for (link, gpu) in spec.devices.gpus.iter_mut().zip(&own) {
-            *link = gpu.file();
-        }
-        let controls = gpus::NVIDIA_CONTROLS
-            .map(PathBuf::from)
-            .into_iter()
-            .filter(|file| !own.is_empty() && file.exists());
-        spec.devices.passed = controls.chain(own.iter().map(gpus::Gpu::file)).collect();
-        spec.cpus.clone_from(cpu_ids);
-
-        let Some(cgroups) = &self.cgroups else { return Ok(()) };
-        write_json(&self.paths.node(&launch.id).join(CGROUPS), &cgroups.groups(&launch.id))?;
-        let limits =
-            cgroups::CgroupLimits { cpus: cpu_ids, memory_mib: *memory_mib, others_gpus: &others };
-        for (hierarchy, source) in cgroups.create(&launch.id, &limits)? {
-            spec.cgroups.push(source.join("system"));
-            spec.binds.push(Bind {
-                source,
-                at: Path::new(CGROUP_FOLDER).join(hierarchy),
-                kind: BindKind::Volume,
-            });
-        }
-        Ok(())
     }
 
     fn sandbox_spec(&self, launch: &Launch, image: &Path) -> Result<SandboxSpec> {
@@ -149,12 +147,32 @@ impl Backend {
                 passed: Vec::new(),
             },
             cpus: Vec::new(),
-            cgroups: Vec::new(),
+            cgroup: None,
             hidden: exposed.into_iter().filter_map(showing_data).collect(),
             shows_opt: image.starts_with(self.paths.images()),
             host_ports: launch.host_ports.clone(),
             ssh_endpoint: None,
             secret: launch.secret.clone(),
         })
+    }
+}
+
+/// Adds the node's CPUs, GPUs and memory to its spec. A GPU that has vanished since placement keeps
+/// its placeholder link, so that the health check finds it missing.
+fn enforce(limits: &ResourceLimits, spec: &mut SandboxSpec) {
+    let (own, others): (Vec<_>, Vec<_>) =
+        gpus::detect().into_iter().partition(|gpu| limits.gpu_ids.contains(&gpu.id()));
+    for (link, gpu) in spec.devices.gpus.iter_mut().zip(&own) {
+        *link = gpu.file();
+    }
+    let controls = gpus::NVIDIA_CONTROLS
+        .map(PathBuf::from)
+        .into_iter()
+        .filter(|file| !own.is_empty() && file.exists());
+    spec.devices.passed = controls.chain(own.iter().map(gpus::Gpu::file)).collect();
+    spec.cpus.clone_from(&limits.cpu_ids);
+    if let Some(cgroup) = &mut spec.cgroup {
+        cgroup.memory_mib = Some(limits.memory_mib);
+        cgroup.denied_devices = others.iter().map(gpus::Gpu::file).collect();
     }
 }

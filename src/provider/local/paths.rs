@@ -16,6 +16,8 @@ pub const AGENT_SOCKET: &str = "agent.sock";
 /// The stem of the agent's lock, pid and log files.
 pub const AGENT: &str = "agent";
 pub const SPEC_FILE: &str = "orders.json";
+/// Lists the node's cgroups, whose paths depend on where it was started.
+pub const CGROUPS_FILE: &str = "cgroups.json";
 pub const SSH_ENDPOINT: &str = "ssh-endpoint";
 /// Links to the lower layers. Mount options name the links, so no path needs escaping.
 pub const BASE_LINK: &str = "base";

@@ -11,13 +11,18 @@ use crate::reconcile::observed::{AgentFact, HostClosure, Restart};
 use crate::reconcile::phase::Transition;
 use crate::reconcile::render::Part;
 use crate::reconcile::target::Group;
+use crate::slurm::AddressCache;
 use crate::store::nodes::{Model as Node, Phase};
 
 pub fn decide(pass: &mut Pass) {
     let records = pass.records;
-    if let Some(cache) = pass.observed.address_cache.filter(|it| *it != records.state.address_cache)
+    if let Some(version) =
+        pass.observed.slurm_version.filter(|it| *it != records.state.slurm_version)
     {
-        pass.state().address_cache = cache;
+        pass.state().slurm_version = version;
+        if pass.observed.provider.is_remote {
+            pass.state().address_cache = AddressCache::of(version);
+        }
     }
     if records.state.loaded_before_move.as_ref().is_some_and(|it| *it != records.layout_digest) {
         pass.state().loaded_before_move = None;

@@ -8,12 +8,12 @@ use crate::faults;
 use crate::images::ImageSource;
 use crate::pb::agent::{ApplyRequest, File};
 use crate::placement::Hold;
-use crate::provider::{Launch, ResourceLimits, VolumeMount};
+use crate::provider::{JobCgroups, Launch, ResourceLimits, VolumeMount};
 use crate::reconcile::action::Outcome;
 use crate::reconcile::ports::AgentPort;
-use crate::reconcile::render::{HeldFiles, Part, Rendering};
+use crate::reconcile::render::{HeldFiles, Part, Rendering, confines_by_script};
 use crate::reconcile::ssh;
-use crate::slurm::{AddressCache, Daemons, STATE_FOLDER, SlurmChange};
+use crate::slurm::{AddressCache, Daemons, STATE_FOLDER, SlurmChange, daemons_for_jobs};
 use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{from_json, holds};
 use crate::wait::ProgressReporter;
@@ -35,11 +35,11 @@ pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> 
         cx.ports.placement.update_hosts(provider.compute.hosts().await?).await?;
         return Err(error);
     }
-    let address_cache = match node.role == NodeRole::Controller && provider.capabilities.is_remote {
-        true => Some(cx.ports.slurm_on(&cx.records, node)?.address_cache().await?),
-        false => None,
+    let slurm_version = match node.role {
+        NodeRole::Controller => Some(cx.ports.slurm_on(&cx.records, node)?.version().await?),
+        _ => None,
     };
-    Ok(Outcome::Launched { ssh_endpoint, address_cache })
+    Ok(Outcome::Launched { ssh_endpoint, slurm_version })
 }
 
 pub async fn prepare(cx: &Context, node: &Node, probes: bool) -> Result<Outcome> {
@@ -92,7 +92,12 @@ pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
                 let change = SlurmChange::SetAddress { node: node.name.clone(), address: *address };
                 cx.slurm()?.change(&change).await?;
             }
-            agent.start_daemon(Daemons::slurmd(node.dynamic)).await
+            let (containment, cpus) =
+                (cx.records.state.slurm.containment, cx.template(node)?.machine.cpus);
+            for daemon in daemons_for_jobs(Daemons::slurmd(node.dynamic), containment, cpus) {
+                agent.start_daemon(daemon).await?;
+            }
+            Ok(())
         }
     }
 }
@@ -144,7 +149,16 @@ async fn describe(cx: &Context, node: &Node) -> Result<Launch> {
     let network =
         records.resources.iter().find(|it| it.resource_name().kind == ResourceKind::Network);
     let patches = template.pod.iter().map(|it| &it.template).chain(&template.machine.pod);
+    let (layout, runs_jobs) = (&records.state.slurm, node.role == NodeRole::Compute);
+    let job_cgroups = match layout.containment.cgroups {
+        true => Some(JobCgroups::ByDaemon),
+        false => confines_by_script(layout, cx.ports.provider.capabilities)
+            .then_some(JobCgroups::ByScript),
+    };
     Ok(Launch {
+        runs_jobs,
+        job_cgroups: job_cgroups.filter(|_| runs_jobs),
+        shares_environment: runs_jobs && !layout.profile.has_first_defaults(),
         id: node.id.clone(),
         cluster: records.row.uid.clone(),
         hostname: node.name.clone(),

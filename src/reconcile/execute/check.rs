@@ -15,15 +15,24 @@ use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::wait::ProgressReporter;
 use crate::words::last_lines;
 
-/// Takes the number of real GPUs to expect, and mount points. Prints `HOSTNAME ok`, or what is wrong.
+/// Takes the number of real GPUs to expect, whether NVIDIA's driver must be usable, and mount points.
+/// Prints `HOSTNAME ok`, or what is wrong.
 const PROBE: &str = r#"read -r name </proc/sys/kernel/hostname
 if [ "$1" -gt 0 ]; then
     real=0
     for gpu in /dev/muster/gpu*; do [ "$gpu" -ef /dev/null ] || real=$((real + 1)); done
-    if command -v nvidia-smi >/dev/null; then real=$(nvidia-smi -L | grep -c ^GPU); fi
+    [ ! -r /run/muster/environment ] || while IFS= read -r line; do
+        case $line in PATH=*) PATH=$PATH:${line#*=} ;; LD_LIBRARY_PATH=*) export "$line" ;; esac
+    done </run/muster/environment
+    if command -v nvidia-smi >/dev/null; then
+        real=$(nvidia-smi -L | grep -c ^GPU)
+    elif $2 && [ -e /dev/nvidiactl ]; then
+        echo "$name it has GPUs but no nvidia-smi, so jobs would not find their driver; add the driver's folders to the image's PATH and LD_LIBRARY_PATH"
+        exit
+    fi
     [ "$real" -ge "$1" ] || { echo "$name GPUs: its machine type declares $1, and it has $real"; exit; }
 fi
-shift
+shift 2
 for path; do mountpoint -q -- "$path" || { printf '%s nothing is mounted at `%s`\n' "$name" "$path"; exit; }; done
 echo "$name ok""#;
 
@@ -87,8 +96,9 @@ fn real_gpus(cx: &Context, node: &Node) -> Result<u32> {
 }
 
 fn probe(cx: &Context, node: &Node) -> Result<Vec<String>> {
-    let start =
-        ["/bin/sh", "-c", PROBE, "probe", &real_gpus(cx, node)?.to_string()].map(String::from);
+    let needs_driver = (!cx.records.state.slurm.profile.has_first_defaults()).to_string();
+    let start = ["/bin/sh", "-c", PROBE, "probe", &real_gpus(cx, node)?.to_string(), &needs_driver]
+        .map(String::from);
     Ok(start.into_iter().chain(cx.template(node)?.mount_points()).collect())
 }
 

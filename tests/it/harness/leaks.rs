@@ -64,9 +64,10 @@ impl World {
     pub(super) fn remove_cgroups(&self) {
         for group in self.cgroups() {
             eventually("a cgroup to go", || {
-                super::run(
-                    self.command("find").arg(&group).args(["-depth", "-type", "d", "-delete"]),
-                );
+                // Without root, jobs' groups belong to a subordinate uid.
+                let mut find = self.command(if super::is_root() { "env" } else { "unshare" });
+                find.args(["--map-root-user", "--map-auto"].iter().filter(|_| !super::is_root()));
+                super::run(find.arg("find").arg(&group).args(["-depth", "-type", "d", "-delete"]));
                 (!group.exists()).then_some(())
             });
         }

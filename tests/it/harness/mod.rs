@@ -33,7 +33,8 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < Duration::from_secs(120), "timed out waiting for {what}");
+        let limit = Duration::from_secs(120 * setting("MUSTER_TEST_SLOWDOWN", 1));
+        assert!(started.elapsed() < limit, "timed out waiting for {what}");
         std::thread::sleep(Duration::from_millis(10).max(started.elapsed() / 20));
     }
 }

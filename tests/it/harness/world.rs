@@ -29,6 +29,8 @@ pub struct World {
     pub client_program: PathBuf,
     /// The release of Slurm that every spec asks for.
     pub slurm_layer: Option<String>,
+    /// Shell commands that change the server's own view of this machine's files. They need root.
+    pub mounts: String,
     pub(super) runner: Runner,
     server: Option<Child>,
     postgres: Option<Postgres>,
@@ -86,6 +88,7 @@ impl World {
             client_program,
             runner,
             slurm_layer: None,
+            mounts: String::new(),
             server: None,
             postgres: None,
         };
@@ -178,7 +181,13 @@ impl World {
     /// The server's program, with the user and the mounts that the server has.
     fn as_servers_user(&self) -> Command {
         match self.runner {
-            Runner::Us => self.command(&self.server_program),
+            Runner::Us if self.mounts.is_empty() => self.command(&self.server_program),
+            Runner::Us => {
+                let (mut command, script) =
+                    (self.command("unshare"), format!("({}); exec \"$@\"", self.mounts));
+                command.args(["--mount", "sh", "-ec", &script, "sh"]).arg(&self.server_program);
+                command
+            }
             Runner::OnKubernetes => {
                 let mut command = Command::new(&self.server_program);
                 // A user's kubeconfig may run a program of theirs, which needs their environment.
@@ -200,7 +209,8 @@ impl World {
                 let script = format!(
                     "mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid
                      rm -f fuse; mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
-                     exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\""
+                     (:; {})
+                     exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\"", self.mounts
                 );
                 let mut command = self.command("unshare");
                 command
@@ -230,6 +240,12 @@ impl World {
                 .unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    /// Whether `muster-enforce` can be had.
+    pub fn has_cgroups(&self) -> bool {
+        self.runner == Runner::OnKubernetes
+            || self.muster_as_servers_user(&["doctor"]).stdout.contains("ok      cgroups")
     }
 
     pub fn log(&self) -> String {

@@ -38,6 +38,19 @@ mod conformance {
 }
 
 #[test]
+fn jobs_run_containers_where_the_configuration_allows_it() {
+    use crate::containers;
+    use crate::harness::kubernetes::Kubernetes;
+    use crate::harness::{Runner, World, need};
+
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let resources = need!(containers::existing_resources(), containers::TOOLS);
+    let more = serde_json::json!({"kubernetes": {"nested_containers": true}, "existing_resources": resources});
+    let world = World::unstarted(Runner::OnKubernetes).configured(kubernetes.config("24.11", more));
+    containers::jobs_run_containers_and_gain_nothing_by_them(&world, true);
+}
+
+#[test]
 fn a_live_installation_stays_whole_with_old_agents_beside_new_ones() {
     use crate::harness::kubernetes::Kubernetes;
     use crate::harness::{Runner, World, need};

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::OURS;
 use crate::harness::kubernetes::{Kubernetes, apply, kubectl};
-use crate::harness::{S3, SECRET, eventually, need, run, specs, tool};
+use crate::harness::{Runner, S3, SECRET, World, eventually, need, run, specs, tool};
 
 #[test]
 fn pods_are_confined_and_their_agents_hear_only_their_server() {
@@ -99,6 +99,39 @@ fn pods_are_confined_and_their_agents_hear_only_their_server() {
 }
 
 #[test]
+fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_variables() {
+    // Without overcommit, its nodes take most of both hosts.
+    let kubernetes = need!(Kubernetes::alone(), OURS);
+    let env = json!([{"name": "NCCL_DEBUG", "value": "a b=$(c)"}, {"name": "MINE", "value": "the node's"}]);
+    let pod = json!({"spec": {"containers": [{"name": "node", "env": env}]}});
+    let mut config = kubernetes.config(
+        "24.11",
+        json!({"machine_types": {"one": {"cpus": 1, "memory": "1GiB", "pod": pod}}}),
+    );
+    config["placement"] = json!({});
+    config["machine_types"]["muster-small"] = json!({"cpus": 1, "memory": "256MiB"});
+    let world = World::unstarted(Runner::OnKubernetes).configured(config);
+    let mut spec = specs::with_machine(specs::basic("c", 1), "one");
+    specs::slurm(&mut spec)["loginNodes"]["machineType"] = json!("muster-small");
+    spec["labels"] = json!({"muster-enforce": "true"});
+    world.create("c", &spec).ok();
+
+    assert_eq!(world.pod("c-n-0")["status"]["qosClass"], "Guaranteed");
+    let capabilities = |node| world.sh_as_root_on("c", node, "grep CapBnd /proc/1/status").ok();
+    assert_eq!(capabilities("c-n-0"), capabilities("c-login-001"));
+    world.sh("c", "srun --mem=897 true").fails_with(&["Memory specification can not be satisfied"]);
+    world
+        .sh("c", "srun --mem=896 dd if=/dev/zero of=/dev/null bs=870M count=1 iflag=fullblock")
+        .ok();
+    let seen = world.sh("c", "MINE=mine LD_LIBRARY_PATH=/mine PATH=/mine:/usr/bin srun printenv NCCL_DEBUG MINE LD_LIBRARY_PATH PATH");
+    let path =
+        "/mine:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/bin:/usr/local/nvidia/bin:/usr/bin";
+    assert_eq!(seen.ok(), format!("a b=$(c)\nmine\n/mine:/usr/local/nvidia/lib64\n{path}"));
+    world.delete("c");
+    world.assert_nothing_left();
+}
+
+#[test]
 fn a_bucket_is_mounted_beside_the_node_which_never_sees_its_keys() {
     let kubernetes = need!(Kubernetes::ours(), OURS);
     let s3 = S3::start_at(&need!(tool("services/bin/weed"), "SeaweedFS"), "10.77.0.1");
@@ -153,6 +186,12 @@ fn images_and_claims_fail_in_the_words_of_kubernetes() {
         .create("c", &specs::basic("c", 1))
         .fails_with(&["was not bound within 4s", "\"fast\" not found"]);
     classy.assert_nothing_left();
+    apply(
+        json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "fast"},
+        "provisioner": "example.org/absent", "volumeBindingMode": "WaitForFirstConsumer"}),
+    );
+    classy.create("c", &specs::basic("c", 1)).fails_with(&["by the external provisioner"]);
+    kubectl(&["delete", "storageclass", "fast"]).ok();
     classy =
         classy.configured(kubernetes.config("22.05", json!({"kubernetes": {"storage": null}})));
     classy

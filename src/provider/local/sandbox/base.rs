@@ -3,6 +3,7 @@
 //! It is an allow-list. It takes from `/etc` only what anyone may read, and from `/var` only the
 //! package database, so the image's secrets, homes and services' data never appear in a node.
 
+use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -19,8 +20,11 @@ pub const PROGRAM_FOLDERS: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "l
 #[rustfmt::skip]
 const EMPTY_FOLDERS: &[&str] = &[
     "dev", "home", "mnt", "opt", "proc", "root", "run", "srv", "sys", "tmp", "var/cache/apt",
-    "var/cache/debconf", "var/lib/apt/lists", "var/log/apt", "var/spool", "var/tmp",
+    "var/cache/debconf", "var/empty/sshd", "var/lib/apt/lists", "var/lib/empty", "var/log/apt",
+    "var/spool", "var/tmp",
 ];
+/// Enough for a desktop's `/usr`. A CI runner's can have many times more, and take minutes to read.
+const MAX_COPIED_FOLDERS: usize = 20_000;
 
 /// Entries of `/etc` that are not copied, since they describe the image's own machine or Slurm.
 #[rustfmt::skip]
@@ -57,9 +61,7 @@ fn fill(image: &Path, base: &Path, identity: Identity) -> io::Result<()> {
             Err(_) if !from.is_dir() => {}
             Err(_) if identity == Identity::Root => fs::create_dir(to)?,
             // Without root, an overlay takes new files only in folders that the node's root owns.
-            Err(_) => {
-                copy_public(&from, &to, &|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))?
-            }
+            Err(_) => copy_folders(&from, &to)?,
         }
     }
     let etc = image.join("etc");
@@ -82,6 +84,26 @@ fn prefer_layer(image: &Path, layer: &Path, base: &Path) -> io::Result<()> {
                 fs::create_dir_all(base.join(folder))?;
                 symlink(Path::new("/").join(&program), base.join(rival))?;
             }
+        }
+    }
+    Ok(())
+}
+
+/// Copies a tree without its files, the folders nearest to the top first.
+fn copy_folders(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    let (mut queue, mut count) = (VecDeque::from([(from.to_owned(), to.to_owned())]), 0);
+    while let Some((from, to)) = queue.pop_front() {
+        // A folder that cannot be read is made all the same: sshd refuses one that is not root's.
+        let children = fs::read_dir(from).into_iter().flatten().flatten();
+        for entry in children.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())) {
+            count += 1;
+            if count > MAX_COPIED_FOLDERS {
+                return Ok(());
+            }
+            let copy = to.join(entry.file_name());
+            fs::create_dir(&copy)?;
+            queue.push_back((entry.path(), copy));
         }
     }
     Ok(())

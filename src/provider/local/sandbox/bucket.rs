@@ -35,7 +35,7 @@ pub fn serve(folder: &Path, network: &Path, identity: Identity, bucket: [&str; 3
     let mut mounter = std::process::Command::new(find_program(MOUNTER).unwrap_or_default());
     // s3fs stages files in `TMPDIR` until they are uploaded, and `/tmp` is often small.
     mounter
-        .args(s3fs::arguments(MOUNT_POINT.as_ref(), KEYS.as_ref(), bucket))
+        .args(s3fs::arguments(MOUNT_POINT.as_ref(), KEYS.as_ref(), folder, bucket))
         .env("TMPDIR", folder)
         .env("HOME", folder);
     enter::detach(&DetachedProcess::new(folder, MOUNTER))?.announce();

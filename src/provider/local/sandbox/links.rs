@@ -4,22 +4,27 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
+use ipnet::Ipv4Net;
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
+    NetlinkPayload,
 };
-use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
+};
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use rustix::net::{self, SocketFlags, SocketType};
 
 /// The bridge's index. The ports after it count up from there, which matters: a veth whose two
 /// ends have the same index takes a second to come up.
-const BRIDGE: u32 = 100;
+pub const BRIDGE: u32 = 100;
 const NODE_END: u32 = 50;
 const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
 
@@ -36,8 +41,9 @@ impl Links {
         )?))
     }
 
-    pub fn add_bridge(&self) -> io::Result<()> {
+    pub fn add_bridge(&self, address: Ipv4Addr) -> io::Result<()> {
         let mut bridge = up("br0");
+        bridge.attributes.push(LinkAttribute::Address(mac_address(address)));
         bridge.header.index = BRIDGE;
         bridge.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]));
         self.request(RouteNetlinkMessage::NewLink(bridge), CREATE)
@@ -56,9 +62,7 @@ impl Links {
         far_end.attributes = vec![
             LinkAttribute::IfName("eth0".into()),
             LinkAttribute::NetNsFd(node.as_raw_fd()),
-            // The MAC address is derived from the IP address, so neighbours' ARP caches stay right
-            // when a node is replaced.
-            LinkAttribute::Address([&[0x02, 0x4d][..], &address.octets()].concat()),
+            LinkAttribute::Address(mac_address(address)),
         ];
         // The kernel picks the name, since a dead node's veth may linger for a moment.
         let mut near_end = up("veth%d");
@@ -71,30 +75,59 @@ impl Links {
         self.request(RouteNetlinkMessage::NewLink(near_end), CREATE)
     }
 
-    pub fn configure_node(
-        &self,
-        address: Ipv4Addr,
-        prefix: u8,
-        gateway: Option<Ipv4Addr>,
-    ) -> io::Result<()> {
+    /// Brings up a node's devices, and returns the index of `eth0`.
+    pub fn start_node(&self) -> io::Result<u32> {
         self.request(RouteNetlinkMessage::SetLink(up("lo")), 0)?;
         self.request(RouteNetlinkMessage::SetLink(up("eth0")), 0)?;
+        self.index_of("eth0")
+    }
 
+    /// Unless `is_on_link`, the address brings no route to its subnet.
+    pub fn add_address(
+        &self,
+        device: u32,
+        address: Ipv4Addr,
+        subnet: Ipv4Net,
+        is_on_link: bool,
+    ) -> io::Result<()> {
         let mut assignment = AddressMessage::default();
         assignment.header.family = AddressFamily::Inet;
-        assignment.header.prefix_len = prefix;
-        assignment.header.index = self.index_of("eth0")?;
+        assignment.header.prefix_len = subnet.prefix_len();
+        assignment.header.index = device;
         assignment.attributes = vec![AddressAttribute::Local(address.into())];
-        self.request(RouteNetlinkMessage::NewAddress(assignment), CREATE)?;
+        assignment
+            .attributes
+            .extend((!is_on_link).then_some(AddressAttribute::Flags(AddressFlags::Noprefixroute)));
+        self.request(RouteNetlinkMessage::NewAddress(assignment), CREATE)
+    }
 
-        let Some(gateway) = gateway else { return Ok(()) };
+    pub fn add_route(&self, device: u32, to: Ipv4Net, via: Ipv4Addr) -> io::Result<()> {
         let mut route = RouteMessage::default();
         route.header.address_family = AddressFamily::Inet;
+        route.header.destination_prefix_length = to.prefix_len();
         route.header.table = RouteHeader::RT_TABLE_MAIN;
         route.header.protocol = RouteProtocol::Static;
         route.header.kind = RouteType::Unicast;
-        route.attributes = vec![RouteAttribute::Gateway(RouteAddress::Inet(gateway))];
+        route.header.flags = RouteFlags::Onlink;
+        route.attributes = vec![
+            RouteAttribute::Destination(RouteAddress::Inet(to.network())),
+            RouteAttribute::Gateway(RouteAddress::Inet(via)),
+            RouteAttribute::Oif(device),
+        ];
         self.request(RouteNetlinkMessage::NewRoute(route), CREATE)
+    }
+
+    /// Adds a permanent entry to the neighbour table.
+    pub fn add_neighbour(&self, device: u32, address: Ipv4Addr, mac: Vec<u8>) -> io::Result<()> {
+        let mut entry = NeighbourMessage::default();
+        entry.header.family = AddressFamily::Inet;
+        entry.header.ifindex = device;
+        entry.header.state = NeighbourState::Permanent;
+        entry.attributes = vec![
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(address)),
+            NeighbourAttribute::LinkLocalAddress(mac),
+        ];
+        self.request(RouteNetlinkMessage::NewNeighbour(entry), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     fn index_of(&self, name: &str) -> io::Result<u32> {
@@ -117,6 +150,11 @@ impl Links {
             _ => Ok(()),
         }
     }
+}
+
+/// It is derived from the IP address, so that neighbour tables stay right when a node is replaced.
+pub fn mac_address(address: Ipv4Addr) -> Vec<u8> {
+    [&[0x02, 0x4d][..], &address.octets()].concat()
 }
 
 fn up(name: &str) -> LinkMessage {

@@ -3,11 +3,14 @@
 
 mod base;
 mod bucket;
+mod cgroups;
 mod enter;
 mod host_ports;
 mod links;
+mod mount_trees;
 mod network;
 mod node;
+mod overlays;
 mod rootfs;
 mod slurm_layer;
 mod spec;
@@ -17,7 +20,7 @@ use std::process::ExitCode;
 
 pub use base::PROGRAM_FOLDERS;
 pub use slurm_layer::SLURM_PACKAGES;
-pub use spec::{Bind, BindKind, Devices, SandboxSpec};
+pub use spec::{Bind, BindKind, CgroupSpec, Devices, SandboxSpec};
 
 pub use super::helper::COMMAND;
 use super::helper::{HelperCommand, exit_code};
@@ -26,8 +29,8 @@ use crate::error::{IoContext, Result};
 fn perform(task: HelperCommand) -> Result<()> {
     enter::reset_inherited_state();
     match task {
-        HelperCommand::Network { folder, identity, with_tap } => {
-            network::hold(&folder, identity, with_tap)
+        HelperCommand::Network { folder, identity, subnet, with_tap } => {
+            network::hold(&folder, identity, subnet, with_tap)
         }
         HelperCommand::Uplink { folder, subnet } => network::uplink(&folder, subnet),
         HelperCommand::Node { folder } => node::launch(&folder),
@@ -46,6 +49,10 @@ fn perform(task: HelperCommand) -> Result<()> {
         HelperCommand::Remove { path, identity } => {
             enter::as_nodes_root(identity)?;
             std::fs::remove_dir_all(&path).doing(format!("remove {}", path.display()))
+        }
+        HelperCommand::RemoveCgroup { group, identity } => {
+            enter::as_nodes_root(identity)?;
+            super::cgroups::remove_tree(&group)
         }
         HelperCommand::Rename { from, to, identity } => {
             enter::as_nodes_root(identity)?;

@@ -1,6 +1,10 @@
 //! Starting a network's holder and uplink processes, and connecting a node to the network.
+//!
+//! Linux's neighbour table holds 1,024 learnt entries for all namespaces together, which 33 nodes
+//! would fill by talking to each other. So nodes send through a router in the holder's namespace,
+//! and each hop has a permanent entry, which does not count.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
@@ -10,21 +14,24 @@ use ipnet::Ipv4Net;
 use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
 
 use super::enter::{self, unshare};
-use super::links::Links;
+use super::links::{BRIDGE, Links, mac_address};
 use crate::error::{Error, IoContext, Kind, Result};
-use crate::provider::local::addresses::gateway;
+use crate::provider::local::addresses::{gateway, router};
 use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::network::{HOLDER, TUN, UPLINK, UPLINK_PROGRAM};
 use crate::provider::local::programs::find_program;
 
 const TAP: &str = "tap0";
+/// A file in the network's folder. A holder that Muster's first release started is only a bridge.
+const HAS_ROUTER: &str = "has-router";
 
 /// Makes the namespaces and the bridge, then detaches and sleeps for ever to keep them alive.
-pub fn hold(folder: &Path, identity: Identity, with_tap: bool) -> Result<()> {
+pub fn hold(folder: &Path, identity: Identity, subnet: Ipv4Net, with_tap: bool) -> Result<()> {
     enter::new_user_namespace(identity)?;
     let links = new_namespace()?;
-    links.add_bridge().doing("create a bridge")?;
+    add_router(&links, subnet)?;
+    fs::write(folder.join(HAS_ROUTER), "").doing("write in the network's folder")?;
     if with_tap {
         add_tap().and_then(|()| links.plug_into_bridge(TAP)).doing("create the uplink's device")?;
     }
@@ -54,6 +61,7 @@ pub fn uplink(folder: &Path, subnet: Ipv4Net) -> Result<()> {
 pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Addr) -> Result<()> {
     let holder = holder(folder)?;
     let has_uplink = DetachedProcess::new(folder, UPLINK).find()?.is_some();
+    let has_router = folder.join(HAS_ROUTER).exists();
     let mut kinds = ThreadNameSpaceType::NETWORK;
     kinds.set(ThreadNameSpaceType::USER, identity != Identity::Root);
     move_into_thread_name_spaces(holder.as_fd(), kinds).doing("enter the network")?;
@@ -62,8 +70,37 @@ pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Add
     let inside = new_namespace()?;
     let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
     outside.add_veth(namespace.as_fd(), address).doing("connect the node to the bridge")?;
-    let gateway = has_uplink.then(|| gateway(subnet));
-    inside.configure_node(address, subnet.prefix_len(), gateway).doing("give the node its address")
+    let configure = || {
+        let device = inside.start_node()?;
+        inside.add_address(device, address, subnet, !has_router)?;
+        if has_router {
+            outside.add_neighbour(BRIDGE, address, mac_address(address))?;
+            inside.add_neighbour(device, router(subnet), mac_address(router(subnet)))?;
+            inside.add_route(device, subnet, router(subnet))?;
+        }
+        if !has_uplink {
+            return Ok(());
+        }
+        // This is the MAC address that libslirp gives itself.
+        let gateway = gateway(subnet);
+        inside.add_neighbour(device, gateway, [&[0x52, 0x55][..], &gateway.octets()].concat())?;
+        inside.add_route(device, Ipv4Net::default(), gateway)
+    };
+    configure().doing("give the node its address")
+}
+
+fn add_router(links: &Links, subnet: Ipv4Net) -> Result<()> {
+    let settings = [
+        ("ip_forward", "1"),
+        ("conf/all/send_redirects", "0"),
+        ("conf/default/send_redirects", "0"),
+    ];
+    for (name, value) in settings {
+        fs::write(Path::new("/proc/sys/net/ipv4").join(name), value)
+            .doing(format!("set {name}"))?;
+    }
+    links.add_bridge(router(subnet)).doing("create a bridge")?;
+    links.add_address(BRIDGE, router(subnet), subnet, true).doing("give the bridge its address")
 }
 
 pub fn holder(folder: &Path) -> Result<std::os::fd::OwnedFd> {
@@ -72,7 +109,7 @@ pub fn holder(folder: &Path) -> Result<std::os::fd::OwnedFd> {
 
 pub fn probe() -> Result<()> {
     let outside = new_namespace()?;
-    outside.add_bridge().doing("create a bridge")?;
+    add_router(&outside, Ipv4Net::new_assert(Ipv4Addr::new(192, 0, 2, 0), 24))?;
     new_namespace()?;
     let namespace = File::open("/proc/self/ns/net").doing("open the network namespace")?;
     outside.add_veth(namespace.as_fd(), Ipv4Addr::UNSPECIFIED).doing("create a veth pair")
@@ -81,7 +118,7 @@ pub fn probe() -> Result<()> {
 fn new_namespace() -> Result<Links> {
     unshare(UnshareFlags::NEWNET).doing("make a network namespace")?;
     // Each new IPv6 device sends multicast to all the others, and nothing here uses IPv6.
-    let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+    let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
     Links::open().doing("open netlink")
 }
 

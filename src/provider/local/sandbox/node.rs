@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
+use super::cgroups::NodeCgroups;
 use super::host_ports::Relay;
 use super::spec::{Bind, BindKind, SandboxSpec};
 use super::{enter, network, rootfs};
@@ -21,7 +22,10 @@ pub fn launch(folder: &Path) -> Result<()> {
     let spec = std::fs::read(SPEC_FILE).doing("read the node's orders")?;
     let spec: SandboxSpec = serde_json::from_slice(&spec).doing("read the node's orders")?;
     let identity = spec.identity;
-    confine(&spec).doing("confine the node")?;
+    let cgroups = spec.cgroup.as_ref().map(|it| NodeCgroups::join(it, &spec.cpus)).transpose()?;
+    pin(&spec.cpus).doing("pin the node to its CPUs")?;
+    // In a user namespace, even root could not raise them.
+    agent::set_limits();
 
     let _ = std::fs::remove_file(AGENT_SOCKET);
     let inheritance = Inheritance {
@@ -46,13 +50,19 @@ pub fn launch(folder: &Path) -> Result<()> {
     if let Some(relay) = &relay {
         spec.host_ports.iter().try_for_each(|port| relay.open(*port))?;
     }
-    enter::unshare(UnshareFlags::NEWPID).doing("make a PID namespace")?;
+    enter::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWCGROUP)
+        .doing("make the node's namespaces")?;
+    cgroups
+        .iter()
+        .try_for_each(NodeCgroups::prepare_for_jobs)
+        .doing("set up the node's cgroups")?;
     let readiness = enter::detach(&DetachedProcess::new(folder, AGENT))?;
 
     enter::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)
         .doing("make the node's namespaces")?;
     rustix::system::sethostname(spec.hostname.as_bytes()).doing("set the hostname")?;
     rootfs::enter(&spec, mounters, admin_map)?;
+    cgroups.iter().try_for_each(NodeCgroups::mount).doing("mount the node's cgroups")?;
     std::fs::write("/etc/hostname", format!("{}\n", spec.hostname))
         .and_then(|()| {
             std::fs::write("/etc/resolv.conf", format!("nameserver {}\n", resolver(spec.subnet)))
@@ -63,14 +73,10 @@ pub fn launch(folder: &Path) -> Result<()> {
     agent::run(inheritance)
 }
 
-fn confine(spec: &SandboxSpec) -> std::io::Result<()> {
-    spec.cgroups.iter().try_for_each(|group| std::fs::write(group.join("cgroup.procs"), "0"))?;
-    if !spec.cpus.is_empty() && spec.cgroups.is_empty() {
-        let mut cpus = rustix::thread::CpuSet::new();
-        spec.cpus.iter().for_each(|cpu| cpus.set(*cpu as usize));
-        rustix::thread::sched_setaffinity(None, &cpus)?;
-    }
-    Ok(())
+fn pin(cpus: &[u32]) -> rustix::io::Result<()> {
+    let mut set = rustix::thread::CpuSet::new();
+    cpus.iter().for_each(|cpu| set.set(*cpu as usize));
+    if cpus.is_empty() { Ok(()) } else { rustix::thread::sched_setaffinity(None, &set) }
 }
 
 /// Drops the capabilities with which a careless startup script could harm the host's clock, kernel

@@ -4,23 +4,24 @@
 
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::symlink;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
-    mount_bind, mount_change, move_mount, open_tree, unmount,
+    MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_bind,
+    mount_change, move_mount, unmount,
 };
 
-use super::base::PROGRAM_FOLDERS;
-use super::enter;
+use super::mount_trees::{bind_read_only, copy_tree, set_attributes};
 use super::spec::{Bind, BindKind, Devices, SandboxSpec};
+use super::{enter, overlays};
 use crate::error::{IoContext, Kind, Result};
-use crate::provider::local::buckets::MOUNT_POINT;
+use crate::provider::local::buckets::{FUSE, MOUNT_POINT};
 use crate::provider::local::identity::Identity;
-use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK, SLURM_LINK};
+use crate::provider::local::paths::{BASE_LINK, IMAGE_LINK};
+use crate::provider::nested_containers::allow_mounting_proc;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -48,15 +49,7 @@ pub fn enter(
     let trees = trees.collect::<Result<Vec<_>>>()?;
     enter::become_root(identity)?;
 
-    fs::create_dir_all("root").doing("create the node's root")?;
-    overlay("top", BASE_LINK, "root", identity)?;
-    for name in PROGRAM_FOLDERS.into_iter().chain(spec.shows_opt.then_some("opt")) {
-        if fs::symlink_metadata(Path::new(BASE_LINK).join(name)).is_ok_and(|entry| entry.is_dir()) {
-            let layers = [BASE_LINK, SLURM_LINK, IMAGE_LINK].map(|layer| format!("{layer}/{name}"));
-            let lower = Vec::from_iter(layers.into_iter().filter(|it| Path::new(it).is_dir()));
-            overlay(name, &lower.join(":"), &format!("root/{name}"), identity)?;
-        }
-    }
+    overlays::mount_root(identity, spec.shows_opt)?;
     mount_devices(devices, identity).doing("mount /dev")?;
     mount_kernel_views().doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
@@ -80,35 +73,16 @@ pub fn probe(folder: &Path, identity: Identity) -> Result<()> {
     enter::unshare(rustix::thread::UnshareFlags::NEWNS).doing("make a mount namespace")?;
     keep_mounts_private()?;
     std::env::set_current_dir(folder)
-        .and_then(|()| fs::create_dir("root"))
+        .and_then(|()| fs::create_dir_all(Path::new(BASE_LINK).join("usr")))
+        .and_then(|()| symlink("/", IMAGE_LINK))
         .doing("use the data folder")?;
-    overlay("usr", "/usr", "root", identity)?;
-    unmount("root", UnmountFlags::empty()).doing("unmount an overlay")
+    overlays::mount_root(identity, false)?;
+    unmount("root", UnmountFlags::DETACH).doing("unmount an overlay")
 }
 
 fn keep_mounts_private() -> Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("unshare mounts")
-}
-
-fn overlay(layer: &str, lower: &str, at: &str, identity: Identity) -> Result<()> {
-    let (upper, work) = (format!("{layer}.upper"), format!("{layer}.work"));
-    // `volatile` skips syncing a disk that nobody will read after a crash of the machine, and
-    // leaves a mark in the work folder that would stop the next mount.
-    let _ = fs::remove_dir_all(&work);
-    fs::create_dir_all(&upper)
-        .and_then(|()| fs::create_dir(&work))
-        .doing("create the node's disk")?;
-    let unprivileged = if identity == Identity::Root { "" } else { ",userxattr" };
-    let options =
-        format!("lowerdir={lower},upperdir={upper},workdir={work},volatile{unprivileged}");
-    let options = std::ffi::CString::new(options).doing("name the layers")?;
-    mount("overlay", at, "overlay", MountFlags::NODEV, options.as_c_str()).map_err(|error| {
-        Kind::Precondition.because(format!(
-            "cannot mount an overlay: {error}; the data folder must be on a local file system \
-             such as ext4, XFS or Btrfs, and not itself on an overlay"
-        ))
-    })
 }
 
 fn tmpfs(at: &str, options: &CStr) -> std::io::Result<()> {
@@ -119,13 +93,14 @@ fn tmpfs(at: &str, options: &CStr) -> std::io::Result<()> {
 fn mount_devices(devices: &Devices, identity: Identity) -> std::io::Result<()> {
     tmpfs("root/run", c"mode=755")?;
     tmpfs("root/run/lock", c"mode=1777")?;
-    tmpfs("root/dev", c"mode=755")?;
+    mount("tmpfs", "root/dev", "tmpfs", MountFlags::NOSUID, c"mode=755")?;
     tmpfs("root/dev/shm", c"mode=1777")?;
     let in_node = |path: &Path| Path::new("root").join(path.strip_prefix("/").unwrap_or(path));
     for device in DEVICES.map(|name| Path::new("/dev").join(name)).iter().chain(&devices.passed) {
         File::create(in_node(device))?;
         mount_bind(device, in_node(device))?;
     }
+    add_fuse(&in_node(FUSE.as_ref()), identity)?;
     let gpu_folder = in_node(crate::agent::GPU_FOLDER.as_ref());
     fs::create_dir(&gpu_folder)?;
     for (index, device) in devices.gpus.iter().enumerate() {
@@ -141,17 +116,27 @@ fn mount_devices(devices: &Devices, identity: Identity) -> std::io::Result<()> {
     DEVICE_LINKS.iter().try_for_each(|(name, target)| symlink(target, format!("root/dev/{name}")))
 }
 
+/// Apptainer mounts its images through FUSE.
+fn add_fuse(at: &Path, identity: Identity) -> std::io::Result<()> {
+    let Ok(device) = fs::metadata(FUSE) else { return Ok(()) };
+    if identity != Identity::Root {
+        return File::create(at).and_then(|_| Ok(mount_bind(FUSE, at)?));
+    }
+    // A host without udev leaves its own for root alone.
+    rustix::fs::mknodat(CWD, at, FileType::CharacterDevice, Mode::empty(), device.rdev())?;
+    fs::set_permissions(at, fs::Permissions::from_mode(0o666))
+}
+
 fn mount_kernel_views() -> std::io::Result<()> {
     let inert = SAFE | MountFlags::NOEXEC;
     mount("proc", "root/proc", "proc", inert, None)?;
+    allow_mounting_proc("root".as_ref())?;
     mount("sysfs", "root/sys", "sysfs", inert | MountFlags::RDONLY, None)?;
     // Make these read-only, since most of their settings apply to the whole machine.
     for path in
         ["root/proc/sys", "root/proc/sysrq-trigger"].into_iter().filter(|p| Path::new(p).exists())
     {
-        let tree = copy_tree(Path::new(path))?;
-        set_attributes(&tree, libc::MOUNT_ATTR_RDONLY, None)?;
-        move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        bind_read_only(path.as_ref(), path.as_ref())?;
     }
     Ok(())
 }
@@ -161,13 +146,6 @@ fn change_root() -> std::io::Result<()> {
     rustix::process::pivot_root(".", ".")?;
     unmount(".", UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")
-}
-
-fn copy_tree(path: &Path) -> std::io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE;
-    Ok(open_tree(CWD, path, flags)?)
 }
 
 /// A copy of the source's mounts that is attached nowhere yet.
@@ -192,22 +170,4 @@ fn detach(bind: &Bind, mounter: Option<OwnedFd>, admin_map: Option<&OwnedFd>) ->
         })?;
     }
     Ok(tree)
-}
-
-fn set_attributes(tree: &OwnedFd, attr_set: u64, id_map: Option<&OwnedFd>) -> std::io::Result<()> {
-    let userns_fd = id_map.map_or(0, |namespace| namespace.as_raw_fd() as u64);
-    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
-    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of::<libc::mount_attr>());
-    // SAFETY: the path and the attributes outlive the call, and the size is theirs.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &attributes,
-            size,
-        )
-    };
-    if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }

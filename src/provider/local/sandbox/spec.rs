@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
+use crate::provider::JobCgroups;
 use crate::provider::local::identity::Identity;
 
 /// How to set up one node. It holds a secret, so it goes in a file and not on the command line.
@@ -20,7 +21,8 @@ pub struct SandboxSpec {
     pub devices: Devices,
     /// The CPUs that the node may use. Empty means all of them.
     pub cpus: Vec<u32>,
-    pub cgroups: Vec<PathBuf>,
+    #[serde(default)]
+    pub cgroup: Option<CgroupSpec>,
     /// Paths in the node at which the data folder would otherwise show.
     pub hidden: Vec<PathBuf>,
     /// Whether the node sees the image's `/opt`, as it does that of a stored image.
@@ -30,6 +32,17 @@ pub struct SandboxSpec {
     pub host_ports: Vec<u16>,
     pub ssh_endpoint: Option<SocketAddr>,
     pub secret: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CgroupSpec {
+    pub name: String,
+    /// Whether the helper starts in a scope that systemd has delegated to it.
+    pub is_in_scope: bool,
+    /// The node's memory, if it is held to that.
+    pub memory_mib: Option<i64>,
+    pub denied_devices: Vec<PathBuf>,
+    pub jobs: Option<JobCgroups>,
 }
 
 /// The devices that a node has besides the standard ones.

@@ -92,6 +92,13 @@ fn placement_honours_what_kubernetes_knows_and_tries_again_where_it_does_not() {
     world.update("c", &specs::basic("c", 0)).ok();
     kubectl(&["taint", "node", "host2", "team-"]).ok();
 
+    let amd = kubernetes.world(json!({"kubernetes": {"gpu_resource": "amd.com/gpu"}}));
+    offer("host1", json!({"amd.com/gpu": "4"}));
+    eventually("AMD's GPUs to count", || {
+        (host(&amd, "host1")["free"]["gpuMilli"] == "4000").then_some(())
+    });
+    offer("host1", json!({"amd.com/gpu": null}));
+
     // No device plugin is there to give the GPU.
     eventually("the taint to go", || {
         world
