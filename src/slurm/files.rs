@@ -11,6 +11,7 @@ const MUNGE_KEY: &str = "/etc/munge/munge.key";
 /// This is MUNGE's default socket. Slurm 22.05 sometimes ignores any other.
 const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
 
+const RUN_CRUN: &str = "/var/lib/muster/run-crun";
 const RUN_SLURMCTLD: &str = "/var/lib/muster/run-slurmctld";
 
 /// The files that only the controller has.
@@ -32,6 +33,7 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
     files.extend(super::containment::files(roster));
     if !layout.profile.has_first_defaults() && !layout.profile.files.contains_key("oci.conf") {
         files.push(conf("oci.conf", include_str!("oci.conf")));
+        files.push(File::text(RUN_CRUN, 0o755, include_str!("run-crun.sh")));
     }
     files.extend(layout.profile.files.iter().map(|(name, text)| profile_file(name, text)));
     files.extend(layout.topology_conf(roster.cluster).map(|text| conf("topology.conf", &text)));

@@ -40,6 +40,8 @@ pub fn jobs_run_containers_and_gain_nothing_by_them(world: &World, is_enforced: 
     }
     let bundle = "cp -r /opt/containers/bundle .; srun --container ~/bundle /bin/cat /greeting";
     assert_eq!(as_ann(bundle).ok(), "in the image");
+    let batch = "sbatch -QW -o out --container ~/bundle --wrap 'cat /greeting'; cat out";
+    assert_eq!(as_ann(batch).ok(), "in the image");
 
     let as_namespaces_root = "srun unshare --map-root-user --mount --pid --fork --mount-proc sh -c";
     assert_eq!(as_ann(&format!("{as_namespaces_root} 'id -u'")).ok(), "0");

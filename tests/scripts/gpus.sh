@@ -7,6 +7,7 @@ set -euo pipefail
 if [[ ! -d dev ]]; then
     mkdir dev
     cp -a /dev/{null,zero,full,random,urandom,tty,fd,stdin,stdout,stderr} dev
+    mknod -m 666 dev/fuse c 10 229
     mknod -m 666 dev/nvidiactl c 195 255
     for minor in 0 1 2; do mknod -m 666 "dev/nvidia$minor" c 195 "$minor"; done
 fi

@@ -48,7 +48,7 @@ pub fn take_over_cgroups() -> io::Result<()> {
     if is_unified() { lay_out(MOUNTS.as_ref()) } else { Ok(()) }
 }
 
-pub fn share_environment() -> io::Result<()> {
+pub fn share_environment(nests_containers: bool) -> io::Result<()> {
     let line = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let (name, value) = (name.to_str()?, value.to_str()?);
         let is_shell_name = name.starts_with(|c: char| !c.is_ascii_digit())
@@ -58,7 +58,13 @@ pub fn share_environment() -> io::Result<()> {
         (is_shell_name && is_for_jobs && fits).then(|| format!("{name}={value}\n"))
     };
     Path::new(ENVIRONMENT_FILE).parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(ENVIRONMENT_FILE, String::from_iter(std::env::vars_os().filter_map(line)))
+    // Without FUSE, Apptainer cannot mount an image, and must be told to unpack it.
+    let unpacks = (nests_containers && !Path::new("/dev/fuse").exists())
+        .then(|| "APPTAINER_UNSQUASH=1\n".into());
+    fs::write(
+        ENVIRONMENT_FILE,
+        String::from_iter(std::env::vars_os().filter_map(line).chain(unpacks)),
+    )
 }
 
 /// Drops these for this process, which must have one thread, and for all that it starts.

@@ -174,7 +174,8 @@ fn run_agent() -> Result<()> {
         allow_mounting_proc("/".as_ref()).doing("mount /proc for containers")?;
     }
     if spec.shares_environment {
-        container::share_environment().doing("list the container's variables")?;
+        container::share_environment(spec.nests_containers)
+            .doing("list the container's variables")?;
     }
     agent::set_limits();
     container::drop_capabilities(&spec.temporary_capabilities).doing("drop capabilities")?;

@@ -208,7 +208,7 @@ impl World {
             Runner::Ordinary { .. } => {
                 let script = format!(
                     "mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid
-                     rm -f fuse; mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
+                     [ -e fuse ] || mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
                      (:; {})
                      exec setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups ./muster \"$@\"", self.mounts
                 );

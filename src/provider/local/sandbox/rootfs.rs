@@ -51,7 +51,8 @@ pub fn enter(
 
     overlays::mount_root(identity, spec.shows_opt)?;
     mount_devices(devices, identity).doing("mount /dev")?;
-    mount_kernel_views().doing("mount /proc and /sys")?;
+    let has_cgroups = spec.cgroup.as_ref().is_some_and(|it| it.jobs.is_some());
+    mount_kernel_views(has_cgroups).doing("mount /proc and /sys")?;
     change_root().doing("change the root")?;
 
     // Attach the binds after the root has changed, so that a link in a share resolves in the node
@@ -127,11 +128,15 @@ fn add_fuse(at: &Path, identity: Identity) -> std::io::Result<()> {
     fs::set_permissions(at, fs::Permissions::from_mode(0o666))
 }
 
-fn mount_kernel_views() -> std::io::Result<()> {
+fn mount_kernel_views(has_cgroups: bool) -> std::io::Result<()> {
     let inert = SAFE | MountFlags::NOEXEC;
     mount("proc", "root/proc", "proc", inert, None)?;
     allow_mounting_proc("root".as_ref())?;
     mount("sysfs", "root/sys", "sysfs", inert | MountFlags::RDONLY, None)?;
+    // crun insists on a file system here, even if the node has no cgroups.
+    if !has_cgroups {
+        mount("tmpfs", "root/sys/fs/cgroup", "tmpfs", inert | MountFlags::RDONLY, c"mode=755")?;
+    }
     // Make these read-only, since most of their settings apply to the whole machine.
     for path in
         ["root/proc/sys", "root/proc/sysrq-trigger"].into_iter().filter(|p| Path::new(p).exists())
