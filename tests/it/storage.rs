@@ -188,6 +188,21 @@ fn buckets_are_real_for_ordinary_users() {
 }
 
 #[test]
+fn a_file_larger_than_the_disk_goes_into_a_bucket() {
+    need!(fuse().filter(|_| is_root()), "root, to mount");
+    let s3 = S3::start(&need!(tool("services/bin/weed"), "SeaweedFS"));
+    let mut world =
+        World::unstarted(Runner::Us).configured(json!({"rehearsal": true, "s3": s3.section()}));
+    world.mounts = "mount -t tmpfs -o size=320m none data/local/*/mounters".into();
+    world.restart();
+    let mut spec = specs::basic("c", 0);
+    spec["storageResources"]["home"]["config"] = json!({"newBucket": {"bucket": "homes"}});
+    world.create("c", &spec).ok();
+    let script = "data() { seq 40000000; }; data | dd of=large bs=1M iflag=fullblock; data | cmp - large; wc -c <large";
+    assert_eq!(world.sh("c", script).ok(), "348888897");
+}
+
+#[test]
 fn wrong_s3_keys_and_a_missing_bucket_are_named() {
     need!(fuse(), "access to /dev/fuse");
     let s3 = S3::start(&need!(tool("services/bin/weed"), "SeaweedFS"));

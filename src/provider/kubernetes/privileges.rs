@@ -24,6 +24,8 @@ impl Privileges {
             Self { mounts: has_cgroups || nests_containers, nests_containers, ..Self::default() };
         privileges.temporary.extend(privileges.mounts.then_some("SYS_ADMIN"));
         privileges.temporary.retain(|name| !is_patched_in(launch, name));
+        // Slurm counts nothing for a process whose `/proc/PID/io` it cannot read.
+        privileges.lasting.extend(has_cgroups.then_some("SYS_PTRACE"));
         if has_cgroups && launch.limits.declared_gpus > 0 && !settings.rehearsal {
             // On version 2, Slurm keeps a job from other jobs' GPUs with an eBPF program.
             privileges.lasting.extend(["BPF", "NET_ADMIN"]);

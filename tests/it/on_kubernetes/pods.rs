@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::thread::CapabilitySet;
 use serde_json::json;
 
 use super::OURS;
@@ -117,9 +118,12 @@ fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_vari
     world.create("c", &spec).ok();
 
     assert_eq!(world.pod("c-n-0")["status"]["qosClass"], "Guaranteed");
-    let capabilities = |node| world.sh_as_root_on("c", node, "grep CapBnd /proc/1/status").ok();
-    assert_eq!(capabilities("c-n-0"), capabilities("c-login-001"));
-    world.sh("c", "srun --mem=897 true").fails_with(&["Memory specification can not be satisfied"]);
+    let capabilities = |node| {
+        let mask = world.sh_on("c", node, "awk '/CapBnd/ {print $2}' /proc/1/status").ok();
+        CapabilitySet::from_bits_retain(u64::from_str_radix(&mask, 16).unwrap())
+    };
+    assert_eq!(capabilities("c-n-0"), capabilities("c-login-001") | CapabilitySet::SYS_PTRACE);
+    world.sh("c", "srun --mem=897 true").fails_with(&["configuration is not available"]);
     world
         .sh("c", "srun --mem=896 dd if=/dev/zero of=/dev/null bs=870M count=1 iflag=fullblock")
         .ok();
