@@ -277,22 +277,16 @@ async fn follow(client: &Client, name: String) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let code = job.signal.map_or(job.exit_code().max(1), |signal| 128 + signal);
-    let reason = match job.signal {
-        Some(signal) => format!(" (signal {signal})"),
-        None if job.reason.is_empty() || job.state() == State::OutOfMemory => String::new(),
-        None => format!(" ({})", job.reason),
-    };
-    note(format!(
-        "Job {} ended: {}{reason}, with code {code}.",
-        id(&job.name),
-        enum_label(job.state().as_str_name())
-    ));
-    if job.state() == State::OutOfMemory {
-        note(format!(
-            "hint: it was given {}; ask for more with `#SBATCH --mem` or `--sbatch=--mem=SIZE`",
+    let (name, state) = (id(&job.name), enum_label(job.state().as_str_name()));
+    note(match job.signal {
+        _ if job.state() == State::OutOfMemory => format!(
+            "Job {name} ended: {state}.\nhint: it was given {}; ask for more with `#SBATCH --mem` or `--sbatch=--mem=SIZE`",
             job.resources
-        ));
-    }
+        ),
+        Some(signal) => format!("Job {name} ended: {state} (signal {signal}), with code {code}."),
+        None if job.reason.is_empty() => format!("Job {name} ended: {state}, with code {code}."),
+        None => format!("Job {name} ended: {state} ({}), with code {code}.", job.reason),
+    });
     Ok(ExitCode::from(code as u8))
 }
 

@@ -45,6 +45,12 @@ pub struct Containment {
     pub affinity: bool,
 }
 
+impl Containment {
+    pub fn is_off(self) -> bool {
+        !self.cgroups && !self.affinity
+    }
+}
+
 impl ClusterSpec {
     pub fn resource(&self, name: &ResourceName) -> Option<&Resource> {
         self.storage.iter().chain([&self.network]).find(|resource| resource.name == *name)

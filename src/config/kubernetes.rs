@@ -88,6 +88,18 @@ impl Config {
                 "must name an extended resource, such as amd.com/gpu",
             );
         }
+        let patches = self
+            .profiles
+            .values()
+            .map(|it| &it.pod)
+            .chain(self.machine_types.values().map(|it| &it.pod));
+        let mut asked = patches.flatten().flat_map(|patch| &patch.0.shape.devices);
+        if asked.any(|device| Some(&device.kind) == section.gpu_resource.as_ref()) {
+            violations.add(
+                "kubernetes.gpu_resource",
+                "comes from a machine type's `gpus`, so no patch may ask for it",
+            );
+        }
         violations.check("kubernetes.storage", section.storage());
     }
 

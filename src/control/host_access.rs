@@ -47,6 +47,11 @@ impl Control {
                     only_here("gives nodes no port of the server's; use a Service")
                 }
                 label::ENFORCE if value == "true" => {
+                    if is_remote {
+                        caller.require_admin(
+                            "enforce limits on Kubernetes, which gives pods more privileges",
+                        )?;
+                    }
                     provider.compute.check_cgroups().map_err(|why| {
                         format!(
                             "jobs cannot be contained here: {why}; `muster doctor` gives the fix"

@@ -106,9 +106,10 @@ impl Control {
         // A cluster's image cannot change, so a new default is for new clusters.
         catalog.image = catalog.image.and(current.controller.image.clone());
         catalog.slurm.clone_from(&current.controller.slurm);
-        catalog.containment = current.containment;
-        // Except on a strict host, a cluster has cgroups only because its label asks for them.
-        catalog.containment.cgroups &= current.containment.affinity;
+        // Only a strict host binds CPUs. Any other cluster has cgroups only while its label asks.
+        let is_from_strict_host = current.containment.affinity;
+        catalog.containment =
+            if is_from_strict_host { current.containment } else { Default::default() };
         catalog.inodes = self.inodes(&sent, Some(&current));
         let covers = |field: &str| {
             let field = format!("orchestrator.slurm.{field}.");

@@ -160,7 +160,8 @@ async fn inspect_volumes(ports: &Ports, records: &Records) -> Vec<(String, Strin
         let why = match timeout(SURVEY_TIMEOUT, check).await {
             Ok(Ok(Ok(inode))) if folder.inode.is_none_or(|it| it == inode) => continue,
             Ok(Ok(Ok(_))) => format!(
-                "{shown} has been made again since it was mounted; any update, such as `muster up`, gives nodes the new one"
+                "{shown} has been made again since it was mounted; `muster up {}` gives nodes the new one",
+                records.name.id
             ),
             Ok(Ok(Err(why))) => why,
             _ => format!("{shown} does not answer"),

@@ -8,7 +8,6 @@ use prost::Message;
 use super::records::Records;
 use super::secrets::Secrets;
 use super::ssh;
-use crate::cluster::Containment;
 use crate::cluster::names::digest;
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
@@ -176,7 +175,7 @@ impl Rendering {
 
 /// Whether the cluster is on a strict host, and was made before Slurm contained its own jobs there.
 pub fn confines_by_script(layout: &Layout, provider: Capabilities) -> bool {
-    provider.enforcement == Enforcement::Cgroups && layout.containment == Containment::default()
+    provider.enforcement == Enforcement::Cgroups && layout.containment.is_off()
 }
 
 /// Every name that Slurm may look up. One slow lookup of a missing name would stall slurmctld.

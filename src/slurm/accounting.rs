@@ -24,7 +24,8 @@ pub fn files_and_daemons(roster: &Roster) -> (Vec<File>, Vec<Daemon>) {
     let conf = format!(
         "DbdHost={host}\nDbdPort={PORT}\nSlurmUser={user}\nPidFile={SOCKET_FOLDER}/slurmdbd.pid\n\
          Parameters=PreserveCaseUser\nStorageType=accounting_storage/mysql\n\
-         StorageHost=localhost\nStorageUser=root\n"
+         StorageHost=localhost\nStorageUser=root\n{}",
+        if roster.has_ipv6 { "CommunicationParameters=EnableIPv6\n" } else { "" }
     );
     let runner = format!("{SOCKET_FOLDER}/{}", DAEMONS[0]);
     let files = vec![

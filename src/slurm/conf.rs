@@ -344,7 +344,7 @@ impl Roster<'_> {
 
 /// A profile cannot undo this, since a cluster that says that it contains its jobs must do so.
 fn add_containment(settings: &mut Settings, containment: Containment) {
-    if containment != Containment::default() {
+    if !containment.is_off() {
         remove_flag(settings, "TaskPlugin", "none");
     }
     if containment.cgroups {

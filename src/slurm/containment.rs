@@ -15,7 +15,7 @@ const PROCESSES_PER_CPU: u32 = 1024;
 pub fn files(roster: &Roster) -> Vec<File> {
     let containment = roster.layout.containment;
     let mut files = Vec::new();
-    if containment != Containment::default() {
+    if !containment.is_off() {
         files.push(File::text(RUN_SLURMD, 0o700, include_str!("run-slurmd.sh")));
     }
     if containment.cgroups {
@@ -35,7 +35,7 @@ pub fn files(roster: &Roster) -> Vec<File> {
 
 /// The daemons of a compute node with this many CPUs, in the order in which they start.
 pub fn daemons_for_jobs(mut slurmd: Daemon, containment: Containment, cpus: u32) -> Vec<Daemon> {
-    if containment != Containment::default() {
+    if !containment.is_off() {
         let Containment { cgroups, affinity } = containment;
         let start =
             [RUN_SLURMD.into(), cpus.to_string(), cgroups.to_string(), affinity.to_string()];

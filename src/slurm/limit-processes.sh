@@ -15,11 +15,24 @@ find_group() {
     return 1
 }
 
+# slurmstepd shares the job's memory limit, and only with CAP_SYS_RESOURCE can it keep the kernel from
+# killing it there. The job would then seem to run for ever. So it moves to the cgroup in file $2.
+spare_slurmstepd() {
+    local key value parent='' owner='' name='' score
+    while read -r key value _; do [[ $key != PPid: ]] || parent=$value; done <"/proc/$1/status"
+    while read -r key value _; do
+        case $key in Name:) name=$value ;; Uid:) owner=$value ;; esac
+    done <"/proc/$parent/status"
+    read -r score <"/proc/$parent/oom_score_adj"
+    [[ $name != slurmstepd || $owner != 0 || $score == -1000 ]] || echo "$parent" >"$2"
+}
+
 # Anyone may ask about any process, so the job is taken from where Slurm has put that process.
 apply() {
     if [[ -e $top/cgroup.controllers ]]; then
         find_group "$1" '' && [[ $group =~ ^(/system.slice/[^/]+)(/[^/]+)(/step_[^/]+)/user/ ]] || return
         local folder=$top part
+        spare_slurmstepd "$1" "$top${BASH_REMATCH[1]}/system/cgroup.procs"
         for part in "${BASH_REMATCH[@]:1}"; do
             folder+=$part
             echo +pids >"$folder/cgroup.subtree_control"
@@ -28,6 +41,7 @@ apply() {
     else
         find_group "$1" freezer && [[ $group =~ /(job_[0-9]+)/ ]] || return
         local job=$top/pids/${BASH_REMATCH[1]}
+        spare_slurmstepd "$1" "$top/memory/cgroup.procs"
         # Only the groups of ended jobs are empty.
         [[ -d $job ]] || { rmdir "$top"/pids/job_* 2>/dev/null || true && mkdir "$job"; }
         echo "$limit" >"$job/pids.max" && echo "$1" >"$job/tasks"
@@ -52,10 +66,12 @@ serve)
     while read -r -n 20 pid; do [[ ! $pid =~ ^[0-9]+$ ]] || apply "$pid"; done <>"$requests"
     ;;
 ask)
-    echo "$SLURM_TASK_PID" >"$requests"
-    until is_limited "$SLURM_TASK_PID"; do
-        ((SECONDS < 60)) || { echo "print the node could not limit this job's processes" && exit 1; }
+    # Another writer may have garbled a request, so it is repeated.
+    for ((tries = 0; SECONDS < 60; tries++)); do
+        ((tries % 200)) || printf '\n%s\n' "$SLURM_TASK_PID" >"$requests"
         sleep 0.002
+        if is_limited "$SLURM_TASK_PID"; then exit; fi
     done
+    echo "print the node could not limit this job's processes" && exit 1
     ;;
 esac

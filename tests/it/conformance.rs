@@ -127,6 +127,13 @@ pub fn a_job_is_held_to_its_memory_and_ends_with_all_its_processes(world: &World
     let shown = world.muster(&["job", "get", "c", &job, "-o", "json"]).json();
     assert_eq!([&shown["state"], &shown["reason"]], ["OUT_OF_MEMORY", "OutOfMemory"]);
 
+    // What a job leaves in /dev/shm stays charged to it, even once its processes are dead.
+    let in_memory = "dd if=/dev/zero of=/dev/shm/large bs=1M count=100";
+    let job = world.sh("c", &format!("sbatch --parsable --mem=50 --wrap '{in_memory}'")).ok();
+    assert_eq!(world.final_state("c", &job), "OUT_OF_MEMORY");
+    let escape = "srun --mem=50 sh -c 'find /sys/fs/cgroup -name cgroup.procs -writable'";
+    assert_eq!(world.sh("c", escape).ok(), "");
+
     world.sh("c", "srun --mem=50 setsid -f sh -c 'exec sleep 7777 >/dev/null 2>&1'").ok();
     eventually("the daemonised child to die", || {
         let found = world.sh_on("c", "c-n-0", "grep -lsaxP 'sleep\\x007777\\x00' /proc/*/cmdline");
@@ -145,6 +152,9 @@ pub fn a_job_is_held_to_its_memory_and_ends_with_all_its_processes(world: &World
     world.await_output("c", "sinfo -ho %T", "idle");
     assert_eq!(world.count_events("c", "restart_node"), 0);
 
+    world
+        .muster(&["up", "c", "--set", "ProctrackType=proctrack/linuxproc"])
+        .fails_with(&["contains its jobs"]);
     spec["labels"]["muster-enforce"] = json!("false");
     world.update("c", &spec).fails_with(&["muster-enforce", "immutable"]);
     // On version 1, a suspended job's processes are frozen, and ignore even SIGKILL.

@@ -56,20 +56,27 @@ pub fn jobs_run_containers_and_gain_nothing_by_them(world: &World, is_enforced: 
     world.assert_nothing_left();
 }
 
-#[test]
-fn on_each_release_of_slurm() {
+fn on_this_machine(slurm: Option<&str>, is_enforced: bool) {
     let resources = need!(existing_resources(), TOOLS);
-    for slurm in ["22.05", "26.05"] {
-        let mut world = World::with_config(
-            &json!({"rehearsal": true, "existing_resources": resources}).to_string(),
-        );
-        world.slurm_layer = Some(slurm.into());
-        need!(world.has_many_users().then_some(()), "subordinate uids");
-        jobs_run_containers_and_gain_nothing_by_them(
-            &world,
-            slurm == "26.05" && world.has_cgroups(),
-        );
-    }
+    let mut world = World::with_config(
+        &json!({"rehearsal": true, "existing_resources": resources}).to_string(),
+    );
+    world.slurm_layer = slurm.map(String::from);
+    need!(
+        (world.has_many_users() && world.has_cgroups()).then_some(()),
+        "subordinate uids and cgroups"
+    );
+    jobs_run_containers_and_gain_nothing_by_them(&world, is_enforced);
+}
+
+#[test]
+fn on_the_hosts_slurm() {
+    on_this_machine(None, false);
+}
+
+#[test]
+fn on_slurm_26_05_with_jobs_contained() {
+    on_this_machine(Some("26.05"), true);
 }
 
 #[test]

@@ -29,9 +29,8 @@ impl Guest {
     }
 
     fn run_tests(&self, user: &str, names: &str) {
-        let said = self
-            .sh(user, &format!("{TESTS_ENVIRONMENT} /opt/tools/tests --test-threads 2 {names}"))
-            .ok();
+        let tests = format!("{TESTS_ENVIRONMENT} /opt/tools/tests --test-threads 2 {names}");
+        let said = self.sh(user, &format!("{tests} | tee tests.log")).ok();
         assert!(!said.contains(" 0 passed"), "{said}");
         eprintln!("{said}");
     }
@@ -70,7 +69,7 @@ fn conformance_as_root() {
 fn conformance_as_an_ordinary_user() {
     let guest = need!(Guest::find(), VM);
     guest.sh("root", "chown -R ann /opt/tools/downloads").ok();
-    guest.run_tests("ann", &format!("{CONFORMANCE} containers::on_each"));
+    guest.run_tests("ann", &format!("{CONFORMANCE} containers::on_the_hosts"));
     guest.await_output("ann", "find /sys/fs/cgroup/user.slice -name 'muster-*' | wc -l", "0");
 }
 

@@ -91,7 +91,10 @@ fn a_cluster_that_the_first_release_made_still_confines_its_jobs_on_new_nodes() 
 fn a_job_gets_all_that_its_machine_type_declares_and_no_more_than_it_asked_for() {
     let world = World::unstarted(Runner::Us).configured(config());
     need!(world.has_cgroups().then_some(()), "cgroups");
-    world.create("c", &spec("c", "two", 1)).ok();
+    let mut spec = spec("c", "two", 1);
+    // The process that relays this port must not get in slurmd's way.
+    spec["labels"] = json!({"muster-host-ports": "5432"});
+    world.create("c", &spec).ok();
     let fill = |asked, used| {
         world.sh(
             "c",

@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, services], verbs: [get, list, create, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, update, delete]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}

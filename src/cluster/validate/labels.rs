@@ -104,6 +104,16 @@ impl Check<'_> {
             });
             self.violations.check(format!("cluster.labels[{key:?}]"), outcome);
         }
+        let is_contained = options.enforce || self.catalog.containment.cgroups;
+        for (key, value) in
+            labels.iter().filter(|(key, _)| is_contained && key.starts_with(label::SET))
+        {
+            if parse_setting(value).is_ok_and(|(key, value)| undoes_containment(&key, &value)) {
+                let why =
+                    format!("{} cannot be had in a cluster that contains its jobs", quoted(value));
+                self.violations.add(format!("cluster.labels[{key:?}]"), why);
+            }
+        }
         options.host_folders.sort();
         for folder in &mut options.host_folders {
             folder.inode = self.catalog.inodes.get(&folder.path).copied();
@@ -169,6 +179,17 @@ impl Check<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Such a setting in a profile is overridden, since one profile serves many clusters.
+fn undoes_containment(key: &str, value: &str) -> bool {
+    let value = value.to_lowercase();
+    match &*key.to_lowercase() {
+        "jobacctgatherparams" => value.contains("overmemorykill"),
+        "proctracktype" => !value.contains("cgroup"),
+        "taskplugin" => value.contains("none"),
+        _ => false,
     }
 }
 

@@ -190,6 +190,14 @@ impl<K: Object> Objects<K> {
         self.call("label", name, &[404], || self.raw.patch(name, &options, &patch)).await.map(drop)
     }
 
+    pub async fn set_annotation(&self, name: &str, key: &str, value: &str) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {key: value}}}));
+        let options = PatchParams::default();
+        self.call("annotate", name, &[404], || self.raw.patch(name, &options, &patch))
+            .await
+            .map(drop)
+    }
+
     /// Starts deleting the object, and does not wait until it is gone.
     pub async fn delete(&self, name: &str) -> Result<()> {
         self.delete_with(name, DeleteParams::background()).await

@@ -48,12 +48,20 @@ pub fn take_over_cgroups() -> io::Result<()> {
     if is_unified() { lay_out(MOUNTS.as_ref()) } else { Ok(()) }
 }
 
-pub fn share_environment(nests_containers: bool) -> io::Result<()> {
+pub fn has_gpus_on_cgroup_v1() -> bool {
+    !is_unified()
+        && fs::read_link(format!("{GPU_FOLDER}/gpu0")).is_ok_and(|it| it != Path::new("/dev/null"))
+}
+
+pub fn share_environment(secrets: Option<&[String]>, nests_containers: bool) -> io::Result<()> {
     let line = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let (name, value) = (name.to_str()?, value.to_str()?);
         let is_shell_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let is_for_jobs = !NOT_FOR_JOBS.contains(&name) && !name.starts_with("KUBERNETES_");
+        let is_public =
+            secrets.map_or(name.ends_with("PATH"), |all| all.iter().all(|it| it != name));
+        let is_for_jobs =
+            is_public && !NOT_FOR_JOBS.contains(&name) && !name.starts_with("KUBERNETES_");
         let fits = !value.contains('\n') && name.len() + value.len() < MAX_VARIABLE_BYTES;
         (is_shell_name && is_for_jobs && fits).then(|| format!("{name}={value}\n"))
     };

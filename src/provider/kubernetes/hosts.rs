@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
 use super::cache::Nodes;
-use super::names::label;
+use super::names::{ARCHITECTURE, label};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB, Resources};
 use super::state::{KubernetesState, Settings};
 use crate::cluster::shape::{GPU, WHOLE};
@@ -17,7 +17,6 @@ use crate::placement::{Closure, Device, Disk, Host, Taint, Traits};
 use crate::provider::gpus::short_model;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
-const ARCHITECTURE: &str = "kubernetes.io/arch";
 const POOL: &str = "muster/pool";
 /// The label with which an operator names a Node's GPU model. It overrides the product labels.
 const GPU_MODEL: &str = "muster/gpu-model";
@@ -91,11 +90,11 @@ impl KubernetesState {
         selector
     }
 
-    /// The name of some host that is ready.
+    /// The name of some host that takes any pod.
     pub(super) fn any_host(&self) -> Option<String> {
         let nodes = self.cache.nodes.borrow();
         let is_ready =
-            |(_, node): &(&String, &Node)| self.is_selected(node) && unready_for(node).is_none();
+            |(_, node): &(&String, &Node)| self.is_selected(node) && taints(node).next().is_none();
         nodes.0.iter().find(is_ready).map(|(name, _)| name.clone())
     }
 

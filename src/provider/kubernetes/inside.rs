@@ -68,6 +68,9 @@ pub struct AgentSpec {
     pub nests_containers: bool,
     #[serde(default)]
     pub shares_environment: bool,
+    /// The variables to keep from jobs. If this is absent, only search paths are shared.
+    #[serde(default)]
+    pub secret_variables: Option<Vec<String>>,
     /// The capabilities to drop once the node is set up.
     #[serde(default)]
     pub temporary_capabilities: Vec<String>,
@@ -163,8 +166,8 @@ fn is_refusal(error: &std::io::Error) -> bool {
 
 fn run_agent() -> Result<()> {
     let agent_spec = fs::read(Path::new(AGENT_SPEC_FOLDER).join(AGENT_SPEC_FILE))
-        .doing("read the node's orders")?;
-    let spec: AgentSpec = serde_json::from_slice(&agent_spec).doing("read the node's orders")?;
+        .doing("read the agent's spec")?;
+    let mut spec: AgentSpec = serde_json::from_slice(&agent_spec).doing("read the agent's spec")?;
     container::link_gpus(spec.gpus).doing("list the node's GPUs")?;
     if spec.has_cgroups {
         container::take_over_cgroups()
@@ -174,8 +177,12 @@ fn run_agent() -> Result<()> {
         allow_mounting_proc("/".as_ref()).doing("mount /proc for containers")?;
     }
     if spec.shares_environment {
-        container::share_environment(spec.nests_containers)
+        container::share_environment(spec.secret_variables.as_deref(), spec.nests_containers)
             .doing("list the container's variables")?;
+    }
+    if spec.has_cgroups && container::has_gpus_on_cgroup_v1() {
+        // Slurm needs it there to keep a job from other jobs' GPUs.
+        spec.temporary_capabilities.retain(|name| name != "SYS_ADMIN");
     }
     agent::set_limits();
     container::drop_capabilities(&spec.temporary_capabilities).doing("drop capabilities")?;

@@ -20,6 +20,7 @@ pub const SSH_PORT_NUMBER: &str = "muster/ssh-port";
 
 /// The name of the container in which the node runs.
 pub const CONTAINER: &str = "node";
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 
 /// The name of the object for an id. The manifests in `deploy/` let the server write only to

@@ -92,6 +92,7 @@ impl Kubernetes {
             has_cgroups: launch.job_cgroups.is_some(),
             nests_containers: privileges.nests_containers,
             shares_environment: launch.shares_environment,
+            secret_variables: super::patch::secret_variables(&launch.patches),
             temporary_capabilities: privileges.temporary.into_iter().map(String::from).collect(),
         };
         secret[AGENT_SPEC_FILE] = json!(agent_spec).to_string().into();

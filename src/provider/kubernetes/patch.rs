@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::Value;
 
-use super::names::{CONTAINER, GPU_RESOURCE};
+use super::names::{ARCHITECTURE, CONTAINER, GPU_RESOURCE};
 use super::quantity::{self, CPU, DISK, MEMORY, MIB};
 use crate::cluster::PodPatch;
 use crate::cluster::shape::{DeviceNeed, Strategy, Toleration, WHOLE};
@@ -81,6 +81,13 @@ pub fn parse(given: &Value) -> Result<PodPatch, String> {
     let selector = spec.node_selector.iter().flatten();
     patch.rules.tags =
         selector.map(|(key, value)| (super::hosts::tag(key, value), Strategy::Require)).collect();
+    // A patch that asks for an architecture needs no toleration for it too.
+    if spec.node_selector.as_ref().is_some_and(|it| it.contains_key(ARCHITECTURE)) {
+        patch
+            .rules
+            .tolerations
+            .push(Toleration { key: ARCHITECTURE.into(), ..Toleration::default() });
+    }
     for toleration in spec.tolerations.into_iter().flatten() {
         let takes_any = toleration.operator.as_deref() == Some("Exists");
         patch.rules.tolerations.push(Toleration {
@@ -90,6 +97,22 @@ pub fn parse(given: &Value) -> Result<PodPatch, String> {
         });
     }
     Ok(patch)
+}
+
+/// What each of the patches says about the node's own container.
+pub(super) fn node_containers(patches: &[Value]) -> impl Iterator<Item = &Value> {
+    let containers = patches.iter().filter_map(|it| it["spec"]["containers"].as_array()).flatten();
+    containers.filter(|it| it["name"] == CONTAINER)
+}
+
+/// The names of the variables that patches take from Secrets, or `None` if those could be any.
+pub(super) fn secret_variables(patches: &[Value]) -> Option<Vec<String>> {
+    let all = |key: &'static str| {
+        node_containers(patches).filter_map(move |it| it[key].as_array()).flatten()
+    };
+    let secret = all("env").filter(|it| it["valueFrom"]["secretKeyRef"].is_object());
+    let names = secret.filter_map(|it| it["name"].as_str()).map(String::from).collect();
+    all("envFrom").all(|it| it["secretRef"].is_null()).then_some(names)
 }
 
 /// Turns numeric requests and limits into strings. Kubernetes accepts bare numbers, but its Rust

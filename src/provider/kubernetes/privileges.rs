@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::names::CONTAINER;
+use super::patch::node_containers;
 use super::state::Settings;
 use crate::provider::Launch;
 
@@ -54,10 +54,7 @@ impl Privileges {
 }
 
 fn is_patched_in(launch: &Launch, capability: &str) -> bool {
-    let containers =
-        launch.patches.iter().filter_map(|it| it["spec"]["containers"].as_array()).flatten();
-    let contexts = containers.filter(|it| it["name"] == CONTAINER).map(|it| &it["securityContext"]);
-    contexts.into_iter().any(|context| {
+    node_containers(&launch.patches).map(|it| &it["securityContext"]).any(|context| {
         let mut added = context["capabilities"]["add"].as_array().into_iter().flatten();
         context["privileged"] == true || added.any(|it| it == capability || it == "ALL")
     })

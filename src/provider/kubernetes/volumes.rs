@@ -64,9 +64,27 @@ impl Kubernetes {
         })
         .await?;
         if is_provisioned {
-            self.await_bound(&self.server_namespace, &name).await?;
+            tokio::select! {
+                bound = self.await_bound(&self.server_namespace, &name) => drop(bound?),
+                Err(error) = self.name_a_host(&name) => return Err(error),
+            }
         }
         Ok(())
+    }
+
+    /// A class with `WaitForFirstConsumer` provisions once its claim names a Node. No pod ever
+    /// mounts a backing claim, so the scheduler would never name one.
+    async fn name_a_host(&self, claim: &str) -> Result<()> {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let said = self.api.last_event(&self.server_namespace, claim).await.unwrap_or_default();
+            if let Some(host) = self.any_host().filter(|_| said.contains("first consumer")) {
+                let claims = self.api.within::<PersistentVolumeClaim>(&self.server_namespace);
+                return claims
+                    .set_annotation(claim, "volume.kubernetes.io/selected-node", &host)
+                    .await;
+            }
+        }
     }
 
     async fn claim(&self, volume: &Volume, location: &Location, writers: Writers) -> Result<()> {
@@ -99,11 +117,6 @@ impl Kubernetes {
         } else {
             None
         };
-        // A class with `WaitForFirstConsumer` provisions once a claim names a Node. No pod ever mounts
-        // this one, so the scheduler would not.
-        if let Some(host) = self.any_host() {
-            metadata["annotations"]["volume.kubernetes.io/selected-node"] = host.into();
-        }
         let claim = json!({"metadata": metadata, "spec": {
             "storageClassName": class,
             "accessModes": ["ReadWriteMany"],

@@ -103,8 +103,20 @@ fn pods_are_confined_and_their_agents_hear_only_their_server() {
 fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_variables() {
     // Without overcommit, its nodes take most of both hosts.
     let kubernetes = need!(Kubernetes::alone(), OURS);
-    let env = json!([{"name": "NCCL_DEBUG", "value": "a b=$(c)"}, {"name": "MINE", "value": "the node's"}]);
-    let pod = json!({"spec": {"containers": [{"name": "node", "env": env}]}});
+    let env = json!([{"name": "NCCL_DEBUG", "value": "a b=$(c)"}, {"name": "MINE", "value": "the node's"},
+        {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "private", "key": "token"}}}]);
+    kubectl(&["create", "namespace", "muster"]);
+    kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "-n",
+        "muster",
+        "private",
+        "--from-literal=token=hidden",
+    ])
+    .ok();
+    let pod = json!({"spec": {"imagePullSecrets": [{"name": "private"}], "containers": [{"name": "node", "env": env}]}});
     let mut config = kubernetes.config(
         "24.11",
         json!({"machine_types": {"one": {"cpus": 1, "memory": "1GiB", "pod": pod}}}),
@@ -115,6 +127,8 @@ fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_vari
     let mut spec = specs::with_machine(specs::basic("c", 1), "one");
     specs::slurm(&mut spec)["loginNodes"]["machineType"] = json!("muster-small");
     spec["labels"] = json!({"muster-enforce": "true"});
+    let editor = world.muster(&["token", "create", "ann", "--role", "editor"]).ok();
+    world.muster_as(&editor, &["up", "--enforce"]).fails_with(&["only an administrator"]);
     world.create("c", &spec).ok();
 
     assert_eq!(world.pod("c-n-0")["status"]["qosClass"], "Guaranteed");
@@ -128,6 +142,9 @@ fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_vari
         .sh("c", "srun --mem=896 dd if=/dev/zero of=/dev/null bs=870M count=1 iflag=fullblock")
         .ok();
     let seen = world.sh("c", "MINE=mine LD_LIBRARY_PATH=/mine PATH=/mine:/usr/bin srun printenv NCCL_DEBUG MINE LD_LIBRARY_PATH PATH");
+    assert!(
+        !world.sh("c", "srun sh -c 'env; cat /run/muster/environment'").ok().contains("hidden")
+    );
     let path =
         "/mine:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/bin:/usr/local/nvidia/bin:/usr/bin";
     assert_eq!(seen.ok(), format!("a b=$(c)\nmine\n/mine:/usr/local/nvidia/lib64\n{path}"));
@@ -184,11 +201,11 @@ fn images_and_claims_fail_in_the_words_of_kubernetes() {
     };
     let failures = [(begin("far"), "connection refused"), (begin("absent"), "ErrImageNeverPull")];
 
-    config["kubernetes"] = json!({"start_timeout": "4s"});
+    config["kubernetes"] = json!({"start_timeout": "8s"});
     let mut classy = kubernetes.world(config.clone());
     classy
         .create("c", &specs::basic("c", 1))
-        .fails_with(&["was not bound within 4s", "\"fast\" not found"]);
+        .fails_with(&["was not bound within 8s", "\"fast\" not found"]);
     classy.assert_nothing_left();
     apply(
         json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "fast"},

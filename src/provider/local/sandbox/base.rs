@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use crate::cluster::user::is_system_id;
@@ -32,6 +32,9 @@ const NOT_FROM_ETC: &[&str] = &[
     "fstab", "group", "group-", "hostname", "hosts", "machine-id", "munge", "nsswitch.conf",
     "passwd", "passwd-", "resolv.conf", "slurm", "subgid", "subuid",
 ];
+
+/// ssh refuses to include a file that is not root's, and without root nothing in `/usr` is.
+const SSH_INCLUDES: [&str; 2] = ["etc/crypto-policies/back-ends", "etc/ssh/ssh_config.d"];
 
 pub fn build(image: &Path, slurm: Option<&Path>, base: &Path, identity: Identity) -> Result<()> {
     let draft = base.with_extension("new");
@@ -70,7 +73,29 @@ fn fill(image: &Path, base: &Path, identity: Identity) -> io::Result<()> {
     if image.join("var/lib/dpkg").is_dir() {
         copy_public(&image.join("var/lib/dpkg"), &base.join("var/lib/dpkg"), &|_| true)?;
     }
+    if identity != Identity::Root {
+        SSH_INCLUDES
+            .iter()
+            .try_for_each(|folder| copy_linked_files(image, &base.join(folder), folder))?;
+    }
     write_accounts(&etc, &base.join("etc"), identity)
+}
+
+/// Replaces each link into the image's `/usr` with a copy of its file.
+fn copy_linked_files(image: &Path, copy: &Path, folder: &str) -> io::Result<()> {
+    let usr = image.join("usr").canonicalize()?;
+    for link in entries(copy) {
+        let Ok(target) = fs::read_link(&link) else { continue };
+        let in_image =
+            target.strip_prefix("/").map_or(image.join(folder).join(&target), |it| image.join(it));
+        if let Ok(real) = in_image.canonicalize()
+            && real.starts_with(&usr)
+            && let Ok(text) = fs::read(real)
+        {
+            fs::remove_file(&link).and_then(|()| fs::write(&link, text))?;
+        }
+    }
+    Ok(())
 }
 
 /// Hides the image's own Slurm wherever `PATH` would find it before the layer's, as in `/usr/local`.
@@ -102,7 +127,8 @@ fn copy_folders(from: &Path, to: &Path) -> io::Result<()> {
                 return Ok(());
             }
             let copy = to.join(entry.file_name());
-            fs::create_dir(&copy)?;
+            let others_may = entry.metadata().map_or(0, |it| it.permissions().mode() & 0o005);
+            fs::DirBuilder::new().mode(0o700 | others_may << 3 | others_may).create(&copy)?;
             queue.push_back((entry.path(), copy));
         }
     }

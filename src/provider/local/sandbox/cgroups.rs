@@ -3,7 +3,7 @@
 //! The group `muster-ID` has the node's limits, and the node cannot see it. Its child `node` is the
 //! root of the node's cgroup namespace.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -13,7 +13,7 @@ use crate::provider::JobCgroups;
 use crate::provider::cgroup_namespace::{
     Hierarchy, MOUNTS, enable_controllers, lay_out, mount_all,
 };
-use crate::provider::local::paths::{CGROUPS_FILE, write_json};
+use crate::provider::local::paths::{CGROUPS_FILE, entries, write_json};
 
 /// Extra memory for a node's daemons, so that jobs can have all that the machine type declares.
 const HEADROOM_MIB: i64 = 256;
@@ -62,7 +62,7 @@ impl NodeCgroups {
         let Some(jobs) = self.jobs else { return Ok(()) };
         mount_all(&self.hierarchies)?;
         if jobs == JobCgroups::ByDaemon {
-            return Ok(());
+            return give_to_root(MOUNTS.as_ref());
         }
         let (links, mounts) = (Path::new(SCRIPTS_FOLDER), Path::new(MOUNTS));
         fs::create_dir_all(links)?;
@@ -75,6 +75,16 @@ impl NodeCgroups {
             .iter()
             .try_for_each(|it| symlink(mounts.join(it), links.join(it)))
     }
+}
+
+/// Without root, the server's user made the groups. That is `admin` in the node, whose jobs could
+/// then move themselves out of their limits.
+fn give_to_root(path: &Path) -> io::Result<()> {
+    if fs::metadata(path)?.uid() == 0 {
+        return Ok(());
+    }
+    chown(path, Some(0), Some(0))?;
+    entries(path).try_for_each(|entry| give_to_root(&entry))
 }
 
 fn join_v2(group: &Path, spec: &CgroupSpec, cpus: &str) -> io::Result<()> {

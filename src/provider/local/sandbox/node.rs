@@ -22,6 +22,9 @@ pub fn launch(folder: &Path) -> Result<()> {
     let spec = std::fs::read(SPEC_FILE).doing("read the node's orders")?;
     let spec: SandboxSpec = serde_json::from_slice(&spec).doing("read the node's orders")?;
     let identity = spec.identity;
+    // The relay stays outside the node's cgroups, where slurmd allows no process that it cannot see.
+    let relay =
+        (!spec.host_ports.is_empty()).then(|| Relay::start(&spec.host_ports)).transpose()?;
     let cgroups = spec.cgroup.as_ref().map(|it| NodeCgroups::join(it, &spec.cpus)).transpose()?;
     pin(&spec.cpus).doing("pin the node to its CPUs")?;
     // In a user namespace, even root could not raise them.
@@ -44,8 +47,7 @@ pub fn launch(folder: &Path) -> Result<()> {
         (bind.kind == BindKind::Bucket).then(|| super::bucket::find(&bind.source)).transpose()
     };
     let mounters = spec.binds.iter().map(mounter).collect::<Result<Vec<_>>>()?;
-    let relay =
-        (!spec.host_ports.is_empty()).then(|| Relay::start(&spec.host_ports)).transpose()?;
+
     network::join(&spec.network, identity, spec.subnet, spec.address)?;
     if let Some(relay) = &relay {
         spec.host_ports.iter().try_for_each(|port| relay.open(*port))?;
