@@ -21,11 +21,12 @@ pub async fn point(subject: &str, moment: &str) -> Result<()> {
     let Some(folder) = std::env::var_os("MUSTER_FAULTS").map(std::path::PathBuf::from) else {
         return Ok(());
     };
-    let fired = folder.join(format!("{name}.fired"));
-    if std::fs::rename(folder.join(&name), &fired).is_err() {
+    // The fault is read first, since a test that has seen it fire may arm the next one at once.
+    let Ok(fault) = std::fs::read_to_string(folder.join(&name)) else { return Ok(()) };
+    if std::fs::rename(folder.join(&name), folder.join(format!("{name}.fired"))).is_err() {
         return Ok(());
     }
-    match std::fs::read_to_string(fired).unwrap_or_default().as_str() {
+    match fault.as_str() {
         "hiccup" => Err(Kind::Unavailable.because(format!("injected hiccup at {name}"))),
         "hang" => std::future::pending().await,
         "kill" => {

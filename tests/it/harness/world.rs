@@ -400,7 +400,10 @@ impl World {
         let point = format!("{}.{moment}", subject.replace('/', "+"));
         let fired = self.root.join("faults").join(format!("{point}.fired"));
         let _ = fs::remove_file(&fired);
-        fs::write(self.root.join("faults").join(point), fault).unwrap();
+        let draft = fired.with_extension("draft");
+        fs::write(&draft, fault)
+            .and_then(|()| fs::rename(draft, fired.with_file_name(point)))
+            .unwrap();
         fired
     }
 
