@@ -65,6 +65,14 @@ fn gcloud_works_with_the_settings_of_muster_env() {
     assert_eq!(world.sh("g", "srun -N3 hostname").sorted_lines().len(), 3);
     assert_eq!(world.get("g")["description"], "bigger");
     gcloud("delete g");
+
+    world
+        .shell("muster up made --location us-central1 --nodes 1 --cpus 3 --set MaxArraySize=77")
+        .ok();
+    gcloud("update made --update-slurm-node-sets=id=compute,staticNodeCount=2");
+    let facts = "sinfo -ho '%D %c'; scontrol show config | awk '/^MaxArraySize/ {print $3}'";
+    assert_eq!(world.sh("made", facts).ok(), "2 3\n77");
+    gcloud("delete made");
     world.assert_nothing_left();
 }
 
@@ -81,7 +89,7 @@ fn opentofu_applies_finds_no_difference_changes_and_destroys() {
         .arg(prefix);
     assert_eq!(
         run(&mut script).ok(),
-        "lab-cpu-0\nlab-cpu-0 lab-cpu-1 lab-cpu-2\ndelete succeeded\nupdate succeeded\ncreate succeeded"
+        "lab-cpu-0\nlab-cpu-0 lab-cpu-1 lab-cpu-2\ndelete succeeded\nupdate succeeded\ncreate succeeded\n2 3\n77"
     );
     world.assert_nothing_left();
 }

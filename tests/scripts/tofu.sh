@@ -22,3 +22,18 @@ for nodes in 1 3; do
 done
 tofu destroy -auto-approve -var nodes=3
 "$muster" operation list | awk 'NR > 1 { print $2, $4 }'
+
+# A cluster that `up` has made from flags can be imported, and keeps its choices through a change.
+"$muster" up made --nodes 1 --cpus 3 --set MaxArraySize=77 >&2
+sed -i '/^variable/,$d' main.tf
+cat >import.tf <<'END'
+import {
+  to = google_hypercomputecluster_cluster.made
+  id = "projects/default/locations/local/clusters/made"
+}
+END
+tofu plan -generate-config-out=made.tf
+sed -i -E 's/(static_node_count +=) "?1"?/\1 2/' made.tf
+tofu apply -auto-approve
+tofu plan -detailed-exitcode
+"$muster" exec made -- sh -c "sinfo -ho '%D %c'; scontrol show config | awk '/^MaxArraySize/ {print \$3}'" </dev/null
