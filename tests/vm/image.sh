@@ -35,12 +35,11 @@ GUEST
 # Usage: in_test_vm PROGRAM TESTS COMMAND...
 in_test_vm() (
     install_packages e2fsprogs qemu-system-x86
-    SUITES=(trixie)
     folder=$(mktemp -d /var/tmp/muster-parcel.XXXXXX)
     trap 'as_root rm -rf "$folder"' EXIT
-    tools=$folder/opt/tools
-    mkdir -p "$tools/images"
-    gather_images "$1" "$tools/images"
+    parcel_tools=$folder/opt/tools
+    mkdir -p "$parcel_tools" "$folder/images"
+    gather_images "$1" "$folder/images"
     provide vm make_vm
     # The guest cannot download, so it gets the releases of Slurm from this machine's cache.
     for release in 22.05 26.05; do
@@ -49,13 +48,13 @@ in_test_vm() (
     "$1" down --data-dir "$folder/data" --purge --yes 2>/dev/null
     # The tests look for these where they were built.
     install -D --strip "$1" "$folder$1"
-    install -D --strip "$2" "$tools/tests"
+    install -D --strip "$2" "$parcel_tools/tests"
     mkdir -p "$folder$PWD"
     cp -r deploy tests "$folder$PWD"
-    for image in "$tools"/images/*; do [[ ! -L $image ]] || { cp -rL "$image" "$image.copy" && rm "$image" && mv "$image.copy" "$image"; }; done
-    rm -rf "$tools/images/muster_release-1"
-    cp -a "$TOOLS"/{containers,downloads,kubernetes} "$tools"
-    ln -s / "$tools/debian13"
+    cp -rL "$folder/images" "$parcel_tools"
+    rm -rf "$folder/images" "$parcel_tools/images/muster_release-1"
+    cp -a "$TOOLS"/{containers,downloads,kubernetes} "$parcel_tools"
+    ln -s / "$parcel_tools/debian13"
     chmod -R a+rX "$folder"
     as_root env "PATH=$PATH" "MUSTER_TEST_TOOLS=$TOOLS" ${CI:+"CI=$CI"} unshare --net tests/vm/guest "$folder" "${@:3}"
 )
