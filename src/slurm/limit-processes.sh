@@ -18,7 +18,7 @@ find_group() {
 # slurmstepd shares the job's memory limit, and only with CAP_SYS_RESOURCE can it keep the kernel from
 # killing it there. The job would then seem to run for ever. So it moves to the cgroup in file $2.
 spare_slurmstepd() {
-    local key value parent='' owner='' name='' score
+    local key value parent='' owner='' name='' score=''
     while read -r key value _; do [[ $key != PPid: ]] || parent=$value; done <"/proc/$1/status"
     while read -r key value _; do
         case $key in Name:) name=$value ;; Uid:) owner=$value ;; esac

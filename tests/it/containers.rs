@@ -36,7 +36,10 @@ pub fn jobs_run_containers_and_gain_nothing_by_them(world: &World, is_enforced: 
             "srun {APPTAINER} {option} /opt/containers/image.sif sh -c 'cat /proc/[0-9]*/comm'"
         ))
         .ok();
-        assert!(inside.contains("init") && !inside.contains("slurmd"), "{option}: {inside}");
+        assert!(
+            inside.lines().any(|name| name == "cat") && !inside.contains("slurmd"),
+            "{option}: {inside}"
+        );
     }
     let bundle = "cp -r /opt/containers/bundle .; srun --container ~/bundle /bin/cat /greeting";
     assert_eq!(as_ann(bundle).ok(), "in the image");
