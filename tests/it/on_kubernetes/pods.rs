@@ -127,6 +127,13 @@ fn an_enforced_pod_is_guaranteed_keeps_no_right_to_mount_and_gives_jobs_its_vari
     let mut spec = specs::with_machine(specs::basic("c", 1), "one");
     specs::slurm(&mut spec)["loginNodes"]["machineType"] = json!("muster-small");
     spec["labels"] = json!({"muster-enforce": "true"});
+    eventually("other tests' pods to leave three whole CPUs", || {
+        let hosts = world.muster(&["host", "list", "-o", "json"]).json();
+        let free =
+            |host: &serde_json::Value| host["free"]["cpuMilli"].as_str()?.parse::<u32>().ok();
+        let whole = hosts["hosts"].as_array()?.iter().filter_map(free).map(|milli| milli / 1000);
+        (whole.sum::<u32>() >= 3).then_some(())
+    });
     let editor = world.muster(&["token", "create", "ann", "--role", "editor"]).ok();
     world.muster_as(&editor, &["up", "--enforce"]).fails_with(&["only an administrator"]);
     world.create("c", &spec).ok();
