@@ -29,7 +29,7 @@ install_packages() {
     local units unit
     for package in "${missing[@]}"; do
         case $package in
-        containerd | docker-registry | munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql | pgbouncer) units=("$package") ;;
+        containerd | docker-registry | munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql | pgbouncer | prometheus) units=("$package") ;;
         etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;

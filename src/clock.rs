@@ -17,6 +17,10 @@ pub fn after(time: Time, duration: Duration) -> Time {
     time.saturating_add(duration.as_micros().try_into().unwrap_or(Time::MAX))
 }
 
+pub fn before(time: Time, duration: Duration) -> Time {
+    time.saturating_sub(after(0, duration))
+}
+
 /// How long after `from` it is at `to`, or zero if the clock has gone back.
 pub fn between(from: Time, to: Time) -> Duration {
     Duration::from_micros(to.saturating_sub(from).max(0) as u64)

@@ -25,6 +25,8 @@ pub enum Kind {
     Exhausted,
     /// Another operation or epoch holder got there first.
     Aborted,
+    /// A resume token is from a part of the event log that is gone. This kind is never stored.
+    OutOfRange,
     Cancelled,
     Deadline,
     /// A transient fault: trying again may work.

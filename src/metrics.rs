@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label holds a user's text, so the number of time series is bounded.
+//! Prometheus metrics. No label holds free text, so the number of time series is bounded.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -28,11 +28,43 @@ const TIMED: [(&str, &str); 4] = [
     ("placement_seconds", "Time to choose hosts"),
 ];
 
+/// Every kind of event. Webhooks and alerts depend on these names, so the list only grows.
+#[rustfmt::skip]
+pub const EVENT_KINDS: &[&str] = &[
+    "add_node", "cancel_job", "cancel_operation", "change_drift", "change_health", "clean_up_holds",
+    "commit_holds", "create", "create_image", "create_token", "create_user", "delete",
+    "delete_image", "delete_operation", "delete_user", "disable_host", "drain_host", "drain_node",
+    "enable_host", "end_awaited_jobs", "evict_node", "exec", "fail_operation", "fail_to_start",
+    "finish_operation", "give_up", "import_users", "lose_jobs", "purge_cluster", "purge_volume",
+    "refresh_hosts", "release_holds", "reload_config", "remove_node", "remove_orphans",
+    "replace_node", "restart_daemon", "restart_node", "restore_volume", "resume_node", "retire_node",
+    "revert_drift", "revoke_token", "scale_down", "scale_up", "schedule", "stop_server",
+    "submit_job", "update", "update_user",
+];
+
+// A series that first appears at 1 shows no increase, so those that alerts need start at 0.
 static TIMES: LazyLock<[Times; 4]> = LazyLock::new(|| {
-    TIMED
-        .map(|_| Times::new_with_constructor(|| Histogram::new(exponential_buckets(1e-4, 4.0, 13))))
+    let times = TIMED.map(|_| {
+        Times::new_with_constructor(|| Histogram::new(exponential_buckets(1e-4, 4.0, 13)))
+    });
+    for verb in ["create", "update", "delete"] {
+        for outcome in ["succeeded", "failed", "cancelled"] {
+            let labels = vec![("verb", verb.into()), ("outcome", outcome.into())];
+            drop(times[Timed::Operation as usize].get_or_create(&labels));
+        }
+    }
+    for outcome in ["placed", "refused"] {
+        drop(times[Timed::Placement as usize].get_or_create(&vec![("outcome", outcome.into())]));
+    }
+    times
 });
-static EVENTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
+static EVENTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(|| {
+    let events = Family::default();
+    EVENT_KINDS
+        .iter()
+        .for_each(|kind| drop(events.get_or_create(&vec![("kind", kind.to_string())])));
+    events
+});
 
 pub fn time<const N: usize>(what: Timed, labels: [(&'static str, &str); N], time: Duration) {
     let labels = labels.map(|(name, value)| (name, value.to_owned())).to_vec();
@@ -40,28 +72,53 @@ pub fn time<const N: usize>(what: Timed, labels: [(&'static str, &str); N], time
 }
 
 pub fn count_event(kind: &str) {
+    debug_assert!(EVENT_KINDS.contains(&kind), "`{kind}` is missing from EVENT_KINDS");
     EVENTS.get_or_create(&vec![("kind", kind.into())]).inc();
 }
 
-/// A gauge's name, its help text, and amounts that are summed by their labels.
-type Reading = (&'static str, &'static str, Vec<(Labels, i64)>);
+/// One scrape: this process's own counters and histograms, and the series that the caller adds.
+pub struct Scrape(Registry);
 
-/// Renders all metrics as text. The caller reads `gauges` afresh for each scrape.
-pub fn render(gauges: Vec<Reading>) -> String {
-    let mut registry = Registry::with_prefix("muster");
-    TIMED
-        .iter()
-        .zip(&*TIMES)
-        .for_each(|((name, help), times)| registry.register(*name, *help, times.clone()));
-    registry.register("events", "Things that operators and reconcilers did", EVENTS.clone());
-    for (name, help, amounts) in gauges {
-        let family = Family::<Labels, Gauge>::default();
-        for (labels, amount) in amounts {
-            family.get_or_create(&labels).inc_by(amount);
+impl Scrape {
+    pub fn begin() -> Self {
+        let mut registry = Registry::with_prefix("muster");
+        for ((name, help), times) in TIMED.iter().zip(&*TIMES) {
+            registry.register(*name, *help, times.clone());
         }
-        registry.register(name, help, family);
+        registry.register("events", "Events that this replica has stored", EVENTS.clone());
+        Self(registry)
     }
-    let mut text = String::new();
-    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    text
+
+    /// Amounts that have the same labels are summed.
+    pub fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        amounts: impl IntoIterator<Item = (Labels, i64)>,
+    ) {
+        let family = Family::<Labels, Gauge>::default();
+        amounts
+            .into_iter()
+            .for_each(|(labels, amount)| _ = family.get_or_create(&labels).inc_by(amount));
+        self.0.register(name, help, family);
+    }
+
+    pub fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        counts: impl IntoIterator<Item = (Labels, u64)>,
+    ) {
+        let family = Family::<Labels, Counter>::default();
+        counts
+            .into_iter()
+            .for_each(|(labels, count)| _ = family.get_or_create(&labels).inc_by(count));
+        self.0.register(name, help, family);
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.0);
+        text
+    }
 }

@@ -22,9 +22,21 @@ pub use packages::muster::v1 as muster;
 /// The public API's descriptors, with their annotations.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
 
+/// The same with the protos' comments, for reflection.
+pub const COMMENTED_DESCRIPTORS: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/api-with-comments.bin"));
+
 pub static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors")
 });
+
+impl std::fmt::Display for muster::Drift {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [expected, found] =
+            [&self.expected, &self.found].map(|value| crate::words::quoted(value));
+        write!(f, "{}: {} is {found}, and not {expected}", self.subject, self.field)
+    }
+}
 
 pub fn descriptor<M: prost::Name>() -> MessageDescriptor {
     POOL.get_message_by_name(&M::full_name()).expect("a public message is in the pool")

@@ -12,7 +12,7 @@ const LONE_MESSAGE_BYTES: usize = 2400;
 const MESSAGE_BYTES: usize = 600;
 const DETAILS_BYTES: usize = 3600;
 
-const CODES: [(Kind, Code); 13] = [
+const CODES: [(Kind, Code); 14] = [
     (Kind::Invalid, Code::InvalidArgument),
     (Kind::NotFound, Code::NotFound),
     (Kind::AlreadyExists, Code::AlreadyExists),
@@ -21,6 +21,7 @@ const CODES: [(Kind, Code); 13] = [
     (Kind::Precondition, Code::FailedPrecondition),
     (Kind::Exhausted, Code::ResourceExhausted),
     (Kind::Aborted, Code::Aborted),
+    (Kind::OutOfRange, Code::OutOfRange),
     (Kind::Cancelled, Code::Cancelled),
     (Kind::Deadline, Code::DeadlineExceeded),
     (Kind::Unavailable, Code::Unavailable),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tokio::sync::Mutex;
 
+use crate::cluster::names::digest;
 use crate::mounts;
 use crate::pb::agent::{InspectRequest, Inspection};
 use crate::words::quoted;
@@ -31,13 +32,15 @@ impl Inspector {
         tokio::time::timeout(ANSWER_WITHIN, look).await.ok().flatten().unwrap_or_else(|| {
             Inspection {
                 problems: vec![format!("one of its file systems does not answer: {paths}")],
-                missing_folders: Vec::new(),
+                ..Inspection::default()
             }
         })
     }
 }
 
-fn inspect(InspectRequest { mount_points, mut folders }: InspectRequest) -> Inspection {
+fn inspect(
+    InspectRequest { mount_points, mut folders, file_digests }: InspectRequest,
+) -> Inspection {
     let mounted = mounts::mounted();
     let problem = |path: &String| {
         let real = Path::new(path).canonicalize().unwrap_or(path.into());
@@ -61,7 +64,11 @@ fn inspect(InspectRequest { mount_points, mut folders }: InspectRequest) -> Insp
         Ok(folder) => folder.mode() & 0o222 == 0 || folder.mode() & 0o111 == 0,
         Err(error) => error.kind() == ErrorKind::NotFound,
     });
+    let is_changed = |(path, expected): &(String, String)| {
+        !std::fs::read(path).is_ok_and(|content| digest(content) == *expected)
+    };
     Inspection {
+        changed_files: file_digests.into_iter().filter(is_changed).map(|(path, _)| path).collect(),
         problems: mount_points.iter().filter_map(problem).collect(),
         missing_folders: folders,
     }

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
+use super::audit::Outcome;
 use super::handler::{Api, Reply};
 use super::listing::{Item, ListRequest, Listing};
 use super::views;
-use crate::cluster::{Machine, names, user};
+use crate::cluster::{names, user};
 use crate::control::{Caller, Role};
 use crate::error::{Error, Violations};
+use crate::identity::IssuerSettings;
 use crate::pb::muster::{self as pb, admin_server::Admin};
 use crate::store::{from_json, tokens};
 
@@ -22,21 +24,33 @@ const MAX_PROJECTS: usize = 50;
 impl Admin for Api {
     async fn get_server(&self, request: Request<pb::GetServerRequest>) -> Reply<pb::Server> {
         let (caller, _) = self.open(request)?;
+        let configuration = self.control.configuration();
         let default_zone = self.control.zones().await?.into_iter().next().unwrap_or_default();
         Ok(Response::new(pb::Server {
             version: env!("CARGO_PKG_VERSION").into(),
-            rehearsal: self.control.catalog.rehearsal,
+            rehearsal: configuration.catalog.rehearsal,
             default_location: names::location_of(&default_zone).into(),
             default_zone,
             caller_is_admin: caller.admin,
-            caller: caller.user,
+            caller: self.control.with_account(&caller).await?.user,
+            caller_identity: caller.identity.map(|identity| identity.id()).unwrap_or_default(),
+            caller_roles: caller
+                .roles
+                .into_iter()
+                .map(|(id, role)| (id, role_message(role).into()))
+                .collect(),
             provider: if self.control.ports().provider.capabilities.is_remote {
                 "kubernetes"
             } else {
                 "local"
             }
             .into(),
-            machine_types: self.control.catalog.machine_types.values().map(machine_type).collect(),
+            machine_types: configuration
+                .catalog
+                .machine_types
+                .values()
+                .map(views::machine_type)
+                .collect(),
             leads: self.control.store.is_leader(),
         }))
     }
@@ -45,6 +59,37 @@ impl Admin for Api {
         self.open(request)?;
         self.stop.cancel();
         Ok(Response::new(()))
+    }
+
+    async fn reload_config(
+        &self,
+        request: Request<pb::ReloadConfigRequest>,
+    ) -> Reply<pb::ReloadConfigResponse> {
+        let ((caller, request), reloader) = (self.open(request)?, self.reloader.clone());
+        // A caller who hangs up must not leave the configuration half applied.
+        let reload =
+            tokio::spawn(
+                async move { reloader.reload(&caller.actor(), request.validate_only).await },
+            );
+        Ok(Response::new(reload.await.map_err(Error::from)??))
+    }
+
+    async fn list_identity_providers(
+        &self,
+        request: Request<pb::ListIdentityProvidersRequest>,
+    ) -> Reply<pb::ListIdentityProvidersResponse> {
+        let provider = |it: IssuerSettings| pb::IdentityProvider {
+            issuer: it.url,
+            client_id: it.client_id,
+            scopes: it.scopes,
+            client_secret: it.client_secret,
+        };
+        let issuers = self.control.configuration().config.issuers();
+        if issuers.is_empty() {
+            self.open(request)?;
+        }
+        let identity_providers = issuers.into_iter().map(provider).collect();
+        Ok(Response::new(pb::ListIdentityProvidersResponse { identity_providers }))
     }
 
     async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Reply<pb::Token> {
@@ -77,9 +122,14 @@ impl Admin for Api {
 
         let roles =
             request.projects.into_iter().filter_map(|project| Some((project, role?))).collect();
-        let (token, record) =
-            self.control.issue_token(Caller { user: request.user, admin, roles }, ttl).await?;
-        Ok(Response::new(pb::Token { token, ..self.token(&record).unwrap_or_default() }))
+        let (token, record) = self
+            .control
+            .issue_token(Caller { user: request.user, admin, roles, identity: None }, ttl)
+            .await?;
+        Ok(Outcome::made(
+            &record.id,
+            pb::Token { token, ..self.token(&record).unwrap_or_default() },
+        ))
     }
 
     async fn list_tokens(
@@ -119,24 +169,20 @@ impl Admin for Api {
     }
 }
 
-fn machine_type(machine: &Machine) -> pb::MachineType {
-    pb::MachineType {
-        id: machine.name.clone(),
-        cpus: machine.cpus as i32,
-        memory_mib: machine.memory_mib as i64,
-        gpu_count: machine.gpu_count() as i32,
-        gpu_model: machine.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
+fn role_message(role: Role) -> pb::Role {
+    match role {
+        Role::Viewer => pb::Role::Viewer,
+        Role::User => pb::Role::User,
+        Role::Editor => pb::Role::Editor,
     }
 }
 
 impl Api {
     fn token(&self, record: &tokens::Model) -> Option<pb::Token> {
-        let Caller { user, admin, roles } = from_json(&record.holder, "token").ok()?;
+        let Caller { user, admin, roles, .. } = from_json(&record.holder, "token").ok()?;
         let role = match roles.values().next() {
             _ if admin => pb::Role::Admin,
-            Some(Role::Editor) => pb::Role::Editor,
-            Some(Role::User) => pb::Role::User,
-            _ => pb::Role::Viewer,
+            role => role_message(*role.unwrap_or(&Role::Viewer)),
         };
         Some(pb::Token {
             token: String::new(),

@@ -2,13 +2,12 @@
 
 use tonic::{Request, Response};
 
-use super::handler::{Api, Reply, field};
-use super::listing::{Item, ListRequest, Listing};
-use super::views;
+use super::events;
+use super::handler::{Api, Replies, Reply, field};
+use super::listing::{ListRequest, Listing};
 use crate::cluster::ClusterName;
 use crate::error::Error;
 use crate::pb::muster::{self as pb, care_server::Care};
-use crate::store::{Page, clusters, events};
 
 const MAX_REASON_BYTES: usize = 200;
 
@@ -24,7 +23,7 @@ impl Care for Api {
             .strip_suffix("/health")
             .ok_or_else(|| Error::invalid("name", "must be a cluster's name and `/health`"))?;
         Ok(Response::new(
-            self.control.health(&ClusterName::parse(name).map_err(field("name"))?).await?,
+            self.control.check_up(&ClusterName::parse(name).map_err(field("name"))?).await?.health,
         ))
     }
 
@@ -32,34 +31,22 @@ impl Care for Api {
         &self,
         request: Request<pb::ListEventsRequest>,
     ) -> Reply<pb::ListEventsResponse> {
-        let (_, request) = self.open(request)?;
-        let pb::ListEventsRequest { parent, page_size, page_token, filter } = request;
-        let name = ClusterName::parse(&parent).map_err(field("parent"))?;
-        let listing = Listing::new(ListRequest {
-            parent,
-            page_size,
-            page_token,
-            filter,
-            order_by: "name desc".into(),
-        })?;
-        let db = self.control.store.read();
-        let uid = &clusters::named(db, &name).await?.uid;
-        let item = |events::Model { id, time, actor, kind, subject, reason, .. }| Item {
-            create_time: 0,
-            name: id,
-            message: Some(pb::Event {
-                create_time: Some(views::time(time)),
-                actor,
-                kind,
-                subject,
-                reason,
-            }),
-        };
-        let fetch = |page: Page| async move {
-            Ok(events::list(db, uid, &page).await?.into_iter().map(item).collect())
-        };
-        let (events, next_page_token) = listing.collect(fetch).await?;
-        Ok(Response::new(pb::ListEventsResponse { events, next_page_token }))
+        let (caller, request) = self.open(request)?;
+        Ok(Response::new(events::list(self, caller, request).await?))
+    }
+
+    type WatchEventsStream = Replies<pb::WatchEventsResponse>;
+
+    async fn watch_events(
+        &self,
+        request: Request<pb::WatchEventsRequest>,
+    ) -> Reply<Self::WatchEventsStream> {
+        let authorization =
+            request.metadata().get("authorization").map(|it| it.as_bytes().to_vec());
+        let (caller, request) = self.open(request)?;
+        Ok(Response::new(
+            events::watch(self, authorization.unwrap_or_default(), caller, request).await?,
+        ))
     }
 
     async fn drain_node(&self, request: Request<pb::DrainNodeRequest>) -> Reply<()> {

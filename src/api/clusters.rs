@@ -5,11 +5,11 @@ use tonic::{Request, Response};
 
 use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
-use super::views;
+use super::{v1beta, views};
 use crate::cluster::ClusterName;
-use crate::cluster::json::EXTRAS_KEY;
+use crate::cluster::json::{ETAG_KEY, EXTRAS_KEY, IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY};
 use crate::cluster::names::Scope;
-use crate::control::{CreateRequest, Role};
+use crate::control::{ChangeOptions, CreateRequest, Role};
 use crate::error::{Error, Result};
 use crate::pb::director::{self as pb, hypercompute_cluster_server::HypercomputeCluster};
 use crate::pb::longrunning::Operation;
@@ -49,35 +49,57 @@ impl HypercomputeCluster for Api {
     async fn get_cluster(&self, request: Request<pb::GetClusterRequest>) -> Reply<pb::Cluster> {
         let (_, request) = self.open(request)?;
         let name = ClusterName::parse(&request.name).map_err(field("name"))?;
-        Ok(Response::new(self.control.store.present(&name).await?))
+        let (cluster, etag) = self.control.store.present(&name).await?;
+        let mut response = Response::new(cluster);
+        response.metadata_mut().insert(ETAG_KEY, etag.parse().expect("an etag is hexadecimal"));
+        Ok(response)
     }
 
     async fn create_cluster(&self, request: Request<pb::CreateClusterRequest>) -> Reply<Operation> {
-        let extras = extras(&request);
+        let options = options(&request);
         let (caller, request) = self.open(request)?;
-        let create = CreateRequest { request, extras: extras? };
+        let create = CreateRequest { request, options: options? };
         Ok(Response::new(views::operation(
             &self.control.clone().create_cluster(caller, create).await?,
         )))
     }
 
     async fn update_cluster(&self, request: Request<pb::UpdateClusterRequest>) -> Reply<Operation> {
-        let extras = extras(&request);
+        let options = options(&request);
         let (caller, request) = self.open(request)?;
         Ok(Response::new(views::operation(
-            &self.control.clone().update_cluster(caller, request, extras?).await?,
+            &self.control.clone().update_cluster(caller, request, options?).await?,
         )))
     }
 
     async fn delete_cluster(&self, request: Request<pb::DeleteClusterRequest>) -> Reply<Operation> {
+        let options = options(&request);
         let (caller, request) = self.open(request)?;
         Ok(Response::new(views::operation(
-            &self.control.clone().delete_cluster(caller, request).await?,
+            &self.control.clone().delete_cluster(caller, request, options?).await?,
         )))
     }
 }
 
-pub fn extras<T>(request: &Request<T>) -> Result<SpecExtras> {
+/// Reads what a change says in its metadata, since Google's messages have no room for it.
+pub fn options<T>(request: &Request<T>) -> Result<ChangeOptions> {
+    let text =
+        |key| request.metadata().get(key).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let etag = text(IF_MATCH_KEY).map(|etag| etag.trim().trim_matches('"').to_owned());
+    // A pipeline whose variable is unset must not lose its protection.
+    if etag.as_deref() == Some("") {
+        return Err(Error::invalid(IF_MATCH_KEY, "is empty"));
+    }
+    Ok(ChangeOptions {
+        extras: extras(request)?,
+        etag: etag.filter(|etag| etag != "*").unwrap_or_default(),
+        api_version: request.extensions().get::<v1beta::Called>().map(|_| v1beta::VERSION.into()),
+        overrides_protection: text(OVERRIDE_PROTECTION_KEY).is_some_and(|value| value == "true"),
+        ..ChangeOptions::default()
+    })
+}
+
+fn extras<T>(request: &Request<T>) -> Result<SpecExtras> {
     let Some(value) = request.metadata().get_bin(EXTRAS_KEY) else {
         return Ok(SpecExtras::default());
     };

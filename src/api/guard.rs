@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use http::header;
+use http::{HeaderMap, header};
 use http_body_util::BodyExt;
 use prost_reflect::MethodDescriptor;
 use tokio_util::task::TaskTracker;
@@ -17,14 +17,16 @@ use tonic::Status;
 
 use super::bodies::{Budget, Charge, check_messages};
 use super::handler::is_grpc;
+use super::roles::needs_token;
 use crate::config::Limits;
-use crate::control::{Caller, Control};
+use crate::control::{Caller, Control, bearer_token};
 use crate::error::{Error, Kind, Result};
 use crate::pb::POOL;
 
+const MOST_IDLE_USERS: usize = 10_000;
+
 pub struct Guard {
     pub control: Arc<Control>,
-    pub limits: Limits,
     /// Tracks the calls that have not been answered yet.
     pub calls: TaskTracker,
     pub by_user: Mutex<HashMap<String, Allowance>>,
@@ -94,19 +96,30 @@ impl Guard {
             return Ok(Admission { _open: None, charge: Charge::new(Budget::default()) });
         };
         let (mut by_user, now) = (self.by_user.lock().unwrap(), Instant::now());
+        let limits = self.control.configuration().config.limits;
+        // A provider of CI identities may never repeat a name.
+        if by_user.len() >= MOST_IDLE_USERS && !by_user.contains_key(&caller.user) {
+            by_user.retain(|_, it| {
+                Arc::strong_count(&it.open) > 1 || it.filled.elapsed().as_secs() < 1
+            });
+        }
         let allowance =
-            by_user.entry(caller.user.clone()).or_insert_with(|| Allowance::new(self.limits, now));
+            by_user.entry(caller.user.clone()).or_insert_with(|| Allowance::new(limits, now));
         let refuse = |why| Kind::Exhausted.because(format!("`{}` {why}", caller.user));
-        let open = allowance.admit(self.limits, now).map_err(refuse)?;
+        let open = allowance.admit(limits, now).map_err(refuse)?;
         Ok(Admission { _open: Some(open), charge: Charge::new(allowance.budget.clone()) })
     }
 
-    fn caller(&self, request: &Request) -> Result<Caller> {
-        let (tokens, headers) = (&self.control.tokens, request.headers());
-        match (headers.get(header::AUTHORIZATION), super::slurm::token_in(headers)) {
-            (None, Some(token)) if !is_grpc(request) => Ok(tokens.verify(&token)?.0),
-            (bearer, _) => tokens.authenticate(bearer.map(|value| value.as_bytes())),
-        }
+    /// Also fetches the keys that the handlers will need to check a provider's token.
+    async fn caller(&self, headers: &HeaderMap, is_grpc: bool) -> Result<Caller> {
+        let (tokens, bearer) =
+            (&self.control.tokens, headers.get(header::AUTHORIZATION).map(|it| it.as_bytes()));
+        let slurms = super::slurm::token_in(headers).filter(|_| !is_grpc && bearer.is_none());
+        let Some(token) = slurms.as_deref().or(bearer_token(bearer)) else {
+            return tokens.authenticate(None);
+        };
+        tokens.prepare_for(token).await;
+        tokens.verify(token)
     }
 }
 
@@ -115,8 +128,12 @@ pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: 
     if path == "/healthz" || path.starts_with("/grpc.") || path.starts_with("/console") {
         return next.run(request).await;
     }
-    let (method, caller) =
-        (METHODS.get(path).filter(|_| is_grpc(&request)), guard.caller(&request));
+    let method = METHODS.get(path).filter(|_| is_grpc(&request));
+    let caller = match method {
+        // Anyone may make such a call, and all who do share one allowance.
+        Some(method) if !needs_token(method) => Ok(Caller::default()),
+        _ => guard.caller(request.headers(), is_grpc(&request)).await,
+    };
     let admission = match guard.admit(caller.as_ref().ok()) {
         Ok(admission) => admission,
         Err(error) => return refusal(&request, error),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::roles;
-use crate::control::{Caller, Control};
+use super::{audit, roles};
+use crate::control::{Caller, Control, Reloader};
 use crate::error::{Error, Result};
 
 pub type Reply<T> = Result<Response<T>, Status>;
@@ -16,6 +16,7 @@ pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 #[derive(Clone)]
 pub struct Api {
     pub control: Arc<Control>,
+    pub reloader: Arc<Reloader>,
     pub stop: CancellationToken,
 }
 
@@ -24,7 +25,11 @@ impl Api {
     /// request only through this, so none can skip those checks.
     pub fn open<T: prost::Name>(&self, request: Request<T>) -> Result<(Caller, T)> {
         let caller = self.caller(&request)?;
-        roles::admit(&caller, request.get_ref()).map(|()| (caller, request.into_inner()))
+        roles::admit(&caller, request.get_ref())?;
+        if let Some(pending) = request.extensions().get::<audit::Pending>() {
+            pending.describe(&caller, &crate::pb::reflect(request.get_ref()));
+        }
+        Ok((caller, request.into_inner()))
     }
 
     /// Like [`Self::open`], for a streaming request. Returns the first message apart from the rest.

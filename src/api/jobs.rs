@@ -1,10 +1,13 @@
 //! The `muster.v1.Jobs` service: submitting, reading and cancelling Slurm jobs.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
+use super::across;
+use super::audit::Outcome;
 use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::{ClusterName, names};
@@ -12,7 +15,6 @@ use crate::control::Caller;
 use crate::error::Error;
 use crate::jobs::{self, Description, Job, Reading, Selector, Setting, Signal};
 use crate::pb::muster::{self as pb, job::State, jobs_server::Jobs};
-use crate::store::Page;
 
 impl From<jobs::Refusal> for Status {
     fn from(refusal: jobs::Refusal) -> Self {
@@ -61,7 +63,8 @@ impl Jobs for Api {
             return Err(Error::invalid("script_bytes", "cannot be given with `script`").into());
         }
         let cluster = ClusterName::parse(&parent).map_err(field("parent"))?;
-        let jobs = self.control.jobs(&caller, &cluster).await?;
+        let jobs =
+            self.control.jobs(&self.control.require_account(&caller).await?, &cluster).await?;
         names::check_request_id(&request_id).map_err(field("request_id"))?;
         let setting =
             |(index, word): (usize, &String)| Setting::parse(word, format!("options[{index}]"));
@@ -79,11 +82,14 @@ impl Jobs for Api {
             .into_iter()
             .map(|(_, words)| words)
             .filter(|it| !receipt.notes.contains(it));
-        Ok(Response::new(pb::SubmitJobResponse {
-            name: format!("{cluster}/jobs/{}", receipt.id),
-            job_id: receipt.id.into(),
-            warnings: ours.chain(receipt.notes.iter().cloned()).collect(),
-        }))
+        Ok(Outcome::made(
+            &receipt.id.to_string(),
+            pb::SubmitJobResponse {
+                name: format!("{cluster}/jobs/{}", receipt.id),
+                job_id: receipt.id.into(),
+                warnings: ours.chain(receipt.notes.iter().cloned()).collect(),
+            },
+        ))
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {
@@ -96,31 +102,35 @@ impl Jobs for Api {
         &self,
         request: Request<pb::ListJobsRequest>,
     ) -> Reply<pb::ListJobsResponse> {
-        let (caller, request) = self.open(request)?;
-        let pb::ListJobsRequest { parent, page_size, page_token, filter } = request;
-        let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
-        let jobs = &self.control.jobs(&caller, cluster).await?;
+        let (caller, pb::ListJobsRequest { parent, page_size, page_token, filter }) =
+            self.open(request)?;
         let listing = Listing::new(ListRequest {
-            parent,
+            parent: parent.clone(),
             page_size,
             page_token,
             filter,
             ..Default::default()
         })?;
-        let current = &jobs.current().await?.jobs;
-        let fetch = |page: Page| async move {
-            let last = page.after.and_then(|(_, id)| id.parse().ok()).unwrap_or(u32::MAX);
-            let found = jobs.below(current, last, page.limit as usize).await?.into_iter();
-            Ok(found
-                .map(|(id, job)| Item {
-                    create_time: 0,
-                    name: id.to_string(),
-                    message: job.map(|it| show(cluster, &it)),
-                })
+        let (caller, began) = (&caller, Instant::now());
+        let fetch = |cluster: ClusterName, after: String, limit: usize| async move {
+            let jobs = self.control.jobs(caller, &cluster).await?;
+            // The fetches of one call share a read of the queue.
+            let current = jobs.current_since(began).await?.jobs;
+            let item = |(id, job): (u32, Option<Arc<Job>>)| Item {
+                create_time: 0,
+                name: id.to_string(),
+                message: job.map(|it| show(&cluster, &it)),
+            };
+            Ok(jobs
+                .below(&current, after.parse().unwrap_or(u32::MAX), limit)
+                .await?
+                .into_iter()
+                .map(item)
                 .collect())
         };
-        let (jobs, next_page_token) = listing.collect(fetch).await?;
-        Ok(Response::new(pb::ListJobsResponse { jobs, next_page_token }))
+        let (jobs, next_page_token, unreachable) =
+            across::list(self, caller, &parent, listing, fetch).await?;
+        Ok(Response::new(pb::ListJobsResponse { jobs, next_page_token, unreachable }))
     }
 
     async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Reply<()> {

@@ -3,10 +3,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::filter::Filter;
 use crate::cluster::names::digest;
 use crate::document::snake_case;
 use crate::error::{Error, Result, Violations};
+use crate::filter::Filter;
 use crate::store::Page;
 use crate::words::quoted;
 
@@ -31,9 +31,18 @@ pub struct Item<M> {
     pub message: Option<M>,
 }
 
+impl<M> Item<M> {
+    /// An item of a list that is ordered by number. The next page begins after `page.after.0`.
+    pub fn numbered(number: i64, message: Option<M>) -> Self {
+        Self { create_time: number, name: String::new(), message }
+    }
+}
+
 pub struct Listing<M> {
     filter: Filter<M>,
     size: usize,
+    /// A page ends early once this many items have been looked at.
+    most_examined: usize,
     page: Page,
     /// A digest of the request's parent, filter and order, which ties a page token to them.
     fingerprint: String,
@@ -62,9 +71,25 @@ impl<M: prost::Name> Listing<M> {
         Ok(Self {
             filter,
             size,
+            most_examined: usize::MAX,
             page: Page { after, limit: size as u64 + 1, ..order },
             fingerprint,
         })
+    }
+
+    /// Bounds the cost of a page, for a list that may be very long.
+    pub fn examining_at_most(self, items: usize) -> Self {
+        // A filter may pass few items, so those are fetched in larger batches.
+        let limit = if self.filter.is_empty() { self.page.limit } else { MAX_PAGE_SIZE as u64 + 1 };
+        Self { most_examined: items, page: Page { limit, ..self.page }, ..self }
+    }
+
+    pub fn filter(&self) -> &Filter<M> {
+        &self.filter
+    }
+
+    fn token(&self, after: &Option<(i64, String)>) -> String {
+        URL_SAFE_NO_PAD.encode(crate::store::to_json(&(&self.fingerprint, after)))
     }
 
     /// Like [`Self::collect`], for items that are already in memory and sorted by `key`.
@@ -106,14 +131,17 @@ impl<M: prost::Name> Listing<M> {
                 };
                 bytes += message.encoded_len();
                 if found.len() == self.size || (bytes > MAX_PAGE_BYTES && !found.is_empty()) {
-                    let token = crate::store::to_json(&(self.fingerprint, last_found));
-                    return Ok((found, URL_SAFE_NO_PAD.encode(token)));
+                    return Ok((found, self.token(&last_found)));
                 }
                 found.push(message);
                 last_found.clone_from(&self.page.after);
             }
             if is_last_batch {
                 return Ok((found, String::new()));
+            }
+            self.most_examined = self.most_examined.saturating_sub(self.page.limit as usize);
+            if self.most_examined == 0 {
+                return Ok((found, self.token(&self.page.after)));
             }
         }
     }

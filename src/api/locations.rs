@@ -49,7 +49,7 @@ impl Locations for Api {
         let (_, request) = self.open(request)?;
         let [project, id] = names::parse(&request.name, names::PARENT).map_err(field("name"))?;
         let has_hosts = self.control.zones().await?.iter().any(|zone| names::zone_is_in(zone, id));
-        if !has_hosts && !self.control.catalog.rehearsal {
+        if !has_hosts && !self.control.configuration().catalog.rehearsal {
             return Err(Kind::NotFound.because(format!("no host is in location `{id}`")).into());
         }
         Ok(Response::new(location(project, id)))

@@ -1,14 +1,18 @@
 //! The public API, on one port: gRPC services, and REST transcoded into calls of those services.
 
+mod across;
 mod admin;
+mod audit;
 mod bodies;
 mod care;
 mod changes;
 mod clusters;
 mod console;
-mod filter;
+mod events;
+mod fleet;
 mod guard;
 mod handler;
+mod history;
 mod images;
 mod jobs;
 mod listing;
@@ -19,10 +23,12 @@ mod operations;
 mod placement;
 mod rest;
 mod roles;
+mod series;
 mod skim;
 mod slurm;
 mod storage;
 mod users;
+mod v1beta;
 mod views;
 
 use std::sync::Arc;
@@ -35,8 +41,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use self::handler::{Api, is_grpc};
-use crate::config::Limits;
-use crate::control::Control;
+use crate::control::{Control, Reloader};
 use crate::error::{Kind, Result};
 use crate::pb::director::hypercompute_cluster_server::HypercomputeClusterServer;
 use crate::pb::location::locations_server::LocationsServer;
@@ -44,6 +49,8 @@ use crate::pb::longrunning::operations_server::OperationsServer;
 use crate::pb::muster::admin_server::AdminServer;
 use crate::pb::muster::care_server::CareServer;
 use crate::pb::muster::changes_server::ChangesServer;
+use crate::pb::muster::fleet_server::FleetServer;
+use crate::pb::muster::history_server::HistoryServer;
 use crate::pb::muster::images_server::ImagesServer;
 use crate::pb::muster::jobs_server::JobsServer;
 use crate::pb::muster::nodes_server::NodesServer;
@@ -51,7 +58,7 @@ use crate::pb::muster::operation_details_server::OperationDetailsServer;
 use crate::pb::muster::placement_server::PlacementServer;
 use crate::pb::muster::storage_server::StorageServer;
 use crate::pb::muster::users_server::UsersServer;
-use crate::pb::{DESCRIPTORS, POOL};
+use crate::pb::{COMMENTED_DESCRIPTORS, POOL};
 
 /// The largest message for the services that anyone may call. Each holds only a name.
 const TOKENLESS_BYTES: usize = 4 << 10;
@@ -59,20 +66,19 @@ const TOKENLESS_BYTES: usize = 4 << 10;
 /// Builds the router for the whole API. `calls` tracks the calls that have not been answered yet.
 pub async fn router(
     control: Arc<Control>,
-    limits: Limits,
+    reloader: Arc<Reloader>,
     stop: CancellationToken,
     calls: TaskTracker,
 ) -> Result<Router> {
-    let guard =
-        guard::Guard { control: control.clone(), limits, calls, by_user: Default::default() };
-    let api = Api { control: control.clone(), stop };
+    let guard = guard::Guard { control: control.clone(), calls, by_user: Default::default() };
+    let api = Api { control: control.clone(), reloader, stop };
     let (health, health_service) = tonic_health::server::health_reporter();
     for service in POOL.services() {
         health.set_service_status(service.full_name(), tonic_health::ServingStatus::Serving).await;
     }
     let reflection = || {
         tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(COMMENTED_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let broken = |error: tonic_reflection::server::Error| Kind::Internal.because(error.to_string());
@@ -98,10 +104,14 @@ pub async fn router(
         .add_service(CareServer::new(api.clone()))
         .add_service(ImagesServer::new(api.clone()))
         .add_service(JobsServer::new(api.clone()))
+        .add_service(HistoryServer::new(api.clone()))
+        .add_service(FleetServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
         .into_axum_router()
+        .layer(axum::middleware::from_fn_with_state(control.clone(), audit::record))
         .layer(axum::middleware::from_fn(metrics::time_call));
+    let grpc = Router::new().fallback_service(grpc.map_request(v1beta::redirect));
 
     let rest = Arc::new(rest::Transcoder::new(grpc.clone(), control.clone()));
     let slurm = slurm::routes(control.clone());

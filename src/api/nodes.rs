@@ -3,6 +3,7 @@
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::across;
 use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::{ClusterName, user};
@@ -11,7 +12,6 @@ use crate::error::{Error, Kind, Result, Violations};
 use crate::pb::agent::{self, exec_input};
 use crate::pb::muster::{self as pb, exec_request, nodes_server::Nodes, tunnel_ssh_request};
 use crate::pb::timestamp;
-use crate::store::Page;
 use crate::store::nodes::{NodeRole, Phase};
 
 const DEFAULT_LOG_LINES: u32 = 100;
@@ -22,32 +22,35 @@ impl Nodes for Api {
         &self,
         request: Request<pb::ListNodesRequest>,
     ) -> Reply<pb::ListNodesResponse> {
-        let (_, request) = self.open(request)?;
-        let pb::ListNodesRequest { parent, page_size, page_token, filter } = request;
-        let cluster = &ClusterName::parse(&parent).map_err(field("parent"))?;
+        let (caller, pb::ListNodesRequest { parent, page_size, page_token, filter }) =
+            self.open(request)?;
         // Each fetch asks Slurm and may wait for unresponsive nodes, so a filtered list fetches
         // large batches.
         let fewest = if filter.is_empty() { 0 } else { 1000 };
         let listing = Listing::new(ListRequest {
-            parent,
+            parent: parent.clone(),
             page_size,
             page_token,
             filter,
             ..Default::default()
         })?;
-        let item = |report: NodeReport| Item {
-            create_time: 0,
-            name: report.node.position(),
-            message: Some(node(cluster, report)),
+        let fetch = |cluster: ClusterName, after: String, limit: usize| async move {
+            let item = |report: NodeReport| Item {
+                create_time: 0,
+                name: report.node.position(),
+                message: Some(node(&cluster, report)),
+            };
+            Ok(self
+                .control
+                .list_nodes(&cluster, &after, fewest.max(limit))
+                .await?
+                .into_iter()
+                .map(item)
+                .collect())
         };
-        let fetch = |page: Page| async move {
-            let (_, after) = page.after.unwrap_or_default();
-            let reports =
-                self.control.list_nodes(cluster, &after, fewest.max(page.limit as usize)).await?;
-            Ok(reports.into_iter().map(item).collect())
-        };
-        let (nodes, next_page_token) = listing.collect(fetch).await?;
-        Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
+        let (nodes, next_page_token, unreachable) =
+            across::list(self, &caller, &parent, listing, fetch).await?;
+        Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token, unreachable }))
     }
 
     async fn read_node_logs(
@@ -91,6 +94,7 @@ impl Nodes for Api {
         let (caller, request) = self.open(request)?;
         let cluster = ClusterName::parse(&request.name).map_err(field("name"))?;
         let key = user::bare_ssh_key(&request.public_key).map_err(field("public_key"))?;
+        let caller = self.control.require_account(&caller).await?;
         let (node, host_key) =
             self.control.authorize_ssh(&caller, &cluster, &request.node, &key).await?;
         Ok(Response::new(pb::AuthorizeSshResponse {

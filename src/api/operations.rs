@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response};
 
+use super::audit::Outcome;
 use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use super::views;
@@ -73,20 +74,22 @@ impl Operations for Api {
         let (_, request) = self.open(request)?;
         check_name(&request.name)?;
         let tx = self.control.store.begin().await?;
-        if operations::get(&*tx, &request.name).await?.end_time.is_none() {
+        let record = operations::get(&*tx, &request.name).await?;
+        if record.end_time.is_none() {
             return Err(Kind::Precondition
                 .because("the operation is still running; cancel it, or wait")
                 .into());
         }
         operations::remove(&tx, &request.name).await?;
-        Ok(Response::new(tx.commit().await?))
+        Ok(Outcome::in_cluster(record.target, tx.commit().await?))
     }
 
     async fn cancel_operation(&self, request: Request<pb::CancelOperationRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
         check_name(&request.name)?;
+        let cluster = self.control.engine.get(&request.name).await?.record.target.clone();
         self.control.ask_leader(LeaderCommand::Cancel { operation: request.name }).await?;
-        Ok(Response::new(()))
+        Ok(Outcome::in_cluster(cluster, ()))
     }
 
     async fn wait_operation(

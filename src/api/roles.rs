@@ -13,6 +13,8 @@ use crate::pb::{self, POOL};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Need {
+    /// The call is for those who have yet to sign in, so only its handler may ask for a token.
+    Nothing,
     Token,
     /// Requires the role in the project of the resource that this request field names.
     In(Role, &'static str),
@@ -21,7 +23,7 @@ enum Need {
     List(&'static str),
     Admin,
 }
-use Need::{Admin, In, List, Token};
+use Need::{Admin, In, List, Nothing, Token};
 
 /// Each call's requirement. The `slurm.` rows name no field: Slurm's REST API has no request
 /// messages, so its project comes from the URL.
@@ -29,19 +31,35 @@ use Need::{Admin, In, List, Token};
 const TABLE: &[(&str, Need)] = &[
     ("Admin.CreateToken", Admin),
     ("Admin.GetServer", Token),
+    ("Admin.ListIdentityProviders", Nothing),
     ("Admin.ListTokens", Admin),
+    ("Admin.ReloadConfig", Admin),
     ("Admin.RevokeToken", Admin),
     ("Admin.StopServer", Admin),
     ("Care.DrainHost", Admin),
     ("Care.DrainNode", In(Editor, "name")),
     ("Care.GetClusterHealth", In(Viewer, "name")),
-    ("Care.ListEvents", In(Viewer, "parent")),
+    ("Care.ListEvents", List("parent")),
     ("Care.ListOrphans", Admin),
     ("Care.RemoveOrphans", Admin),
     ("Care.ReplaceNode", In(Editor, "name")),
     ("Care.ResumeNode", In(Editor, "name")),
+    ("Care.WatchEvents", List("parent")),
+    ("Changes.ApplyCluster", In(Editor, "cluster.name")),
     ("Changes.EndAwaitedJobs", In(Editor, "name")),
-    ("Changes.PlanCluster", In(Editor, "cluster.name")),
+    ("Changes.PlanCluster", In(Viewer, "cluster.name")),
+    ("Changes.RevertDrift", In(Editor, "name")),
+    ("Fleet.GetUsage", List("parent")),
+    ("Fleet.ListMachineTypes", Token),
+    ("Fleet.ListProfiles", Token),
+    ("Fleet.ListProjects", Token),
+    ("History.CompareRevisions", In(Viewer, "parent")),
+    ("History.GetRevision", In(Viewer, "name")),
+    ("History.ListDeletedClusters", List("parent")),
+    ("History.ListRevisions", In(Viewer, "parent")),
+    ("History.PurgeCluster", In(Editor, "name")),
+    ("History.RollbackCluster", In(Editor, "name")),
+    ("History.UndeleteCluster", In(Editor, "name")),
     ("HypercomputeCluster.CreateCluster", In(Editor, "parent")),
     ("HypercomputeCluster.DeleteCluster", In(Editor, "name")),
     ("HypercomputeCluster.GetCluster", In(Viewer, "name")),
@@ -52,7 +70,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Images.ListImages", Token),
     ("Jobs.CancelJob", In(User, "name")),
     ("Jobs.GetJob", In(Viewer, "name")),
-    ("Jobs.ListJobs", In(Viewer, "parent")),
+    ("Jobs.ListJobs", List("parent")),
     ("Jobs.StreamJobOutput", In(User, "name")),
     ("Jobs.SubmitJob", In(User, "parent")),
     ("Jobs.WaitJob", In(Viewer, "name")),
@@ -61,7 +79,7 @@ const TABLE: &[(&str, Need)] = &[
     ("Nodes.AuthorizeSsh", In(User, "name")),
     ("Nodes.Exec", In(User, "start.cluster")),
     ("Nodes.ForwardPort", In(User, "start.cluster")),
-    ("Nodes.ListNodes", In(Viewer, "parent")),
+    ("Nodes.ListNodes", List("parent")),
     // Logs need an editor, because scripts may print anything to them.
     ("Nodes.ReadNodeLogs", In(Editor, "name")),
     ("Nodes.TunnelSsh", In(User, "node")),
@@ -122,6 +140,11 @@ pub fn admit<M: prost::Name>(caller: &Caller, request: &M) -> Result<()> {
     admit_message(caller, &pb::reflect(request))
 }
 
+pub fn needs_token(method: &MethodDescriptor) -> bool {
+    let call = CALL_BY_REQUEST.get(method.input().full_name());
+    !TABLE.iter().any(|(name, need)| *need == Nothing && call.is_some_and(|call| call == name))
+}
+
 pub fn admit_to_slurm(caller: &Caller, call: &str, project: &str) -> Result<()> {
     check(caller, &format!("slurm.{call}"), |_| Ok(project.into()))
 }
@@ -163,7 +186,7 @@ fn text_at(message: &DynamicMessage, path: &str) -> Option<String> {
 /// administrator.
 fn check(caller: &Caller, call: &str, project_at: impl Fn(&str) -> Result<String>) -> Result<()> {
     match TABLE.iter().find(|(name, _)| *name == call).map_or(Admin, |(_, need)| *need) {
-        Token => Ok(()),
+        Nothing | Token => Ok(()),
         In(role, field) => caller.require(role, &project_at(field)?),
         List(field) => match &*project_at(field)? {
             "-" => Ok(()),
@@ -183,14 +206,16 @@ mod tests {
         let methods: Vec<_> =
             POOL.services().flat_map(|service| Vec::from_iter(service.methods())).collect();
         let rows = TABLE.iter().filter(|(call, _)| !call.starts_with("slurm."));
-        assert_eq!([methods.len(); 2], [rows.count(), CALL_BY_REQUEST.len()]);
+        // The calls of v1beta have the rows of v1.
+        let distinct = methods.iter().filter(|method| !method.full_name().contains("v1beta"));
+        assert_eq!([distinct.count(), methods.len()], [rows.count(), CALL_BY_REQUEST.len()]);
         for method in methods {
             let call = &CALL_BY_REQUEST[method.input().full_name()];
             let need = TABLE.iter().find(|(name, _)| name == call).expect(call).1;
             let (least, field) = match need {
                 In(role, field) => (Some(role), field),
                 List(field) => (Some(Viewer), field),
-                Token | Admin => (None, ""),
+                Nothing | Token | Admin => (None, ""),
             };
             let name = serde_json::json!("projects/p/x");
             let nested = field
@@ -201,11 +226,11 @@ mod tests {
             for (project, role) in [("p", Viewer), ("p", User), ("p", Editor), ("other", Editor)] {
                 let caller = Caller {
                     user: "ann".into(),
-                    admin: false,
                     roles: [(project.into(), role)].into(),
+                    ..Caller::default()
                 };
-                let may =
-                    need == Token || least.is_some_and(|least| project == "p" && role >= least);
+                let may = matches!(need, Nothing | Token)
+                    || least.is_some_and(|least| project == "p" && role >= least);
                 let expected = if may { Ok(()) } else { Err(Kind::Denied) };
                 assert_eq!(
                     admit_message(&caller, &request).map_err(|it| it.kind),

@@ -20,6 +20,7 @@ use crate::error::{Error, Kind, Result};
 use crate::jobs::rest::{self, Envelope, Meta, Version};
 use crate::jobs::{Answer, Jobs, Refusal, Selector, Signal};
 use crate::metrics::{self, Timed};
+use crate::store::events::NewEvent;
 use crate::words::quoted;
 
 const CLUSTER: &str = "/v1/projects/{project}/locations/{location}/clusters/{cluster}";
@@ -37,7 +38,15 @@ enum Call {
 }
 
 pub fn routes(control: Arc<Control>) -> Router {
-    let handler = any(move |request| serve(control.clone(), request));
+    // A call that changes a job has a task of its own, so that hanging up cannot keep it out of the event log.
+    let handler = any(move |request: Request| async move {
+        match request.method() == Method::GET {
+            true => serve(control, request).await,
+            false => tokio::spawn(serve(control, request))
+                .await
+                .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, String::new()))?,
+        }
+    });
     let paths = ["slurm/{*route}", "slurmdb/{*route}", "openapi", "openapi.json", "openapi/v3"];
     paths.into_iter().fold(Router::new(), |router, path| {
         router.route(&format!("{CLUSTER}/{path}"), handler.clone())
@@ -48,7 +57,7 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Plai
     let (started, (head, body)) = (Instant::now(), request.into_parts());
     let segments: Vec<&str> = head.uri.path().trim_end_matches('/').split('/').collect();
     let (base, route) = segments.split_at(8);
-    let caller = authenticate(&control, &head.headers)?;
+    let caller = authenticate(&control, &head.headers).await?;
     check_accept(&head.headers)?;
     let cluster =
         ClusterName::parse(&base[2..].join("/")).map_err(|why| (StatusCode::NOT_FOUND, why))?;
@@ -77,14 +86,22 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Plai
     let jobs = async {
         let caller = caller.as_ref().map_err(Error::clone)?;
         super::roles::admit_to_slurm(caller, call.name(), &cluster.project)?;
-        control.jobs(caller, &cluster).await
+        match call {
+            Call::Submit => control.jobs(&control.require_account(caller).await?, &cluster).await,
+            _ => control.jobs(caller, &cluster).await,
+        }
     };
     let outcome = match jobs.await {
         Ok(jobs) => {
             let body = parse_body(bodies::read_text(&head, body).await)?;
-            (meta.user, meta.release) =
-                (caller.map(|it| it.user).unwrap_or_default(), jobs.release().await);
-            answer(&jobs, version, &call, &head, &body, &mut envelope).await
+            let caller = caller.unwrap_or_default();
+            (meta.user, meta.release) = (caller.user.clone(), jobs.release().await);
+            let answered = answer(&jobs, version, &call, &head, &body, &mut envelope).await;
+            if let Ok(Some((kind, job))) = &answered {
+                let event = NewEvent::by(&caller.actor(), kind, job, "");
+                control.recorder.record(event.about(&cluster.to_string())).await;
+            }
+            answered.map(drop)
         }
         Err(error) => Err(error.into()),
     };
@@ -97,6 +114,7 @@ async fn serve(control: Arc<Control>, request: Request) -> Result<Response, Plai
     Ok(json(status, envelope.finish(meta)))
 }
 
+/// If the call changes a job, this returns the kind of its event and the job's id.
 async fn answer(
     jobs: &Jobs,
     version: Version,
@@ -104,7 +122,7 @@ async fn answer(
     head: &Parts,
     body: &Value,
     envelope: &mut Envelope,
-) -> Answer<()> {
+) -> Answer<Option<(&'static str, String)>> {
     let query = |name: &str| {
         let mut pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
@@ -125,7 +143,10 @@ async fn answer(
         }
         Call::Submit => {
             let description = rest::read(body, version, &mut envelope.warnings)?;
-            envelope.submitted(jobs.submit(description, "").await?);
+            let receipt = jobs.submit(description, "").await?;
+            let id = receipt.id.to_string();
+            envelope.submitted(receipt);
+            return Ok(Some(("submit_job", id)));
         }
         Call::Get(id) => {
             let (id, step) = id.split_once('.').unwrap_or((id, ""));
@@ -138,9 +159,10 @@ async fn answer(
             let signal = Signal::parse(&query("signal"))
                 .map_err(|why| Refusal::bad_request("signal", why))?;
             envelope.signalled(jobs.signal(Selector::parse(id)?, signal).await?);
+            return Ok(Some(("cancel_job", id.clone())));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 impl Call {
@@ -161,17 +183,21 @@ pub fn token_in(headers: &HeaderMap) -> Option<String> {
 
 /// Authenticates the caller. A missing token is the outer error. A bad token is the inner error,
 /// which goes in the envelope, where clients look for it.
-fn authenticate(control: &Control, headers: &HeaderMap) -> Result<Result<Caller>, PlainError> {
+async fn authenticate(
+    control: &Control,
+    headers: &HeaderMap,
+) -> Result<Result<Caller>, PlainError> {
     let header =
         |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let caller = match (token_in(headers), headers.get(header::AUTHORIZATION)) {
-        (Some(token), None) => control.tokens.verify(&token).map(|(caller, _)| caller),
+        (Some(token), None) => control.tokens.verify(&token),
         (None, Some(bearer)) => control.tokens.authenticate(Some(bearer.as_bytes())),
         _ => {
             let why = "Authentication failure: send a token as either X-SLURM-USER-TOKEN or `Authorization: Bearer`";
             return Err((StatusCode::UNAUTHORIZED, why.into()));
         }
     };
+    let caller = async { control.with_account(&caller?).await }.await;
     Ok(caller.and_then(|caller| {
         match header("x-slurm-user-name").filter(|name| !name.is_empty() && *name != caller.user) {
             Some(name) => Err(Kind::Unauthenticated.because(format!(

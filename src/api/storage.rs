@@ -77,7 +77,7 @@ impl Storage for Api {
         request: Request<pb::ListStoragePoolsRequest>,
     ) -> Reply<pb::ListStoragePoolsResponse> {
         self.open(request)?;
-        let catalog = &self.control.ports().storage.catalog;
+        let catalog = &self.control.ports().storage.catalog.get();
         let usage = Usage::load(self.control.store.read(), catalog).await?;
         let pools = catalog.pools.iter().map(|(name, pool)| {
             let [used_gb, trashed_gb] = usage.in_pool(name).map(|gb| gb as i64);

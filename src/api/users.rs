@@ -13,7 +13,8 @@ use crate::store::users;
 use crate::words::{quoted, suggest};
 
 const MANAGE: &str = "manage users";
-const FIELDS: [&str; 7] = ["uid", "gid", "groups", "home", "shell", "ssh_keys", "projects"];
+const FIELDS: [&str; 8] =
+    ["uid", "gid", "groups", "home", "shell", "ssh_keys", "projects", "identity"];
 
 #[tonic::async_trait]
 impl Users for Api {
@@ -34,7 +35,7 @@ impl Users for Api {
     async fn get_user(&self, request: Request<pb::GetUserRequest>) -> Reply<pb::User> {
         let (caller, request) = self.open(request)?;
         let name = unix_name(&request.name).map_err(field("name"))?;
-        if name != caller.user {
+        if name != self.control.with_account(&caller).await?.user {
             caller.require_admin(MANAGE)?;
         }
         let user = users::get(self.control.store.read(), name).await?;
@@ -75,7 +76,7 @@ impl Users for Api {
                 .map(String::from)
                 .collect();
         }
-        if name != caller.user || paths != ["ssh_keys"] {
+        if name != self.control.with_account(&caller).await?.user || paths != ["ssh_keys"] {
             caller.require_admin("change more than their own SSH keys")?;
         }
         let update =
@@ -125,6 +126,7 @@ fn apply(mut user: User, sent: pb::User, paths: &[String]) -> Result<User> {
             "shell" => user.shell.clone_from(&sent.shell),
             "ssh_keys" => user.ssh_keys.clone_from(&sent.ssh_keys),
             "projects" => user.projects = sent.projects.iter().cloned().collect(),
+            "identity" => user.identity.clone_from(&sent.identity),
             other => {
                 return Err(Error::invalid(
                     "update_mask",
@@ -137,7 +139,7 @@ fn apply(mut user: User, sent: pb::User, paths: &[String]) -> Result<User> {
 }
 
 fn message(user: User) -> pb::User {
-    let User { name, uid, gid, groups, home, shell, ssh_keys, projects } = user;
+    let User { name, uid, gid, groups, home, shell, ssh_keys, projects, identity } = user;
     let groups =
         groups.into_iter().map(|Group { name, gid }| pb::user::Group { name, gid }).collect();
     pb::User {
@@ -148,6 +150,7 @@ fn message(user: User) -> pb::User {
         home,
         shell,
         ssh_keys,
+        identity,
         projects: projects.into_iter().collect(),
     }
 }

@@ -1,8 +1,9 @@
-//! Converts an operation to Google's messages and to Muster's more detailed ones.
+//! Converts operations to Google's messages and to Muster's more detailed ones, and other records that several services show.
 
 use prost::Message;
 
-use crate::cluster::ResourceKind;
+use super::v1beta;
+use crate::cluster::{Machine, ResourceKind};
 use crate::error::Kind;
 use crate::operation::{Action, Operation, Step, StepState, Verb};
 use crate::pb::director::{self as pb, operation_step};
@@ -18,26 +19,30 @@ pub fn time(micros: i64) -> prost_types::Timestamp {
 pub fn operation(operation: &Operation) -> longrunning::Operation {
     use longrunning::operation::Result::{Error, Response};
     let Operation { record, progress } = operation;
+    let is_beta = record.api_version.as_deref() == Some(v1beta::VERSION);
+    let in_version = |packed| if is_beta { v1beta::rename(packed) } else { packed };
     let metadata = pb::OperationMetadata {
         create_time: Some(time(record.create_time)),
         end_time: record.end_time.map(time),
         target: record.target.clone(),
         verb: record.verb.clone(),
         requested_cancellation: progress.cancel_requested,
-        api_version: "v1".into(),
-        progress: Some(pb::OperationProgress {
+        api_version: record.api_version.clone().unwrap_or("v1".into()),
+        progress: (!is_beta).then(|| pb::OperationProgress {
             steps: progress.steps.iter().map(google_step).collect(),
         }),
     };
     let result = operation.is_done().then(|| match &progress.error {
         Some(error) => Error(error.into()),
         None if operation.is(Verb::Delete) => Response(any(&())),
-        None => Response(any(&pb::Cluster::decode(record.response.as_deref().unwrap_or_default())
-            .unwrap_or_default())),
+        None => Response(in_version(any(&pb::Cluster::decode(
+            record.response.as_deref().unwrap_or_default(),
+        )
+        .unwrap_or_default()))),
     });
     longrunning::Operation {
         name: record.name.clone(),
-        metadata: Some(any(&metadata)),
+        metadata: Some(in_version(any(&metadata))),
         done: operation.is_done(),
         result,
     }
@@ -128,12 +133,29 @@ pub fn detail(operation: &Operation) -> muster::OperationDetail {
         name: record.name.clone(),
         target: record.target.clone(),
         verb: record.verb.clone(),
+        caller: record.caller.clone().unwrap_or_default(),
         state: state.into(),
         create_time: Some(time(record.create_time)),
         end_time: record.end_time.map(time),
         committed: progress.committed,
         steps: steps(&progress.steps),
         error: progress.error.as_ref().map(Into::into),
+    }
+}
+
+pub fn applied(name: String, operation: Option<Operation>) -> muster::ApplyClusterResponse {
+    let (verb, operation) =
+        operation.map(|it| (it.record.verb, it.record.name)).unwrap_or_default();
+    muster::ApplyClusterResponse { name, verb, operation }
+}
+
+pub fn machine_type(machine: &Machine) -> muster::MachineType {
+    muster::MachineType {
+        id: machine.name.clone(),
+        cpus: machine.cpus as i32,
+        memory_mib: machine.memory_mib as i64,
+        gpu_count: machine.gpu_count() as i32,
+        gpu_model: machine.gpus.as_ref().map(|gpus| gpus.model.clone()).unwrap_or_default(),
     }
 }
 

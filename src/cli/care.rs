@@ -1,9 +1,9 @@
-//! `muster cluster health`, `muster cluster events` and `muster orphan`.
+//! `muster cluster health` and `muster orphan`.
 
 use anyhow::{Result, ensure};
 
 use super::client::{Client, all_pages};
-use super::output::{confirm, enum_label, id, local_time, note, table};
+use super::output::{confirm, enum_label, id, note, table};
 use crate::pb::muster::{self as pb, cluster_health::State};
 use crate::wait::Poll;
 use crate::words::count;
@@ -27,7 +27,7 @@ pub async fn note_health(client: &Client, cluster: &str) -> Result<()> {
     let health = fetch_health(client, cluster).await?;
     let said = format!("`{}` is {}", id(cluster), describe(&health));
     ensure!(health.state() != State::Unavailable, "cluster {said}");
-    note(format!("Cluster {said}{}", if health.problems.is_empty() { "." } else { "" }));
+    note(format!("Cluster {said}{}", if !said.contains('\n') { "." } else { "" }));
     Ok(())
 }
 
@@ -39,7 +39,7 @@ pub async fn await_recovery(client: &Client, cluster: &str) -> Result<()> {
     Ok(())
 }
 
-async fn fetch_health(client: &Client, cluster: &str) -> Result<pb::ClusterHealth> {
+pub async fn fetch_health(client: &Client, cluster: &str) -> Result<pb::ClusterHealth> {
     let request = pb::GetClusterHealthRequest { name: format!("{cluster}/health") };
     Ok(client.care().get_cluster_health(request).await?.into_inner())
 }
@@ -48,30 +48,9 @@ fn describe(health: &pb::ClusterHealth) -> String {
     let line = |problem: &pb::cluster_health::Problem| {
         format!("\n  {}: {}", problem.subject, problem.description.replace('\n', "\n  "))
     };
-    enum_label(health.state().as_str_name()) + &health.problems.iter().map(line).collect::<String>()
-}
-
-pub async fn events(client: &Client, cluster: &str, filter: String, page_size: i32) -> Result<()> {
-    let request = pb::ListEventsRequest {
-        parent: client.existing_cluster(cluster).await?,
-        page_size,
-        filter,
-        ..Default::default()
-    };
-    let row = |event: &pb::Event| {
-        let reason = event.reason.lines().next().unwrap_or_default().into();
-        [
-            local_time(event.create_time),
-            id(&event.actor).into(),
-            enum_label(&event.kind),
-            event.subject.clone(),
-            reason,
-        ]
-    };
-    let list = client.care().list_events(request).await?;
-    client.global.output.print(list.get_ref(), |list| {
-        Ok(table(["TIME", "WHO", "DID", "TO", "WHY"], list.events.iter().rev().map(row)))
-    })
+    let drift = health.drift.iter().map(|drift| format!("\n  drift: {drift}"));
+    enum_label(health.state().as_str_name())
+        + &String::from_iter(health.problems.iter().map(line).chain(drift))
 }
 
 #[derive(clap::Subcommand)]

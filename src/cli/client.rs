@@ -11,6 +11,7 @@ use tonic::{Request, Status};
 
 use super::global::Global;
 use super::retry::Retrying;
+use super::saved_login::Login;
 use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self, hypercompute_cluster_client::HypercomputeClusterClient};
 use crate::pb::longrunning::operations_client::OperationsClient;
@@ -60,6 +61,10 @@ impl Connection {
             token: variable("MUSTER_TOKEN"),
             authority_file: authority_file(),
         }
+    }
+
+    pub fn with_token(token: &str) -> Self {
+        Self { token: Some(token.into()), ..Self::from_environment() }
     }
 }
 
@@ -152,7 +157,11 @@ impl Client {
             }
             Err(_) => return Ok(None),
         };
-        let token = match connection.token.clone() {
+        let token = match &connection.token {
+            Some(token) => Some(token.clone()),
+            None => Login::token_for(&url).await?,
+        };
+        let token = match token {
             Some(token) => token,
             // The administrator's token goes only to the server that wrote it.
             None if local_url.as_ref() == Some(&url) => {
@@ -161,7 +170,9 @@ impl Client {
                 token.with_context(|| format!("cannot read {}", file.display()))?.trim().into()
             }
             None => {
-                bail!("{url} needs a token: set MUSTER_TOKEN, or give that server's --data-dir")
+                bail!(
+                    "{url} needs a token: set MUSTER_TOKEN, run `muster login`, or give that server's --data-dir"
+                )
             }
         };
         let mut header: AsciiMetadataValue =
@@ -218,6 +229,16 @@ impl Client {
         muster::images_client::ImagesClient::new(self.transport.clone())
     }
 
+    pub fn history(&self) -> muster::history_client::HistoryClient<Transport> {
+        muster::history_client::HistoryClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn fleet(&self) -> muster::fleet_client::FleetClient<Transport> {
+        muster::fleet_client::FleetClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
     pub fn admin(&self) -> AdminClient<Transport> {
         AdminClient::new(self.transport.clone())
     }
@@ -236,6 +257,15 @@ impl Client {
             Ok((page.clusters, page.next_page_token))
         })
         .await
+    }
+
+    /// Like [`Self::existing_cluster`], for a list that also takes `-` for all clusters.
+    pub async fn cluster_or_all(&self, given: &str) -> Result<String> {
+        if given == "-" {
+            Ok(self.global.pattern(given))
+        } else {
+            self.existing_cluster(given).await
+        }
     }
 
     /// Expands a cluster id to a resource name. Without `--location`, the id must match exactly one

@@ -2,20 +2,18 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
+use super::change::{OperationOptions, create, delete, get, name_for, update};
 use super::client::Client;
-use super::global::Global;
-use super::output::{self, confirm, id, local_time, note, table};
-use super::plan;
-use super::progress::{duration, follow};
+use super::output::{self, confirm, local_time, table};
 use super::spec::Spec;
+use super::{apply, event, history};
+use crate::cluster::ClusterName;
 use crate::cluster::present::slurm_of;
-use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self as pb, Cluster};
-use crate::pb::longrunning::Operation;
-use crate::pb::muster::Server;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,13 +29,32 @@ pub enum Command {
     },
     /// Change a cluster to match a spec, without ending a job; asks before it destroys anything
     Update {
-        #[command(flatten)]
-        change: Change,
+        cluster: String,
+        /// The whole Cluster as it should be, as JSON or YAML, or - for standard input
+        #[arg(short, long, value_name = "SPEC", required_unless_present = "refresh")]
+        file: Option<PathBuf>,
+        /// Adopt the machine types and profile that the server's configuration has now
+        #[arg(long)]
+        refresh: bool,
         #[command(flatten)]
         options: OperationOptions,
     },
-    /// Show what creating or updating a cluster would do, and fail if its nodes would not fit
-    Plan(Change),
+    /// Create or change clusters to match their specs, and leave alone those that match
+    Apply(apply::Apply),
+    /// Show what applying specs would do, and what has drifted; fail if their nodes would not fit
+    Plan {
+        #[command(flatten)]
+        specs: apply::Specs,
+        /// Exit with 0 for no change, 2 for a change or drift, and 1 for an error
+        #[arg(long)]
+        detailed_exitcode: bool,
+    },
+    /// Take back what was changed in a cluster's Slurm without Muster, after asking
+    Revert { cluster: String },
+    /// Show who gave a cluster which spec, also after it has been deleted
+    History(history::History),
+    /// Go back to an earlier spec
+    Rollback(history::Rollback),
     /// Show a cluster's spec
     Get { cluster: String },
     /// Show what is wrong with a cluster, and fail if anything is
@@ -60,80 +77,62 @@ pub enum Command {
         /// name or create_time, with or without " desc"
         #[arg(long, default_value = "name")]
         order_by: String,
+        /// List the deleted clusters that can still be brought back
+        #[arg(long, conflicts_with = "order_by")]
+        deleted: bool,
     },
-    /// Delete a cluster and end its jobs; its storage goes to the trash
+    /// Delete a cluster and end its running jobs; its storage, queue and accounting go to the trash
     Delete {
         cluster: String,
         #[command(flatten)]
         options: OperationOptions,
+        /// As an administrator, delete it despite its label muster-deletion-protection
+        #[arg(long)]
+        override_protection: bool,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Change {
-    cluster: String,
-    /// The whole Cluster as it should be, as JSON or YAML, or - for standard input
-    #[arg(short, long, value_name = "SPEC", required_unless_present = "refresh")]
-    file: Option<PathBuf>,
-    /// Adopt the machine types and profile that the server's configuration has now
-    #[arg(long)]
-    refresh: bool,
-}
-
-impl Change {
-    async fn spec(self, client: &Client, may_be_new: bool) -> Result<Spec> {
-        let given = self.file.as_deref().map(Spec::read).transpose()?;
-        let mut spec = match given {
-            Some(mut spec) if may_be_new => {
-                spec.cluster.name = match client.existing_cluster(&self.cluster).await {
-                    Ok(name) => name,
-                    Err(_) => name_for(client, &self.cluster, &spec).await?.to_string(),
-                };
-                spec
-            }
-            Some(mut spec) => {
-                spec.cluster.name = get(client, &self.cluster).await?.name;
-                spec
-            }
-            None => Spec { cluster: get(client, &self.cluster).await?, ..Spec::default() },
-        };
-        spec.extras.refresh = self.refresh;
-        Ok(spec)
-    }
-}
-
-#[derive(clap::Args, Default)]
-pub struct OperationOptions {
-    /// Print the operation's name and return at once
-    #[arg(long)]
-    no_wait: bool,
-    /// Makes the command safe to repeat: the same id gets the same operation
-    #[arg(long, value_name = "ID")]
-    request_id: Option<String>,
+    /// Bring a deleted cluster back, with its storage, queue and accounting
+    Undelete {
+        cluster: String,
+        /// Go ahead although some of its storage has been purged, and make that anew
+        #[arg(long)]
+        allow_missing_storage: bool,
+        #[command(flatten)]
+        options: OperationOptions,
+    },
+    /// Destroy a deleted cluster's queue and accounting, after asking
+    Purge { cluster: String },
 }
 
 impl Command {
-    pub async fn run(self, client: &Client) -> Result<()> {
+    pub async fn run(self, client: &Client) -> Result<ExitCode> {
         let format = client.global.output;
-        match self {
+        let outcome = match self {
             Self::Create { cluster, file, options } => {
                 let spec = Spec::read(&file)?;
                 create(client, &name_for(client, &cluster, &spec).await?, spec, options).await
             }
-            Self::Update { change, options } => {
-                update(client, change.spec(client, false).await?, options).await
+            Self::Update { cluster, file, refresh, options } => {
+                let given = file.as_deref().map(Spec::read).transpose()?;
+                let present = get(client, &cluster).await?;
+                let mut spec =
+                    given.unwrap_or(Spec { cluster: present.clone(), ..Spec::default() });
+                (spec.cluster.name, spec.extras.refresh) = (present.name, refresh);
+                update(client, spec, options).await
             }
-            Self::Plan(change) => {
-                let plan = plan::fetch(client, &change.spec(client, true).await?).await?;
-                format.print(&plan, |plan| Ok(plan::show(plan)))?;
-                plan::require_room(&plan)
+            Self::Apply(apply) => apply.run(client).await,
+            Self::Plan { specs, detailed_exitcode } => {
+                return specs.plan(client, detailed_exitcode).await;
             }
+            Self::Revert { cluster } => apply::revert_after_asking(client, &cluster).await,
+            Self::History(history) => history.run(client).await,
+            Self::Rollback(rollback) => rollback.run(client).await,
             Self::Get { cluster } => format.print(&get(client, &cluster).await?, output::yaml),
             Self::Health { cluster } => super::care::health(client, &cluster).await,
             Self::Events { cluster, filter, limit } => {
-                super::care::events(client, &cluster, filter, limit).await
+                event::of_cluster(client, &cluster, filter, limit as usize).await
             }
-            Self::List { filter, order_by } => {
+            Self::List { filter, deleted: true, .. } => history::list_deleted(client, filter).await,
+            Self::List { filter, order_by, .. } => {
                 let request = pb::ListClustersRequest {
                     parent: client.global.scope(),
                     filter,
@@ -147,142 +146,20 @@ impl Command {
                 let heading = ["CLUSTER", "PROJECT", "LOCATION", "NODES", "RECONCILING", "CREATED"];
                 format.print(&list, |list| Ok(table(heading, list.clusters.iter().map(row))))
             }
-            Self::Delete { cluster, options } => {
+            Self::Delete { cluster, options, override_protection } => {
                 let name = client.existing_cluster(&cluster).await?;
                 if !client.global.yes && std::io::stdin().is_terminal() {
                     confirm(&format!("Delete {name} and end its jobs?"))?;
                 }
-                delete(client, name, options).await
+                delete(client, name, options, override_protection).await
             }
-        }
+            Self::Undelete { cluster, allow_missing_storage, options } => {
+                history::undelete(client, &cluster, allow_missing_storage, options).await
+            }
+            Self::Purge { cluster } => history::purge(client, &cluster).await,
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
-}
-
-/// The name for a new cluster. Without `--location`, the location is that of the spec's zone.
-pub fn new_name(
-    global: &Global,
-    server: &Server,
-    given: &str,
-    spec: Option<&Cluster>,
-) -> Result<ClusterName> {
-    if given.contains('/') {
-        return ClusterName::parse(given).map_err(|why| anyhow!(why));
-    }
-    let login = spec.and_then(slurm_of).and_then(|slurm| slurm.login_nodes.as_ref());
-    let zone =
-        login.map(|login| login.zone.as_str()).filter(|zone| names::check_label(zone).is_ok());
-    let location = global
-        .location
-        .as_deref()
-        .or(zone.map(names::location_of))
-        .unwrap_or(&server.default_location);
-    Ok(ClusterName::new(global.project(), location, given))
-}
-
-async fn name_for(client: &Client, given: &str, spec: &Spec) -> Result<ClusterName> {
-    new_name(&client.global, &client.server().await?, given, Some(&spec.cluster))
-}
-
-pub async fn create(
-    client: &Client,
-    name: &ClusterName,
-    spec: Spec,
-    options: OperationOptions,
-) -> Result<()> {
-    let request = spec.request(pb::CreateClusterRequest {
-        parent: name.parent(),
-        cluster_id: name.id.clone(),
-        cluster: Some(spec.cluster.clone()),
-        request_id: options.request_id.unwrap_or_default(),
-    });
-    let operation = client.clusters().create_cluster(request).await?.into_inner();
-    wait_until_ready(client, &operation, options.no_wait).await
-}
-
-pub async fn get(client: &Client, given: &str) -> Result<Cluster> {
-    let request = pb::GetClusterRequest { name: client.existing_cluster(given).await? };
-    Ok(client.clusters().get_cluster(request).await?.into_inner())
-}
-
-pub async fn update(client: &Client, spec: Spec, options: OperationOptions) -> Result<()> {
-    let is_busy = |error: &anyhow::Error| {
-        error.downcast_ref::<tonic::Status>().is_some_and(|it| it.code() == tonic::Code::Aborted)
-    };
-    let plan = match plan::fetch(client, &spec).await {
-        // The cluster may be busy with this same request. If it is not, the update fails with the
-        // same error.
-        Err(error) if options.request_id.is_some() && is_busy(&error) => {
-            return send_update(client, spec, Default::default(), options).await;
-        }
-        plan => plan?,
-    };
-    note(plan::show(&plan).trim_end());
-    plan::require_room(&plan)?;
-    if plan::destroys(&plan) && !client.global.yes {
-        confirm("Go ahead?")?;
-    }
-    send_update(client, spec, plan.update_mask.unwrap_or_default(), options).await
-}
-
-async fn send_update(
-    client: &Client,
-    spec: Spec,
-    mut mask: prost_types::FieldMask,
-    options: OperationOptions,
-) -> Result<()> {
-    // Send the update even if nothing differs, since it may have a degraded cluster to repair.
-    if mask.paths.is_empty() {
-        mask.paths.push("description".into());
-    }
-    let request = spec.request(pb::UpdateClusterRequest {
-        cluster: Some(spec.cluster.clone()),
-        update_mask: Some(mask),
-        request_id: options.request_id.unwrap_or_default(),
-    });
-    let operation = client.clusters().update_cluster(request).await?.into_inner();
-    wait_until_ready(client, &operation, options.no_wait).await
-}
-
-async fn wait_until_ready(client: &Client, operation: &Operation, no_wait: bool) -> Result<()> {
-    if no_wait {
-        return print_operation(client, operation);
-    }
-    let detail = follow(client, &operation.name).await?;
-    let (cluster, time) = (id(&detail.target), duration(detail.create_time, detail.end_time));
-    let checks_nothing = operation.done || detail.steps.is_empty();
-    if checks_nothing {
-        if operation.done && !detail.steps.is_empty() {
-            note("That request had been carried out before, so nothing was changed now.");
-        }
-        super::care::note_health(client, &detail.target).await?;
-    } else if detail.verb == "create" {
-        note(format!("Cluster `{cluster}` is ready, after {time}."));
-    } else {
-        note(format!("Cluster `{cluster}` is updated, after {time}."));
-    }
-    let cluster =
-        client.clusters().get_cluster(pb::GetClusterRequest { name: detail.target }).await?;
-    client.global.output.print(cluster.get_ref(), |cluster| Ok(cluster.name.clone()))
-}
-
-pub async fn delete(client: &Client, name: String, options: OperationOptions) -> Result<()> {
-    let request =
-        pb::DeleteClusterRequest { name, request_id: options.request_id.unwrap_or_default() };
-    let operation = client.clusters().delete_cluster(request).await?.into_inner();
-    if options.no_wait {
-        return print_operation(client, &operation);
-    }
-    let detail = follow(client, &operation.name).await?;
-    note(format!(
-        "Cluster `{}` is deleted, after {}.",
-        id(&detail.target),
-        duration(detail.create_time, detail.end_time)
-    ));
-    Ok(())
-}
-
-fn print_operation(client: &Client, operation: &Operation) -> Result<()> {
-    client.global.output.print(operation, |operation| Ok(operation.name.clone()))
 }
 
 fn row(cluster: &Cluster) -> [String; 6] {

@@ -14,7 +14,7 @@ use crate::provider::local::doctor::{Finding, Verdict, examine};
 use crate::slurm::{Layout, check_syntax_here};
 
 pub fn run(global: &Global, config_file: Option<&Path>) -> Result<ExitCode> {
-    let config = Config::load(config_file);
+    let config = Config::load(config_file).and_then(|config| config.webhooks().map(|_| config));
     let mut findings = Vec::new();
     if !config.as_ref().is_ok_and(|config| config.provider == ProviderKind::Kubernetes) {
         let data_dir = global.data_dir()?;

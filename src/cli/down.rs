@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 
 use super::background::{START_STOP_TIMEOUT, connect_or_start};
+use super::change;
 use super::client::{Client, named_server};
-use super::cluster;
 use super::global::Global;
 use super::output::{confirm, note};
 use super::purge::purge;
@@ -107,7 +107,7 @@ async fn delete_clusters(client: &Client) -> Result<()> {
         ))?;
     }
     for name in names {
-        cluster::delete(client, name, Default::default()).await?;
+        change::delete(client, name, Default::default(), false).await?;
     }
     let orphans = client.care().list_orphans(ListOrphansRequest::default()).await;
     if orphans.is_ok_and(|list| !list.get_ref().orphans.is_empty()) {

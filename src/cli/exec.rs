@@ -14,7 +14,7 @@ use tokio_util::io::ReaderStream;
 use super::client::Client;
 use super::input::{active_environment, variable};
 use super::up::is_shown;
-use super::{cluster, output, terminal};
+use super::{change, output, terminal};
 use crate::agent::NODE_PATH;
 use crate::pb::muster::exec_request::{Input, Start};
 use crate::pb::muster::{ExecRequest, ExecResponse, exec_response::Output};
@@ -106,7 +106,7 @@ pub async fn begin(
 
 /// Gives the command this process's folder and virtualenv.
 async fn keep_surroundings(client: &Client, start: &mut Start) -> Result<()> {
-    let labels = cluster::get(client, &start.cluster).await?.labels;
+    let labels = change::get(client, &start.cluster).await?.labels;
     let (here, cluster) = (std::env::current_dir()?, output::id(&start.cluster));
     let environment = active_environment();
     for folder in [&here].into_iter().chain(environment.as_ref().map(|(_, path)| path)) {

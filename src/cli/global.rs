@@ -41,6 +41,19 @@ impl Global {
         format!("projects/{}", self.project.as_deref().unwrap_or("-"))
     }
 
+    /// The parent for a list that takes a cluster's name, its id, or `-` for all clusters.
+    pub fn pattern(&self, cluster: &str) -> String {
+        match cluster {
+            _ if cluster.contains('/') => cluster.into(),
+            "-" => format!("{}/clusters/-", self.scope()),
+            id => format!(
+                "projects/{}/locations/{}/clusters/{id}",
+                self.project(),
+                self.location.as_deref().unwrap_or("-")
+            ),
+        }
+    }
+
     /// The parent resource for list calls, with `-` for a project or location that was not given.
     pub fn scope(&self) -> String {
         format!("{}/locations/{}", self.project_scope(), self.location.as_deref().unwrap_or("-"))

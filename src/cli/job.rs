@@ -12,7 +12,9 @@ use tonic::Status;
 use super::client::Client;
 use super::input::{key_value, read_file};
 use super::outage::Outage;
-use super::output::{self, Format, enum_label, id, local_time, note, table, yaml};
+use super::output::{
+    self, Format, enum_label, id, local_time, note, note_unreachable, table, table_across, yaml,
+};
 use crate::pb::muster::{self as pb, job::State};
 
 /// How long the server may be unreachable, as during an upgrade, before following a job fails.
@@ -24,6 +26,7 @@ pub enum Command {
     Submit(Box<Submit>),
     /// List a cluster's jobs, with those that ended in the last 7 days
     List {
+        /// Or - for every cluster, one after another
         cluster: String,
         /// Over the fields that `job get` shows, such as 'display_name = train.sh AND state = RUNNING'
         #[arg(long, default_value = "", hide_default_value = true)]
@@ -327,7 +330,7 @@ async fn retry_during_outage<T>(call: impl AsyncFn() -> Result<T, Status>) -> Re
 
 async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> Result<()> {
     let mut request = pb::ListJobsRequest {
-        parent: client.existing_cluster(cluster).await?,
+        parent: client.cluster_or_all(cluster).await?,
         filter,
         ..Default::default()
     };
@@ -336,6 +339,7 @@ async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> R
         request.page_size = (limit - all.jobs.len()).min(1000) as i32;
         let page = client.jobs().list_jobs(request.clone()).await?.into_inner();
         all.jobs.extend(page.jobs);
+        all.unreachable.extend(page.unreachable);
         (all.next_page_token, request.page_token) =
             (page.next_page_token.clone(), page.next_page_token);
         if all.next_page_token.is_empty() || all.jobs.len() >= limit {
@@ -363,9 +367,14 @@ async fn list(client: &Client, cluster: &str, filter: String, limit: usize) -> R
         ]
     };
     let heading = ["JOB", "NAME", "USER", "STATE", "PARTITION", "NODES", "SUBMITTED", "REASON"];
-    client.global.output.print(&all, |all| Ok(table(heading, all.jobs.iter().rev().map(row))))?;
+    let text = match cluster {
+        "-" => table_across(heading, all.jobs.iter().rev().map(|job| (&*job.name, row(job)))),
+        _ => table(heading, all.jobs.iter().rev().map(row)),
+    };
+    client.global.output.print(&all, |_| Ok(text))?;
+    note_unreachable(&all.unreachable);
     if !all.next_page_token.is_empty() {
-        note("There are older jobs; raise --limit to see them.");
+        note("There are more jobs; raise --limit to see them.");
     }
     Ok(())
 }

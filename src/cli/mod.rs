@@ -1,22 +1,30 @@
 //! The command line: a client of the public API, and the entry points of the server and the agent.
 
+mod apply;
 mod background;
 mod backup;
 mod care;
+mod change;
 mod client;
 mod cluster;
+mod config;
 mod console;
 mod copy;
 mod demand;
+mod diff;
 mod doctor;
 mod down;
+mod event;
 mod exec;
+mod fleet;
 mod forward;
 mod global;
+mod history;
 mod host;
 mod image;
 mod input;
 mod job;
+mod login;
 mod node;
 mod operation;
 mod outage;
@@ -26,6 +34,7 @@ mod plan;
 mod progress;
 mod purge;
 mod retry;
+mod saved_login;
 mod schema;
 mod serve;
 mod spec;
@@ -35,6 +44,7 @@ mod storage;
 mod terminal;
 mod token;
 mod up;
+mod usage;
 mod user;
 
 use std::path::PathBuf;
@@ -91,6 +101,20 @@ enum Command {
     /// Submit, follow and cancel Slurm jobs
     #[command(subcommand)]
     Job(Box<job::Command>),
+    /// List and watch what happens on the server, and who does it
+    #[command(subcommand)]
+    Event(event::Command),
+    /// Show projects, with their quotas and what they hold
+    #[command(subcommand)]
+    Project(fleet::List),
+    /// Show the GPU-hours and CPU-hours that clusters held and jobs used
+    Usage(usage::Usage),
+    /// Show the configuration's machine types, and the built-in ones that have GPUs
+    #[command(subcommand)]
+    MachineType(fleet::List),
+    /// Show the configuration's profiles
+    #[command(subcommand)]
+    Profile(fleet::List),
     /// Follow and cancel operations
     #[command(subcommand)]
     Operation(operation::Command),
@@ -115,6 +139,13 @@ enum Command {
     /// Issue, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Sign in through the server's identity provider
+    Login(login::Options),
+    /// Forget that sign-in
+    Logout,
+    /// Reload the server's configuration
+    #[command(subcommand)]
+    Config(config::Command),
     /// Print settings that point gcloud, Terraform and grpcurl at the server
     Env,
     /// Check a configuration, and that this machine can run clusters of the `local` provider
@@ -157,7 +188,18 @@ pub fn main() -> ExitCode {
         Some(inside::COMMAND) => return inside::main(&task.to_string_lossy()),
         _ => {}
     }
-    run(Cli::parse()).unwrap_or_else(|error| {
+    let cli = match Cli::try_parse() {
+        // clap exits with 2 after a mistake, which with this flag would mean a change.
+        Err(mistake)
+            if mistake.use_stderr()
+                && std::env::args_os().any(|it| it == "--detailed-exitcode") =>
+        {
+            let _ = mistake.print();
+            return ExitCode::FAILURE;
+        }
+        parsed => parsed.unwrap_or_else(|mistake| mistake.exit()),
+    };
+    run(cli).unwrap_or_else(|error| {
         output::note(format!("error: {}", output::explain(&error)));
         ExitCode::FAILURE
     })
@@ -181,6 +223,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Exec(exec) => return exec.run(&client().await?).await,
         Command::Ssh(ssh) => return ssh.run(&client().await?).await,
         Command::Job(command) => return command.run(&client().await?).await,
+        Command::Cluster(command) => return command.run(&client().await?).await,
         Command::Doctor { config } => return doctor::run(global, config.as_deref()),
         Command::Serve(serve) => serve.run(global).await?,
         Command::Backup { file } => backup::save(global, &file).await?,
@@ -196,7 +239,14 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Image(command) => {
             command.run(&background::connect_or_start(global).await?).await?
         }
-        Command::Cluster(command) => command.run(&client().await?).await?,
+        Command::Event(command) => command.run(&client().await?).await?,
+        Command::Project(list) => fleet::projects(&client().await?, list).await?,
+        Command::MachineType(list) => fleet::machine_types(&client().await?, list).await?,
+        Command::Profile(list) => fleet::profiles(&client().await?, list).await?,
+        Command::Usage(usage) => usage.run(&client().await?).await?,
+        Command::Login(login) => login.run(global).await?,
+        Command::Logout => login::logout(global)?,
+        Command::Config(command) => command.run(&client().await?).await?,
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
         Command::Orphan(command) => command.run(&client().await?).await?,

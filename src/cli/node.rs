@@ -3,13 +3,14 @@
 use anyhow::Result;
 
 use super::client::{Client, all_pages};
-use super::output::{confirm, enum_label, id, note, table};
+use super::output::{confirm, enum_label, id, note, note_unreachable, table, table_across};
 use crate::pb::muster as pb;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List a cluster's nodes: what is recorded, and what Slurm says now
     List {
+        /// Or - for every cluster
         cluster: String,
         /// Such as 'nodeset = gpu' or 'reachable = false'
         #[arg(long, default_value = "", hide_default_value = true)]
@@ -63,7 +64,8 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::List { cluster, filter } => {
-                let parent = client.existing_cluster(&cluster).await?;
+                let (parent, mut unreachable) =
+                    (client.cluster_or_all(&cluster).await?, Vec::new());
                 let nodes = all_pages(async |page_token| {
                     let request = pb::ListNodesRequest {
                         parent: parent.clone(),
@@ -72,15 +74,23 @@ impl Command {
                         filter: filter.clone(),
                     };
                     let page = client.nodes().list_nodes(request).await?.into_inner();
+                    unreachable.extend(page.unreachable);
                     Ok((page.nodes, page.next_page_token))
                 });
-                let all = pb::ListNodesResponse { nodes: nodes.await?, ..Default::default() };
+                let nodes = nodes.await?;
+                note_unreachable(&unreachable);
+                let all = pb::ListNodesResponse { nodes, unreachable, ..Default::default() };
                 let heading =
                     ["NODE", "ROLE", "STATE", "SLURM", "MACHINE", "HOST", "ADDRESS", "SSH"];
-                client
-                    .global
-                    .output
-                    .print(&all, |all| Ok(table(heading, all.nodes.iter().map(row))))
+                client.global.output.print(&all, |all| {
+                    Ok(match &*cluster {
+                        "-" => table_across(
+                            heading,
+                            all.nodes.iter().map(|node| (&*node.name, row(node))),
+                        ),
+                        _ => table(heading, all.nodes.iter().map(row)),
+                    })
+                })
             }
             Self::Drain { node, reason } => {
                 let request = pb::DrainNodeRequest { name: node.name(client).await?, reason };

@@ -152,8 +152,13 @@ fn describe(detail: &OperationDetail) -> String {
         let time = duration(step.start_time, step.end_time);
         [step.id.clone(), state_of(step), time, step.attempts.to_string(), step.message.clone()]
     });
+    let by = if detail.caller.is_empty() {
+        String::new()
+    } else {
+        format!(" by {}", super::output::actor(&detail.caller))
+    };
     format!(
-        "{}\n{} {}: {}, {}\n\n{}\n{}",
+        "{}\n{} {}{by}: {}, {}\n\n{}\n{}",
         detail.name,
         detail.verb,
         detail.target,

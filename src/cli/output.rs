@@ -61,6 +61,10 @@ pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    lay_out(heading.into(), rows.into_iter().map(Vec::from))
+}
+
+fn lay_out(heading: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(heading).add_rows(rows);
     for column in table.column_iter_mut() {
@@ -72,6 +76,32 @@ pub fn table<const N: usize>(
 /// The last part of a resource name.
 pub fn id(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
+}
+
+/// Who did something, as people know them.
+pub fn actor(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(_, rest)| rest)
+}
+
+/// Warns of the clusters that a list across clusters has left out.
+pub fn note_unreachable(clusters: &[String]) {
+    if !clusters.is_empty() {
+        note(format!(
+            "warning: these clusters could not be read: {}",
+            crate::words::some_of(clusters)
+        ));
+    }
+}
+
+/// A table whose rows belong to resources of several clusters, and so begin with a project and a cluster.
+pub fn table_across<'a, const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = (&'a str, [String; N])>,
+) -> String {
+    let place =
+        |name: &str| [1, 5].map(|at| name.split('/').nth(at).unwrap_or_default().to_owned());
+    let rows = rows.into_iter().map(|(name, row)| [&place(name)[..], &row].concat());
+    lay_out([&["PROJECT", "CLUSTER"][..], &heading].concat(), rows)
 }
 
 pub fn local_time(time: Option<prost_types::Timestamp>) -> String {

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::client::Client;
+use super::diff;
+use super::output::{confirm, id, note};
 use super::spec::Spec;
-use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest};
-use crate::words::{clip, count, some_of};
+use crate::pb::muster::{Drift, JobSummary, Plan, PlanClusterRequest};
+use crate::words::{count, some_of};
 
 pub async fn fetch(client: &Client, spec: &Spec) -> Result<Plan> {
     let request =
@@ -24,22 +26,29 @@ pub fn require_room(plan: &Plan) -> Result<()> {
     }
 }
 
+/// Shows the plan, and asks before it destroys anything.
+pub fn approve(client: &Client, plan: &Plan) -> Result<()> {
+    note(show(plan).trim_end());
+    require_room(plan)?;
+    if destroys(plan) && !client.global.yes { confirm("Go ahead?") } else { Ok(()) }
+}
+
 pub fn destroys(plan: &Plan) -> bool {
     plan.steps.iter().any(|step| step.irreversible)
         || !plan.stranded_jobs.is_empty()
+        || !plan.drift_lost_in_restart.is_empty()
         || plan.placements.iter().any(|it| it.evictions > 0)
 }
 
+pub fn changes(plan: &Plan) -> bool {
+    !plan.differences.is_empty() || !plan.steps.is_empty()
+}
+
 pub fn show(plan: &Plan) -> String {
-    if plan.differences.is_empty() && plan.steps.is_empty() {
-        return "Nothing would change.\n".into();
-    }
-    let differences =
-        plan.differences.iter().map(|it| match (clip(&it.before, 100), clip(&it.after, 100)) {
-            (before, after) if before.is_empty() => format!("+ {} = {after}", it.field),
-            (before, after) if after.is_empty() => format!("- {} = {before}", it.field),
-            (before, after) => format!("~ {}: {before} -> {after}", it.field),
-        });
+    let differences = match changes(plan) {
+        true => diff::show(&plan.differences),
+        false => "Nothing would change.\n".into(),
+    };
     let steps = plan.steps.iter().map(|step| {
         format!("{}{}", step.id, if step.irreversible { " (cannot be undone)" } else { "" })
     });
@@ -64,10 +73,27 @@ pub fn show(plan: &Plan) -> String {
     let job = |job: &JobSummary| {
         format!("{} ({}, {}) {}", job.slurm_id, job.user, job.state.to_lowercase(), job.reason)
     };
-    let sections: [(&str, Vec<String>); 9] = [
-        ("Differences", differences.collect()),
+    let evicted = plan.placements.iter().flat_map(|placement| &placement.evicted).map(|it| {
+        match &*it.cluster {
+            "" => format!("hold {} of project {}, on {}", it.subject, it.project, it.host),
+            cluster => format!(
+                "{} of cluster {} in project {}, on {}",
+                it.subject,
+                id(cluster),
+                it.project,
+                it.host
+            ),
+        }
+    });
+    let drift = |all: &[Drift]| Vec::from_iter(all.iter().map(Drift::to_string));
+    let mut staying = plan.drift.clone();
+    staying.retain(|it| !plan.drift_lost_in_restart.contains(it));
+    let unknown =
+        Some(plan.drift_error.clone()).filter(|why| !why.is_empty() && plan.degraded.is_empty());
+    let sections: [(&str, Vec<String>); 13] = [
         ("Steps", steps.collect()),
         ("New nodes", placements.collect()),
+        ("Evicted, with their jobs", evicted.collect()),
         (
             "Nodes that go, with their boot disks",
             plan.removed_nodes.chunks(6).map(|row| row.join(" ")).collect(),
@@ -77,6 +103,10 @@ pub fn show(plan: &Plan) -> String {
         ("Slurm reservations that would lose nodes", plan.stranded_reservations.clone()),
         ("Not found, so the rehearsal makes an empty stand-in", plan.stand_ins.clone()),
         ("Storage that goes to the trash", plan.trashed_storage.clone()),
+        ("Drift that the restart of slurmctld reverts", drift(&plan.drift_lost_in_restart)),
+        ("Drift, which stays until `muster cluster revert`", drift(&staying)),
+        ("The drift is not known", Vec::from_iter(unknown)),
+        ("Warnings", plan.warnings.clone()),
     ];
     let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
     let warning = match plan.degraded.as_str() {
@@ -87,5 +117,5 @@ pub fn show(plan: &Plan) -> String {
         ),
     };
     let filled = filled.map(|(heading, lines)| format!("{heading}:\n  {}\n", lines.join("\n  ")));
-    warning + &filled.collect::<String>()
+    warning + &differences + &filled.collect::<String>()
 }

@@ -22,7 +22,7 @@ pub const CONNECTION: &str = "connection.json";
 
 pub async fn print(client: &Client, cluster: Option<&str>) -> Result<()> {
     let clusters = match cluster {
-        Some(given) => vec![super::cluster::get(client, given).await?],
+        Some(given) => vec![super::change::get(client, given).await?],
         None => {
             client
                 .list_clusters(ListClustersRequest {

@@ -70,6 +70,9 @@ pub struct Account {
     /// A public key, or a file of them; repeatable
     #[arg(long, value_name = "KEY|FILE")]
     ssh_key: Vec<String>,
+    /// The single sign-on identity that works as this user; empty for none
+    #[arg(long, value_name = "ISSUER#SUBJECT")]
+    identity: Option<String>,
 }
 
 fn group(text: &str) -> Result<Group, &'static str> {
@@ -94,6 +97,7 @@ impl Command {
                     ("groups", no_groups),
                     ("ssh_keys", no_ssh_keys),
                     ("projects", projects.is_some()),
+                    ("identity", account.identity.as_deref() == Some("")),
                 ];
                 let projects = projects.into_iter().flatten().filter(|id| !id.is_empty()).collect();
                 let user = User { projects, ..account.message()? };
@@ -203,6 +207,7 @@ impl Account {
             home: self.home.unwrap_or_default(),
             shell: self.shell.unwrap_or_default(),
             ssh_keys,
+            identity: self.identity.unwrap_or_default(),
             projects: Vec::new(),
         })
     }

@@ -173,9 +173,30 @@ pub struct Difference {
 }
 
 pub fn differences(current: &Cluster, wanted: &Cluster) -> Vec<Difference> {
-    let mut found = Vec::new();
-    compare("", &to_json(current), &to_json(wanted), &mut found);
+    json_differences(&to_json(current), &to_json(wanted))
+}
+
+/// Specs as sent do not show startup script timeouts. A script that comes or goes is left out.
+pub fn timeout_differences(current: &SpecExtras, wanted: &SpecExtras) -> Vec<Difference> {
+    let options = SerializeOptions::new().use_proto_field_name(true);
+    let [before, after] =
+        [current, wanted].map(|it| pb::to_json(&pb::reflect(it), &options).unwrap_or_default());
+    let mut found = json_differences(&before, &after);
+    found.retain(|it| !it.before.is_null() && !it.after.is_null());
     found
+}
+
+pub fn json_differences(before: &Value, after: &Value) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare("", before, after, &mut found);
+    found
+}
+
+impl From<Difference> for pb::muster::plan::Difference {
+    fn from(Difference { field, before, after }: Difference) -> Self {
+        let shown = |json: Value| if json.is_null() { String::new() } else { json.to_string() };
+        Self { field, before: shown(before), after: shown(after) }
+    }
 }
 
 /// The differences in the profile and the machine types. A refresh changes these, and the specs as
@@ -188,16 +209,18 @@ pub fn refreshed(current: &ClusterSpec, wanted: &ClusterSpec) -> Vec<Difference>
             templates.map(|it| (&it.machine.name, &it.machine)).collect();
         serde_json::json!({"profile": spec.profile, "machine_types": machines})
     };
-    let mut found = Vec::new();
-    compare("", &resolved(current), &resolved(wanted), &mut found);
-    found
+    json_differences(&resolved(current), &resolved(wanted))
 }
 
-/// The mask that turns `current` into `wanted`.
-pub fn mask_between(current: &Cluster, wanted: &Cluster) -> Vec<String> {
+/// The mask that turns `current` into `wanted`, and that covers any timeouts in `extras`.
+pub fn mask_between(current: &Cluster, wanted: &Cluster, extras: &SpecExtras) -> Vec<String> {
     let top =
         |difference: Difference| difference.field.split('.').next().unwrap_or_default().to_owned();
-    differences(current, wanted).into_iter().map(top).collect::<BTreeSet<_>>().into_iter().collect()
+    let mut paths = BTreeSet::from_iter(differences(current, wanted).into_iter().map(top));
+    if (SpecExtras { refresh: false, ..extras.clone() }) != SpecExtras::default() {
+        paths.insert("orchestrator".into());
+    }
+    paths.into_iter().collect()
 }
 
 fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference>) {

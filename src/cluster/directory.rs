@@ -6,6 +6,7 @@ use super::user::{self, ADMIN, ADMIN_UID, FIRST_PERSONAL_ID, Group, NOBODY, USER
 use crate::error::Violations;
 use crate::words::quoted;
 
+const MAX_IDENTITY_BYTES: usize = 1024;
 const MAX_GROUPS: usize = 1024;
 const MAX_KEYS: usize = 64;
 
@@ -58,6 +59,7 @@ impl Directory {
             }
             violations.check(at(field), user::check_path(value));
         }
+        violations.check(at("identity"), self.check_identity(&user));
         for (field, items, limit) in
             [("groups", user.groups.len(), MAX_GROUPS), ("ssh_keys", user.ssh_keys.len(), MAX_KEYS)]
         {
@@ -98,6 +100,23 @@ impl Directory {
         if group.gid != 0 {
             self.used_gids.insert(group.gid);
             self.gids.insert(group.name.clone(), group.gid);
+        }
+    }
+
+    fn check_identity(&self, User { name, identity, .. }: &User) -> Result<(), String> {
+        if identity.is_empty() {
+            return Ok(());
+        }
+        if identity.len() > MAX_IDENTITY_BYTES
+            || !identity.contains('#')
+            || identity.contains(char::is_control)
+        {
+            return Err(format!("must be ISSUER#SUBJECT, in up to {MAX_IDENTITY_BYTES} bytes"));
+        }
+        match self.live.values().find(|it| it.identity == *identity && it.name != *name) {
+            _ if name == ADMIN => Err("cannot be given to `admin`".into()),
+            Some(other) => Err(format!("belongs to `{}` already", other.name)),
+            None => Ok(()),
         }
     }
 

@@ -12,6 +12,12 @@ use crate::words::{quoted, suggest};
 /// The gRPC metadata entry that carries [`SpecExtras`].
 pub const EXTRAS_KEY: &str = "muster-spec-extras-bin";
 
+/// The metadata entry in which GetCluster gives the cluster's etag, and the one in which a change requires it.
+pub const ETAG_KEY: &str = "etag";
+pub const IF_MATCH_KEY: &str = "if-match";
+/// With this entry `true`, an administrator deletes a cluster although it is protected.
+pub const OVERRIDE_PROTECTION_KEY: &str = "muster-override-protection";
+
 pub fn cluster(json: Value) -> Result<(director::Cluster, SpecExtras)> {
     let (message, extras) = message(json, pb::descriptor::<director::Cluster>(), "cluster")?;
     let cluster =
@@ -98,7 +104,7 @@ impl Reader {
             ("SlurmLoginNodes", "startup_script_timeout") => {
                 self.extras.login_startup_script_timeout = self.timeout(&value, path);
             }
-            ("NewLustreConfig", "per_unit_storage_throughput") => {}
+            ("NewLustreConfig", "per_unit_storage_throughput") | ("Cluster", "uid") => {}
             _ => {
                 let why = format!("no such field{}", suggest_field(message, key));
                 self.violations.add(child(path, key), why);

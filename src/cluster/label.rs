@@ -1,6 +1,7 @@
 //! The keys of the labels that carry a cluster's options.
 
 pub const ACCOUNTING: &str = "muster-accounting";
+pub const DELETION_PROTECTION: &str = "muster-deletion-protection";
 pub const DRAIN_TIMEOUT: &str = "muster-drain-timeout";
 pub const ENFORCE: &str = "muster-enforce";
 pub const HOST_PORTS: &str = "muster-host-ports";

@@ -124,6 +124,11 @@ impl Machine {
         Some(Self::custom(cpus, memory_mib, gpus).map(|it| Self { name: name.into(), ..it }))
     }
 
+    /// The built-in types that have GPUs.
+    pub fn with_gpus() -> impl Iterator<Item = Self> {
+        ACCELERATED.iter().filter_map(|row| Self::built_in(row.0))
+    }
+
     /// Muster's own small type, a custom type, or one of Google's common families.
     pub fn built_in(name: &str) -> Option<Self> {
         if let Some(custom) = Self::parse_custom(name) {

@@ -3,6 +3,7 @@
 pub mod change;
 pub mod directory;
 pub mod getent;
+pub mod google;
 pub mod image;
 pub mod json;
 pub mod label;

@@ -102,6 +102,37 @@ impl Scope {
     }
 }
 
+/// The clusters that a name with wildcards covers. `None` stands for any.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClusterPattern {
+    pub project: Option<String>,
+    pub location: Option<String>,
+    pub id: Option<String>,
+}
+
+impl ClusterPattern {
+    pub fn parse(name: &str) -> Result<Self, String> {
+        let [project, location, id] = parse_allowing(name, CLUSTER, Some(ANY))?
+            .map(|part| (part != ANY).then(|| part.to_owned()));
+        Ok(Self { project, location, id })
+    }
+
+    /// The one cluster that is meant, if there is no wildcard.
+    pub fn exact(&self) -> Option<ClusterName> {
+        Some(ClusterName::new(self.project.as_ref()?, self.location.as_ref()?, self.id.as_ref()?))
+    }
+
+    /// An empty part of `name` is covered only by a wildcard.
+    pub fn covers(&self, name: &ClusterName) -> bool {
+        let parts = [
+            (&self.project, &name.project),
+            (&self.location, &name.location),
+            (&self.id, &name.id),
+        ];
+        parts.into_iter().all(|(wanted, part)| wanted.as_ref().is_none_or(|wanted| wanted == part))
+    }
+}
+
 /// Returns the id in `projects/ID`, or `None` for `projects/-`.
 pub fn parse_project(parent: &str) -> Result<Option<String>, String> {
     let [project] = parse_allowing(parent, "projects/{project}", Some(ANY))?;

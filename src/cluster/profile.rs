@@ -93,6 +93,11 @@ impl Profile {
         self.cluster.iter().find(|(it, _)| it.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
     }
 
+    /// Whether Slurm's `PrivateData` hides each user's jobs from the others.
+    pub fn hides_jobs(&self) -> bool {
+        self.setting("PrivateData").is_some_and(|private| private.to_lowercase().contains("job"))
+    }
+
     pub fn for_partition(&self, id: &str) -> Settings {
         layered(&self.partitions, id)
     }

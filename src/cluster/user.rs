@@ -34,6 +34,9 @@ pub struct User {
     pub ssh_keys: Vec<String>,
     /// The projects whose clusters accept the keys.
     pub projects: BTreeSet<String>,
+    /// `ISSUER#SUBJECT` of the single sign-on identity that works as this user, or empty.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub identity: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

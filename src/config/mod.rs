@@ -2,10 +2,13 @@
 
 mod fleet;
 mod kubernetes;
+mod oidc;
 mod placement;
+mod reload;
 mod schema;
 mod storage;
 mod values;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -37,8 +40,11 @@ impl Config {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::from_document(document::parse(bytes).map_err(|why| Kind::Invalid.because(why))?)
+    }
+
+    pub fn from_document(document: Value) -> Result<Self> {
         let mut violations = Violations::default();
-        let document = document::parse(bytes).map_err(|why| Kind::Invalid.because(why))?;
         let fields = match document {
             Value::Null => serde_json::Map::new(),
             Value::Object(fields) => fields,
@@ -52,10 +58,10 @@ impl Config {
                 violations.add(key, "is given twice, in different spellings");
             }
         }
-        let config: Self = serde_path_to_error::deserialize(Value::Object(normal))
+        let config: Self = serde_path_to_error::deserialize(Value::Object(normal.clone()))
             .map_err(|error| Kind::Invalid.because(in_plain_words(error.to_string())))?;
         config.check(&mut violations);
-        violations.finish().map(|()| config)
+        violations.finish().map(|()| Self { document: normal, ..config })
     }
 
     fn check(&self, violations: &mut Violations) {
@@ -72,8 +78,17 @@ impl Config {
             );
         }
         self.check_storage(violations);
-        if !(1..=3600).contains(&self.replica_timeout.0.as_secs()) {
-            violations.add("replica_timeout", "must be from 1s to 1h");
+        self.check_webhooks(violations);
+        self.check_oidc(violations);
+        for (key, period) in
+            [("replica_timeout", self.replica_timeout), ("health_interval", self.health_interval)]
+        {
+            if !(1..=3600).contains(&period.0.as_secs()) {
+                violations.add(key, "must be from 1s to 1h");
+            }
+        }
+        if self.event_retention.0.as_secs() == 0 {
+            violations.add("event_retention", "must be at least 1s");
         }
         if !(8..=24).contains(&self.node_addresses.prefix_len()) {
             violations.add("node_addresses", "needs a prefix length from 8 to 24");
@@ -118,8 +133,12 @@ impl Config {
         self.replica_timeout.0
     }
 
-    pub fn trash_retention(&self) -> Duration {
-        self.trash_retention.0
+    pub fn event_retention(&self) -> Duration {
+        self.event_retention.0
+    }
+
+    pub fn health_interval(&self) -> Duration {
+        self.health_interval.0
     }
 }
 

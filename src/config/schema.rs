@@ -42,6 +42,71 @@ pub struct Config {
     pub limits: Limits,
     /// How long the leader may miss its heartbeat before another replica takes over.
     pub(super) replica_timeout: Period,
+    /// How long events are kept, and with them the revisions of deleted clusters.
+    pub(super) event_retention: Period,
+    /// How often the leader observes a cluster in which nothing has changed.
+    pub(super) health_interval: Period,
+    pub(super) webhooks: Vec<WebhookSection>,
+    /// The OpenID Connect providers whose tokens are accepted.
+    pub(super) oidc: Vec<OidcSection>,
+    /// What was parsed, with its top-level keys in snake case.
+    #[serde(skip)]
+    pub(super) document: serde_json::Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct WebhookSection {
+    /// Names the webhook in metrics, and keeps its place in the log when its URL changes.
+    pub(super) name: Option<String>,
+    pub(super) url: String,
+    #[serde(alias = "secretFile")]
+    pub(super) secret_file: PathBuf,
+    #[serde(default)]
+    pub(super) filter: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct OidcSection {
+    pub(super) issuer: String,
+    pub(super) audience: String,
+    /// The claim that names the caller. `sub` by default.
+    #[serde(alias = "userClaim")]
+    pub(super) user_claim: Option<String>,
+    #[serde(default)]
+    pub(super) bindings: Vec<BindingSection>,
+    /// The public OAuth client of `muster login`. The audience by default.
+    #[serde(alias = "clientId")]
+    pub(super) client_id: Option<String>,
+    /// For a provider that gives even a public client one. The server tells it to anyone.
+    #[serde(alias = "clientSecret")]
+    pub(super) client_secret: Option<String>,
+    /// The scopes that `muster login` asks for.
+    pub(super) scopes: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct BindingSection {
+    pub(super) claim: String,
+    pub(super) value: String,
+    /// Absent for the role `admin`, which holds everywhere.
+    pub(super) project: Option<String>,
+    pub(super) role: BoundRole,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum BoundRole {
+    Viewer,
+    User,
+    Editor,
+    Admin,
 }
 
 /// Limits on API calls. They apply on each replica to each user who is not an administrator.
@@ -108,6 +173,11 @@ impl Default for Config {
             existing_resources: Vec::new(),
             limits: Limits::default(),
             replica_timeout: Period(Duration::from_secs(10)),
+            event_retention: Period(Duration::from_secs(90 * 24 * 3600)),
+            health_interval: Period(Duration::from_secs(30)),
+            webhooks: Vec::new(),
+            oidc: Vec::new(),
+            document: Default::default(),
             trash_retention: Period(Duration::from_secs(7 * 24 * 3600)),
         }
     }

@@ -75,7 +75,8 @@ impl Config {
             owner: owner.into(),
             pools: self.storage_pools.iter().filter_map(pool).collect(),
             declared: self.existing_resources.iter().map(declared).collect(),
-            s3: self.s3.as_ref().map(S3Section::connect).transpose()?,
+            s3: self.s3.as_ref().map(S3Section::connect).transpose()?.map(Into::into),
+            retention: self.trash_retention.0,
             stand_ins: self.rehearsal,
         })
     }
@@ -165,6 +166,6 @@ pub fn locate(
     }
 }
 
-fn check_absolute(path: &Path) -> Result<(), String> {
+pub(super) fn check_absolute(path: &Path) -> Result<(), String> {
     path.is_absolute().then_some(()).ok_or_else(|| "must be an absolute path".into())
 }

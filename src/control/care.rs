@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::access::Caller;
+use super::Caller;
 use super::service::Control;
 use super::sessions::no_node;
 use crate::cluster::ClusterName;
 use crate::error::{Kind, Result};
-use crate::pb::muster::ClusterHealth;
-use crate::reconcile::{ClusterEvent, ClusterState, Group, NodeOrder, Records, health, store_wish};
+use crate::reconcile::{ClusterState, Group, NodeOrder, Records, store_wish};
 use crate::slurm::{OWN_REASON, SlurmChange};
 use crate::steps::awaited_jobs;
 use crate::store::clusters;
+use crate::store::events::NewEvent;
 use crate::store::nodes::{self, Model as Node, NodeRole};
 use crate::wait::Poll;
 
@@ -21,11 +21,6 @@ use crate::wait::Poll;
 const ORDER_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Control {
-    /// Observes the cluster now.
-    pub async fn health(&self, name: &ClusterName) -> Result<ClusterHealth> {
-        health(self.ports(), &self.records(name).await?).await
-    }
-
     /// The drain is Slurm's own, so it is the same as one made with `scontrol`.
     pub async fn drain_node(
         &self,
@@ -43,9 +38,10 @@ impl Control {
             true => format!("{}: {reason}", caller.user),
             false => reason.into(),
         };
-        let event = ClusterEvent::by_user(&caller.user, "drain_node", name, &reason);
+        let event = NewEvent::by(&caller.actor(), "drain_node", name, &reason);
         let order = |state: &mut ClusterState| {
-            _ = state.node_orders.insert(name.into(), NodeOrder::Drain { reason })
+            state.ordered_drains.insert(name.into(), reason.clone());
+            state.node_orders.insert(name.into(), NodeOrder::Drain { reason });
         };
         self.order(&records.row, &[], vec![event], order).await?;
         self.await_order(&records.row.uid, name).await
@@ -67,10 +63,11 @@ impl Control {
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| subject != name && *subject != group.to_string());
             if matches!(group, Group::Nodeset(_)) {
+                state.ordered_drains.remove(name);
                 state.node_orders.insert(name.into(), NodeOrder::Resume);
             }
         };
-        let event = ClusterEvent::by_user(&caller.user, "resume_node", name, "");
+        let event = NewEvent::by(&caller.actor(), "resume_node", name, "");
         self.order(&records.row, &[], vec![event], order).await?;
         self.await_order(&records.row.uid, name).await
     }
@@ -128,8 +125,7 @@ impl Control {
         why: &str,
         now: bool,
     ) -> Result<()> {
-        let event =
-            |node: &Node| ClusterEvent::by_user(&caller.user, "retire_node", &node.name, why);
+        let event = |node: &Node| NewEvent::by(&caller.actor(), "retire_node", &node.name, why);
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| !nodes.iter().any(|node| node.name == *subject));
             state.declared_dead.extend(nodes.iter().filter(|_| now).map(|node| node.id.clone()));
@@ -138,11 +134,11 @@ impl Control {
     }
 
     /// Stores an order with its events, and marks the `retiring` nodes for replacement.
-    async fn order(
+    pub(super) async fn order(
         &self,
         cluster: &clusters::Model,
         retiring: &[Node],
-        events: Vec<ClusterEvent>,
+        events: Vec<NewEvent>,
         order: impl FnOnce(&mut ClusterState),
     ) -> Result<()> {
         let (uid, tx) = (&cluster.uid, self.store.begin_for(&cluster.uid).await?);
@@ -152,7 +148,7 @@ impl Control {
                 .await?;
             clusters::set_unsettled(&tx, uid, true).await?;
         }
-        ClusterEvent::store_all(&events, &tx, uid, &cluster.cluster_name()).await;
+        NewEvent::store_all(&events, &tx, &cluster.cluster_name()).await;
         tx.commit().await?;
         self.reconcilers.wake(uid).await;
         Ok(())

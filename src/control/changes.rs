@@ -1,45 +1,32 @@
 //! Accepting a change: check it whole, plan it, store it with its steps, and start it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use prost::Message;
 
 use super::host_access::check_settings_access;
+use super::intent::{ChangeOptions, Intent, digest_of};
+use super::trash::keep_for_undelete;
 use super::{Caller, Control, Role};
 use crate::cluster::validate::{Catalog, validate};
-use crate::cluster::{ClusterName, ClusterSpec, ResourceName, SlurmRelease, names, present};
+use crate::cluster::{
+    ClusterName, ClusterSpec, ResourceName, SlurmRelease, google, label, names, present,
+};
 use crate::error::{Error, Kind, Result, Violations};
 use crate::ids;
 use crate::operation::plan::{self, Holdings};
 use crate::operation::{Operation, Verb};
-use crate::pb::{director, muster::SpecExtras};
-use crate::reconcile::{ClusterEvent, ClusterState, Secrets, store_wish};
+use crate::pb::director;
+use crate::pb::muster::{ApplyClusterRequest, SpecExtras};
+use crate::reconcile::{ClusterState, Secrets, store_wish};
 use crate::storage::Usage;
+use crate::store::events::NewEvent;
 use crate::store::nodes::NodeRole;
 use crate::store::{Db, Epoch, Tx, clusters, nodes, operations, requests, resources, to_json};
 
 pub struct CreateRequest {
     pub request: director::CreateClusterRequest,
-    pub extras: SpecExtras,
-}
-
-/// What makes two requests the same one.
-pub(super) struct Intent {
-    pub verb: Verb,
-    pub target: ClusterName,
-    /// This is empty if the caller gave none.
-    pub request_id: String,
-    pub user: String,
-    /// The digest of the spec that was sent, if there is one.
-    pub digest: Option<String>,
-    /// The paths of an update's mask.
-    pub paths: Vec<String>,
-}
-
-pub(super) fn digest_of(sent: &director::Cluster, extras: &SpecExtras) -> Option<String> {
-    let spec = present::without_outputs(sent.clone());
-    Some(names::digest([spec.encode_to_vec(), extras.encode_to_vec()].concat()))
+    pub options: ChangeOptions,
 }
 
 impl Control {
@@ -56,33 +43,76 @@ impl Control {
         self: Arc<Self>,
         caller: Caller,
         request: director::UpdateClusterRequest,
-        extras: SpecExtras,
+        options: ChangeOptions,
     ) -> Result<Operation> {
-        tokio::spawn(async move { self.update(&caller, request, extras).await }).await?
+        let started = tokio::spawn(async move { self.update(&caller, request, options).await });
+        started
+            .await??
+            .ok_or_else(|| Kind::Internal.because("an update with a mask was not started"))
+    }
+
+    /// Creates the cluster or updates it. Returns `None` if it matches the spec already.
+    pub async fn apply_cluster(
+        self: Arc<Self>,
+        caller: Caller,
+        request: ApplyClusterRequest,
+        options: ChangeOptions,
+    ) -> Result<Option<Operation>> {
+        tokio::spawn(async move { self.apply(&caller, request, options).await }).await?
+    }
+
+    async fn apply(
+        &self,
+        caller: &Caller,
+        request: ApplyClusterRequest,
+        options: ChangeOptions,
+    ) -> Result<Option<Operation>> {
+        let ApplyClusterRequest { cluster, etag, request_id } = request;
+        let given = cluster.as_ref().map_or("", |cluster| &cluster.name);
+        let name = ClusterName::parse(given).map_err(|why| Error::invalid("cluster.name", why))?;
+        names::check_request_id(&request_id).map_err(|why| Error::invalid("request_id", why))?;
+        let etag = if etag.is_empty() { options.etag.clone() } else { etag };
+        let (db, options) = (self.store.read(), ChangeOptions { etag, is_whole: true, ..options });
+        let creates = match requests::find(db, &name.parent(), &request_id).await? {
+            Some(first) => first.verb == Verb::Create.as_str(),
+            None => clusters::find(db, &name).await?.is_none(),
+        };
+        if creates {
+            let request = director::CreateClusterRequest {
+                parent: name.parent(),
+                cluster_id: name.id,
+                cluster,
+                request_id,
+            };
+            return self.create(caller, CreateRequest { request, options }).await.map(Some);
+        }
+        self.update(
+            caller,
+            director::UpdateClusterRequest { update_mask: None, cluster, request_id },
+            options,
+        )
+        .await
     }
 
     pub async fn delete_cluster(
         self: Arc<Self>,
         caller: Caller,
         request: director::DeleteClusterRequest,
+        options: ChangeOptions,
     ) -> Result<Operation> {
-        tokio::spawn(async move { self.delete(&caller, request).await }).await?
+        tokio::spawn(async move { self.delete(&caller, request, options).await }).await?
     }
 
     async fn create(&self, caller: &Caller, create: CreateRequest) -> Result<Operation> {
-        let CreateRequest { request, extras } = create;
+        let CreateRequest { request, options } = create;
+        let extras = &options.extras;
         let [project, location] = names::parse(&request.parent, names::PARENT)
             .map_err(|why| Error::invalid("parent", why))?;
         let target = ClusterName::new(project, location, &request.cluster_id);
         let sent = present::without_outputs(request.cluster.unwrap_or_default());
-        let intent = Intent {
-            verb: Verb::Create,
-            target,
-            digest: digest_of(&sent, &extras),
-            paths: Vec::new(),
-            request_id: request.request_id,
-            user: caller.user.clone(),
-        };
+        let digest = digest_of(&sent, extras);
+        let intent =
+            Intent { digest, ..Intent::new(Verb::Create, target, request.request_id, caller) };
 
         let mut violations = Violations::default();
         violations.check("cluster_id", names::check_label(&request.cluster_id));
@@ -94,18 +124,23 @@ impl Control {
         if let Some(first) = intent.first_answer(&tx).await? {
             return Ok(first);
         }
-        let mut spec = self.validate_new(caller, &intent.target, &sent, &extras, violations)?;
+        let mut spec = self.validate_new(caller, &intent.target, &sent, extras, violations)?;
         self.store.require_room()?;
-        if let Some(other) = clusters::find(&*tx, &intent.target).await? {
-            let busy = other.operation.map(|name| format!(", and `{name}` is working on it"));
-            let message =
-                format!("cluster `{}` already exists{}", other.name, busy.unwrap_or_default());
-            return Err(Kind::AlreadyExists.because(message));
+        let other = clusters::find(&*tx, &intent.target).await?;
+        options.require_etag(&intent.target, other.as_ref())?;
+        require_absent(other).map_err(|error| match options.is_whole {
+            // Another call has created the cluster since this one looked, so a repeat would update it.
+            true => Kind::Aborted.because(error.message),
+            false => error,
+        })?;
+        self.check_resources(&*tx, caller, Role::Editor, &intent.target, &mut spec, &[]).await?;
+        for warning in self.warnings(&intent.target, &sent, &spec) {
+            tracing::warn!(cluster = %intent.target, "{warning}");
         }
-        self.check_resources(&*tx, caller, &intent.target, &mut spec, &[]).await?;
 
         let uid = ids::random();
-        let operation = Operation::new(Verb::Create, &intent.target, &uid, plan::create(&spec));
+        let mut operation = Operation::new(Verb::Create, &intent.target, &uid, plan::create(&spec));
+        operation.record.api_version = options.api_version;
         let cluster = clusters::Model {
             uid,
             name: intent.target.to_string(),
@@ -129,17 +164,11 @@ impl Control {
         &self,
         caller: &Caller,
         request: director::DeleteClusterRequest,
+        options: ChangeOptions,
     ) -> Result<Operation> {
         let target =
             ClusterName::parse(&request.name).map_err(|why| Error::invalid("name", why))?;
-        let intent = Intent {
-            verb: Verb::Delete,
-            target,
-            digest: None,
-            paths: Vec::new(),
-            request_id: request.request_id,
-            user: caller.user.clone(),
-        };
+        let intent = Intent::new(Verb::Delete, target, request.request_id, caller);
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
 
         let tx = self.store.begin().await?;
@@ -147,8 +176,15 @@ impl Control {
             return Ok(first);
         }
         let cluster = clusters::named(&*tx, &intent.target).await?;
+        options.require_etag(&intent.target, Some(&cluster))?;
+        match options.overrides_protection {
+            true => caller.require_admin("override a cluster's deletion protection")?,
+            false => require_unprotected(&cluster)?,
+        }
         let steps = plan::delete(&holdings(&*tx, &cluster).await?);
-        let operation = Operation::new(Verb::Delete, &intent.target, &cluster.uid, steps);
+        let mut operation = Operation::new(Verb::Delete, &intent.target, &cluster.uid, steps);
+        (operation.record.api_version, operation.record.caller) =
+            (options.api_version, Some(caller.actor()));
         if let Some(name) = &cluster.operation
             && let Ok(record) = operations::get(&*tx, name).await
         {
@@ -160,7 +196,10 @@ impl Control {
                 return tx.commit().await.map(|()| running);
             }
             running.preempt(&operation.record.name);
-            operations::update(&tx, running.to_record()).await?;
+            running.store(&tx).await?;
+        }
+        if cluster.kept {
+            keep_for_undelete(&tx, &cluster, &operation).await?;
         }
         clusters::set_kept(&tx, &cluster.uid, false).await?;
         match store_wish(&tx, &cluster.uid, |state| state.targets.clear()).await {
@@ -175,14 +214,20 @@ impl Control {
         &self,
         tx: Tx,
         intent: &Intent,
-        operation: Operation,
+        mut operation: Operation,
         epoch: Epoch,
     ) -> Result<Operation> {
+        operation.record.caller = Some(intent.actor.clone());
         operations::insert(&tx, operation.to_record()).await?;
         clusters::set_operation(&tx, &epoch.cluster, Some(operation.record.name.clone())).await?;
         intent.remember(&tx, &operation).await?;
-        let event = ClusterEvent::by_user(&intent.user, intent.verb.as_str(), operation.id(), "");
-        ClusterEvent::store_all(&[event], &tx, &epoch.cluster, &intent.target).await;
+        let event = NewEvent::by(
+            &intent.actor,
+            intent.verb.as_str(),
+            operation.id(),
+            operation.record.purpose.as_deref().unwrap_or_default(),
+        );
+        NewEvent::store_all(&[event], &tx, &intent.target).await;
         let committed = tx.commit().await;
         // A commit can take effect and still report a failure. The operation must then run too.
         if committed.is_ok()
@@ -215,7 +260,7 @@ impl Control {
         let catalog = Catalog {
             containment: self.default_containment(),
             inodes: self.inodes(sent, None),
-            ..self.catalog.clone()
+            ..self.configuration().catalog.clone()
         };
         let spec = validate(name, sent, extras, &catalog, violations)?;
         check_settings_access(caller, None, &spec)?;
@@ -227,16 +272,31 @@ impl Control {
         validate(name, sent, extras, &catalog, Violations::default())
     }
 
-    /// Checks that each network and storage can be had, and notes in the spec on what terms.
+    /// What a rehearsal should say of a spec that it takes.
+    pub(super) fn warnings(
+        &self,
+        name: &ClusterName,
+        sent: &director::Cluster,
+        spec: &ClusterSpec,
+    ) -> Vec<String> {
+        if self.configuration().catalog.rehearsal {
+            google::warnings(name, sent, spec)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Checks that each network and storage can be had by someone with `role`, and notes in the spec on what terms.
     pub(super) async fn check_resources(
         &self,
         db: &impl Db,
         caller: &Caller,
+        role: Role,
         cluster: &ClusterName,
         spec: &mut ClusterSpec,
         held: &[ResourceName],
     ) -> Result<()> {
-        let catalog = &self.ports().storage.catalog;
+        let catalog = &self.ports().storage.catalog.get();
         let mut usage = Usage::load(db, catalog).await?;
         for wanted in spec.storage.iter_mut().chain([&mut spec.network]) {
             if held.contains(&wanted.name) {
@@ -247,12 +307,33 @@ impl Control {
             let owner = imported
                 .map_or(catalog.project_of(wanted, cluster), |record| &record.project)
                 .to_owned();
-            caller.require(Role::Editor, &owner).map_err(|error| error.within(&wanted.name))?;
+            caller.require(role, &owner).map_err(|error| error.within(&wanted.name))?;
             wanted.owner = Some(owner);
             catalog.provide(wanted, alive.as_ref(), "", &mut usage)?;
         }
         Ok(())
     }
+}
+
+pub(super) fn require_absent(other: Option<clusters::Model>) -> Result<()> {
+    let Some(other) = other else { return Ok(()) };
+    let busy = other.operation.map(|name| format!(", and `{name}` is working on it"));
+    Err(Kind::AlreadyExists.because(format!(
+        "cluster `{}` already exists{}",
+        other.name,
+        busy.unwrap_or_default()
+    )))
+}
+
+fn require_unprotected(cluster: &clusters::Model) -> Result<()> {
+    let key = label::DELETION_PROTECTION;
+    if cluster.sent().labels.get(key).is_none_or(|value| value != "true") {
+        return Ok(());
+    }
+    Err(Kind::Precondition.because(format!(
+        "cluster `{}` has deletion protection\nhint: first remove its label `{key}`",
+        cluster.name
+    )))
 }
 
 /// What the cluster is recorded to have. This makes do with whatever can be read, since
@@ -271,51 +352,4 @@ pub(super) async fn holdings(db: &impl Db, cluster: &clusters::Model) -> Result<
         nodesets: slurm.nodesets.into_keys().chain(with_nodes).collect(),
         partitions: slurm.partitions.into_keys().collect(),
     })
-}
-
-impl Intent {
-    pub fn check(&self) -> Result<(), String> {
-        names::check_request_id(&self.request_id)
-    }
-
-    pub async fn first_answer(&self, tx: &Tx) -> Result<Option<Operation>> {
-        let Some(first) = requests::find(&**tx, &self.target.parent(), &self.request_id).await?
-        else {
-            return Ok(None);
-        };
-        if first.verb != self.verb.as_str() || first.target != self.target.to_string() {
-            let why = format!("was already used to {} `{}`", first.verb, first.target);
-            return Err(Error::invalid("request_id", why));
-        }
-        if first.digest.is_some_and(|first| !self.repeats(&first)) {
-            let why = format!(
-                "was already used to {} this cluster with another spec or mask",
-                first.verb
-            );
-            return Err(Error::invalid("request_id", why));
-        }
-        Ok(Some(operations::get(&**tx, &first.operation).await?.into()))
-    }
-
-    /// A command that is repeated masks only what still differs, or else the description.
-    fn repeats(&self, first: &str) -> bool {
-        let (digest, paths) = first.split_once(' ').unwrap_or((first, ""));
-        let paths = BTreeSet::from_iter(paths.split(' ').chain(["description"]));
-        self.digest.as_deref() == Some(digest) && self.paths.iter().all(|it| paths.contains(&**it))
-    }
-
-    async fn remember(&self, tx: &Tx, answer: &Operation) -> Result<()> {
-        if self.request_id.is_empty() {
-            return Ok(());
-        }
-        let request = requests::Model {
-            parent: self.target.parent(),
-            id: self.request_id.clone(),
-            verb: self.verb.as_str().into(),
-            target: self.target.to_string(),
-            operation: answer.record.name.clone(),
-            digest: self.digest.as_ref().map(|it| format!("{it} {}", self.paths.join(" "))),
-        };
-        requests::insert(tx, request).await
-    }
 }

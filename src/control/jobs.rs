@@ -10,12 +10,11 @@ impl Control {
         let cluster = self.store.cluster_named(name).await?;
         let (access, spec) = (self.gateway.to(&cluster), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
-        let private = spec.profile.setting("PrivateData").unwrap_or_default().to_lowercase();
-        let sees_all = is_editor || !private.contains("job");
+        let sees_all = is_editor || !spec.profile.hides_jobs();
         Ok(self.queues.open(
             access,
             Visitor {
-                user: caller.user.clone(),
+                user: self.with_account(caller).await?.user,
                 is_editor,
                 sees_all,
                 is_accounted: spec.accounting,

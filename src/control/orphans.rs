@@ -17,7 +17,7 @@ impl Control {
     async fn unrecorded(&self) -> Result<Vec<ProviderResource>> {
         // A record outlasts its thing at both ends, so what is there before and after had one between.
         let pools = Vec::from_iter(
-            self.ports().storage.catalog.pools.values().map(|pool| pool.path.clone()),
+            self.ports().storage.catalog.get().pools.values().map(|pool| pool.path.clone()),
         );
         let before = self.ports().provider.inventory.list_resources(pools.clone()).await?;
         let before: HashSet<String> = before.into_iter().map(|thing| thing.id).collect();

@@ -2,19 +2,21 @@
 
 use tokio::time::timeout;
 
-use super::{Caller, Control};
+use super::intent::etag_of_absent;
+use super::{Caller, Control, Role};
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
 use crate::error::{Error, Result, Violations};
 use crate::operation::{Action, Step, plan};
 use crate::pb::director::Cluster;
 use crate::pb::muster::{JobSummary, Plan, PlanClusterRequest, SpecExtras, plan as parts};
+use crate::placement::Hold;
 use crate::reconcile::{
-    Group, Load, Needs, Ports, Records, SURVEY_TIMEOUT, Stage, Target, check_settings,
-    read_slurm_now,
+    Checkup, Group, Load, Needs, Ports, Records, SURVEY_TIMEOUT, Stage, Target, check_settings,
+    outlasts_restart, read_slurm_now,
 };
 use crate::slurm::{Layout, QueuedJob, Reservation, check_syntax_here};
 use crate::store::nodes::Model as Node;
-use crate::store::{clusters, references, resources};
+use crate::store::{clusters, nodes, references, resources};
 
 impl Control {
     /// Gives the steps apart from the rest, for the API to describe as it does an operation's.
@@ -31,9 +33,12 @@ impl Control {
         let Some(cluster) = clusters::find(db, &name).await? else {
             let mut spec =
                 self.validate_new(caller, &name, &given, &extras, Violations::default())?;
-            self.check_resources(db, caller, &name, &mut spec, &[]).await?;
+            self.check_resources(db, caller, Role::Viewer, &name, &mut spec, &[]).await?;
             self.check_with_hosts_slurm(&name, &spec).await?;
             let mut plan = Plan {
+                name: name.to_string(),
+                etag: etag_of_absent(&name),
+                warnings: self.warnings(&name, &given, &spec),
                 verb: "create".into(),
                 differences: shown(change::differences(&Cluster::default(), &given)),
                 ..Plan::default()
@@ -44,20 +49,23 @@ impl Control {
 
         let mut paths = request.update_mask.unwrap_or_default().paths;
         if paths.is_empty() {
-            paths = change::mask_between(&cluster.sent(), &given);
-            let has_timeouts =
-                SpecExtras { refresh: false, ..extras.clone() } != SpecExtras::default();
-            if has_timeouts && !paths.iter().any(|path| path == "orchestrator") {
-                paths.push("orchestrator".into());
-            }
+            paths = change::mask_between(&cluster.sent(), &given, &extras);
         }
         let (refresh, current) = (extras.refresh, cluster.cluster_spec()?);
-        let update = self.work_out(db, caller, &cluster, &given, &paths, extras).await?;
+        let mut update = self.work_out(db, caller, &cluster, &given, &paths, extras).await?;
+        self.check_resources(db, caller, Role::Viewer, &name, &mut update.spec, &update.held)
+            .await?;
         let mut differences = change::differences(&cluster.sent(), &update.sent);
+        let [before, after] =
+            [&current, &update.spec].map(|it| it.keep_timeouts(SpecExtras::default()));
+        differences.extend(change::timeout_differences(&before, &after));
         if refresh {
             differences.extend(change::refreshed(&current, &update.spec));
         }
         let mut plan = Plan {
+            name: name.to_string(),
+            etag: cluster.etag(),
+            warnings: self.warnings(&name, &update.sent, &update.spec),
             verb: "update".into(),
             degraded: update.degraded.clone().unwrap_or_default(),
             update_mask: Some(prost_types::FieldMask { paths }),
@@ -86,7 +94,18 @@ impl Control {
             &mut plan,
         )
         .await?;
-        Ok((plan, update.steps))
+        if current.profile.hides_jobs() && !caller.has(Role::Editor, &name.project) {
+            let viewer = self.with_account(caller).await?.user;
+            plan.awaited_jobs.retain(|job| job.user == viewer);
+            plan.stranded_jobs.retain(|job| job.user == viewer);
+        }
+        let checkup = Checkup::of(self.ports(), records).await?;
+        if plan.restarts_controller {
+            let lost = checkup.health.drift.iter().filter(|drift| !outlasts_restart(drift));
+            plan.drift_lost_in_restart = lost.cloned().collect();
+        }
+        plan.drift_error = checkup.drift_error.unwrap_or_default().into();
+        Ok((Plan { drift: checkup.health.drift, ..plan }, update.steps))
     }
 
     /// A cluster that does not exist yet can be checked only if it would run this machine's Slurm.
@@ -139,6 +158,10 @@ impl Control {
             let is_tight = at_once.is_err();
             match at_once.or_else(|_| sketch.try_without(request.clone(), &outdated)) {
                 Ok(decision) => {
+                    for hold in decision.evicted.iter().filter_map(|id| sketch.board.holds.get(id))
+                    {
+                        placement.evicted.push(self.eviction(hold).await?);
+                    }
                     placement.hosts = decision.holds.into_iter().map(|hold| hold.host).collect();
                     (placement.one_at_a_time, placement.evictions) =
                         (is_tight, decision.evicted.len() as i32);
@@ -166,7 +189,7 @@ impl Control {
             plan.placements.push(placement);
         }
         for wanted in spec.storage.iter().chain([&spec.network]).filter(|it| it.existing) {
-            if !self.ports().storage.catalog.declared.contains_key(&wanted.name)
+            if !self.ports().storage.catalog.get().declared.contains_key(&wanted.name)
                 && resources::alive(self.store.read(), &wanted.name).await?.is_none()
             {
                 plan.stand_ins.push(wanted.name.name.clone());
@@ -174,19 +197,16 @@ impl Control {
         }
         Ok(())
     }
+
+    async fn eviction(&self, hold: &Hold) -> Result<parts::Eviction> {
+        let Hold { id, project, cluster, host, .. } = hold.clone();
+        let subject = nodes::name_of(self.store.read(), &id).await?.unwrap_or(id);
+        Ok(parts::Eviction { project, cluster, subject, host })
+    }
 }
 
 fn shown(differences: Vec<change::Difference>) -> Vec<parts::Difference> {
-    let shown =
-        |json: serde_json::Value| if json.is_null() { String::new() } else { json.to_string() };
-    differences
-        .into_iter()
-        .map(|it| parts::Difference {
-            field: it.field,
-            before: shown(it.before),
-            after: shown(it.after),
-        })
-        .collect()
+    differences.into_iter().map(Into::into).collect()
 }
 
 fn summary(job: &QueuedJob, reason: String) -> JobSummary {

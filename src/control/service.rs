@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use crate::cluster::ClusterName;
-use crate::cluster::validate::Catalog;
+use crate::control::configuration::Configuration;
 use crate::control::tokens::Tokens;
 use crate::error::Result;
+use crate::events::Recorder;
 use crate::jobs::Queues;
 use crate::operation::Engine;
 use crate::reconcile::{Ports, Reconcilers, Records};
@@ -17,7 +20,9 @@ pub struct Control {
     pub store: Store,
     pub engine: Engine,
     pub tokens: Tokens,
-    pub catalog: Catalog,
+    /// A reload replaces the configuration, and tells those who have subscribed.
+    pub configuration: watch::Sender<Arc<Configuration>>,
+    pub recorder: Recorder,
     pub reconcilers: Arc<Reconcilers>,
     pub gateway: Gateway,
     pub queues: Arc<Queues>,
@@ -26,6 +31,10 @@ pub struct Control {
 impl Control {
     pub fn ports(&self) -> &Ports {
         &self.reconcilers.ports
+    }
+
+    pub fn configuration(&self) -> Arc<Configuration> {
+        self.configuration.borrow().clone()
     }
 
     /// The cluster's records, unless they are damaged.

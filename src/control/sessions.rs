@@ -5,13 +5,14 @@ use futures::stream::BoxStream;
 use tonic::Streaming;
 
 use super::{Caller, Control, Role};
-use crate::cluster::{ClusterName, NodeTemplate};
+use crate::cluster::{ClusterName, NodeTemplate, user};
 use crate::error::{Error, Kind, Result};
 use crate::pb::agent::{Chunk, Command, ExecInput, exec_input::Input};
 use crate::pb::muster::{ExecResponse, NodeLog};
 use crate::reconcile::{AgentFact, Needs, Records, SessionGuard, survey};
 use crate::sessions::{ClusterAccess, is_open_to_users};
 use crate::slurm::QueuedJob;
+use crate::store::events::NewEvent;
 use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{clusters, users};
 use crate::words::{quoted, suggest};
@@ -93,6 +94,10 @@ impl Control {
     ) -> Result<Streaming<ExecResponse>> {
         let ExecStart { cluster, node, mut command } = start;
         let access = self.access(&cluster).await?;
+        let caller = &match command.user.is_empty() {
+            true => self.require_account(caller).await?,
+            false => self.with_account(caller).await?,
+        };
         let (node, _guard) = pick_node(&access, caller, &node).await?;
         if command.user.is_empty() {
             command.user.clone_from(&caller.user);
@@ -100,6 +105,16 @@ impl Control {
             // Through startup scripts, an editor can be anyone on the node anyway.
             caller.require(Role::Editor, &cluster.project)?;
         }
+        // The arguments are left out, since they may hold secrets.
+        let impersonation = (command.user != caller.user).then(|| {
+            let program = command.command.first().map_or("", String::as_str);
+            NewEvent::by(
+                &caller.actor(),
+                "exec",
+                &node.name,
+                &format!("{} as {}", quoted(program), command.user),
+            )
+        });
         if command.user == "root" && !self.ports().provider.capabilities.is_single_user {
             command.user.clear();
         } else if users::get(self.store.read(), &command.user).await?.is_none() {
@@ -107,6 +122,9 @@ impl Control {
         }
         if command.terminal.is_some() {
             require_terminals_and_ports(&access, &node).await?;
+        }
+        if let Some(event) = impersonation {
+            self.recorder.record(event.about(&cluster.to_string())).await;
         }
         let frames = futures::stream::iter([Input::Start(command)]).chain(input);
         let frames = frames.map(|input| ExecInput { input: Some(input) }).boxed();
@@ -140,7 +158,7 @@ impl Control {
         node: &str,
         input: BoxStream<'static, Chunk>,
     ) -> Result<Streaming<Chunk>> {
-        let access = self.access(cluster).await?;
+        let (access, caller) = (self.access(cluster).await?, &self.with_account(caller).await?);
         let (node, _guard) = pick_node(&access, caller, node).await?;
         access.agent(&node)?.dial_ssh(input).await.map_err(node.in_errors())
     }
@@ -154,7 +172,7 @@ impl Control {
         port: Option<u16>,
         input: BoxStream<'static, Chunk>,
     ) -> Result<Option<Streaming<Chunk>>> {
-        let access = self.access(cluster).await?;
+        let (access, caller) = (self.access(cluster).await?, &self.with_account(caller).await?);
         let (node, _guard) = match pick_node(&access, caller, node).await {
             Err(denial) if denial.kind == Kind::Denied => {
                 let is_theirs = |job: &QueuedJob| {
@@ -204,7 +222,10 @@ async fn pick_node(
     caller: &Caller,
     name: &str,
 ) -> Result<(Node, SessionGuard)> {
-    access.enrol(&caller.user, caller.has(Role::Editor, &access.name.project)).await;
+    // An identity without an account is no user of Slurm's.
+    if user::check_name(&caller.user).is_ok() {
+        access.enrol(&caller.user, caller.has(Role::Editor, &access.name.project)).await;
+    }
     if name.is_empty() {
         return access.pick_login_node().await;
     }

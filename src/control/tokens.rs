@@ -1,4 +1,4 @@
-//! Tokens: JWTs that this server signs, each for a stored user.
+//! Tokens: JWTs that this server signs, each for a stored user, and those of identity providers.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, RwLock};
@@ -12,9 +12,13 @@ use sha2::{Digest, Sha256};
 use super::Caller;
 use crate::clock::now;
 use crate::error::{Kind, Result};
+use crate::identity::{Issuer, IssuerSettings, claims_unverified};
+use crate::live::Live;
 use crate::store::{Db, backup, tokens, users};
+use crate::words::quoted;
 
 pub struct Tokens {
+    pub(super) issuers: Live<Vec<Arc<Issuer>>>,
     signing: EncodingKey,
     checking: DecodingKey,
     rules: Validation,
@@ -43,10 +47,11 @@ struct Claims {
 }
 
 impl Tokens {
-    pub async fn load(secret: &str, db: &impl Db) -> Result<Self> {
+    pub async fn load(secret: &str, issuers: Vec<IssuerSettings>, db: &impl Db) -> Result<Self> {
         let restore_time = backup::restore_time(db).await?;
         let restored = tokens::issued_before(db, restore_time).await?.into_iter().collect();
         let loaded = Self { restore_time, restored, ..Self::new(secret)? };
+        loaded.issuers.set(loaded.issuers_for(issuers)?);
         loaded.learn_of_ended(db).await.map(|()| loaded)
     }
 
@@ -55,6 +60,7 @@ impl Tokens {
         rules.leeway = 0;
         let signing = EncodingKey::from_secret(secret.as_bytes()).map_err(internal)?;
         Ok(Self {
+            issuers: Live::default(),
             signing,
             checking: DecodingKey::from_secret(secret.as_bytes()).map_err(internal)?,
             rules,
@@ -95,8 +101,43 @@ impl Tokens {
         jsonwebtoken::encode(&Header::default(), &claims, &self.signing).map_err(internal)
     }
 
-    /// Gives the token's holder, and when it expires.
-    pub fn verify(&self, token: &str) -> Result<(Caller, DateTime<Utc>)> {
+    /// An issuer whose settings are unchanged keeps the keys that it has fetched.
+    pub(super) fn issuers_for(&self, all: Vec<IssuerSettings>) -> Result<Vec<Arc<Issuer>>> {
+        let known = self.issuers.get();
+        let issuer = |settings| match known.iter().find(|issuer| issuer.settings == settings) {
+            Some(issuer) => Ok(issuer.clone()),
+            None => Ok(Issuer::new(settings, crate::http_client::client()?).into()),
+        };
+        all.into_iter().map(issuer).collect()
+    }
+
+    /// The provider that the token claims to be from. Muster's own tokens name none.
+    fn issuer_of(&self, token: &str) -> Option<Result<Arc<Issuer>>> {
+        let claims = claims_unverified(token);
+        let url = claims["iss"].as_str()?;
+        let known = self.issuers.get().iter().find(|issuer| issuer.settings.url == url).cloned();
+        let unknown =
+            || format!("the token's issuer, {}, is not in the configuration's `oidc`", quoted(url));
+        Some(known.ok_or_else(|| Kind::Unauthenticated.because(unknown())))
+    }
+
+    /// Fetches what [`Self::verify`] needs for a provider's token, so that it need not wait for anything.
+    pub async fn prepare_for(&self, token: &str) {
+        if !self.issuers.get().is_empty()
+            && let Some(Ok(issuer)) = self.issuer_of(token)
+        {
+            issuer.learn_key_of(token).await;
+        }
+    }
+
+    pub fn verify(&self, token: &str) -> Result<Caller> {
+        self.verify_own(token)
+            .map(|(caller, _)| caller)
+            .or_else(|refusal| self.issuer_of(token).unwrap_or(Err(refusal))?.verify(token))
+    }
+
+    /// Gives the holder of a token that this server has signed, and when it expires.
+    pub fn verify_own(&self, token: &str) -> Result<(Caller, DateTime<Utc>)> {
         let claims = self.claims_of(token)?;
         let refusal = if claims.exp < Utc::now().timestamp() {
             EXPIRED
@@ -139,9 +180,8 @@ impl Tokens {
 
     /// Checks the value of an `authorization` header.
     pub fn authenticate(&self, header: Option<&[u8]>) -> Result<Caller> {
-        let parts = header.and_then(|header| str::from_utf8(header).ok()?.split_once(' '));
-        match parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, token)) => self.verify(token.trim()).map(|(caller, _)| caller),
+        match bearer_token(header) {
+            Some(token) => self.verify(token),
             None => Err(Kind::Unauthenticated
                 .because("send `authorization: Bearer TOKEN`; `muster env` prints a token")),
         }
@@ -150,6 +190,12 @@ impl Tokens {
     pub(super) fn note_revoked(&self, id: &str) {
         self.revoked.write().unwrap().insert(id.into());
     }
+}
+
+/// The token in the value of an `authorization` header.
+pub fn bearer_token(header: Option<&[u8]>) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(header?).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 fn seconds(micros: i64) -> f64 {
@@ -170,8 +216,12 @@ mod tests {
     #[test]
     fn only_our_own_unexpired_tokens_pass() {
         let [ours, theirs] = ["a", "b"].map(|key| Tokens::new(&key.repeat(64)).unwrap());
-        let ann =
-            Caller { user: "ann".into(), admin: false, roles: [("p".into(), Role::User)].into() };
+        let ann = Caller {
+            user: "ann".into(),
+            admin: false,
+            roles: [("p".into(), Role::User)].into(),
+            identity: None,
+        };
         let minute = Duration::from_secs(60);
         let check = |token: String| ours.authenticate(Some(format!("bearer {token}").as_bytes()));
 

@@ -2,11 +2,12 @@
 
 use prost::Message;
 
-use super::changes::{Intent, digest_of, holdings};
+use super::changes::holdings;
 use super::host_access::check_settings_access;
-use super::{Caller, Control};
+use super::intent::{ChangeOptions, Intent, digest_of};
+use super::{Caller, Control, Role};
 use crate::cluster::validate::validate;
-use crate::cluster::{ClusterName, ClusterSpec, change};
+use crate::cluster::{ClusterName, ClusterSpec, ResourceName, change, present};
 use crate::error::{Error, Kind, Result, Violations};
 use crate::operation::plan::{self, Situation};
 use crate::operation::{Operation, Step, Verb};
@@ -17,11 +18,13 @@ use crate::slurm::Layout;
 use crate::steps::layout_for;
 use crate::store::{Db, clusters, nodes, to_json};
 
-/// An update that has passed every check.
+/// An update whose spec is valid. Whether its new networks and storage can be had is checked apart.
 pub struct Update {
     pub sent: Cluster,
     pub spec: ClusterSpec,
     pub steps: Vec<Step>,
+    /// The networks and storage that the cluster has already.
+    pub held: Vec<ResourceName>,
     /// What slurmctld would be told exists.
     pub layout: Layout,
     /// Why the cluster is not as its spec says, so that the update looks over every part.
@@ -29,34 +32,52 @@ pub struct Update {
 }
 
 impl Control {
+    /// Returns `None` if the request has the whole spec, and there is nothing to do.
     pub(super) async fn update(
         &self,
         caller: &Caller,
         request: UpdateClusterRequest,
-        extras: SpecExtras,
-    ) -> Result<Operation> {
-        let given = request.cluster.unwrap_or_default();
+        options: ChangeOptions,
+    ) -> Result<Option<Operation>> {
+        let (given, extras) = (request.cluster.unwrap_or_default(), options.extras.clone());
         let target =
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
         let intent = Intent {
-            verb: Verb::Update,
             digest: digest_of(&given, &extras),
             paths: request.update_mask.unwrap_or_default().paths,
-            target,
-            request_id: request.request_id,
-            user: caller.user.clone(),
+            ..Intent::new(Verb::Update, target, request.request_id, caller)
         };
         intent.check().map_err(|why| Error::invalid("request_id", why))?;
 
         let tx = self.store.begin().await?;
         if let Some(first) = intent.first_answer(&tx).await? {
-            return Ok(first);
+            return Ok(Some(first));
         }
         let cluster = clusters::named(&*tx, &intent.target).await?;
-        if intent.paths.is_empty() && !extras.refresh {
-            return Err(Error::invalid("update_mask", "is required"));
+        options.require_etag(&intent.target, Some(&cluster))?;
+        let given = present::without_outputs(given);
+        let paths = match intent.paths.is_empty() {
+            true if options.is_whole => change::mask_between(&cluster.sent(), &given, &extras),
+            true if !extras.refresh => return Err(Error::invalid("update_mask", "is required")),
+            _ => intent.paths.clone(),
+        };
+        let mut update = self.work_out(&*tx, caller, &cluster, &given, &paths, extras).await?;
+        self.check_resources(
+            &*tx,
+            caller,
+            Role::Editor,
+            &intent.target,
+            &mut update.spec,
+            &update.held,
+        )
+        .await?;
+        if options.is_whole
+            && update.steps.is_empty()
+            && update.sent == cluster.sent()
+            && !options.extras.refresh
+        {
+            return Ok(None);
         }
-        let update = self.work_out(&*tx, caller, &cluster, &given, &intent.paths, extras).await?;
         self.store.require_room()?;
         clusters::set_pending(
             &tx,
@@ -75,8 +96,11 @@ impl Control {
             state.hook_trial = None;
         };
         store_wish(&tx, &cluster.uid, hold_to_current).await?;
-        let operation = Operation::new(Verb::Update, &intent.target, &cluster.uid, update.steps);
-        self.start(tx, &intent, operation, cluster.epoch()).await
+        let mut operation =
+            Operation::new(Verb::Update, &intent.target, &cluster.uid, update.steps);
+        operation.record.api_version = options.api_version;
+        operation.record.purpose = options.is_rollback.then(|| "rollback".into());
+        self.start(tx, &intent, operation, cluster.epoch()).await.map(Some)
     }
 
     pub(super) async fn work_out(
@@ -101,8 +125,8 @@ impl Control {
         self.check_host_access(caller, &before, &sent, &mut violations)?;
 
         let refresh = extras.refresh;
-        let mut catalog =
-            if refresh { self.catalog.clone() } else { current.pin(self.catalog.clone()) };
+        let configured = self.configuration().catalog.clone();
+        let mut catalog = if refresh { configured } else { current.pin(configured) };
         // A cluster's image cannot change, so a new default is for new clusters.
         catalog.image = catalog.image.and(current.controller.image.clone());
         catalog.slurm.clone_from(&current.controller.slurm);
@@ -127,7 +151,7 @@ impl Control {
         spec.controller.clone_from(&current.controller);
 
         let holdings = holdings(db, cluster).await?;
-        self.check_resources(db, caller, &name, &mut spec, &holdings.resources).await?;
+        let held = holdings.resources.clone();
         let state = ClusterState::decode(&cluster.desired)?;
         let nodes = nodes::of_cluster(db, &cluster.uid).await?;
         let layout = layout_for(&state.slurm, &spec, &nodes);
@@ -149,6 +173,7 @@ impl Control {
             steps: plan::update(&current, &spec, &situation),
             sent,
             spec,
+            held,
             layout,
             degraded,
         })

@@ -48,6 +48,7 @@ impl Control {
                 let user = User {
                     groups: if has_groups { listed.groups } else { known.groups },
                     ssh_keys: known.ssh_keys,
+                    identity: known.identity,
                     projects: known.projects.into_iter().chain(projects.iter().cloned()).collect(),
                     ..listed
                 };

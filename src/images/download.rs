@@ -45,16 +45,8 @@ impl Downloads {
         // It may come to hold the layers of private images.
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
         made.doing(format!("create {}", folder.display()))?;
-        let builder = || {
-            reqwest::Client::builder()
-                .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(SILENCE_LIMIT)
-                .read_timeout(SILENCE_LIMIT)
-        };
-        // A machine without certificate authorities can still use a mirror over HTTP.
-        let http = builder().build().or_else(|_| builder().tls_certs_only([]).build());
-        let http = http.map_err(|error| {
-            Kind::Internal.because(format!("cannot make an HTTP client: {error}"))
+        let http = crate::http_client::build(|| {
+            reqwest::Client::builder().connect_timeout(SILENCE_LIMIT).read_timeout(SILENCE_LIMIT)
         })?;
         Ok(Self { folder: folder.into(), http, authorization: None })
     }

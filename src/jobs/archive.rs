@@ -34,7 +34,7 @@ impl Backlog {
         }
         cluster.store().require_room()?;
         // This needs no epoch, since any server would write the same.
-        let tx = cluster.store().begin_for_jobs().await?;
+        let tx = cluster.store().begin_uncached().await?;
         for some in Vec::from_iter(waiting.values()).chunks(500) {
             jobs::put(&tx, &Vec::from_iter(some.iter().map(|job| row(cluster, job)))).await?;
         }
@@ -93,7 +93,7 @@ pub async fn below(
 
 pub async fn forget_old(store: &Store) -> Result<()> {
     let (tx, time) =
-        (store.begin_for_jobs().await?, crate::clock::now() - KEPT_FOR.as_micros() as i64);
+        (store.begin_uncached().await?, crate::clock::now() - KEPT_FOR.as_micros() as i64);
     jobs::remove_old(&tx, time).await?;
     submissions::remove_old(&tx, time).await?;
     tx.commit().await

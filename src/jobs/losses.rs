@@ -8,9 +8,10 @@ use std::collections::HashSet;
 use super::archive;
 use super::job::Job;
 use crate::error::Result;
-use crate::reconcile::{ClusterEvent, ClusterState, store_wish};
+use crate::reconcile::{ClusterState, store_wish};
 use crate::sessions::ClusterAccess;
 use crate::slurm::{Crash, Scope};
+use crate::store::events::NewEvent;
 use crate::store::{Tx, clusters, from_json, jobs, to_json};
 use crate::words::some_of;
 
@@ -35,12 +36,9 @@ pub async fn record(cluster: &ClusterAccess, unknown: &[u32]) -> Result<()> {
         unreported(&crashes, &ClusterState::decode(&clusters::desired(&*tx, &cluster.uid).await?)?);
     for crash in new {
         let failed = fail_jobs(&tx, cluster, crash, &live).await?;
-        let event = ClusterEvent::automatic(
-            "lose_jobs",
-            &cluster.name.controller(),
-            &describe(crash, &failed),
-        );
-        ClusterEvent::store_all(&[event], &tx, &cluster.uid, &cluster.name).await;
+        let event =
+            NewEvent::automatic("lose_jobs", &cluster.name.controller(), &describe(crash, &failed));
+        NewEvent::store_all(&[event], &tx, &cluster.name).await;
         store_wish(&tx, &cluster.uid, |state| state.ids_after_crash = crash.lost_ids.end).await?;
     }
     // A job's record can come later than the event for the crash that lost it.

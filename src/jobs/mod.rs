@@ -14,11 +14,12 @@ pub mod rest;
 mod selector;
 mod signal;
 mod submit;
+mod usage;
 mod values;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use archive::forget_old;
 pub use description::{Description, Setting};
@@ -56,9 +57,8 @@ impl Queues {
         let queue = self.of(&cluster);
         async move {
             loop {
-                let read = queue.all(&cluster).await.map(drop);
-                let stored = queue.backlog.store(&cluster).await;
-                if let Err(error) = read.and(stored).and(losses::record(&cluster, &[]).await) {
+                let stored = store_jobs(&queue, &cluster).await;
+                if let Err(error) = stored.and(losses::record(&cluster, &[]).await) {
                     tracing::debug!(error = error.message.lines().next(), "jobs not archived");
                 }
                 let profile = cluster.state().await.map(|it| it.slurm.profile).unwrap_or_default();
@@ -68,6 +68,21 @@ impl Queues {
             }
         }
     }
+
+    /// Reads the queue once, and stores its ended jobs and the usage of all.
+    pub async fn archive_now(&self, cluster: &ClusterAccess) -> Result<()> {
+        store_jobs(&self.of(cluster), cluster).await
+    }
+
+    /// The cluster's jobs, from a read that is no older than `age`.
+    pub async fn recent(&self, cluster: &ClusterAccess, age: Duration) -> Result<Snapshot> {
+        self.of(cluster).recent(cluster, age).await
+    }
+}
+
+async fn store_jobs(queue: &Queue, cluster: &ClusterAccess) -> Result<()> {
+    let read = async { usage::record(cluster, &queue.all(cluster).await?).await }.await;
+    read.and(queue.backlog.store(cluster).await)
 }
 
 #[derive(Debug, Clone)]
@@ -107,9 +122,14 @@ impl Jobs {
         Err(Refusal::new(Kind::Denied, Code::DENIED, why))
     }
 
-    /// Those that Slurm has now.
+    /// The jobs that Slurm has now.
     pub async fn current(&self) -> Result<Snapshot> {
-        let mut snapshot = self.queue.all(&self.cluster).await?;
+        self.current_since(Instant::now()).await
+    }
+
+    /// Like [`Self::current`], but any read that began after `time` will do.
+    pub async fn current_since(&self, time: Instant) -> Result<Snapshot> {
+        let mut snapshot = self.queue.recent(&self.cluster, time.elapsed()).await?;
         snapshot.jobs.retain(|job| self.sees(job));
         Ok(snapshot)
     }

@@ -62,17 +62,23 @@ pub struct Snapshot {
     pub jobs: Vec<Arc<Job>>,
     /// When a change was last noticed, in seconds since 1970. It is never earlier than the change.
     pub change_time: i64,
+    pub read_time: crate::clock::Time,
 }
 
 impl Queue {
     /// Reads the whole queue. Callers that wait for the lock together share one read.
     pub async fn all(&self, cluster: &ClusterAccess) -> Result<Snapshot> {
+        self.recent(cluster, Duration::ZERO).await
+    }
+
+    /// Like [`Self::all`], but a read that began up to `age` ago will do.
+    pub async fn recent(&self, cluster: &ClusterAccess, age: Duration) -> Result<Snapshot> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
-        if let Some((_, snapshot)) = last.as_ref().filter(|(began, _)| *began >= asked) {
+        if let Some((_, snapshot)) = last.as_ref().filter(|(began, _)| *began + age >= asked) {
             return Ok(snapshot.clone());
         }
-        let began = Instant::now();
+        let (began, read_time) = (Instant::now(), crate::clock::now());
         let jobs = self.read(cluster, Scope::All).await?;
         let is_listed = |id: &u32| jobs.binary_search_by_key(id, |job| job.id).is_ok();
         self.cache.lock().unwrap().retain(|id, _| is_listed(id));
@@ -80,7 +86,7 @@ impl Queue {
             Some((_, earlier)) if earlier.jobs == jobs => earlier.change_time,
             _ => chrono::Utc::now().timestamp(),
         };
-        Ok(last.insert((began, Snapshot { jobs, change_time })).1.clone())
+        Ok(last.insert((began, Snapshot { jobs, change_time, read_time })).1.clone())
     }
 
     /// Reads the job with this id, including its array tasks or heterogeneous components.

@@ -54,7 +54,7 @@ pub async fn claim<'a>(jobs: &'a Jobs, key: &str, digest: String) -> Result<Clai
                 continue;
             }
         }
-        let tx = store.begin_for_jobs().await?;
+        let tx = store.begin_uncached().await?;
         if submissions::get(&*tx, uid, key).await? == before {
             let (holder, time) = (ids::random(), clock::now());
             let row = Submission { cluster: uid.clone(), key: key.into(), digest, holder, time };
@@ -70,7 +70,7 @@ impl Claim<'_> {
         let late = |_| Err(Kind::Unavailable.because("Slurm did not take the job in time").into());
         let outcome = tokio::time::timeout(SUBMIT_WITHIN, submit).await.unwrap_or_else(late);
         let release = async {
-            let tx = self.cluster.store().begin_for_jobs().await?;
+            let tx = self.cluster.store().begin_uncached().await?;
             submissions::release(&tx, &self.row).await?;
             tx.commit().await
         };

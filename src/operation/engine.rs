@@ -66,7 +66,7 @@ impl Engine {
             None => {
                 operation.progress.error = Some(Kind::Damaged.because("its cluster has no record"));
                 operation.record.end_time = Some(now());
-                operations::update(&tx, operation.to_record()).await?;
+                operation.store(&tx).await?;
                 tx.commit().await
             }
         }

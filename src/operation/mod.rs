@@ -12,7 +12,9 @@ pub use progress::{Progress, Step, StepState};
 pub use runner::{StepContext, Steps};
 
 use crate::cluster::ClusterName;
-use crate::store::{from_json, operations, to_json};
+use crate::error::Result;
+use crate::store::events::NewEvent;
+use crate::store::{Tx, from_json, operations, to_json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -54,6 +56,9 @@ impl Operation {
             end_time: None,
             progress: Vec::new(),
             response: None,
+            caller: None,
+            purpose: None,
+            api_version: None,
         };
         Self { record, progress: Progress::new(steps) }
     }
@@ -72,6 +77,20 @@ impl Operation {
 
     pub fn to_record(&self) -> operations::Model {
         operations::Model { progress: to_json(&self.progress), ..self.record.clone() }
+    }
+
+    /// Stores the operation's state. Its end is stored together with the event that tells of it.
+    pub async fn store(&self, tx: &Tx) -> Result<()> {
+        // The end may have been stored by a commit that then reported a failure.
+        if self.is_done() && operations::get(&**tx, &self.record.name).await?.end_time.is_none() {
+            let event = match &self.progress.error {
+                Some(error) => NewEvent::automatic("fail_operation", self.id(), &error.message),
+                None => NewEvent::automatic("finish_operation", self.id(), &self.record.verb),
+            };
+            let cluster = ClusterName::parse(&self.record.target).unwrap_or_default();
+            NewEvent::store_all(&[event], tx, &cluster).await;
+        }
+        operations::update(tx, self.to_record()).await
     }
 
     /// Ends it where it stands. The operation `by` takes over whatever it made.

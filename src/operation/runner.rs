@@ -20,7 +20,7 @@ use crate::clock::now;
 use crate::error::{Kind, Result};
 use crate::faults;
 use crate::metrics::{self, Timed};
-use crate::store::{Epoch, Store, clusters, operations};
+use crate::store::{Epoch, Store, clusters, revisions};
 
 /// For how many back-off units a step is tried again after transient faults.
 const RETRY_UNITS: u32 = 120;
@@ -179,8 +179,9 @@ impl Runner {
         if operation.is(Verb::Update)
             && progress.committed
             && (succeeded || !progress.steps.is_empty())
+            && clusters::commit_pending(&tx, uid).await?
         {
-            clusters::commit_pending(&tx, uid).await?;
+            revisions::add(&tx, &operation.record).await?;
         }
         if is_gone {
             clusters::remove(&tx, uid).await?;
@@ -192,12 +193,13 @@ impl Runner {
             clusters::end_operation(&tx, uid, (!progress.is_undone()).then_some(reason)).await?;
             if succeeded {
                 clusters::set_kept(&tx, uid, true).await?;
+                revisions::add(&tx, &operation.record).await?;
                 let cluster = clusters::get(&*tx, uid).await?.present(&*tx).await?;
                 operation.record.response = Some(cluster.encode_to_vec());
             }
         }
         operation.record.end_time = finished.then(now);
-        operations::update(&tx, operation.to_record()).await?;
+        operation.store(&tx).await?;
         tx.commit().await?;
         if finished {
             let outcome = operation.progress.error.as_ref().map_or("succeeded", |error| {

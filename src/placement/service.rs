@@ -11,19 +11,20 @@ use super::ledger::{Books, Ledger, Memory, STAMP, key_of, load};
 use super::{Decision, Hold, Host, Request, Scheduler, Settings};
 use crate::clock::now;
 use crate::error::Result;
+use crate::live::Live;
 use crate::store::{Store, Tx, decisions, hosts, settings};
 
 #[derive(Clone)]
 pub struct Placement {
-    pub settings: Arc<Settings>,
+    pub settings: Arc<Live<Settings>>,
     books: Books,
     calls: mpsc::Sender<Call>,
 }
 
 impl Placement {
     pub async fn start(store: Store, hosts: Vec<Host>, settings: Settings) -> Result<Self> {
-        let settings = Arc::new(settings);
-        let scheduler = Scheduler::new(Arc::default(), settings.clone(), Default::default());
+        let settings = Arc::new(Live::from(settings));
+        let scheduler = Scheduler::new(Arc::default(), settings.get(), Default::default());
         let memory = Arc::new(Mutex::new(Memory { scheduler, stamp: None }));
         let books = Books { store, memory, changes: Arc::default() };
         let placement = Self { settings, calls: batch::start(books.clone()), books };
@@ -95,14 +96,22 @@ impl Placement {
         stored
     }
 
+    /// Takes a new configuration. It is in force even if this fails, which only delays what it changes for reservations.
+    pub async fn configure(&self, settings: Settings, hosts: Vec<Host>) -> Result<()> {
+        self.settings.set(settings);
+        let stored = self.set_hosts(hosts).await;
+        self.books.changes.hosts_version.fetch_add(1, Ordering::SeqCst);
+        stored
+    }
+
     /// Holds on hosts that are gone stay on record, and count again if their host returns.
     async fn set_hosts(&self, hosts: Vec<Host>) -> Result<()> {
         let map = Arc::new(Map::new(hosts));
-        let tx = self.books.store.begin().await?;
         let mut memory = self.books.memory.lock().await;
         (memory.scheduler, memory.stamp) =
-            (Scheduler::new(map, self.settings.clone(), Default::default()), None);
+            (Scheduler::new(map, self.settings.get(), Default::default()), None);
         drop(memory);
+        let tx = self.books.store.begin().await?;
         let mut ledger = self.open(&tx).await?;
         ledger.has_grown = true;
         ledger.scheduler_mut().tend_reservations(now());
@@ -142,7 +151,7 @@ impl Placement {
 
     pub async fn trim_history(&self) -> Result<()> {
         let Some(cutoff) =
-            decisions::cutoff(self.books.store.read(), self.settings.history_limit).await?
+            decisions::cutoff(self.books.store.read(), self.settings.get().history_limit).await?
         else {
             return Ok(());
         };

@@ -22,7 +22,7 @@ use crate::agent::Stream;
 use crate::cluster::{HostFolder, Machine, SlurmRelease};
 use crate::error::Result;
 use crate::images::{ImageSource, StoredImage};
-use crate::placement::Host;
+use crate::placement::{Allowance, Host};
 use crate::wait::ProgressReporter;
 
 /// One provider's ports, and the facts in which it differs from others.
@@ -76,6 +76,8 @@ pub struct Capabilities {
 pub trait Compute: Send + Sync {
     /// The hosts as they are now.
     async fn hosts(&self) -> Result<Vec<Host>>;
+    /// Takes the hosts of a new configuration, if the provider has its hosts from there.
+    fn configure_hosts(&self, _rehearsed: Vec<Host>, _allowance: Allowance) {}
     /// Returns the inode of a folder of the server's machine, or why nodes cannot mount it.
     fn check_host_folder(&self, path: &Path) -> Result<u64, String>;
     /// Fails with the reason if nodes could not have cgroups, as far as the provider can tell.

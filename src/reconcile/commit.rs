@@ -2,7 +2,6 @@
 
 use super::action::Task;
 use super::decision::{Changes, Gang, PlacementRequest};
-use super::event::ClusterEvent;
 use super::ports::Ports;
 use super::records::Records;
 use super::state::ClusterState;
@@ -11,7 +10,9 @@ use crate::cluster::Capacity;
 use crate::error::{Error, Kind, Result};
 use crate::placement::Ledger;
 use crate::reconcile::target::Group;
+use crate::store::events::NewEvent;
 use crate::store::nodes::{self, Model as Node, Phase};
+use crate::store::usage;
 use crate::store::{Tx, clusters, resources, to_json};
 
 pub enum Committed {
@@ -38,6 +39,8 @@ pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Resul
         nodes::set_ssh_endpoint(&tx, id, endpoint).await?;
     }
     nodes::remove(&tx, &releases).await?;
+    let released = records.nodes.iter().filter(|node| releases.contains(&node.id));
+    usage::put(&tx, &Vec::from_iter(released.map(|node| records.held_span(node)))).await?;
     if let Some(is_unsettled) = is_unsettled {
         clusters::set_unsettled(&tx, uid, is_unsettled).await?;
     }
@@ -63,7 +66,7 @@ pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Resul
     if let Some(state) = state {
         clusters::set_desired(&tx, uid, to_json(&state)).await?;
     }
-    ClusterEvent::store_all(&events, &tx, uid, &records.name).await;
+    NewEvent::store_all(&events, &tx, &records.name).await;
     match ledger {
         Some(ledger) => ledger.save_and_commit(tx).await?,
         None => tx.commit().await?,

@@ -1,11 +1,11 @@
 //! What a pass decides.
 
 use super::action::{Action, Task};
-use super::event::ClusterEvent;
 use super::report::Report;
 use super::state::ClusterState;
 use super::target::Target;
 use crate::clock::Time;
+use crate::store::events::NewEvent;
 use crate::store::nodes::Phase;
 
 /// Record, then act: if a decision has changes, they are stored and the pass is made again. Only
@@ -34,7 +34,7 @@ pub struct Changes {
     pub placements: Vec<PlacementRequest>,
     /// Whether background work is left, if that has changed.
     pub is_unsettled: Option<bool>,
-    pub events: Vec<ClusterEvent>,
+    pub events: Vec<NewEvent>,
 }
 
 impl Changes {
@@ -55,7 +55,7 @@ pub struct PlacementRequest {
     pub task: Task,
     pub gangs: Vec<Gang>,
     /// Stored only if the nodes are placed.
-    pub event: Option<ClusterEvent>,
+    pub event: Option<NewEvent>,
 }
 
 /// New nodes of one group.

@@ -3,40 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::action::Needs;
-use super::inspect::{Findings, inspect};
-use super::observe::{survey, survey_fleet};
+use super::inspect::Findings;
 use super::observed::{AgentFact, HostClosure, Observed};
 use super::obstacles::Obstacles;
 use super::phase::ClusterPhase;
-use super::ports::Ports;
 use super::records::Records;
-use super::render::{Part, Rendering};
+use super::render::Part;
 use super::state::FailureRecord;
 use super::target::Group;
 use crate::clock::{self, Time};
-use crate::error::Result;
 use crate::pb::muster::ClusterHealth;
 use crate::pb::muster::cluster_health::{Problem, State};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::{count, period, some_of};
-
-/// Observes the cluster now, and judges it.
-pub async fn health(ports: &Ports, records: &Records) -> Result<ClusterHealth> {
-    let secrets = records.secrets()?;
-    let fleet = survey_fleet(ports, records).await?;
-    let is_short = fleet.dynamic_room.values().any(|room| !room.refusal.is_empty());
-    let needs = if is_short { Needs::LOAD } else { Needs::STATES };
-    let observed =
-        Observed { fleet, ..survey(ports, records, &Vec::from_iter(&records.nodes), needs).await };
-    let rendering = Rendering::new(records, secrets, Default::default(), observed.provider).into();
-    let observed = Observed { rendering, ..observed };
-    let findings = match records.phase.is_in_service() {
-        true => inspect(ports, records, &observed).await,
-        false => Findings::default(),
-    };
-    Ok(judge(records, &observed, &findings, clock::now()))
-}
 
 /// Whatever is unknown counts as a problem.
 pub fn judge(
@@ -91,7 +70,12 @@ pub fn judge(
     let problem =
         |(description, subjects): (_, Vec<_>)| Problem { subject: some_of(subjects), description };
     let problems = subjects.into_iter().map(problem).collect();
-    ClusterHealth { name: format!("{}/health", records.name), state: state.into(), problems }
+    ClusterHealth {
+        name: format!("{}/health", records.name),
+        state: state.into(),
+        problems,
+        drift: Vec::new(),
+    }
 }
 
 fn answers(node: &Node, observed: &Observed) -> bool {

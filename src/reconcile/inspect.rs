@@ -10,10 +10,11 @@ use super::observe::SURVEY_TIMEOUT;
 use super::observed::{AgentFact, Observed};
 use super::ports::{AgentPort, Ports};
 use super::records::Records;
+use super::render::Part;
 use super::settings::qos_of;
 use crate::cluster::user::ADMIN;
 use crate::error::{Kind, Result};
-use crate::pb::agent::{Command, InspectRequest};
+use crate::pb::agent::{Command, InspectRequest, Inspection};
 use crate::slurm::{STATE_FOLDER, ShownSettings};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::{last_lines, quoted, some_of};
@@ -34,6 +35,8 @@ pub struct Findings {
     pub problems: Vec<(String, String)>,
     /// The ids of the login nodes on which a user can do nothing.
     pub unusable_logins: Vec<String>,
+    /// The hostnames of the nodes on which each of Slurm's files has been changed or removed, by path.
+    pub changed_files: BTreeMap<String, Vec<String>>,
     /// Absent if it could not be read.
     pub slurm: Option<SlurmFindings>,
 }
@@ -53,7 +56,11 @@ pub async fn inspect(ports: &Ports, records: &Records, observed: &Observed) -> F
         _ => None,
     });
     let of_nodes = nodes.map(async |(node, status)| {
-        let look = inspect_node(ports, records, node, status.can_inspect());
+        // A node that has yet to get the present files cannot be compared with them.
+        let files = Some(observed.rendering.part(Part::Slurm, node.role))
+            .filter(|files| status.digests.get(Part::Slurm.key()) == Some(&files.digest));
+        let digests = files.map(|files| files.digests_in_conf_folder()).unwrap_or_default();
+        let look = inspect_node(ports, records, node, status.can_inspect(), digests);
         let late = |_| Err(Kind::Deadline.because("it does not answer"));
         (node, timeout(INSPECTION_TIMEOUT, look).await.unwrap_or_else(late))
     });
@@ -65,13 +72,17 @@ pub async fn inspect(ports: &Ports, records: &Records, observed: &Observed) -> F
         tokio::join!(join_all(Vec::from_iter(of_nodes)), of_slurm, inspect_volumes(ports, records));
     let mut findings = Findings { problems, slurm, ..Findings::default() };
     for (node, found) in of_nodes {
-        let problems = found.unwrap_or_else(|error| {
+        let Inspection { problems, changed_files, .. } = found.unwrap_or_else(|error| {
             findings.unusable_logins.push(node.id.clone());
             // A draining node may have been removed just now.
             let is_expected = error.is_transient() && node.phase == Phase::Draining;
-            Vec::from_iter(Some(error.message).filter(|_| !is_expected))
+            let problems = Vec::from_iter(Some(error.message).filter(|_| !is_expected));
+            Inspection { problems, ..Inspection::default() }
         });
         findings.problems.extend(problems.into_iter().map(|it| (node.name.clone(), it)));
+        for path in changed_files {
+            findings.changed_files.entry(path).or_default().push(node.name.clone());
+        }
     }
     findings
 }
@@ -93,9 +104,11 @@ async fn inspect_node(
     records: &Records,
     node: &Node,
     can_inspect: bool,
-) -> Result<Vec<String>> {
+    file_digests: BTreeMap<String, String>,
+) -> Result<Inspection> {
     let agent = ports.agent(records, node)?;
-    let mut request = InspectRequest { mount_points: vec!["/".into()], folders: Vec::new() };
+    let mut request =
+        InspectRequest { mount_points: vec!["/".into()], folders: Vec::new(), file_digests };
     request
         .mount_points
         .extend(records.state.template_of(node).iter().flat_map(|it| it.mount_points()));
@@ -110,7 +123,7 @@ async fn inspect_node(
         NodeRole::Compute => {}
     }
     if !can_inspect {
-        return Ok(Vec::new());
+        return Ok(Inspection::default());
     }
     let mut found = agent.inspect(request).await?;
     if !found.missing_folders.is_empty() {
@@ -119,7 +132,7 @@ async fn inspect_node(
             "these users have no home to write to, so their batch jobs fail: {users}"
         ));
     }
-    Ok(found.problems)
+    Ok(found)
 }
 
 /// Fails with the reason if an ordinary user could not work on this login node.

@@ -6,10 +6,11 @@
 //! changes or starts its actions. Read `reconciler.rs` first, and then `decide/mod.rs`.
 
 mod action;
+mod checkup;
 mod commit;
 mod decide;
 mod decision;
-mod event;
+mod drift;
 mod execute;
 mod handle;
 mod health;
@@ -34,9 +35,9 @@ mod watch;
 mod wishes;
 
 pub use action::Needs;
-pub use event::ClusterEvent;
+pub use checkup::{Checkup, NODE_STATES, keep_operators_settings};
+pub use drift::{added_partitions, outlasts_restart, revert_drift};
 pub use handle::{Handle, Status};
-pub use health::health;
 pub use load::Load;
 pub use observe::{SURVEY_TIMEOUT, read_slurm_now, survey};
 pub use observed::AgentFact;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::action::{Action, Needs, Outcome, SlurmView, Task};
-use super::event::ClusterEvent;
 use super::records::Records;
 use super::render::{FileSet, HeldFiles, Part, Rendering};
 use super::state::AccountLevel;
@@ -15,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::pb::agent::{DaemonStatus, StatusResponse};
 use crate::provider::Capabilities;
 use crate::slurm::{NodeState, PartitionConf, SlurmChange, Version};
+use crate::store::events::NewEvent;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 /// A task that has not been tried again for this long is no longer wanted.
@@ -31,7 +31,7 @@ pub struct Observed {
     pub slurm: SlurmFacts,
     pub failures: BTreeMap<Task, Failure>,
     /// Events that were seen and have yet to be stored.
-    pub events: Vec<ClusterEvent>,
+    pub events: Vec<NewEvent>,
     /// The generation at which each of these tasks last succeeded.
     pub completed: BTreeMap<Task, u64>,
     /// The levels that this server has given users in slurmdbd.
@@ -343,7 +343,7 @@ impl Observed {
             for daemon in status.daemons.iter().filter(has_died_again) {
                 let code = daemon.last_exit_code.unwrap_or(-1);
                 let why = format!("{} exited with code {code}", daemon.name);
-                self.events.push(ClusterEvent::automatic("restart_daemon", &node.name, &why));
+                self.events.push(NewEvent::automatic("restart_daemon", &node.name, &why));
                 has_died = true;
             }
             // An agent of the first release reports no digests, so only known writes count there.

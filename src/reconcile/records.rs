@@ -10,7 +10,7 @@ use crate::cluster::user::User;
 use crate::cluster::{ClusterName, ClusterSpec, ResourceName};
 use crate::error::{Error, Kind, Result};
 use crate::store::nodes::{self, Model as Node, NodeRole, Phase};
-use crate::store::{Db, clusters, resources, users};
+use crate::store::{Db, clusters, resources, usage, users};
 
 pub struct Records {
     pub row: clusters::Model,
@@ -116,6 +116,20 @@ impl Records {
     /// Whether slurmctld must restart to learn of the layout.
     pub fn needs_restart(&self) -> bool {
         self.state.loaded.as_ref() != Some(&self.layout_digest)
+    }
+
+    /// What the node has held, from its placement until now.
+    pub fn held_span(&self, node: &Node) -> usage::Model {
+        let machine = self.state.template_of(node).map(|template| &template.machine);
+        usage::Model {
+            id: node.id.clone(),
+            cluster: self.name.to_string(),
+            cpus: machine.map_or(0, |machine| machine.cpus.into()),
+            gpus: machine.map_or(0, |machine| machine.gpu_count().into()),
+            start_time: node.create_time,
+            end_time: crate::clock::now(),
+            ..usage::Model::default()
+        }
     }
 
     /// The hostnames of the nodes that mount this storage.

@@ -9,7 +9,9 @@ use super::records::Records;
 use super::secrets::Secrets;
 use super::ssh;
 use crate::cluster::names::digest;
+use crate::cluster::profile::Settings;
 use crate::cluster::user::{ADMIN, USERS_GID, User};
+use crate::pb::agent::file;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
 use crate::provider::{Addresses, Capabilities, Enforcement};
 use crate::slurm::{self, Layout, Members, PartitionConf, Roster};
@@ -43,22 +45,37 @@ pub struct FileSet {
     pub digest: String,
     /// Absent if only the digest is known, because an earlier server wrote the files.
     contents: Option<ApplyRequest>,
+    /// Files of another version are all written again, since someone may have edited them.
+    version: u32,
 }
 
 /// What a node holds. A part that is absent may hold anything.
 pub type HeldFiles = BTreeMap<Part, Arc<FileSet>>;
 
 impl FileSet {
-    fn of_files(files: Vec<File>) -> Arc<Self> {
-        Self::new(ApplyRequest { files, ..ApplyRequest::default() })
+    fn of_files(files: Vec<File>, version: u32) -> Arc<Self> {
+        Self::new(ApplyRequest { files, ..ApplyRequest::default() }, version)
     }
 
-    fn new(contents: ApplyRequest) -> Arc<Self> {
-        Arc::new(Self { digest: digest(contents.encode_to_vec()), contents: Some(contents) })
+    fn new(contents: ApplyRequest, version: u32) -> Arc<Self> {
+        let mut bytes = contents.encode_to_vec();
+        // The first version adds nothing, so that the digests which nodes already have still match.
+        bytes.extend(std::iter::repeat_n(b'+', version as usize));
+        Arc::new(Self { digest: digest(bytes), contents: Some(contents), version })
     }
 
     pub fn known_by(digest: &str) -> Arc<Self> {
-        Arc::new(Self { digest: digest.into(), contents: None })
+        Arc::new(Self { digest: digest.into(), ..Self::default() })
+    }
+
+    /// The digest of each file in Slurm's folder, by path.
+    pub fn digests_in_conf_folder(&self) -> BTreeMap<String, String> {
+        let files = self.files().iter().filter(|file| file.path.starts_with(slurm::CONF_FOLDER));
+        let with_digest = |file: &File| match &file.kind {
+            Some(file::Kind::Content(content)) => Some((file.path.clone(), digest(content))),
+            _ => None,
+        };
+        files.filter_map(with_digest).collect()
     }
 
     fn files(&self) -> &[File] {
@@ -70,6 +87,7 @@ impl FileSet {
 pub struct Rendering {
     pub addresses: Addresses,
     pub partitions: BTreeMap<String, PartitionConf>,
+    pub nodesets: BTreeMap<String, Settings>,
     pub slurm_conf: String,
     /// The daemons that must run before slurmctld does.
     pub accounting: Vec<Daemon>,
@@ -106,7 +124,8 @@ impl Rendering {
             daemon_user: if provider.is_single_user { ADMIN } else { "root" },
         };
         let partitions = roster.partitions();
-        let slurm_conf = roster.slurm_conf(&partitions);
+        let slurm_conf =
+            roster.slurm_conf(&slurm::with_changes(partitions.clone(), &state.operator_settings));
         let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
@@ -114,17 +133,23 @@ impl Rendering {
         let accounts =
             ApplyRequest { accounts: Some(accounts(users)), files, ..ApplyRequest::default() };
         Self {
-            hosts: FileSet::of_files(vec![hosts_file(&addresses)]),
+            hosts: FileSet::of_files(vec![hosts_file(&addresses)], 0),
             slurm_on_controller: FileSet::of_files(
                 [everywhere.clone(), slurm::controller_files(), for_accounting].concat(),
+                state.files_version,
             ),
-            slurm: FileSet::of_files(everywhere),
-            users_on_logins: FileSet::new(ApplyRequest {
-                files: [accounts.files.clone(), ssh::files(secrets, users, is_trusted)].concat(),
-                exclusive_folders: vec![ssh::key_folder(users)],
-                ..accounts.clone()
-            }),
-            users: FileSet::new(accounts),
+            slurm: FileSet::of_files(everywhere, state.files_version),
+            users_on_logins: FileSet::new(
+                ApplyRequest {
+                    files: [accounts.files.clone(), ssh::files(secrets, users, is_trusted)]
+                        .concat(),
+                    exclusive_folders: vec![ssh::key_folder(users)],
+                    ..accounts.clone()
+                },
+                0,
+            ),
+            users: FileSet::new(accounts, 0),
+            nodesets: roster.nodesets(),
             partitions,
             slurm_conf,
             accounting,
@@ -151,7 +176,9 @@ impl Rendering {
         let mut request = ApplyRequest::default();
         for part in parts {
             let wanted = self.part(*part, role);
-            let base = held.get(part).filter(|base| base.contents.is_some());
+            let base = held
+                .get(part)
+                .filter(|base| base.contents.is_some() && base.version == wanted.version);
             let old = base.iter().flat_map(|base| base.files());
             let old: BTreeMap<&str, &File> = old.map(|file| (file.path.as_str(), file)).collect();
             let changed = wanted.files().iter().filter(|file| old.get(&*file.path) != Some(file));

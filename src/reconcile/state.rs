@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::target::{Group, Stage, Target};
 use crate::clock::{self, Time};
-use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, Script};
+use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, ResourceName, Script};
 use crate::error::Result;
-use crate::slurm::{AddressCache, Layout, PartitionState, QueuedJob, Version};
+use crate::slurm::{AddressCache, ChangedSetting, Layout, PartitionState, QueuedJob, Version};
 use crate::store::from_json;
 use crate::store::nodes::Model as Node;
 
@@ -34,6 +34,14 @@ pub struct ClusterState {
     pub declared_dead: BTreeSet<String>,
     /// The level that each user's last token called for.
     pub wanted_levels: BTreeMap<String, AccountLevel>,
+    /// The reason of each drain that was ordered through Muster, by hostname. Any other is drift.
+    pub ordered_drains: BTreeMap<String, String>,
+    /// By partition, what operators changed with `scontrol`. `slurm.conf` repeats it, so a restart keeps it.
+    pub operator_settings: BTreeMap<String, Vec<ChangedSetting>>,
+    /// Rises when Slurm's files are to be written again although their contents are the same.
+    pub files_version: u32,
+    /// The volumes that an undelete takes out of the trash, each with the name that it gets.
+    pub undeleted_volumes: Vec<(ResourceName, String)>,
 
     // What the reconciler has recorded.
     /// By hostname, the orders that slurmctld has taken and may not have saved yet.

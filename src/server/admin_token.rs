@@ -25,12 +25,12 @@ pub async fn renew(control: &Control, data_dir: &DataDir) -> Result<()> {
     let present = std::fs::read_to_string(data_dir.admin_token()).unwrap_or_default();
     if control
         .tokens
-        .verify(present.trim())
+        .verify_own(present.trim())
         .is_ok_and(|(_, expiry)| expiry > chrono::Utc::now() + DAY * 30)
     {
         return Ok(());
     }
-    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
+    let admin = Caller::administrator(ADMIN);
     let (token, _) = control.issue_token(admin, DAY * 365).await?;
     write_atomically(&data_dir.admin_token(), format!("{token}\n").as_bytes(), 0o600)
 }

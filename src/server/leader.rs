@@ -1,21 +1,27 @@
-//! The work that one server does for all: operations, reconcilers and garbage collection.
+//! The work that one server does for all: operations, reconcilers, webhooks and garbage collection.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::now;
+use crate::clock::{before, now};
 use crate::control::{Control, Inbox};
 use crate::error::Result;
+use crate::events::deliver;
 use crate::reconcile::Companion;
 use crate::storage::Storage;
-use crate::store::{Replica, Store, events, leader_commands, operations, tokens};
+use crate::store::{
+    Replica, Store, deleted_clusters, events, leader_commands, observations, operations, revisions,
+    tokens, usage,
+};
 
 /// How often the leader looks for what other replicas have stored.
 const TICK: Duration = Duration::from_millis(100);
+const USAGE_RETENTION: Duration = Duration::from_secs(5 * 366 * 24 * 3600);
 
 /// The time between heartbeats, which is short enough for a few to be lost.
 pub fn period(replica: &Replica) -> Duration {
@@ -84,15 +90,39 @@ async fn await_leadership(control: &Control, replica: &Replica) {
 }
 
 async fn work(control: &Arc<Control>) {
-    let (queues, gateway) = (control.queues.clone(), control.gateway.clone());
-    let archive: Companion = Arc::new(move |cluster| Box::pin(queues.archive(gateway.to(cluster))));
+    let owner = control.clone();
+    let companion: Companion = Arc::new(move |cluster| {
+        let archive = owner.queues.archive(owner.gateway.to(cluster));
+        let monitor = owner.clone().monitor(cluster.uid.clone(), cluster.cluster_name());
+        Box::pin(async { _ = tokio::join!(archive, Box::pin(monitor)) })
+    });
     // The futures are boxed, since together they would not fit on a thread's stack.
     tokio::join!(
-        Box::pin(control.reconcilers.run(archive)),
+        Box::pin(control.reconcilers.run(companion)),
+        Box::pin(deliver_webhooks(control)),
         Box::pin(collect_garbage(control)),
         Box::pin(empty_trash(&control.ports().storage)),
         Box::pin(serve_replicas(control))
     );
+}
+
+/// Each webhook has a loop of its own, so that one which is down delays no other.
+async fn deliver_webhooks(control: &Control) {
+    let mut reloads = control.configuration.subscribe();
+    loop {
+        let configuration = reloads.borrow_and_update().clone();
+        let deliver_all = async {
+            while configuration.register_webhooks(&control.store).await.is_err() {
+                sleep(Duration::from_secs(1)).await;
+            }
+            join_all(configuration.webhooks.iter().map(|it| deliver(&control.store, it))).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = deliver_all => {}
+            _ = reloads.changed() => {}
+        }
+    }
 }
 
 async fn serve_replicas(control: &Arc<Control>) {
@@ -139,7 +169,8 @@ async fn collect_garbage(control: &Control) {
         let outcomes = [
             control.ports().placement.trim_history().await,
             crate::jobs::forget_old(&control.store).await,
-            forget_old_records(&control.store).await,
+            forget_old_records(&control.store, control.configuration().config.event_retention())
+                .await,
         ];
         for error in outcomes.into_iter().filter_map(Result::err) {
             tracing::warn!(%error, "garbage collection failed");
@@ -159,13 +190,17 @@ async fn empty_trash(storage: &Storage) {
 }
 
 fn collection_period(storage: &Storage) -> Duration {
-    storage.retention.clamp(Duration::from_secs(1), Duration::from_secs(30))
+    storage.catalog.get().retention.clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
-async fn forget_old_records(store: &Store) -> Result<()> {
+async fn forget_old_records(store: &Store, event_retention: Duration) -> Result<()> {
     const HOUR: i64 = 3_600_000_000;
+    events::remove_older(store, before(now(), event_retention)).await?;
     let tx = store.begin().await?;
-    events::remove_strays(&tx).await?;
+    revisions::remove_abandoned(&tx, before(now(), event_retention)).await?;
+    deleted_clusters::remove_purged(&tx).await?;
+    observations::remove_strays(&tx).await?;
+    usage::remove_older(&tx, before(now(), USAGE_RETENTION)).await?;
     leader_commands::remove_older(&tx, now() - HOUR).await?;
     // A day is late enough for a replica whose clock is behind.
     tokens::remove_older(&tx, now() - 24 * HOUR).await?;

@@ -12,23 +12,26 @@ use std::time::Duration;
 
 pub use port::TlsFiles;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::port::Port;
 use crate::config::{Config, ProviderKind};
-use crate::control::{Control, Tokens};
+use crate::control::{Configuration, Control, Reloader, Tokens};
 use crate::data_dir::{DataDir, LastStart};
 use crate::error::{IoContext, Kind, Result};
+use crate::events::{self, Recorder};
 use crate::ids;
+use crate::jobs::Queues;
 use crate::keys::random_hex;
 use crate::operation::Engine;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::provider::kubernetes::Kubernetes;
 use crate::provider::local::Local;
-use crate::reconcile::{Connections, Connector, Ports, Reconcilers};
+use crate::reconcile::{Companion, Connections, Connector, Ports, Reconcilers};
 use crate::sessions::Gateway;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
@@ -68,6 +71,14 @@ pub async fn serve(options: Options) -> Result<()> {
         let (mut signals, stop) = (signal(kind).doing("watch for signals")?, stop.clone());
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
+    let reloader =
+        Arc::new(store.persist(|| Reloader::start(control.clone(), config_file.clone())).await?);
+    tokio::spawn(reload_on_hangup(
+        reloader.clone(),
+        signal(SignalKind::hangup()).doing("watch for signals")?,
+    ));
+    tokio::spawn(follow_reloads(control.clone(), reloader.clone()));
+    tokio::spawn(events::follow_other_replicas(store.clone()));
     tokio::spawn(follow_tokens(control.clone()));
     tokio::spawn(follow_hosts(control.clone()));
     let owner = control.clone();
@@ -77,7 +88,7 @@ pub async fn serve(options: Options) -> Result<()> {
     store.persist(|| admin_token::renew(&control, &data_dir)).await?;
     tokio::spawn(admin_token::keep(control.clone(), data_dir.clone()));
 
-    let app = crate::api::router(control, config.limits, stop.clone(), calls.clone()).await?;
+    let app = crate::api::router(control, reloader, stop.clone(), calls.clone()).await?;
     if config.rehearsal {
         tracing::info!(
             "rehearsal: {} for any zone, machine type, reservation and \
@@ -145,7 +156,8 @@ async fn open(store: Store, data_dir: &DataDir, config: &Config) -> Result<Contr
             Local::open(data_dir.path(), &owner, config.local_settings(), store.clone())?.into()
         }
     };
-    assemble(store, provider, None, config, &owner).await
+    let control = assemble(store, provider, None, config, &owner).await?;
+    control.configuration().register_webhooks(&control.store).await.map(|()| control)
 }
 
 /// Without a `connector`, nodes are reached through the provider.
@@ -165,8 +177,7 @@ pub(crate) async fn assemble(
     let storage = Storage {
         store: store.clone(),
         provider: provider.clone(),
-        catalog: config.storage_catalog(owner)?,
-        retention: config.trash_retention(),
+        catalog: config.storage_catalog(owner)?.into(),
     };
     let connections = Arc::new(Connections::new(provider.clone()));
     let (connector, sessions) = (connector.unwrap_or(connections.clone()), Arc::default());
@@ -179,16 +190,26 @@ pub(crate) async fn assemble(
         sessions,
     });
     let key = settings::get_or_set(&store, "token_key", random_hex()).await?;
-    let tokens = Tokens::load(&key, store.read()).await?;
+    let tokens = Tokens::load(&key, config.issuers(), store.read()).await?;
+    let (queues, gateway) =
+        (Arc::<Queues>::default(), Gateway { reconcilers: reconcilers.clone(), connections });
+    let archive_jobs: Companion = {
+        let (queues, gateway) = (queues.clone(), gateway.clone());
+        Arc::new(move |cluster| {
+            let (queues, cluster) = (queues.clone(), gateway.to(cluster));
+            Box::pin(async move { drop(queues.archive_now(&cluster).await) })
+        })
+    };
     Ok(Control {
         engine: Engine::new(
             store.clone(),
-            Arc::new(ClusterSteps { reconcilers: reconcilers.clone() }),
+            Arc::new(ClusterSteps { reconcilers: reconcilers.clone(), archive_jobs }),
         ),
         tokens,
-        catalog: config.catalog(),
-        queues: Arc::default(),
-        gateway: Gateway { reconcilers: reconcilers.clone(), connections },
+        configuration: watch::Sender::new(Configuration::open(config.clone())?.into()),
+        recorder: Recorder::start(store.clone()),
+        queues,
+        gateway,
         reconcilers,
         store,
     })
@@ -243,6 +264,41 @@ fn return_large_buffers() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 3 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 6 << 20);
+    }
+}
+
+async fn reload_on_hangup(reloader: Arc<Reloader>, mut signals: Signal) {
+    while signals.recv().await.is_some() {
+        match reloader.reload("signals/SIGHUP", false).await {
+            Ok(reload) => {
+                for change in &reload.differences {
+                    tracing::info!(
+                        key = change.field,
+                        before = change.before,
+                        after = change.after,
+                        "changed"
+                    );
+                }
+                for key in &reload.keys_needing_restart {
+                    tracing::warn!("`{key}` keeps its value until the server is restarted");
+                }
+                reload.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                tracing::info!("the configuration is reloaded");
+            }
+            Err(error) => tracing::error!(%error, "the configuration stays as it was"),
+        }
+    }
+}
+
+async fn follow_reloads(control: Arc<Control>, reloader: Arc<Reloader>) {
+    let mut last_error = None;
+    while let Some(replica) = control.store.replica() {
+        let error = reloader.follow().await.err().filter(|error| !error.is_transient());
+        if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+            tracing::error!(%error, "this replica cannot take the reloaded configuration, and keeps trying");
+        }
+        last_error = error;
+        tokio::time::sleep(leader::period(replica)).await;
     }
 }
 

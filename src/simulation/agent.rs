@@ -229,7 +229,7 @@ impl AgentPort for FakeAgent {
     async fn inspect(&self, _: InspectRequest) -> Result<Inspection> {
         let inspect = |world: &mut World, _: &str| {
             let full = world.suffers(Outage::FullDisks).then(|| "the disk at `/` is full".into());
-            Ok(Inspection { problems: Vec::from_iter(full), missing_folders: Vec::new() })
+            Ok(Inspection { problems: Vec::from_iter(full), ..Inspection::default() })
         };
         self.call("inspect", false, inspect).await
     }

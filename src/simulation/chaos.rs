@@ -239,8 +239,7 @@ async fn check_health(server: &Server, id: &str, nodes: &[Node]) {
         })
     };
     let before = look();
-    let is_healthy =
-        server.control.health(&name(id)).await.is_ok_and(|health| health.state() == State::Healthy);
+    let is_healthy = server.health(id).await.is_ok_and(|health| health.state() == State::Healthy);
     let is_still_there =
         async |node: &Node| server.records(id).await.is_some_and(|it| it.nodes.contains(node));
     for ((node, before), after) in nodes.iter().zip(before).zip(look()) {
@@ -259,7 +258,7 @@ async fn check_health(server: &Server, id: &str, nodes: &[Node]) {
 /// If something kept every new job from running all through the call, health names a cause.
 async fn check_obstacles(server: &Server, id: &str, records: &Records) {
     let look = || with(|world| invariants::obstacle(world, records));
-    let (before, Ok(health)) = (look(), server.control.health(&name(id)).await) else { return };
+    let (before, Ok(health)) = (look(), server.health(id).await) else { return };
     let is_unchanged = server.records(id).await.is_some_and(|it| it.row == records.row);
     if let Some(cause) = before.filter(|_| is_settled(records) && is_unchanged && look() == before)
     {
@@ -292,8 +291,7 @@ async fn converge(server: &Server, id: &str, expected: &Expectation) {
     // A script that always fails can be in force if no node had to run it at the time.
     let can_work = spec.nodesets.values().all(|nodeset| nodeset.script != "exit 1");
     let divergence = async || {
-        let (records, health) =
-            (server.records(id).await?, server.control.health(&name(id)).await.unwrap());
+        let (records, health) = (server.records(id).await?, server.health(id).await.unwrap());
         let lacks_room = health.problems.iter().any(|it| it.description.contains("would fit"));
         if !can_work
             || (lacks_room && records.controller().is_none())

@@ -211,7 +211,7 @@ async fn the_real_things_keep_the_contract() {
         Local::open(folder.path(), &owner, config.local_settings(), store.clone()).unwrap();
     let control = assemble(store, provider.into(), None, &config, &owner).await.unwrap();
     // A server stores `admin` as it issues their first token.
-    let admin = Caller { user: ADMIN.into(), admin: true, roles: Default::default() };
+    let admin = Caller::administrator(ADMIN);
     control.issue_token(admin, Duration::from_secs(60)).await.unwrap();
     Box::pin(scenario(&mut Server::around(Arc::new(control), config))).await;
 }

@@ -19,6 +19,7 @@ mod slurm;
 mod slurmctld;
 mod specs;
 mod virtual_clock;
+mod webhooks;
 mod world;
 
 pub use calls::{around_commit, at_point};

@@ -16,10 +16,11 @@ use super::world::{self, World, with};
 use super::{agent, database, provider};
 use crate::cluster::ClusterName;
 use crate::config::Config;
-use crate::control::{Caller, Control, CreateRequest};
+use crate::control::{Caller, ChangeOptions, Control, CreateRequest};
 use crate::error::Result;
 use crate::operation::Operation;
 use crate::pb::director::{CreateClusterRequest, DeleteClusterRequest, UpdateClusterRequest};
+use crate::pb::muster::ClusterHealth;
 use crate::reconcile::Records;
 use crate::server::{assemble, leader};
 use crate::store::{Store, clusters, operations};
@@ -177,7 +178,7 @@ pub struct Server {
 }
 
 pub fn admin() -> Caller {
-    Caller { user: "admin".into(), admin: true, roles: Default::default() }
+    Caller::administrator("admin")
 }
 
 pub fn name(id: &str) -> ClusterName {
@@ -223,7 +224,13 @@ impl Server {
             cluster: Some(cluster),
             ..Default::default()
         };
-        self.control.clone().create_cluster(admin(), CreateRequest { request, extras }).await
+        self.control
+            .clone()
+            .create_cluster(
+                admin(),
+                CreateRequest { request, options: ChangeOptions { extras, ..Default::default() } },
+            )
+            .await
     }
 
     pub async fn update(&self, id: &str, spec: &Spec) -> Result<Operation> {
@@ -235,7 +242,10 @@ impl Server {
             update_mask: Some(prost_types::FieldMask { paths }),
             ..Default::default()
         };
-        self.control.clone().update_cluster(admin(), request, extras).await
+        self.control
+            .clone()
+            .update_cluster(admin(), request, ChangeOptions { extras, ..Default::default() })
+            .await
     }
 
     pub async fn delete(&self, id: &str) -> Result<Operation> {
@@ -243,7 +253,11 @@ impl Server {
             with(|world| world.doomed.insert(records.row.uid));
         }
         let request = DeleteClusterRequest { name: name(id).to_string(), ..Default::default() };
-        self.control.clone().delete_cluster(admin(), request).await
+        self.control.clone().delete_cluster(admin(), request, Default::default()).await
+    }
+
+    pub async fn health(&self, id: &str) -> Result<ClusterHealth> {
+        Ok(self.control.check_up(&name(id)).await?.health)
     }
 
     pub async fn records(&self, id: &str) -> Option<Records> {

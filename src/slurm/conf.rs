@@ -105,6 +105,12 @@ impl Roster<'_> {
         wanted.into_iter().filter_map(|(is_wanted, command)| is_wanted.then_some(command)).collect()
     }
 
+    /// The settings that all nodes of a nodeset have in common, by its id.
+    pub fn nodesets(&self) -> BTreeMap<String, Settings> {
+        let settings = |id: &String| (id.clone(), self.node_settings(id, &Machine::default(), ""));
+        self.layout.nodesets.keys().map(settings).collect()
+    }
+
     pub fn gres_conf(&self) -> String {
         let line = |(id, pool): (&String, &Pool)| {
             let gpus = pool.machine.gpus.as_ref()?;

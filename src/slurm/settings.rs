@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use super::client::{COMMAND_LIMIT, Slurm};
 use super::conf::{Members, Roster};
+use super::hostlist::unfold;
 use super::layout::Layout;
 use crate::cluster::profile::{EVERY, Profile, Settings};
 use crate::cluster::{ClusterName, Machine, Nodeset, Partition};
@@ -23,6 +24,8 @@ const OVERRIDDEN: [&str; 3] = ["AccountingStoragePort", "FirstJobId", "TreeWidth
 pub struct ShownSettings {
     pub cluster: Settings,
     pub partitions: BTreeMap<String, Settings>,
+    /// The features and the weight of each node, by hostname.
+    pub nodes: BTreeMap<String, Settings>,
 }
 
 impl Layout {
@@ -74,9 +77,16 @@ impl Slurm {
     }
 
     pub async fn settings(&self) -> Result<ShownSettings> {
-        let (config, partitions) = tokio::try_join!(
+        let (config, partitions, nodes) = tokio::try_join!(
             self.output(["scontrol", "show", "config"]),
-            self.output(["scontrol", "--all", "--oneliner", "show", "partition"])
+            self.output(["scontrol", "--all", "--oneliner", "show", "partition"]),
+            self.output([
+                "sinfo",
+                "--noheader",
+                "--all",
+                "--exact",
+                "--Format=NodeList:|,Weight:|,Features:|"
+            ])
         )?;
         let pair = |text: &str| {
             text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()))
@@ -85,7 +95,15 @@ impl Slurm {
             let mut settings: Settings = line.split(' ').filter_map(pair).collect();
             Some((settings.remove("PartitionName")?, settings))
         };
+        let alike_nodes = |line: &str| {
+            let [names, weight, features] =
+                Vec::from_iter(line.split('|').take(3)).try_into().ok()?;
+            let settings = [("Weight", weight), ("Features", features)];
+            let settings = Settings::from(settings.map(|(key, value)| (key.into(), value.into())));
+            Some(unfold(names).into_iter().map(move |name| (name, settings.clone())))
+        };
         Ok(ShownSettings {
+            nodes: nodes.lines().filter_map(alike_nodes).flatten().collect(),
             cluster: config.lines().filter_map(pair).collect(),
             partitions: partitions.lines().filter_map(partition).collect(),
         })

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cluster::Resource;
 use crate::error::{Kind, Result};
 use crate::operation::StepContext;
+use crate::reconcile::ClusterState;
 use crate::reconcile::{Ports, Records, Status, Wishes};
 use crate::slurm::QueuedJob;
+use crate::storage::claims::{self, Claim};
 use crate::store::{Epoch, clusters};
 use crate::words::{count, some_of};
 
@@ -29,6 +32,17 @@ impl Context<'_> {
         let records = Records::load(db, clusters::get(db, &self.cluster.uid).await?).await?;
         records.secrets()?;
         Ok(records)
+    }
+
+    /// Claims a volume. In an undelete, that is the one which the cluster had before.
+    pub async fn claim(&self, wanted: &Resource) -> Result<Claim> {
+        if !self.cluster.kept {
+            let volumes = ClusterState::decode(&self.cluster.desired)?.undeleted_volumes;
+            if let Some((name, id)) = volumes.iter().find(|(name, _)| *name == wanted.name) {
+                claims::reclaim(&self.ports.storage, self.epoch(), name, id).await?;
+            }
+        }
+        claims::claim(&self.ports.storage, self.epoch(), wanted).await
     }
 
     /// Waits for `condition`, and fails if the records are damaged or Slurm refuses them.

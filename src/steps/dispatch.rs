@@ -7,12 +7,14 @@ use super::{group, network, orchestrator, partition, settings, storage};
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::operation::{Action, Operation, StepContext, Steps};
-use crate::reconcile::{ClusterEvent, Group, Reconcilers, Wishes};
+use crate::reconcile::{Companion, Group, Reconcilers, SURVEY_TIMEOUT, Wishes};
 use crate::storage::{claims, release};
 use crate::store::clusters;
 
 pub struct ClusterSteps {
     pub reconcilers: Arc<Reconcilers>,
+    /// Stores the cluster's jobs and their usage, which a delete does while Slurm still has them.
+    pub archive_jobs: Companion,
 }
 
 impl ClusterSteps {
@@ -25,13 +27,6 @@ impl ClusterSteps {
             wishes: Wishes { reconcilers, epoch },
             cluster,
         })
-    }
-
-    async fn note_failure(&self, uid: &str, event: ClusterEvent) -> Result<()> {
-        let tx = self.reconcilers.ports.store.begin_for(uid).await?;
-        let name = clusters::get(&*tx, uid).await?.cluster_name();
-        ClusterEvent::store_all(&[event], &tx, uid, &name).await;
-        tx.commit().await
     }
 }
 
@@ -55,7 +50,11 @@ impl Steps for ClusterSteps {
             Action::UpdateOrchestrator { .. } => {
                 orchestrator::update(cx, &cx.cluster.cluster_spec()?, &spec()?).await
             }
-            Action::DeleteOrchestrator => orchestrator::delete(cx).await,
+            Action::DeleteOrchestrator => {
+                let _ =
+                    tokio::time::timeout(SURVEY_TIMEOUT, (self.archive_jobs)(&cx.cluster)).await;
+                orchestrator::delete(cx).await
+            }
             Action::CreatePartitions(ids) | Action::UpdatePartitions(ids) => {
                 let spec = spec()?;
                 settings::check(cx, &spec).await?;
@@ -112,12 +111,7 @@ impl Steps for ClusterSteps {
     }
 
     async fn ended(&self, operation: &Operation) {
-        let uid = &operation.record.cluster;
-        if let Some(error) = &operation.progress.error {
-            let event = ClusterEvent::automatic("fail_operation", operation.id(), &error.message);
-            let _ = self.note_failure(uid, event).await;
-        }
-        self.reconcilers.wake(uid).await;
+        self.reconcilers.wake(&operation.record.cluster).await;
     }
 }
 

@@ -2,17 +2,23 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::context::Context;
 use super::{group, settings};
 use crate::cluster::{ClusterSpec, Resource};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::provider::Writers;
-use crate::reconcile::{ClusterState, Group, HookTrial, Records, Standing};
-use crate::slurm::{Layout, Occupancy, QueuedJob};
+use crate::reconcile::{
+    ClusterState, Group, HookTrial, Records, SURVEY_TIMEOUT, Standing, keep_operators_settings,
+};
+use crate::slurm::{Layout, Occupancy, QueuedJob, accounting};
 use crate::storage::claims;
 use crate::store::nodes::Model as Node;
+use crate::words::period;
 
 const DESTROY_WITHIN: Duration = Duration::from_secs(30);
+const SAVE_WITHIN: Duration = Duration::from_secs(15);
 
 /// Declares every nodeset before slurmctld starts, so that it need not restart for them.
 pub async fn create(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String> {
@@ -28,10 +34,8 @@ pub async fn create(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String> {
 }
 
 async fn create_state_volume(cx: &Context<'_>) -> Result<()> {
-    let storage = &cx.ports.storage;
-    let claim =
-        claims::claim(storage, cx.epoch(), &Resource::new(cx.cluster.controller_state())).await?;
-    storage.create(&claim.record, Writers::Daemons).await
+    let claim = cx.claim(&Resource::new(cx.cluster.controller_state())).await?;
+    cx.ports.storage.create(&claim.record, Writers::Daemons).await
 }
 
 pub async fn update(
@@ -53,6 +57,8 @@ pub async fn update(
         }
     }
     let records = cx.records().await?;
+    // The update may be what mends a Slurm that does not answer.
+    let _ = keep_operators_settings(cx.ports, &records).await;
     let (may_prune, mut restarts) = (may_prune(cx, &records).await, false);
     let store = cx.wishes.store(|state| {
         let before = state.slurm.restart_digest();
@@ -154,16 +160,45 @@ fn occupancy(nodes: &[Node]) -> Occupancy {
 
 /// This step comes after those of all other nodes, so it removes every node that is still recorded.
 pub async fn delete(cx: &Context<'_>) -> Result<String> {
-    let storage = &cx.ports.storage;
+    let (storage, name) = (&cx.ports.storage, cx.cluster.controller_state());
+    let is_kept = claims::held(storage, cx.epoch(), &name).await?.is_some_and(|it| it.mounted);
+    if is_kept {
+        // Without this, an undelete finds the queue as after a crash.
+        let _ = timeout(SAVE_WITHIN, stop_daemons(cx)).await;
+    }
     group::destroy(cx, None).await?;
     cx.ports.provider.networks.release_cluster(&cx.cluster.uid).await?;
-    if let Some(state) =
-        claims::begin_release(storage, cx.epoch(), &cx.cluster.controller_state()).await?
-    {
-        // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
-        let destroyed = tokio::time::timeout(DESTROY_WITHIN, storage.destroy(&state)).await;
-        let kept_for = (destroyed != Ok(Ok(()))).then_some(Duration::ZERO);
-        claims::finish_release(storage, cx.epoch(), state, kept_for).await?;
+    let Some(state) = claims::begin_release(storage, cx.epoch(), &name).await? else {
+        return Ok("removed the controller".into());
+    };
+    // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
+    if is_kept {
+        let retention = storage.catalog.get().retention;
+        let _ = timeout(DESTROY_WITHIN, storage.trash(&state)).await;
+        claims::finish_release(storage, cx.epoch(), state, Some(retention)).await?;
+        return Ok(format!(
+            "removed the controller; its queue is in the trash for {}",
+            period(retention)
+        ));
     }
+    let destroyed = timeout(DESTROY_WITHIN, storage.destroy(&state)).await;
+    let kept_for = (destroyed != Ok(Ok(()))).then_some(Duration::ZERO);
+    claims::finish_release(storage, cx.epoch(), state, kept_for).await?;
     Ok("removed the controller".into())
+}
+
+/// Lets slurmctld save the queue, and then slurmdbd and its database the accounting.
+async fn stop_daemons(cx: &Context<'_>) -> Result<()> {
+    let records = cx.records().await?;
+    let Some(controller) = records.controller() else { return Ok(()) };
+    let agent = cx.ports.agent(&records, controller)?;
+    let status = timeout(SURVEY_TIMEOUT, agent.status()).await;
+    let running =
+        status.map_err(|_| Kind::Unavailable.because("the controller does not answer"))??.daemons;
+    for daemon in ["slurmctld"].into_iter().chain(accounting::DAEMONS.into_iter().rev()) {
+        if running.iter().any(|it| it.name == daemon) {
+            agent.stop_daemon(daemon).await?;
+        }
+    }
+    Ok(())
 }

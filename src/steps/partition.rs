@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::context::Context;
 use crate::cluster::ClusterSpec;
 use crate::error::Result;
-use crate::slurm::SlurmChange;
+use crate::slurm::{PartitionState, QueuedJob, SlurmChange};
 use crate::words::some_of;
 
 /// How long Slurm gets to cancel jobs in good order before their nodes are removed anyway.
@@ -57,12 +57,22 @@ pub async fn remove_empty(cx: &Context<'_>, ids: &[String]) -> Result<String> {
     cx.until_in_sync().await.map(|()| some_of(ids))
 }
 
-/// Cancels the partitions' jobs. The partitions themselves go with the controller. A cluster must
-/// go even if its controller is dead or its state is damaged, so this never holds a deletion up.
+/// Ends the jobs that have started, or that wait with an `srun`. Waiting batch jobs stay in the queue,
+/// for an undelete, and the partitions go with the controller. A cluster must go even if its
+/// controller is dead or its state is damaged, so this never holds a deletion up.
 pub async fn delete(cx: &Context<'_>, ids: &[String]) -> Result<String> {
     let cancel = async {
-        let cancel = SlurmChange::CancelJobsIn { partition: ids.join(","), nodes: Vec::new() };
-        cx.ports.slurm(&cx.records().await?)?.change(&cancel).await
+        let slurm = cx.ports.slurm(&cx.records().await?)?;
+        let mut jobs = slurm.jobs().await?;
+        if jobs.iter().any(QueuedJob::is_pending) {
+            for id in slurm.overview().await?.partitions.into_keys() {
+                let settings = [("State".into(), PartitionState::Inactive.as_str().into())].into();
+                slurm.change(&SlurmChange::SetPartition { id, settings, exists: true }).await?;
+            }
+            jobs = slurm.jobs().await?;
+        }
+        jobs.retain(|job| !job.is_pending() || job.anchor.is_some());
+        slurm.change(&SlurmChange::CancelJobs(jobs.into_iter().map(|job| job.id).collect())).await
     };
     Ok(match tokio::time::timeout(CANCEL_TIMEOUT, cancel).await {
         Ok(Ok(())) => some_of(ids),

@@ -19,7 +19,7 @@ pub async fn create(cx: &Context<'_>, spec: &ClusterSpec, name: &ResourceName) -
         .ok_or_else(|| Kind::Damaged.because(format!("the spec lacks {name}")))?;
     await_releases(cx).await?;
     let storage = &cx.ports.storage;
-    let claim = claims::claim(storage, cx.epoch(), wanted).await?;
+    let claim = cx.claim(wanted).await?;
     let writers = if spec.is_home(name) { Writers::Administrator } else { Writers::Everyone };
     storage.create(&claim.record, writers).await?;
     if name.kind.is_share() {

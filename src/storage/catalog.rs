@@ -1,6 +1,8 @@
 //! The storage that the operator offers, and which of it a resource gets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Backing, S3};
 use crate::cluster::{ClusterName, Resource, ResourceKind, ResourceName};
@@ -15,7 +17,9 @@ pub struct StorageCatalog {
     pub owner: String,
     pub pools: BTreeMap<String, Pool>,
     pub declared: BTreeMap<ResourceName, Declared>,
-    pub s3: Option<S3>,
+    pub s3: Option<Arc<S3>>,
+    /// How long the trash keeps things.
+    pub retention: Duration,
     /// Whether one is made up when there is none to import.
     pub stand_ins: bool,
 }
@@ -91,7 +95,7 @@ impl StorageCatalog {
             )));
         }
         let endpoint =
-            self.s3.as_ref().filter(|_| name.kind == ResourceKind::Bucket).map(S3::endpoint);
+            self.s3.as_ref().filter(|_| name.kind == ResourceKind::Bucket).map(|s3| s3.endpoint());
         Ok(Some(match (declared, endpoint) {
             _ if alive.is_some() => return Ok(None),
             (Some(Declared { path: Some(path), .. }), _) => Backing::DeclaredFolder(path.clone()),

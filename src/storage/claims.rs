@@ -39,13 +39,44 @@ pub async fn claim(storage: &Storage, epoch: &Epoch, wanted: &Resource) -> Resul
     tx.commit().await.map(|()| Claim { record, is_sole })
 }
 
+/// Gives the cluster a volume that it had before it was deleted, out of the trash if it is there.
+pub async fn reclaim(
+    storage: &Storage,
+    epoch: &Epoch,
+    name: &ResourceName,
+    id: &str,
+) -> Result<()> {
+    let tx = storage.store.begin_as(epoch).await?;
+    if held_in(&*tx, epoch, name).await?.is_some() {
+        return Ok(());
+    }
+    let record = resources::get(&*tx, id).await.map_err(|error| error.within(name))?;
+    if record.live_name.as_ref() != Some(&name.name) {
+        if !record.is_restorable() || resources::alive(&*tx, name).await?.is_some() {
+            return Err(Kind::Aborted.because(format!("{name} has just been purged or replaced")));
+        }
+        let name = name.name.clone();
+        resources::update(
+            &tx,
+            Record { live_name: Some(name.clone()), name, purge_time: None, ..record },
+        )
+        .await?;
+    }
+    references::insert(
+        &tx,
+        references::Model { cluster: epoch.cluster.clone(), resource: id.into() },
+    )
+    .await?;
+    tx.commit().await
+}
+
 async fn find_or_record(
     storage: &Storage,
     epoch: &Epoch,
     tx: &Tx,
     wanted: &Resource,
 ) -> Result<Record> {
-    let (catalog, id) = (&storage.catalog, ids::random());
+    let (catalog, id) = (&storage.catalog.get(), ids::random());
     let alive = resources::alive(&**tx, &wanted.name).await?;
     let mut usage = Usage::load(&**tx, catalog).await?;
     let backing = catalog.provide(wanted, alive.as_ref(), &id, &mut usage)?;

@@ -20,8 +20,8 @@ pub async fn release(storage: &Storage, epoch: &Epoch, name: &ResourceName) -> R
     let (message, kept_for) = if Backing::of(&record).is_declared() {
         ("detached".into(), None)
     } else if storage.trash(&record).await? {
-        let message = format!("in the trash for {} as {}", period(storage.retention), record.id);
-        (message, Some(storage.retention))
+        let retention = storage.catalog.get().retention;
+        (format!("in the trash for {} as {}", period(retention), record.id), Some(retention))
     } else if let Err(error) = storage.destroy(&record).await {
         // It holds nothing, so it need not hold up the cluster. Emptying the trash tries again.
         let why = error.message.lines().next().unwrap_or_default();

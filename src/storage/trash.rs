@@ -30,7 +30,7 @@ impl Storage {
             Some(_) => {}
         }
         if resources::alive(&*tx, &name).await?.is_some()
-            || self.catalog.declared.contains_key(&name)
+            || self.catalog.get().declared.contains_key(&name)
         {
             return Err(Kind::AlreadyExists.because(format!(
                 "{name} exists again; restore this one under another name, with `--as`"

@@ -1,11 +1,12 @@
 //! Making, trashing and destroying what backs a resource: a volume of the provider's, or a bucket.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::backing::Backing;
 use super::catalog::StorageCatalog;
 use super::s3::S3;
 use crate::error::{Kind, Result};
+use crate::live::Live;
 use crate::provider::{Place, Provider, Volume, Writers};
 use crate::store::Store;
 use crate::store::resources::Model as Record;
@@ -13,9 +14,7 @@ use crate::store::resources::Model as Record;
 pub struct Storage {
     pub store: Store,
     pub provider: Provider,
-    pub catalog: StorageCatalog,
-    /// How long the trash keeps things.
-    pub retention: Duration,
+    pub catalog: Live<StorageCatalog>,
 }
 
 impl Storage {
@@ -79,8 +78,8 @@ impl Storage {
         }
     }
 
-    fn s3(&self, endpoint: &str) -> Result<&S3> {
-        self.catalog.s3.as_ref().filter(|s3| s3.endpoint() == endpoint).ok_or_else(|| {
+    fn s3(&self, endpoint: &str) -> Result<Arc<S3>> {
+        self.catalog.get().s3.clone().filter(|s3| s3.endpoint() == endpoint).ok_or_else(|| {
             Kind::Precondition.because(format!(
                 "the bucket is at {endpoint}, which is no longer the configuration's `s3`"
             ))

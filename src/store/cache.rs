@@ -26,7 +26,7 @@ struct Rows {
     version: u64,
     clusters: Table<clusters::Model>,
     nodes: Table<Vec<nodes::Model>>,
-    presented: Table<Cluster>,
+    presented: Table<(Cluster, String)>,
     operations: Table<Operation>,
 }
 
@@ -97,10 +97,11 @@ impl Store {
         self.cache.recall(|rows| &mut rows.nodes, cluster, read).await
     }
 
-    pub async fn present(&self, name: &ClusterName) -> Result<Cluster> {
+    /// The cluster as clients see it, with its etag.
+    pub async fn present(&self, name: &ClusterName) -> Result<(Cluster, String)> {
         let read = || async {
             let row = clusters::named(self.read(), name).await?;
-            row.present(self.read()).await.map(|cluster| (row.uid, cluster))
+            row.present(self.read()).await.map(|cluster| (row.uid.clone(), (cluster, row.etag())))
         };
         self.cache.recall(|rows| &mut rows.presented, &name.to_string(), read).await
     }

@@ -1,10 +1,10 @@
 //! Clusters, and their epochs.
 
 use sea_orm::entity::prelude::*;
-use sea_orm::{QuerySelect, QueryTrait};
+use sea_orm::{QueryOrder, QuerySelect, QueryTrait};
 
 use super::{Db, Epoch, Page, Tx, from_json};
-use crate::cluster::names::Scope;
+use crate::cluster::names::{self, Scope};
 use crate::cluster::{ClusterName, ClusterSpec, ResourceKind, ResourceName, present};
 use crate::error::{Kind, Result};
 use crate::pb::{self, director};
@@ -70,6 +70,11 @@ impl Model {
         })
     }
 
+    /// Identifies the present spec, for callers who must not overwrite a later one.
+    pub fn etag(&self) -> String {
+        names::digest([self.uid.as_bytes(), &self.spec, &self.model].concat())
+    }
+
     pub fn sent(&self) -> director::Cluster {
         prost::Message::decode(self.spec.as_slice()).unwrap_or_default()
     }
@@ -114,6 +119,16 @@ pub async fn list(db: &impl Db, scope: &Scope, page: &Page) -> Result<Vec<Model>
     Ok(page.apply(query, Column::CreateTime, Column::Name).all(db).await?)
 }
 
+/// The uid and the name of every cluster, in the order of the names.
+pub async fn all_names(db: &impl Db) -> Result<Vec<(String, ClusterName)>> {
+    let query = uids().column(Column::Name).order_by_asc(Column::Name);
+    let rows: Vec<(String, String)> = query.into_tuple().all(db).await?;
+    Ok(rows
+        .into_iter()
+        .filter_map(|(uid, name)| Some((uid, ClusterName::parse(&name).ok()?)))
+        .collect())
+}
+
 pub async fn all_ids(db: &impl Db) -> Result<Vec<String>> {
     Ok(uids().into_tuple().all(db).await?)
 }
@@ -146,18 +161,15 @@ pub async fn set_pending(tx: &Tx, uid: &str, spec: Vec<u8>, model: Vec<u8>) -> R
     set(tx, uid, Column::Unsettled, true).await
 }
 
-/// Makes the pending spec, if there is one, the cluster's own.
-pub async fn commit_pending(tx: &Tx, uid: &str) -> Result<()> {
+/// Makes the pending spec the cluster's own, and says whether there was one.
+pub async fn commit_pending(tx: &Tx, uid: &str) -> Result<bool> {
     let update = Entity::update_many()
         .col_expr(Column::Spec, Expr::col(Column::PendingSpec))
         .col_expr(Column::Model, Expr::col(Column::PendingModel))
         .col_expr(Column::UpdateTime, Expr::value(crate::clock::now()));
-    update
-        .filter(Column::Uid.eq(uid))
-        .filter(Column::PendingModel.is_not_null())
-        .exec(&**tx)
-        .await?;
-    drop_pending(tx, uid).await
+    let update = update.filter(Column::Uid.eq(uid)).filter(Column::PendingModel.is_not_null());
+    let was_pending = update.exec(&**tx).await?.rows_affected > 0;
+    drop_pending(tx, uid).await.map(|()| was_pending)
 }
 
 async fn drop_pending(tx: &Tx, uid: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use sea_orm::{
     ConnectOptions, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr,
-    ExecResult, QueryResult, SqliteTransactionMode, Statement, TransactionOptions,
+    ExecResult, IsolationLevel, QueryResult, SqliteTransactionMode, Statement, TransactionOptions,
     TransactionTrait,
 };
 use tokio_util::sync::CancellationToken;
@@ -57,12 +57,20 @@ impl Connection {
     }
 
     pub async fn begin(&self) -> Result<Self, DbErr> {
+        let sqlite_transaction_mode = Some(SqliteTransactionMode::Immediate);
+        self.begin_with(TransactionOptions { sqlite_transaction_mode, ..Default::default() }).await
+    }
+
+    /// Begins a transaction whose reads all see the database as it was at the first. It keeps no writer waiting.
+    pub async fn begin_snapshot(&self) -> Result<Self, DbErr> {
+        let is_postgres = self.get_database_backend() == DbBackend::Postgres;
+        let isolation_level = is_postgres.then_some(IsolationLevel::RepeatableRead);
+        self.begin_with(TransactionOptions { isolation_level, ..Default::default() }).await
+    }
+
+    async fn begin_with(&self, options: TransactionOptions) -> Result<Self, DbErr> {
         let Self::Pool { current, .. } = self else { unreachable!("transactions are not nested") };
         let (pool, abandonment) = current.read().unwrap().clone();
-        let options = TransactionOptions {
-            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
-            ..TransactionOptions::default()
-        };
         let begun = bounded(&abandonment, Box::pin(pool.begin_with_options(options))).await?;
         if self.needs_transactions() {
             bounded(&abandonment, begun.execute_unprepared("deallocate all")).await?;

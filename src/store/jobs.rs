@@ -4,7 +4,7 @@ use sea_orm::entity::prelude::*;
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{Condition, QueryOrder, QuerySelect};
 
-use super::{Db, Store, Tx, clusters};
+use super::{Db, Store, Tx, clusters, deleted_clusters};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -79,9 +79,17 @@ pub async fn below(db: &impl Db, cluster: &str, id: i64, limit: u64) -> Result<V
     Ok(query.limit(limit).all(db).await?)
 }
 
-/// Those that ended before `time`, and those of clusters that are gone.
+/// Gives the jobs of a deleted cluster to the cluster that brings it back.
+pub async fn move_all(tx: &Tx, from: &str, to: &str) -> Result<()> {
+    let update = Entity::update_many().col_expr(Column::Cluster, Expr::value(to));
+    update.filter(Column::Cluster.eq(from)).exec(&**tx).await?;
+    Ok(())
+}
+
+/// Removes the jobs that ended before `time`, and those of clusters that cannot come back.
 pub async fn remove_old(tx: &Tx, time: i64) -> Result<()> {
     Entity::delete_many().filter(Column::EndTime.lt(time)).exec(&**tx).await?;
-    Entity::delete_many().filter(clusters::is_gone(Column::Cluster)).exec(&**tx).await?;
+    let of_gone = Entity::delete_many().filter(clusters::is_gone(Column::Cluster));
+    of_gone.filter(Column::Cluster.not_in_subquery(deleted_clusters::uids())).exec(&**tx).await?;
     Ok(())
 }

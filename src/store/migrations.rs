@@ -9,7 +9,7 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial), Box::new(Reconciler), Box::new(Submissions)]
+        vec![Box::new(Initial), Box::new(Reconciler), Box::new(Submissions), Box::new(History)]
     }
 }
 
@@ -40,11 +40,7 @@ impl MigrationTrait for Initial {
 
     #[rustfmt::skip]
     async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
-        // Names sort by their bytes, as Rust sorts them, whatever the database's locale.
-        let is_postgres = schema.get_database_backend() == sea_orm::DbBackend::Postgres;
-        let text_null = |name: &'static str| {
-            ColumnDef::new(name).custom(if is_postgres { r#"text collate "C""# } else { "text" }).take()
-        };
+        let text_null = |name| sorted_text(schema, name);
         let text = |name| text_null(name).not_null().take();
         let tables = [
             table("tokens", &["id"], [
@@ -160,6 +156,79 @@ impl MigrationTrait for Submissions {
             [text("cluster"), text("key"), text("digest"), text("holder"), big_integer("time")];
         schema.create_table(table("submissions", &["cluster", "key"], columns)).await
     }
+}
+
+/// One log replaces each cluster's events. Specs, deleted clusters, health and usage are kept.
+struct History;
+
+impl MigrationName for History {
+    fn name(&self) -> &str {
+        "0004_history"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for History {
+    #[rustfmt::skip]
+    async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
+        let text = |name| sorted_text(schema, name).not_null().take();
+        let tables = [
+            table("event_log", &["number"], [
+                big_integer("number"), big_integer("time"), text("project"), text("cluster"),
+                text("actor"), text("kind"), text("subject"), text("reason"),
+            ]),
+            table("revisions", &["cluster", "number"], [
+                text("cluster"), big_integer("number"), big_integer("create_time"), text("author"),
+                text("verb"), text("operation"), blob("spec"), blob("model"),
+            ]),
+            table("deleted_clusters", &["volume"], [
+                text("volume"), text("uid"), text("name"), big_integer("create_time"),
+                big_integer("delete_time"), text("deleter"), blob("spec"), blob("model"),
+                blob("desired"), blob("secrets"), blob("storage"),
+            ]),
+            table("observations", &["cluster"], [text("cluster"), blob("observation")]),
+            table("usage_spans", &["id"], [
+                text("id"), text("cluster"), text("owner"), boolean("is_private"), big_integer("cpus"),
+                big_integer("gpus"), big_integer("start_time"), big_integer("end_time"),
+            ]),
+        ];
+        for table in tables {
+            schema.create_table(table).await?;
+        }
+        let indexes = [
+            index("event_log", &["project", "number"]),
+            index("event_log", &["cluster", "number"]),
+            index("event_log", &["kind", "number"]),
+            index("deleted_clusters", &["name"]),
+            index("usage_spans", &["end_time"]),
+        ];
+        for index in indexes {
+            schema.create_index(index).await?;
+        }
+        for column in ["caller", "purpose", "api_version"] {
+            schema.alter_table(Table::alter().table("operations").add_column(text_null(column)).take()).await?;
+        }
+        let (key, now) = (super::events::IMPORT_TIME, crate::clock::now());
+        let imports = [
+            "insert into event_log select row_number() over (order by events.id), events.time, project, name, \
+             actor, kind, subject, reason from events join clusters on clusters.uid = events.cluster",
+            &format!("insert into settings select '{key}', '{now}' from event_log where number = 1"),
+            "drop table events",
+            "insert into revisions select name, 1, update_time, '', \
+             case when update_time = create_time then 'create' else 'update' end, '', spec, model \
+             from clusters where kept",
+        ];
+        for statement in imports {
+            schema.get_connection().execute_unprepared(statement).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A column whose text sorts by its bytes, as Rust sorts it, whatever the database's locale.
+fn sorted_text(schema: &SchemaManager, name: &'static str) -> ColumnDef {
+    let is_postgres = schema.get_database_backend() == sea_orm::DbBackend::Postgres;
+    ColumnDef::new(name).custom(if is_postgres { r#"text collate "C""# } else { "text" }).take()
 }
 
 fn table(

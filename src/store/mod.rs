@@ -10,6 +10,7 @@ pub mod clusters;
 mod connection;
 mod database;
 pub mod decisions;
+pub mod deleted_clusters;
 pub mod events;
 pub mod groups;
 pub mod holds;
@@ -19,18 +20,22 @@ mod leader;
 pub mod leader_commands;
 mod migrations;
 pub mod nodes;
+pub mod observations;
 pub mod operations;
 mod quick_writes;
 pub mod references;
 pub mod requests;
 mod reserve;
 pub mod resources;
+pub mod revisions;
 pub mod settings;
 pub mod submissions;
 pub mod tokens;
+pub mod usage;
 pub mod users;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use database::Database;
@@ -39,7 +44,7 @@ use sea_orm::ConnectionTrait;
 use sea_orm_migration::MigratorTrait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
 use self::connection::Connection;
 use self::quick_writes::QuickWriter;
@@ -72,6 +77,8 @@ pub struct Store {
     /// Writers wait here and not in the pool, whose time limit is for a database that is away.
     write_lock: Arc<Mutex<()>>,
     cache: Arc<cache::Cache>,
+    /// Is marked as changed when this server has stored events, or learns that another has.
+    pub new_events: watch::Sender<()>,
     /// Present if the database is embedded.
     file: Option<std::path::PathBuf>,
     /// Present if other servers may share the database.
@@ -111,6 +118,7 @@ impl Store {
             quick_writer: if is_shared { None } else { Some(QuickWriter::open(database).await?) },
             write_lock: Arc::default(),
             cache,
+            new_events: Default::default(),
             file,
             replica,
             #[cfg(test)]
@@ -147,6 +155,7 @@ impl Store {
             quick_writer: None,
             write_lock,
             cache,
+            new_events: Default::default(),
             file: None,
             replica,
             simulated: Some(server),
@@ -173,6 +182,7 @@ impl Store {
             return Err(Kind::Unavailable.because("the database is unreachable"));
         }
         let (stall, cache) = (self.replica().map(|it| it.timeout / 2), self.cache.clone());
+        let new_events = self.new_events.clone();
         #[cfg(test)]
         let simulated = self.simulated;
         // In a task of its own, so that a cancelled caller never leaves the connection half begun.
@@ -182,6 +192,8 @@ impl Store {
                 write_lock,
                 cache,
                 only: None,
+                has_events: AtomicBool::new(false),
+                new_events,
                 #[cfg(test)]
                 simulated,
             };
@@ -208,8 +220,8 @@ impl Store {
         Ok(Tx { only: Some(cluster.into()), ..self.begin().await? })
     }
 
-    /// Begins a transaction that changes only jobs and their submissions, none of which are cached.
-    pub async fn begin_for_jobs(&self) -> Result<Tx> {
+    /// Begins a transaction that changes nothing that is cached, such as jobs, events or usage.
+    pub async fn begin_uncached(&self) -> Result<Tx> {
         const NO_CLUSTER: &str = "";
         self.begin_for(NO_CLUSTER).await
     }
@@ -222,18 +234,26 @@ pub struct Tx {
     cache: Arc<cache::Cache>,
     /// The only cluster whose rows this may change, if that is known.
     only: Option<String>,
+    has_events: AtomicBool,
+    new_events: watch::Sender<()>,
     #[cfg(test)]
     simulated: Option<u32>,
 }
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        let Self { inner, write_lock, cache, only, .. } = self;
+        let Self { inner, write_lock, cache, only, has_events, new_events, .. } = self;
         let commit = async { Ok(inner.commit().await?) };
         #[cfg(test)]
         let commit = crate::simulation::around_commit(self.simulated, commit);
         let commit = async move {
-            cache.forget_around(only.as_deref(), commit).await.map(|()| drop(write_lock))
+            let committed = cache.forget_around(only.as_deref(), commit).await;
+            drop(write_lock);
+            // A commit that reports a failure may have taken effect too.
+            if has_events.load(Ordering::SeqCst) {
+                new_events.send_replace(());
+            }
+            committed
         };
         tokio::spawn(commit).await?
     }

@@ -203,3 +203,7 @@ pub async fn remove(tx: &Tx, ids: &[String]) -> Result<()> {
     }
     Ok(())
 }
+
+pub async fn name_of(db: &impl Db, id: &str) -> Result<Option<String>> {
+    Ok(Entity::find_by_id(id).select_only().column(Column::Name).into_tuple().one(db).await?)
+}

@@ -25,6 +25,12 @@ pub struct Model {
     pub progress: Vec<u8>,
     /// The `Cluster` message that it ended with.
     pub response: Option<Vec<u8>>,
+    /// Who asked for it, as an event's actor. Absent if release 0.1.0 stored the operation.
+    pub caller: Option<String>,
+    /// `rollback` or `undelete`, if the update or the create is one.
+    pub purpose: Option<String>,
+    /// The version of Google's API that it was asked for in, unless that was v1.
+    pub api_version: Option<String>,
 }
 
 super::plain_entity!();

@@ -1,11 +1,13 @@
 //! Writes of one statement, for a caller to whom a transaction and its wait for the disk would cost too much.
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sea_orm::{ConnectionTrait, StatementBuilder};
+use tokio::sync::MutexGuard;
 
 use super::Store;
 use super::connection::Connection;
@@ -31,20 +33,43 @@ impl QuickWriter {
 impl Store {
     /// The write outlives this process at once, and a loss of power a moment later. It must change nothing that is cached.
     pub(super) async fn write_quickly(&self, statement: &impl StatementBuilder) -> Result<()> {
-        let (Some(writer), Some(file)) = (self.quick_writer.clone(), &self.file) else {
+        match self.begin_quick_writes().await {
+            Some(writes) => writes.connection().execute(statement).await?,
             // PostgreSQL needs no lock for it, so any connection will do.
-            return Ok(self.readers.execute(statement).await.map(drop)?);
+            None => self.readers.execute(statement).await?,
         };
-        let _turn = self.write_lock.lock().await;
-        writer.connection.execute(statement).await?;
-        if !writer.is_sync_due.swap(true, Ordering::SeqCst) {
-            let log = suffixed(file, "-wal");
-            tokio::task::spawn_blocking(move || {
+        Ok(())
+    }
+
+    /// Keeps other writers out until the result is dropped. Returns `None` on PostgreSQL.
+    pub(super) async fn begin_quick_writes(&self) -> Option<QuickWrites<'_>> {
+        let (writer, file) = (self.quick_writer.as_ref()?, self.file.as_deref()?);
+        Some(QuickWrites { writer, file, _turn: self.write_lock.lock().await })
+    }
+}
+
+/// A turn at the embedded database. Each statement commits alone, and the disk is synced soon after.
+pub(super) struct QuickWrites<'a> {
+    writer: &'a Arc<QuickWriter>,
+    file: &'a Path,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl QuickWrites<'_> {
+    pub fn connection(&self) -> &Connection {
+        &self.writer.connection
+    }
+}
+
+impl Drop for QuickWrites<'_> {
+    fn drop(&mut self) {
+        if !self.writer.is_sync_due.swap(true, Ordering::SeqCst) {
+            let (writer, log) = (self.writer.clone(), suffixed(self.file, "-wal"));
+            std::thread::spawn(move || {
                 std::thread::sleep(SYNC_AFTER);
                 writer.is_sync_due.store(false, Ordering::SeqCst);
                 File::open(log)?.sync_data()
             });
         }
-        Ok(())
     }
 }

@@ -53,6 +53,11 @@ impl From<ResourceKind> for StoredKind {
 super::plain_entity!();
 
 impl Model {
+    /// Whether it is in the trash, and its time there is not up.
+    pub fn is_restorable(&self) -> bool {
+        self.purge_time.is_some_and(|time| time > crate::clock::now())
+    }
+
     pub fn resource_name(&self) -> ResourceName {
         let kind = match self.kind {
             StoredKind::Network => ResourceKind::Network,

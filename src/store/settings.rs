@@ -41,6 +41,13 @@ pub async fn put(tx: &Tx, values: Vec<(&str, String)>) -> Result<()> {
     Ok(())
 }
 
+/// Removes the settings whose keys begin with `prefix`, except the `kept` ones.
+pub async fn remove_others(tx: &Tx, prefix: &str, kept: Vec<String>) -> Result<()> {
+    let family = Entity::delete_many().filter(Column::Key.starts_with(prefix));
+    family.filter(Column::Key.is_not_in(kept)).exec(&**tx).await?;
+    Ok(())
+}
+
 /// Sets it if it is `old`, and says whether it was.
 pub async fn swap(db: &impl Db, key: &str, old: &str, new: &str) -> Result<bool> {
     set_if(db, key, Column::Value.eq(old), new).await

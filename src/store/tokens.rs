@@ -46,3 +46,8 @@ pub async fn remove_older(tx: &Tx, time: i64) -> Result<()> {
     Entity::delete_many().filter(Column::ExpireTime.lt(time)).exec(&**tx).await?;
     Ok(())
 }
+
+/// The holder of each token, as JSON.
+pub async fn holders(db: &impl Db) -> Result<Vec<Vec<u8>>> {
+    Ok(Entity::find().all(db).await?.into_iter().map(|token| token.holder).collect())
+}

@@ -13,6 +13,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["slurm", "provider", "agent"]),
     ("control", &[]),
     ("config", &[]),
+    ("events", &[]),
+    ("identity", &["store"]),
     ("jobs", &["provider", "steps"]),
     ("steps", &["sessions", "agent"]),
     ("sessions", &[]),

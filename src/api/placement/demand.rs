@@ -125,6 +125,7 @@ fn sized(
             Ok(Request { shape: read_shape(shape.clone(), violations), ..Request::default() })
         }
         (None, name, "") if !name.is_empty() => control
+            .configuration()
             .catalog
             .machine(name)
             .map(|machine| Request::of_machine(&machine, "", 0))
@@ -133,13 +134,8 @@ fn sized(
             Err(("demand.spot", "cannot go with a reservation".into()))
         }
         (None, "", name) if !name.is_empty() => {
-            let mut ours = control
-                .ports()
-                .placement
-                .settings
-                .reservations
-                .iter()
-                .filter(|(_, it)| it.project == project);
+            let settings = control.ports().placement.settings.get();
+            let mut ours = settings.reservations.iter().filter(|(_, it)| it.project == project);
             match ours.find(|(full, _)| *full == name || full.rsplit('/').next() == Some(name)) {
                 Some((full, it)) => Ok(Request {
                     terms: Terms::Reserved(full.clone()),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
+use super::audit::Outcome;
 use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::names;
@@ -33,11 +34,14 @@ impl Placement for Api {
         let mut wanted = demand::read(request.demand, &caller, project, &self.control, violations)?;
         (wanted.request_id, wanted.commit, wanted.ttl) = (request.request_id, request.commit, ttl);
         let decision = self.control.schedule(wanted).await?;
-        Ok(Response::new(pb::ScheduleResponse {
-            holds: decision.holds.iter().map(views::hold).collect(),
-            refusal: decision.refusal.clone(),
-            decision: views::decision_name(&decision),
-        }))
+        Ok(Outcome::made(
+            &decision.id,
+            pb::ScheduleResponse {
+                holds: decision.holds.iter().map(views::hold).collect(),
+                refusal: decision.refusal.clone(),
+                decision: views::decision_name(&decision),
+            },
+        ))
     }
 
     async fn forecast(&self, request: Request<pb::ForecastRequest>) -> Reply<pb::ForecastResponse> {

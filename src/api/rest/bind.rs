@@ -32,7 +32,7 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &str) -> Resul
     for (key, value) in form_urlencoded::parse(query.as_bytes()) {
         if key.starts_with('$') || SYSTEM_PARAMETERS.contains(&&*key) {
             numeric_enums |= value.contains("enum-encoding=int");
-        } else if key == "refresh" && input.get_field_by_name("update_mask").is_some() {
+        } else if key == "refresh" && input.get_field_by_name("cluster").is_some() {
             refresh =
                 value.parse().map_err(|_| Error::invalid("refresh", "must be true or false"))?;
         } else if let Some(field) = field_named(&input, &key).filter(is_mask) {

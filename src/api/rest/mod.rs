@@ -21,12 +21,15 @@ use tonic::{Code, Status};
 use self::routes::Routes;
 use super::bodies::{self, Unread};
 use super::roles;
-use crate::cluster::json::EXTRAS_KEY;
+use crate::cluster::json::{ETAG_KEY, EXTRAS_KEY, IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY};
 use crate::control::Control;
 use crate::document::MAX_BYTES;
 use crate::error::Error;
 use crate::pb::POOL;
 use crate::words::quoted;
+
+/// The headers that become the call's metadata.
+const PASSED_ON: [&str; 3] = ["authorization", IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY];
 
 pub struct Transcoder {
     routes: Routes,
@@ -47,16 +50,18 @@ impl Transcoder {
         let (head, body) = request.into_parts();
         let authorization = head.headers.get(header::AUTHORIZATION);
         // The service checks the token and the role again. Checking here spares reading the body.
-        let caller =
-            self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?;
-        let (route, captured) =
-            self.routes.find(&head.method, head.uri.path()).ok_or_else(|| {
-                Status::not_found(format!(
-                    "there is no route {} {}",
-                    head.method,
-                    quoted(head.uri.path())
-                ))
-            })?;
+        let found = self.routes.find(&head.method, head.uri.path());
+        let caller = match &found {
+            Some((route, _)) if !roles::needs_token(&route.method) => Default::default(),
+            _ => self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?,
+        };
+        let (route, captured) = found.ok_or_else(|| {
+            Status::not_found(format!(
+                "there is no route {} {}",
+                head.method,
+                quoted(head.uri.path())
+            ))
+        })?;
         roles::admit_unread(&caller, &route.method, |_| captured.as_ref().map(|it| it.1.clone()))?;
         let body = bodies::read_text(&head, body).await.map_err(|unread| match unread {
             Unread::TooLarge => {
@@ -70,24 +75,25 @@ impl Transcoder {
         drop(body);
 
         let mut call = tonic::Request::new(bound.message.encode_to_vec());
-        let headers = authorization.map(|value| (header::AUTHORIZATION, value.clone()));
-        *call.metadata_mut() = MetadataMap::from_headers(headers.into_iter().collect());
+        let passed_on = head.headers.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str()));
+        let headers = passed_on.map(|(name, value)| (name.clone(), value.clone()));
+        *call.metadata_mut() = MetadataMap::from_headers(headers.collect());
         call.metadata_mut()
             .insert_bin(EXTRAS_KEY, MetadataValue::from_bytes(&bound.extras.encode_to_vec()));
         let mut client =
             tonic::client::Grpc::new(self.grpc.clone()).max_decoding_message_size(usize::MAX);
-        let mut replies =
-            client.server_streaming(call, route.grpc_path.clone(), codec::Raw).await?.into_inner();
+        let reply = client.server_streaming(call, route.grpc_path.clone(), codec::Raw).await?;
+        let etag = reply.metadata().get(ETAG_KEY).and_then(|etag| etag.to_str().ok());
+        let etag = etag.map(|etag| [(header::ETAG, format!("\"{etag}\""))]);
+        let mut replies = reply.into_inner();
 
         // The first reply decides the HTTP status, even for a streaming call.
         let first =
             replies.message().await?.ok_or_else(|| Status::internal("the call gave no reply"))?;
         let (output, numeric_enums) = (route.method.output(), bound.numeric_enums);
         if !route.method.is_server_streaming() {
-            return Ok(json_response(
-                StatusCode::OK,
-                format!("{:#}\n", to_json(output, &first, numeric_enums)?).into(),
-            ));
+            let body = format!("{:#}\n", to_json(output, &first, numeric_enums)?);
+            return Ok((etag, json_response(StatusCode::OK, body.into())).into_response());
         }
         let lines = futures::stream::iter([Ok(first)]).chain(replies).map(move |reply| {
             let json = reply.and_then(|bytes| to_json(output.clone(), &bytes, numeric_enums));

@@ -41,8 +41,14 @@ impl Routes {
 
     pub fn find(&self, method: &Method, path: &str) -> Option<(&Route, Captured<'_>)> {
         let path = percent_decode_str(path).decode_utf8().ok()?;
-        let mut candidates = self.0.iter().filter(|route| route.http_method == method);
-        candidates.find_map(|route| Some((route, route.template.capture(&path)?)))
+        let find = |path: &str| {
+            let mut candidates = self.0.iter().filter(|route| route.http_method == method);
+            candidates.find_map(|route| Some((route, route.template.capture(path)?)))
+        };
+        // Google serves operations and locations under each version of its API.
+        let is_googles = |(route, _): &(&Route, _)| route.method.full_name().starts_with("google.");
+        find(&path)
+            .or_else(|| find(&format!("/v1/{}", path.strip_prefix("/v1beta/")?)).filter(is_googles))
     }
 }
 

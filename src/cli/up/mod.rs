@@ -18,7 +18,7 @@ use super::global::Global;
 use super::image::{self, Choice, Mirror};
 use super::input::key_value;
 use super::spec::Spec;
-use super::{background, cluster, output};
+use super::{background, change, output};
 use crate::cluster::{ClusterName, SlurmRelease, label, names, present};
 use crate::pb::director::{Cluster, ListClustersRequest};
 use crate::pb::muster::Server;
@@ -83,7 +83,7 @@ impl Up {
             given.as_ref().map(|spec| output::id(&spec.cluster.name)).filter(|id| !id.is_empty());
         let id = self.cluster.as_deref().or(in_spec).unwrap_or(DEFAULT_CLUSTER);
         let mut name =
-            cluster::new_name(global, &server, id, given.as_ref().map(|spec| &spec.cluster))?;
+            change::new_name(global, &server, id, given.as_ref().map(|spec| &spec.cluster))?;
         let is_located = id.contains('/') || global.location.is_some() || given.is_some();
         let existing = match &client {
             Some(client) => find(client, &mut name, is_located).await?,
@@ -110,7 +110,7 @@ impl Up {
             if had_no_server {
                 super::care::await_recovery(&client, &spec.cluster.name).await?;
             }
-            return cluster::update(&client, spec, Default::default()).await;
+            return change::update(&client, spec, Default::default()).await;
         }
         if let Some(image) = image {
             image.store(&client).await?;
@@ -125,7 +125,7 @@ impl Up {
             ),
             None => {}
         }
-        cluster::create(&client, &name, spec, Default::default()).await
+        change::create(&client, &name, spec, Default::default()).await
     }
 
     fn apply(

@@ -144,6 +144,7 @@ impl Check<'_> {
                 })?;
             }
             label::ACCOUNTING => options.accounting = switch(value)?,
+            label::DELETION_PROTECTION => _ = switch(value)?,
             label::ENFORCE => options.enforce = switch(value)?,
             label::DRAIN_TIMEOUT => options.drain_timeout = timeout(value)?,
             // Slurm counts whole seconds, and takes zero for never.

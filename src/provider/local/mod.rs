@@ -54,6 +54,7 @@ use super::{
 use crate::agent::Stream;
 use crate::error::{IoContext, Kind, Result};
 use crate::keyed::KeyedMutex;
+use crate::live::Live;
 use crate::placement::{Allowance, Host};
 use crate::store::Store;
 use crate::words::quoted;
@@ -73,8 +74,8 @@ pub struct Settings {
 pub struct Local {
     backend: Arc<Backend>,
     /// The simulated hosts of a rehearsal. Empty if this machine is the only host.
-    rehearsed_hosts: Vec<Host>,
-    allowance: Allowance,
+    rehearsed_hosts: Live<Vec<Host>>,
+    allowance: Live<Allowance>,
     locks: KeyedMutex,
     /// The source of leader guards, which say whether this replica may still act.
     store: Store,
@@ -114,8 +115,8 @@ impl Local {
         let workers = Arc::new(Semaphore::new(WORKERS));
         Ok(Self {
             backend: Arc::new(backend),
-            rehearsed_hosts,
-            allowance,
+            rehearsed_hosts: rehearsed_hosts.into(),
+            allowance: allowance.into(),
             locks: KeyedMutex::default(),
             store,
             workers,
@@ -167,11 +168,15 @@ impl From<Local> for Provider {
 #[async_trait::async_trait]
 impl Compute for Local {
     async fn hosts(&self) -> Result<Vec<Host>> {
-        Ok(if self.rehearsed_hosts.is_empty() {
-            vec![host::detect(self.allowance)]
-        } else {
-            self.rehearsed_hosts.clone()
+        Ok(match &self.rehearsed_hosts.get()[..] {
+            [] => vec![host::detect(*self.allowance.get())],
+            rehearsed => rehearsed.to_vec(),
         })
+    }
+
+    fn configure_hosts(&self, rehearsed: Vec<Host>, allowance: Allowance) {
+        self.rehearsed_hosts.set(rehearsed);
+        self.allowance.set(allowance);
     }
 
     fn check_host_folder(&self, path: &Path) -> Result<u64, String> {

@@ -8,12 +8,12 @@ use super::pass::{Pass, RESYNC, names};
 use super::{back_off, boot, requeue};
 use crate::reconcile::action::{Action, Needs, SlurmView, Task};
 use crate::reconcile::decision::{Gang, PlacementRequest};
-use crate::reconcile::event::ClusterEvent;
 use crate::reconcile::observed::Boot;
 use crate::reconcile::phase::Transition;
 use crate::reconcile::state::FailureRecord;
 use crate::reconcile::target::{Group, Target};
 use crate::slurm::{NodeState, OWN_REASON, QueuedJob, SlurmChange};
+use crate::store::events::NewEvent;
 use crate::store::nodes::{Model as Node, Phase};
 use crate::words::{count, some_of};
 
@@ -160,7 +160,7 @@ fn scale_up(pass: &mut Pass, sleepers: &[Sleeper]) {
                 job => format!("job {job} needs {}", count(sleepers.len(), "node")),
             };
             let subject = some_of(sleepers.iter().map(|sleeper| sleeper.name));
-            let event = Some(ClusterEvent::automatic("scale_up", &subject, &why));
+            let event = Some(NewEvent::automatic("scale_up", &subject, &why));
             pass.changes.placements.push(PlacementRequest { task, gangs, event });
         }
     }

@@ -82,7 +82,9 @@ fn set_settings(pass: &mut Pass) {
         }
     }
     // Slurm holds a job for good once its partition has no node that suits it.
-    if has_changed && pass.records.phase.is_in_service() {
+    let may_have_jobs =
+        pass.records.phase.is_in_service() || !pass.records.state.undeleted_volumes.is_empty();
+    if has_changed && may_have_jobs {
         pass.change_slurm(SlurmChange::ReleaseHeld("BadConstraints".into()));
     }
 }

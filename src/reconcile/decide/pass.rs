@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::clock::{self, Time};
 use crate::reconcile::action::{Action, Needs, Query, Running, SlurmView, Task};
 use crate::reconcile::decision::{Changes, Decision};
-use crate::reconcile::event::ClusterEvent;
 use crate::reconcile::observed::{AgentFact, Failure, Observed};
 use crate::reconcile::phase::{Transition, next_phase};
 use crate::reconcile::records::Records;
@@ -14,6 +13,7 @@ use crate::reconcile::render::Part;
 use crate::reconcile::report::Report;
 use crate::reconcile::state::ClusterState;
 use crate::slurm::SlurmChange;
+use crate::store::events::NewEvent;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 /// How often everything is looked at although nothing is known to have happened.
@@ -101,7 +101,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn note(&mut self, kind: &'static str, subject: &str, reason: &str) {
-        self.changes.events.push(ClusterEvent::automatic(kind, subject, reason));
+        self.changes.events.push(NewEvent::automatic(kind, subject, reason));
     }
 
     // Time.

@@ -46,6 +46,15 @@ impl<M: prost::Name> Filter<M> {
         Ok(Self(test.transpose()?, PhantomData))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The one text that the filter allows in a field, if it is so strict. An index can then find the matches.
+    pub fn required_text(&self, field: &str) -> Option<&str> {
+        self.0.as_ref()?.required_text(field)
+    }
+
     pub fn matches(&self, message: &M) -> bool {
         let Some(test) = &self.0 else { return true };
         let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
@@ -131,6 +140,16 @@ fn resolve(words: &[&str], message: &MessageDescriptor) -> Result<(Vec<String>, 
 }
 
 impl Predicate {
+    fn required_text(&self, field: &str) -> Option<&str> {
+        match self {
+            Self::All(tests) => tests.iter().find_map(|test| test.required_text(field)),
+            Self::Field(path, Comparator::Equal, Literal::Text(text)) if *path == [field] => {
+                Some(&**text).filter(|text| !text.contains(['*', '\0']))
+            }
+            _ => None,
+        }
+    }
+
     fn holds(&self, json: &Value) -> bool {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.holds(json)),
