@@ -172,9 +172,8 @@ pub async fn delete(cx: &Context<'_>) -> Result<String> {
         return Ok("removed the controller".into());
     };
     // Storage that is out of reach must not hold up the cluster. Emptying the trash tries again.
-    if is_kept {
+    if is_kept && timeout(DESTROY_WITHIN, storage.trash(&state)).await != Ok(Ok(false)) {
         let retention = storage.catalog.get().retention;
-        let _ = timeout(DESTROY_WITHIN, storage.trash(&state)).await;
         claims::finish_release(storage, cx.epoch(), state, Some(retention)).await?;
         return Ok(format!(
             "removed the controller; its queue is in the trash for {}",

@@ -208,6 +208,7 @@ impl MigrationTrait for History {
         for column in ["caller", "purpose", "api_version"] {
             schema.alter_table(Table::alter().table("operations").add_column(text_null(column)).take()).await?;
         }
+        import_ordered_drains(schema.get_connection()).await?;
         let (key, now) = (super::events::IMPORT_TIME, crate::clock::now());
         let imports = [
             "insert into event_log select row_number() over (order by events.id), events.time, project, name, \
@@ -223,6 +224,28 @@ impl MigrationTrait for History {
         }
         Ok(())
     }
+}
+
+/// Only its events say which of a cluster's drains were ordered through Muster, and so are not drift.
+async fn import_ordered_drains(db: &impl ConnectionTrait) -> Result<(), DbErr> {
+    let select = "select uid, desired, subject, reason from events \
+                  join clusters on clusters.uid = events.cluster where kind = 'drain_node' order by events.id";
+    let select = sea_orm::Statement::from_string(db.get_database_backend(), select);
+    let mut states = std::collections::BTreeMap::new();
+    for row in db.query_all_raw(select).await? {
+        let (uid, desired, node, reason): (String, Vec<u8>, String, String) =
+            row.try_get_many_by_index()?;
+        // A damaged state must not keep the other clusters from opening.
+        if let Ok(state @ serde_json::Value::Object(_)) = serde_json::from_slice(&desired) {
+            states.entry(uid).or_insert(state)["ordered_drains"][node] = reason.into();
+        }
+    }
+    for (uid, state) in states {
+        let mut update = Query::update();
+        update.table("clusters").value("desired", state.to_string().into_bytes());
+        db.execute(update.and_where(Expr::col("uid").eq(uid))).await?;
+    }
+    Ok(())
 }
 
 /// A column whose text sorts by its bytes, as Rust sorts it, whatever the database's locale.

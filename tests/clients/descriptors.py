@@ -1,17 +1,18 @@
-"""Compares a descriptor set with the ones inside Google's client, field by field."""
+"""Compares a descriptor set with the ones inside Google's client: VERSION FILE."""
 
+import importlib
 import pathlib
 import sys
 
-import google.cloud.hypercomputecluster_v1 as director
 from google.api import field_behavior_pb2 as behavior
 from google.protobuf import descriptor_pb2, descriptor_pool
 
+director = importlib.import_module(f"google.cloud.hypercomputecluster_{sys.argv[1]}")
 theirs = descriptor_pool.Default()
 ours = descriptor_pb2.FileDescriptorSet.FromString(
-    pathlib.Path(sys.argv[1]).read_bytes()
+    pathlib.Path(sys.argv[2]).read_bytes()
 )
-PACKAGE = "google.cloud.hypercomputecluster.v1"
+PACKAGE = f"google.cloud.hypercomputecluster.{sys.argv[1]}"
 compared = set()
 
 

@@ -1,14 +1,15 @@
-"""Drives a server with Google's own client: TRANSPORT ADDRESS, and a spec on standard input."""
+"""Drives a server with Google's own client: VERSION TRANSPORT ADDRESS, and a spec on stdin."""
 
+import importlib
 import os
 import sys
 
-import google.cloud.hypercomputecluster_v1 as director
 import grpc
 from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.oauth2.credentials import Credentials
 
+director = importlib.import_module(f"google.cloud.hypercomputecluster_{sys.argv[1]}")
 PARENT = "projects/default/locations/lab"
 
 
@@ -40,7 +41,7 @@ def refusal(call, **arguments):
     raise AssertionError("the call was accepted")
 
 
-client = connect(sys.argv[1], sys.argv[2], os.environ["MUSTER_TOKEN"])
+client = connect(sys.argv[2], sys.argv[3], os.environ["MUSTER_TOKEN"])
 spec = director.Cluster.from_json(sys.stdin.read())
 
 operation = client.create_cluster(parent=PARENT, cluster_id="c", cluster=spec)

@@ -12,9 +12,15 @@ const SERVICE: &str = "google.cloud.hypercomputecluster.v1.HypercomputeCluster";
 fn googles_python_client_works_over_grpc_and_rest() {
     let python = need!(tool("python/bin/python"), "Google's Python client");
     let world = World::start();
-    for transport in ["grpc", "rest"] {
+    for (version, transport) in
+        [("v1", "grpc"), ("v1", "rest"), ("v1beta", "grpc"), ("v1beta", "rest")]
+    {
         let mut client = world.command(&python);
-        client.arg(in_checkout("tests/clients/lifecycle.py")).args([transport, &world.address()]);
+        client.arg(in_checkout("tests/clients/lifecycle.py")).args([
+            version,
+            transport,
+            &world.address(),
+        ]);
         let spec = specs::full("c").to_string();
         assert_eq!(
             run_with_input(client.env("MUSTER_TOKEN", world.token()), spec.as_bytes()).ok(),
@@ -28,20 +34,21 @@ fn googles_python_client_works_over_grpc_and_rest() {
 #[test]
 fn our_descriptors_are_googles_field_by_field() {
     let python = need!(tool("python/bin/python"), "Google's Python client");
-    let mut compare = std::process::Command::new(python);
-    compare
-        .arg(in_checkout("tests/clients/descriptors.py"))
-        .arg(concat!(env!("OUT_DIR"), "/api.bin"));
-    assert_eq!(run(&mut compare).ok(), "23 step types");
+    for version in ["v1", "v1beta"] {
+        let mut compare = std::process::Command::new(&python);
+        compare.arg(in_checkout("tests/clients/descriptors.py"));
+        compare.args([version, concat!(env!("OUT_DIR"), "/api.bin")]);
+        assert_eq!(run(&mut compare).ok(), "23 step types");
+    }
 }
 
 #[test]
 fn gcloud_works_with_the_settings_of_muster_env() {
     let gcloud = need!(tool("clients/bin/gcloud"), "gcloud");
     let world = World::start();
-    let gcloud = |arguments: &str| {
+    let in_track = |track: &str, arguments: &str| {
         let script = format!(
-            "eval \"$(\"$0\" env)\"; PATH=${{1%/*}}:$PATH; gcloud cluster-director clusters {arguments} --location=us-central1"
+            "eval \"$(\"$0\" env)\"; PATH=${{1%/*}}:$PATH; gcloud {track} cluster-director clusters {arguments} --location=us-central1"
         );
         let mut shell = world.command("bash");
         shell.args(["-ec", &script, MUSTER]).arg(&gcloud).envs([
@@ -52,6 +59,7 @@ fn gcloud_works_with_the_settings_of_muster_env() {
         ]);
         run(&mut shell).ok()
     };
+    let gcloud = |arguments: &str| in_track("", arguments);
     gcloud(
         "create g --create-network=name=net \
          --on-demand-instances=id=vm,zone=us-central1-a,machineType=n2-standard-2 \
@@ -61,7 +69,10 @@ fn gcloud_works_with_the_settings_of_muster_env() {
     );
     assert_eq!(gcloud("list --format='value(name.basename())'"), "g");
     assert_eq!(world.sh("g", "srun -N2 hostname").sorted_lines(), ["g-cpu-0", "g-cpu-1"]);
-    gcloud("update g --description=bigger --update-slurm-node-sets=id=cpu,staticNodeCount=3");
+    in_track(
+        "beta",
+        "update g --description=bigger --update-slurm-node-sets=id=cpu,staticNodeCount=3",
+    );
     assert_eq!(world.sh("g", "srun -N3 hostname").sorted_lines().len(), 3);
     assert_eq!(world.get("g")["description"], "bigger");
     gcloud("delete g");
@@ -111,7 +122,7 @@ fn terraforms_own_update_applies() {
         world.sh(name, "srun -N2 hostname").sorted_lines(),
         ["c-nodesetnew-0", "c-nodesetnew-1"]
     );
-    assert_eq!((world.nodes(name).len(), world.on_disk("trash").len()), (5, 1));
+    assert_eq!((world.nodes(name).len(), world.trashed_storage().len()), (5, 1));
 }
 
 #[test]
@@ -139,6 +150,13 @@ fn grpcurl_works_by_reflection() {
         attempt("", "grpc.health.v1.Health/Check", json!({"service": SERVICE})).json()["status"],
         "SERVING"
     );
+    let described = run(world.command(&grpcurl).args([
+        "-plaintext",
+        &world.address(),
+        "describe",
+        "muster.v1.Changes",
+    ]));
+    assert!(described.ok().contains("// Creates the cluster, or updates it"));
     // Every other method that reflection shows needs a token.
     for service in services.iter().filter(|service| !service.starts_with("grpc.")) {
         for method in

@@ -30,7 +30,7 @@ fn a_cluster_runs_jobs_shares_its_home_and_leaves_nothing_but_its_trash() {
     world.delete("c");
     world.assert_nothing_left();
     assert_eq!(
-        fs::read_to_string(world.on_disk("trash")[0].join("admin/note")).unwrap(),
+        fs::read_to_string(world.trashed_storage()[0].join("admin/note")).unwrap(),
         "shared\n"
     );
 }
@@ -176,10 +176,10 @@ fn a_network_and_a_share_last_until_their_last_cluster_goes() {
     world.sh("a", "echo ours >note").ok();
     world.delete("a");
     assert_eq!(world.sh("b", "srun cat note").ok(), "ours");
-    assert!(world.on_disk("trash").is_empty());
+    assert!(world.trashed_storage().is_empty());
     world.delete("b");
     world.assert_nothing_left();
-    assert_eq!(world.on_disk("trash").len(), 1);
+    assert_eq!(world.trashed_storage().len(), 1);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use crate::drift::drift_in;
 use crate::harness::{World, eventually, need, run, specs};
 
 const SPAN: &str = "srun -N2 -w c-n-[0-1] hostname";
@@ -52,6 +53,22 @@ pub fn a_cluster_serves_and_its_storage_outlives_it(world: &World, slurm: &str) 
     as_ann("mkdir /home/bob").fails_with(&["Permission denied"]);
     assert_eq!(world.muster(&["job", "submit", "c", "--wait", "--wrap", "exit 3"]).code, 3);
     world.await_output("c", "sacct -nXP -o state,exitcode | grep FAILED", "FAILED|3:0");
+
+    let spec = world.get("c");
+    world.sh_as_root("c", "scontrol update partitionname=main MaxTime=5").ok();
+    assert_eq!(drift_in(&world.plan("c", &spec)), ["partition main MaxTime"]);
+    world.muster(&["cluster", "revert", "c", "--yes"]).ok();
+    assert_eq!(world.sh("c", "sinfo -hp main -o %l").ok(), "infinite");
+
+    let kept = "cat c-n-0; squeue -ho '%i %r'; sacct -nXP -a -o jobid,user,state,exitcode";
+    let before = world.sh("c", kept).ok();
+    assert_eq!(before.matches("JobHeldUser").count(), 3);
+    world.delete("c");
+    world.muster(&["cluster", "undelete", "c"]).ok();
+    let after = world.sh("c", kept).ok();
+    assert!(after.starts_with(&before), "{before}\n\n{after}");
+    world.sh("c", "scontrol release $(squeue -ho %i | paste -sd,)").ok();
+    world.await_output("c", "squeue -ht PD,R,CG | wc -l", "0");
 
     world.delete("c");
     let trash = world.muster(&["storage", "list", "-o", "json"]).json();

@@ -122,8 +122,9 @@ fn on_a_full_disk_delete_and_purge_work_and_other_changes_are_refused_whole() {
     world.muster(HOLD).fails_with(&["disk is full"]);
     assert_eq!(world.newest_operation(), created);
     world.delete("c");
-    assert_eq!(world.on_disk("trash").len(), 1);
+    assert_eq!(world.trashed_storage().len(), 1);
     world.muster(&["storage", "purge", "c", "--yes"]).ok();
+    world.muster(&["cluster", "purge", "c", "--yes"]).ok();
     assert!(world.on_disk("trash").is_empty());
     hog.give_back();
     world.assert_nothing_left();

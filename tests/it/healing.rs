@@ -232,7 +232,7 @@ fn metrics_need_a_token_and_jobs_need_neither_them_nor_events() {
     };
     assert!(world.log().lines().any(is_about_a_step), "{}", world.log());
 
-    world.sql("drop table events");
+    world.sql("drop table event_log");
     world.kill_node("c-n-0");
     world.await_output("c", "sinfo -n c-n-0 -p main -ho %T; srun -N2 hostname | wc -l", "idle\n2");
 }

@@ -187,5 +187,5 @@ fn a_cluster_that_a_restore_brings_back_says_what_is_gone_and_can_be_deleted() {
     world.assert_health("unavailable", "is in the trash");
     world.delete("c");
     world.assert_nothing_left();
-    assert_eq!(fs::read(world.on_disk("trash")[0].join("admin/note")).unwrap(), b"kept\n");
+    assert_eq!(fs::read(world.trashed_storage()[0].join("admin/note")).unwrap(), b"kept\n");
 }

@@ -237,6 +237,6 @@ fn a_dropped_bucket_that_a_failed_update_took_back_still_goes_to_the_trash() {
     world.muster(&["operation", "cancel", &operation]).ok();
     world.finish(&operation);
     world.await_settled();
-    assert_eq!(world.on_disk("trash").len(), 1);
+    assert_eq!(world.trashed_storage().len(), 1);
     world.update("c", &with).ok();
 }

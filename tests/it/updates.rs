@@ -299,7 +299,7 @@ fn removing_one_share_spares_a_job_that_writes_to_another() {
     world.release("c", &job);
     world.await_settled();
     assert_eq!(world.compute_nodes("c"), ["c-n-2", "c-n-3"]);
-    let trashed = fs::read_to_string(world.on_disk("trash")[0].join("log")).unwrap();
+    let trashed = fs::read_to_string(world.trashed_storage()[0].join("log")).unwrap();
     assert_eq!(world.sh("c", "cat /a/log").ok(), trashed.trim_end());
 }
 

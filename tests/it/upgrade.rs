@@ -52,6 +52,9 @@ fn inventory(world: &World, direct_hold: &str) -> Value {
     let holds = world.holds();
     let hold = holds.as_array().unwrap().iter().find(|hold| hold["name"] == direct_hold);
     let trash = "select name from resources where purge_time is not null order by name";
+    // The release logged no changes of health.
+    let mut events = world.events("c");
+    events.retain(|event| !event.starts_with("change_health"));
     json!({
         "cluster": world.get("c"),
         "nodes": world.sql("select id, name, host, phase from nodes where name like 'c-%' order by name"),
@@ -60,7 +63,7 @@ fn inventory(world: &World, direct_hold: &str) -> Value {
         "slurm.conf": world.sh("c", "cat /etc/slurm/slurm.conf").ok(),
         "drains": world.sh("c", "sinfo -Rh -o '%N %E'").ok(),
         "accounts": world.sh("c", "sacctmgr -nP show associations format=account,user").ok(),
-        "events": world.events("c"),
+        "events": events,
         "users": list("user"),
         "tokens": each(&list("token")["tokens"], "name"),
         "hold": hold.unwrap(),
@@ -111,6 +114,12 @@ pub fn a_live_installation_stays_whole(mut world: World, prepare: impl FnOnce(&W
     world.await_settled();
     assert_eq!(world.sh("d", "srun -N2 ls /tmp/new").ok(), "/tmp/new\n/tmp/new");
     assert_eq!(inventory(&world, direct), before);
+    let cluster = format!("{}/clusters/c", crate::harness::PARENT);
+    assert_eq!(world.rest("GET", &format!("{cluster}/health"), "").1.get("drift"), None);
+    assert_eq!(
+        each(&world.rest("GET", &format!("{cluster}/revisions"), "").1["revisions"], "verb"),
+        ["create"]
+    );
     assert_eq!(world.sh("c", &recorded).ok(), "ann|FAILED");
     assert_eq!(world.muster_as(ann, &["exec", "c", "--", "id", "-un"]).ok(), "ann");
     world.muster_as(lost, &["cluster", "list"]).fails_with(&["was revoked"]);

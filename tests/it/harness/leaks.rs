@@ -20,6 +20,13 @@ impl World {
             .collect()
     }
 
+    /// The folders in the trash, without those that hold deleted clusters' queues.
+    pub fn trashed_storage(&self) -> Vec<PathBuf> {
+        let mut folders = self.on_disk("trash");
+        folders.retain(|folder| !folder.join("clustername").exists());
+        folders
+    }
+
     pub fn node_folder(&self, name: &str) -> PathBuf {
         let id = self.sql(&format!("select id from nodes where name = '{name}'"));
         self.on_disk("nodes").into_iter().find(|folder| folder.ends_with(&id)).unwrap()

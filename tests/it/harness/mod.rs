@@ -1,10 +1,12 @@
 //! A server of a test's own, and ways to use and to break it.
 
+mod background;
 pub mod browser;
 mod care;
 mod changes;
 pub mod kubernetes;
 mod leaks;
+mod monitoring;
 mod output;
 mod postgres;
 mod replica;
@@ -15,6 +17,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use background::{Background, free_port};
 pub use changes::{each, step};
 pub use output::{Output, run, run_with_input};
 pub use postgres::Postgres;

@@ -112,6 +112,14 @@ impl World {
         self.started()
     }
 
+    /// For a configuration that was written as JSON.
+    pub fn edit_config(&self, edit: impl FnOnce(&mut Value)) {
+        let file = self.root.join("config.yaml");
+        let mut config = fs::read_to_string(&file).unwrap().parse().unwrap();
+        edit(&mut config);
+        fs::write(file, config.to_string()).unwrap();
+    }
+
     /// The server may die before it has answered, so the operation is looked up afterwards.
     pub fn crash_and_resume(&mut self) -> Value {
         let signal = std::os::unix::process::ExitStatusExt::signal(&self.await_death());
