@@ -42,9 +42,9 @@ def compare(name, message):
         theirs.FindMessageTypeByName(name), descriptor_pb2.DescriptorProto()
     )
     assert fields(message) == fields(other), (name, fields(message), fields(other))
-    assert {e.name: values(e) for e in message.enum_type} == {
-        e.name: values(e) for e in other.enum_type
-    }, name
+    enums = {enum.name: values(enum) for enum in message.enum_type}
+    for enum in other.enum_type:
+        assert enums[enum.name] == values(enum), name
     compared.add(name)
     for nested in message.nested_type:
         compare(f"{name}.{nested.name}", nested)
@@ -58,7 +58,9 @@ for file in ours.file:
     if file.package not in (PACKAGE, "google.longrunning", "google.cloud.location"):
         continue
     for message in file.message_type:
-        compare(f"{file.package}.{message.name}", message)
+        # Our v1beta keeps the types of the two fields that it drops from v1.
+        if not file.package.endswith("beta") or message.name in director.types.__all__:
+            compare(f"{file.package}.{message.name}", message)
     for service in file.service if file.package != PACKAGE else []:
         other = theirs.FindServiceByName(f"{file.package}.{service.name}")
         other = original(other, descriptor_pb2.ServiceDescriptorProto())
@@ -70,4 +72,4 @@ for file in ours.file:
 
 missing = {f"{PACKAGE}.{name}" for name in director.types.__all__} - compared
 assert not missing, missing
-print(len(director.OperationStep.pb().DESCRIPTOR.oneofs[0].fields), "step types")
+print(len(director.types.__all__), "messages")

@@ -9,7 +9,8 @@ from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.oauth2.credentials import Credentials
 
-director = importlib.import_module(f"google.cloud.hypercomputecluster_{sys.argv[1]}")
+version = sys.argv[1]
+director = importlib.import_module(f"google.cloud.hypercomputecluster_{version}")
 PARENT = "projects/default/locations/lab"
 
 
@@ -48,9 +49,11 @@ operation = client.create_cluster(parent=PARENT, cluster_id="c", cluster=spec)
 cluster = operation.result(timeout=120)
 assert cluster.name == f"{PARENT}/clusters/c" and not cluster.reconciling
 assert cluster.compute_resources == spec.compute_resources
-steps = operation.metadata.progress.steps
-assert {step.state for step in steps} == {director.OperationStep.State.DONE}
-assert steps[0].create_network.network == "projects/default/global/networks/c"
+assert operation.metadata.api_version == version
+if version == "v1":
+    steps = operation.metadata.progress.steps
+    assert {step.state for step in steps} == {director.OperationStep.State.DONE}
+    assert steps[0].create_network.network == "projects/default/global/networks/c"
 
 assert client.get_cluster(name=cluster.name) == cluster
 assert list(client.list_clusters(parent=PARENT)) == [cluster]
@@ -69,7 +72,12 @@ update = client.update_cluster(cluster=wanted, update_mask={"paths": paths})
 updated = update.result(timeout=120)
 assert updated.labels == {"my_key": "set"} and not updated.description
 assert updated.orchestrator == wanted.orchestrator
-assert update.metadata.progress.steps[0].update_nodeset.nodesets == ["n"]
+if version == "v1":
+    assert update.metadata.progress.steps[0].update_nodeset.nodesets == ["n"]
+
+stale = {"cluster": wanted, "update_mask": {"paths": paths}}
+error = refusal(client.update_cluster, **stale, metadata=[("if-match", "0ld")])
+assert error.code == 409 and "etag is stale" in error.message, error
 
 # The longest refusal must still fit in the metadata that gRPC clients accept.
 spec.labels.update({f"Bäd{number}" + "é" * 50: "x" for number in range(200)})

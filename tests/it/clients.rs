@@ -34,11 +34,11 @@ fn googles_python_client_works_over_grpc_and_rest() {
 #[test]
 fn our_descriptors_are_googles_field_by_field() {
     let python = need!(tool("python/bin/python"), "Google's Python client");
-    for version in ["v1", "v1beta"] {
+    for (version, compared) in [("v1", "67 messages"), ("v1beta", "42 messages")] {
         let mut compare = std::process::Command::new(&python);
         compare.arg(in_checkout("tests/clients/descriptors.py"));
         compare.args([version, concat!(env!("OUT_DIR"), "/api.bin")]);
-        assert_eq!(run(&mut compare).ok(), "23 step types");
+        assert_eq!(run(&mut compare).ok(), compared);
     }
 }
 
@@ -46,9 +46,9 @@ fn our_descriptors_are_googles_field_by_field() {
 fn gcloud_works_with_the_settings_of_muster_env() {
     let gcloud = need!(tool("clients/bin/gcloud"), "gcloud");
     let world = World::start();
-    let in_track = |track: &str, arguments: &str| {
+    let gcloud = |arguments: &str| {
         let script = format!(
-            "eval \"$(\"$0\" env)\"; PATH=${{1%/*}}:$PATH; gcloud {track} cluster-director clusters {arguments} --location=us-central1"
+            "eval \"$(\"$0\" env)\"; PATH=${{1%/*}}:$PATH; gcloud cluster-director clusters {arguments} --location=us-central1"
         );
         let mut shell = world.command("bash");
         shell.args(["-ec", &script, MUSTER]).arg(&gcloud).envs([
@@ -59,7 +59,6 @@ fn gcloud_works_with_the_settings_of_muster_env() {
         ]);
         run(&mut shell).ok()
     };
-    let gcloud = |arguments: &str| in_track("", arguments);
     gcloud(
         "create g --create-network=name=net \
          --on-demand-instances=id=vm,zone=us-central1-a,machineType=n2-standard-2 \
@@ -69,10 +68,7 @@ fn gcloud_works_with_the_settings_of_muster_env() {
     );
     assert_eq!(gcloud("list --format='value(name.basename())'"), "g");
     assert_eq!(world.sh("g", "srun -N2 hostname").sorted_lines(), ["g-cpu-0", "g-cpu-1"]);
-    in_track(
-        "beta",
-        "update g --description=bigger --update-slurm-node-sets=id=cpu,staticNodeCount=3",
-    );
+    gcloud("update g --description=bigger --update-slurm-node-sets=id=cpu,staticNodeCount=3");
     assert_eq!(world.sh("g", "srun -N3 hostname").sorted_lines().len(), 3);
     assert_eq!(world.get("g")["description"], "bigger");
     gcloud("delete g");
