@@ -66,6 +66,8 @@ static EVENTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(|| {
     events
 });
 
+pub static CONFIG_STALE: LazyLock<Gauge> = LazyLock::new(Gauge::default);
+
 pub fn time<const N: usize>(what: Timed, labels: [(&'static str, &str); N], time: Duration) {
     let labels = labels.map(|(name, value)| (name, value.to_owned())).to_vec();
     TIMES[what as usize].get_or_create(&labels).observe(time.as_secs_f64());
@@ -86,6 +88,8 @@ impl Scrape {
             registry.register(*name, *help, times.clone());
         }
         registry.register("events", "Events that this replica has stored", EVENTS.clone());
+        let help = "1 while this replica cannot take the reloaded configuration";
+        registry.register("config_stale", help, CONFIG_STALE.clone());
         Self(registry)
     }
 

@@ -65,3 +65,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Webhook {{ $labels.webhook }} has taken no event for ten minutes."
+      - alert: MusterConfigStale
+        expr: muster_config_stale == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.instance }} cannot take the reloaded configuration. Its log says why."

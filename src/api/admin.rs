@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
-use super::audit::Outcome;
+use super::audit::EventDetails;
 use super::handler::{Api, Reply};
 use super::listing::{Item, ListRequest, Listing};
 use super::views;
@@ -126,7 +126,7 @@ impl Admin for Api {
             .control
             .issue_token(Caller { user: request.user, admin, roles, identity: None }, ttl)
             .await?;
-        Ok(Outcome::made(
+        Ok(EventDetails::made(
             &record.id,
             pb::Token { token, ..self.token(&record).unwrap_or_default() },
         ))

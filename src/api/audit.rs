@@ -43,7 +43,6 @@ const TABLE: &[Row] = &[
     row("Care/RemoveOrphans", "remove_orphans", "ids", &[]),
     row("Changes/EndAwaitedJobs", "end_awaited_jobs", "name", &[]),
     row("History/PurgeCluster", "purge_cluster", "name", &[]),
-    row("Images/CreateImage", "create_image", "image_id", &[]),
     row("Images/DeleteImage", "delete_image", "name", &[]),
     row("Jobs/CancelJob", "cancel_job", "name", &["signal"]),
     row("Jobs/SubmitJob", "submit_job", "parent", &[]),
@@ -74,14 +73,14 @@ pub struct Pending {
 
 /// What only the handler knows of its call's event. It travels with the response.
 #[derive(Clone, Default)]
-pub struct Outcome {
+pub struct EventDetails {
     /// The name of what the call made.
     pub made: Option<String>,
     /// The cluster that an operation belongs to.
     pub cluster: Option<String>,
 }
 
-impl Outcome {
+impl EventDetails {
     pub fn made<T>(name: &str, message: T) -> tonic::Response<T> {
         Self { made: Some(name.into()), cluster: None }.with(message)
     }
@@ -151,7 +150,7 @@ pub async fn record(
         {
             let (mut event, outcome) = (
                 event.clone(),
-                response.extensions().get::<Outcome>().cloned().unwrap_or_default(),
+                response.extensions().get::<EventDetails>().cloned().unwrap_or_default(),
             );
             event.subject = outcome.made.as_deref().map_or(&*event.subject, last_part).into();
             if code != Code::Ok {
@@ -178,9 +177,10 @@ mod tests {
     use super::*;
     use crate::metrics::EVENT_KINDS;
 
-    const WITH_OWN_EVENTS: [&str; 12] = [
+    const WITH_OWN_EVENTS: [&str; 13] = [
         "ApplyCluster",
         "CreateCluster",
+        "CreateImage",
         "DeleteCluster",
         "DrainNode",
         "Exec",

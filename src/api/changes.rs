@@ -2,7 +2,7 @@
 
 use tonic::{Request, Response};
 
-use super::audit::Outcome;
+use super::audit::EventDetails;
 use super::clusters::options;
 use super::handler::{Api, Reply, field};
 use super::operations::check_name;
@@ -55,6 +55,6 @@ impl Changes for Api {
             .control
             .ask_leader(LeaderCommand::EndAwaitedJobs { operation: request.name })
             .await?;
-        Ok(Outcome::in_cluster(cluster, pb::EndAwaitedJobsResponse { slurm_ids }))
+        Ok(EventDetails::in_cluster(cluster, pb::EndAwaitedJobsResponse { slurm_ids }))
     }
 }

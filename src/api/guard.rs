@@ -97,14 +97,14 @@ impl Guard {
         };
         let (mut by_user, now) = (self.by_user.lock().unwrap(), Instant::now());
         let limits = self.control.configuration().config.limits;
-        // A provider of CI identities may never repeat a name.
-        if by_user.len() >= MOST_IDLE_USERS && !by_user.contains_key(&caller.user) {
+        let key = caller.identity.as_ref().map_or(caller.user.clone(), |identity| identity.id());
+        // A provider of CI identities may never repeat a subject.
+        if by_user.len() >= MOST_IDLE_USERS && !by_user.contains_key(&key) {
             by_user.retain(|_, it| {
                 Arc::strong_count(&it.open) > 1 || it.filled.elapsed().as_secs() < 1
             });
         }
-        let allowance =
-            by_user.entry(caller.user.clone()).or_insert_with(|| Allowance::new(limits, now));
+        let allowance = by_user.entry(key).or_insert_with(|| Allowance::new(limits, now));
         let refuse = |why| Kind::Exhausted.because(format!("`{}` {why}", caller.user));
         let open = allowance.admit(limits, now).map_err(refuse)?;
         Ok(Admission { _open: Some(open), charge: Charge::new(allowance.budget.clone()) })

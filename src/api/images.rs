@@ -18,6 +18,7 @@ use crate::pb::muster::create_image_request::{Debian, Source};
 use crate::pb::muster::create_image_response::Event;
 use crate::pb::muster::{self as pb, images_server::Images};
 use crate::store::Page;
+use crate::store::events::NewEvent;
 
 const MAX_PACKAGES: usize = 256;
 
@@ -29,13 +30,17 @@ impl Images for Api {
         &self,
         request: Request<pb::CreateImageRequest>,
     ) -> Reply<Self::CreateImageStream> {
-        let (_, request) = self.open(request)?;
+        let (caller, request) = self.open(request)?;
+        let event = NewEvent::by(&caller.actor(), "create_image", &request.image_id, "").about("");
         let ((name, source), control) = (name_and_source(request)?, self.control.clone());
         let (sender, events) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let report = |progress| drop(sender.send(Ok(Event::Progress(progress))));
             tokio::select! {
                 created = control.create_image(&name, source, &report) => {
+                    if created.is_ok() {
+                        control.recorder.record(event).await;
+                    }
                     drop(sender.send(created.map(|stored| Event::Image(image(stored, Vec::new())))));
                 }
                 () = sender.closed() => {}

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use super::across;
-use super::audit::Outcome;
+use super::audit::EventDetails;
 use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::{ClusterName, names};
@@ -82,7 +82,7 @@ impl Jobs for Api {
             .into_iter()
             .map(|(_, words)| words)
             .filter(|it| !receipt.notes.contains(it));
-        Ok(Outcome::made(
+        Ok(EventDetails::made(
             &receipt.id.to_string(),
             pb::SubmitJobResponse {
                 name: format!("{cluster}/jobs/{}", receipt.id),

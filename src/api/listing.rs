@@ -32,7 +32,7 @@ pub struct Item<M> {
 }
 
 impl<M> Item<M> {
-    /// An item of a list that is ordered by number. The next page begins after `page.after.0`.
+    /// An item of a list that is ordered by a number, which takes the place of the time. The next page begins after `page.after.0`.
     pub fn numbered(number: i64, message: Option<M>) -> Self {
         Self { create_time: number, name: String::new(), message }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response};
 
-use super::audit::Outcome;
+use super::audit::EventDetails;
 use super::handler::{Api, Replies, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use super::views;
@@ -81,7 +81,7 @@ impl Operations for Api {
                 .into());
         }
         operations::remove(&tx, &request.name).await?;
-        Ok(Outcome::in_cluster(record.target, tx.commit().await?))
+        Ok(EventDetails::in_cluster(record.target, tx.commit().await?))
     }
 
     async fn cancel_operation(&self, request: Request<pb::CancelOperationRequest>) -> Reply<()> {
@@ -89,7 +89,7 @@ impl Operations for Api {
         check_name(&request.name)?;
         let cluster = self.control.engine.get(&request.name).await?.record.target.clone();
         self.control.ask_leader(LeaderCommand::Cancel { operation: request.name }).await?;
-        Ok(Outcome::in_cluster(cluster, ()))
+        Ok(EventDetails::in_cluster(cluster, ()))
     }
 
     async fn wait_operation(

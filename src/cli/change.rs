@@ -2,18 +2,18 @@
 
 use anyhow::{Result, anyhow};
 
-use super::client::Client;
+use super::client::{Client, NoSuchCluster};
 use super::global::Global;
 use super::output::{id, note};
 use super::plan;
 use super::progress::{duration, follow};
 use super::spec::Spec;
-use crate::cluster::json::OVERRIDE_PROTECTION_KEY;
+use crate::cluster::json::{IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY};
 use crate::cluster::present::slurm_of;
 use crate::cluster::{ClusterName, names};
 use crate::pb::director::{self as pb, Cluster};
 use crate::pb::longrunning::Operation;
-use crate::pb::muster::Server;
+use crate::pb::muster::{Plan, Server};
 
 #[derive(clap::Args, Default)]
 pub struct OperationOptions {
@@ -49,8 +49,10 @@ pub fn new_name(
 /// The name of the cluster that has this id, or else the one that a new cluster would get.
 pub async fn present_or_new_name(client: &Client, given: &str, spec: &Spec) -> Result<String> {
     match client.existing_cluster(given).await {
-        Ok(name) => Ok(name),
-        Err(_) => Ok(name_for(client, given, spec).await?.to_string()),
+        Err(error) if error.is::<NoSuchCluster>() => {
+            Ok(name_for(client, given, spec).await?.to_string())
+        }
+        found => found,
     }
 }
 
@@ -93,24 +95,28 @@ pub async fn update(client: &Client, spec: Spec, options: OperationOptions) -> R
         plan => plan?,
     };
     plan::approve(client, &plan)?;
-    send_update(client, spec, plan.update_mask.unwrap_or_default(), options).await
+    send_update(client, spec, plan, options).await
 }
 
 async fn send_update(
     client: &Client,
     spec: Spec,
-    mut mask: prost_types::FieldMask,
+    plan: Plan,
     options: OperationOptions,
 ) -> Result<()> {
+    let mut mask = plan.update_mask.unwrap_or_default();
     // Send the update even if nothing differs, since it may have a degraded cluster to repair.
     if mask.paths.is_empty() {
         mask.paths.push("description".into());
     }
-    let request = spec.request(pb::UpdateClusterRequest {
+    let mut request = spec.request(pb::UpdateClusterRequest {
         cluster: Some(spec.cluster.clone()),
         update_mask: Some(mask),
         request_id: options.request_id.unwrap_or_default(),
     });
+    if !plan.etag.is_empty() {
+        request.metadata_mut().insert(IF_MATCH_KEY, plan.etag.parse()?);
+    }
     let operation = client.clusters().update_cluster(request).await?.into_inner();
     wait_until_ready(client, &operation, options.no_wait).await
 }

@@ -20,6 +20,10 @@ use crate::pb::muster::{self, admin_client::AdminClient, nodes_client::NodesClie
 
 type Transport = InterceptedService<Retrying, Bearer>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSuchCluster(String);
+
 pub struct Client {
     pub global: Global,
     pub url: String,
@@ -287,12 +291,13 @@ impl Client {
         let names = self.list_clusters(request).await?.into_iter().map(|cluster| cluster.name);
         let (ours, others): (Vec<_>, Vec<_>) =
             names.partition(|name| name.starts_with(&format!("projects/{project}/")));
+        let absence = format!("there is no cluster `{given}` in project `{project}`");
         match (ours.as_slice(), others.first()) {
             ([only], _) => Ok(only.clone()),
-            ([], None) => bail!("there is no cluster `{given}` in project `{project}`"),
-            ([], Some(other)) => bail!(
-                "there is no cluster `{given}` in project `{project}`\nhint: use --project, or `{other}`"
-            ),
+            ([], None) => bail!(NoSuchCluster(absence)),
+            ([], Some(other)) => {
+                bail!(NoSuchCluster(format!("{absence}\nhint: use --project, or `{other}`")))
+            }
             (several, _) => {
                 bail!("`{given}` could be {}\nhint: add --location", several.join(" or "))
             }

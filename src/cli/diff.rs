@@ -20,6 +20,12 @@ fn show_one(Difference { field, before, after }: &Difference) -> String {
         }
         text
     });
+    // The server hides both values of a secret.
+    if before == after {
+        let signed =
+            |sign, text: &str| String::from_iter(text.lines().map(|it| format!("{sign}{it}\n")));
+        return signed('-', &before) + &signed('+', &after);
+    }
     let (diff, mut text) = (TextDiff::from_lines(&before, &after), String::new());
     for (index, hunk) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
         if hunk[0].old_range().start > 0 {

@@ -8,7 +8,8 @@ use super::client::{Client, named_server};
 use super::global::Global;
 use super::output::{confirm, note};
 use super::purge::purge;
-use crate::pb::director::ListClustersRequest;
+use crate::cluster::label::DELETION_PROTECTION;
+use crate::pb::director::{Cluster, ListClustersRequest};
 use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;
 use crate::words::count;
@@ -97,8 +98,15 @@ async fn stop(global: &Global, keep_clusters: bool) -> Result<()> {
 async fn delete_clusters(client: &Client) -> Result<()> {
     let everywhere =
         ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
-    let names: Vec<String> =
-        client.list_clusters(everywhere).await?.into_iter().map(|cluster| cluster.name).collect();
+    let clusters = client.list_clusters(everywhere).await?;
+    let is_protected =
+        |it: &&Cluster| it.labels.get(DELETION_PROTECTION).is_some_and(|it| it == "true");
+    if let Some(Cluster { name, .. }) = clusters.iter().find(is_protected) {
+        bail!(
+            "`{name}` has the label {DELETION_PROTECTION}, so nothing was deleted\nhint: --keep-clusters only stops the server"
+        );
+    }
+    let names = Vec::from_iter(clusters.into_iter().map(|cluster| cluster.name));
     if !names.is_empty() && !client.global.yes {
         note(names.join("\n"));
         confirm(&format!(

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::apply::{await_applied, result_of};
 use super::change::{OperationOptions, wait_until_ready};
-use super::client::{Client, all_pages};
+use super::client::{Client, NoSuchCluster, all_pages};
 use super::output::{self, actor, confirm, local_time, note, table};
 use super::spec::Spec;
 use super::{diff, event, plan};
@@ -107,8 +107,8 @@ async fn get_revision(client: &Client, cluster: &str, id: &str) -> Result<Revisi
 /// The name of the cluster that has this id, or else of the last one that had it.
 async fn present_or_deleted(client: &Client, given: &str) -> Result<String> {
     let absence = match client.existing_cluster(given).await {
-        Ok(name) => return Ok(name),
-        Err(absence) => absence,
+        Err(absence) if absence.is::<NoSuchCluster>() => absence,
+        found => return found,
     };
     let deletes =
         event::newest(client, client.global.pattern(given), "kind = delete".into(), 1).await;

@@ -172,6 +172,30 @@ pub struct Difference {
     pub after: Value,
 }
 
+impl Difference {
+    /// Hides a profile's passwords, and its files and pod patch, which may hold some.
+    pub fn without_secrets(mut self) -> Self {
+        let is_secret = self.field.split('.').any(may_hold_secrets);
+        [&mut self.before, &mut self.after].into_iter().for_each(|value| hide(value, is_secret));
+        self
+    }
+}
+
+fn may_hold_secrets(key: &str) -> bool {
+    key == "files" || key == "pod" || key.to_lowercase().ends_with("pass")
+}
+
+fn hide(value: &mut Value, is_secret: bool) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => fields
+            .iter_mut()
+            .for_each(|(key, value)| hide(value, is_secret || may_hold_secrets(key))),
+        _ if is_secret => *value = "(hidden)".into(),
+        _ => {}
+    }
+}
+
 pub fn differences(current: &Cluster, wanted: &Cluster) -> Vec<Difference> {
     json_differences(&to_json(current), &to_json(wanted))
 }

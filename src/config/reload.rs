@@ -6,7 +6,7 @@ use super::schema::Config;
 use super::webhooks::shown_url;
 use crate::cluster::change::{Difference, json_differences};
 use crate::document::snake_case;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 
 /// The keys that are read only when the server starts.
 const FIXED_KEYS: [&str; 6] =
@@ -21,6 +21,11 @@ impl Config {
 
     /// Returns `edited` with the values that cannot change while the server runs put back, and the keys of those.
     pub fn take_from(&self, edited: &Self) -> Result<(Self, Vec<String>)> {
+        // An export that has failed leaves such a file, which would take away every quota and webhook.
+        if edited.document.is_empty() && !self.document.is_empty() {
+            let why = "the configuration file is empty\nhint: to return to the defaults, keep one key, such as `provider`";
+            return Err(Kind::Precondition.because(why));
+        }
         let (mut document, mut waiting) = (edited.document.clone(), Vec::new());
         let mut fixed = Vec::from(FIXED_KEYS);
         // A server on real hardware cannot turn into one with hosts on paper, nor the reverse.
@@ -62,6 +67,9 @@ impl Config {
             document
         };
         json_differences(&shown(self), &shown(other))
+            .into_iter()
+            .map(Difference::without_secrets)
+            .collect()
     }
 }
 
@@ -98,5 +106,20 @@ mod tests {
             ["trash_retention", "webhooks"]
         );
         assert!(!format!("{differences:?}").contains("T0KEN"));
+        let with_password = |password: &str| {
+            let profile =
+                format!("{{slurm: {{JobCompPass: {password}}}, files: {{a.conf: {password}}}}}");
+            Config::parse(format!("profiles: {{lab: {profile}}}").as_bytes()).unwrap()
+        };
+        for before in [&running, &with_password("S3CRET1")] {
+            let shown = format!("{:?}", before.differences_to(&with_password("S3CRET2")));
+            assert!(
+                shown.contains("JobCompPass")
+                    && shown.contains("a.conf")
+                    && !shown.contains("S3CRET"),
+                "{shown}"
+            );
+        }
+        assert!(running.take_from(&Config::parse(b"").unwrap()).is_err());
     }
 }

@@ -142,12 +142,12 @@ impl Control {
         {
             return Ok(());
         }
-        let has_drift = checkup.drift_error.is_none() || !health.drift.is_empty();
+        let is_drift_known = checkup.drift_error.is_none() || !health.drift.is_empty();
         let observation = Observation {
             time,
             health: State::as_str_name(&health.state()).to_lowercase(),
             subjects: health.problems.iter().map(|problem| problem.subject.clone()).collect(),
-            drift: if has_drift {
+            drift: if is_drift_known {
                 health.drift.iter().map(ToString::to_string).collect()
             } else {
                 last.drift.clone()

@@ -26,6 +26,22 @@ impl Control {
         request: PlanClusterRequest,
         extras: SpecExtras,
     ) -> Result<(Plan, Vec<Step>)> {
+        let (mut plan, steps) = self.work_out_plan(caller, request, extras).await?;
+        // Someone who cannot make the change learns only how many nodes of other projects would go.
+        if !caller.has(Role::Editor, &ClusterName::parse(&plan.name).unwrap_or_default().project) {
+            for placement in &mut plan.placements {
+                placement.evicted.retain(|it| caller.has(Role::Viewer, &it.project));
+            }
+        }
+        Ok((plan, steps))
+    }
+
+    async fn work_out_plan(
+        &self,
+        caller: &Caller,
+        request: PlanClusterRequest,
+        extras: SpecExtras,
+    ) -> Result<(Plan, Vec<Step>)> {
         let given = request.cluster.unwrap_or_default();
         let name =
             ClusterName::parse(&given.name).map_err(|why| Error::invalid("cluster.name", why))?;
@@ -60,7 +76,10 @@ impl Control {
             [&current, &update.spec].map(|it| it.keep_timeouts(SpecExtras::default()));
         differences.extend(change::timeout_differences(&before, &after));
         if refresh {
-            differences.extend(change::refreshed(&current, &update.spec));
+            let is_editor = caller.has(Role::Editor, &name.project);
+            let refreshed = change::refreshed(&current, &update.spec).into_iter();
+            differences
+                .extend(refreshed.map(|it| if is_editor { it } else { it.without_secrets() }));
         }
         let mut plan = Plan {
             name: name.to_string(),

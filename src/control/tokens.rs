@@ -101,11 +101,14 @@ impl Tokens {
         jsonwebtoken::encode(&Header::default(), &claims, &self.signing).map_err(internal)
     }
 
-    /// An issuer whose settings are unchanged keeps the keys that it has fetched.
+    /// An issuer that is known keeps the keys that it has fetched.
     pub(super) fn issuers_for(&self, all: Vec<IssuerSettings>) -> Result<Vec<Arc<Issuer>>> {
         let known = self.issuers.get();
-        let issuer = |settings| match known.iter().find(|issuer| issuer.settings == settings) {
-            Some(issuer) => Ok(issuer.clone()),
+        let issuer = |settings: IssuerSettings| match known
+            .iter()
+            .find(|it| it.settings.url == settings.url)
+        {
+            Some(issuer) => Ok(issuer.with_settings(settings).into()),
             None => Ok(Issuer::new(settings, crate::http_client::client()?).into()),
         };
         all.into_iter().map(issuer).collect()

@@ -54,7 +54,8 @@ impl Caller {
     /// How events, operations and revisions name the caller.
     pub fn actor(&self) -> String {
         match &self.identity {
-            Some(Identity { issuer, name, .. }) => format!("identities/{issuer}#{name}"),
+            Some(it) if it.name == it.subject => format!("identities/{}", it.id()),
+            Some(it) => format!("identities/{} ({})", it.id(), it.name),
             None => format!("users/{}", self.user),
         }
     }

@@ -58,7 +58,7 @@ pub struct Issuer {
     last_fetch: Mutex<Option<Instant>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Keys {
     all: Vec<(Jwk, DecodingKey)>,
     fetch_time: Option<Instant>,
@@ -81,6 +81,12 @@ fn refusal(why: impl std::fmt::Display) -> Error {
 impl Issuer {
     pub fn new(settings: IssuerSettings, http: reqwest::Client) -> Self {
         Self { settings, http, keys: RwLock::default(), last_fetch: Mutex::default() }
+    }
+
+    /// The same provider with other settings. It keeps the keys, since the provider may be away.
+    pub fn with_settings(&self, settings: IssuerSettings) -> Self {
+        let keys = RwLock::new(self.keys.read().unwrap().clone());
+        Self { keys, ..Self::new(settings, self.http.clone()) }
     }
 
     /// Fetches the provider's keys if none that is known has signed the token, as after a rotation.

@@ -155,6 +155,7 @@ pub fn revert_drift(state: &mut ClusterState, drift: &[Drift]) {
         match subject.strip_prefix(PARTITION) {
             Some(id) => {
                 state.operator_partitions.remove(id);
+                // The reconciler opens a partition that it believes it has closed itself.
                 state.closed_partitions.insert(id.into());
             }
             None => state
@@ -166,6 +167,7 @@ pub fn revert_drift(state: &mut ClusterState, drift: &[Drift]) {
     if drift.iter().any(|it| it.field != STATE) {
         state.operator_settings.clear();
         state.files_version += 1;
+        // No layout has this digest, so the reconciler restarts slurmctld.
         state.loaded = Some(String::new());
     }
 }

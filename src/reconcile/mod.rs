@@ -44,7 +44,7 @@ pub use observed::AgentFact;
 #[cfg(test)]
 pub use ports::{AgentPort, SlurmPort};
 pub use ports::{Connections, Connector, Ports, SessionGuard};
-pub use reconciler::Companion;
+pub use reconciler::ClusterTask;
 pub use records::Records;
 pub use report::Standing;
 pub use secrets::Secrets;

@@ -31,8 +31,8 @@ use crate::error::{Kind, Result};
 use crate::store::clusters;
 use crate::store::nodes::Model as Node;
 
-/// Starts other work that runs for as long as a cluster is in service and this server leads.
-pub type Companion = Arc<dyn Fn(&clusters::Model) -> BoxFuture<'static, ()> + Send + Sync>;
+/// Work on one cluster that a higher layer supplies.
+pub type ClusterTask = Arc<dyn Fn(&clusters::Model) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// The pauses after passes that could not reach the store or the provider.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
@@ -50,7 +50,8 @@ pub struct Reconciler {
     uid: String,
     ports: Arc<Ports>,
     handle: Arc<Handle>,
-    companion: Companion,
+    /// Runs for as long as the cluster is in service and this server leads.
+    companion: ClusterTask,
     /// The records, with the last ticket from before they were loaded, and when that was.
     loaded: Option<(Arc<Records>, Ticket, Instant)>,
     observer: Observer,
@@ -65,7 +66,12 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(uid: String, ports: Arc<Ports>, handle: Arc<Handle>, companion: Companion) -> Self {
+    pub fn new(
+        uid: String,
+        ports: Arc<Ports>,
+        handle: Arc<Handle>,
+        companion: ClusterTask,
+    ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
         Self {
             observed: Observed::new(ports.provider.capabilities, clock::back_off_unit()),

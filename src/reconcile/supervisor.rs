@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use super::handle::Handle;
 use super::ports::Ports;
-use super::reconciler::{Companion, Reconciler};
+use super::reconciler::{ClusterTask, Reconciler};
 use crate::cluster::ClusterName;
 use crate::error::Result;
 use crate::store::{clusters, leader_commands};
@@ -63,7 +63,7 @@ impl Reconcilers {
     }
 
     /// Runs until it is dropped, which stops every reconciler.
-    pub async fn run(&self, companion: Companion) {
+    pub async fn run(&self, companion: ClusterTask) {
         let list = || clusters::all_ids(self.ports.store.read());
         let all =
             list.retry(ConstantBuilder::new().with_delay(EXPIRY_PERIOD).without_max_times()).await;
@@ -76,7 +76,7 @@ impl Reconcilers {
         self.handles.lock().unwrap().clear();
     }
 
-    async fn supervise(&self, companion: Companion) {
+    async fn supervise(&self, companion: ClusterTask) {
         let (mut tasks, mut started) = (JoinSet::new(), std::collections::BTreeSet::new());
         loop {
             let handles = self.handles.lock().unwrap().clone();
@@ -145,7 +145,7 @@ async fn keep_running(
     uid: String,
     ports: Arc<Ports>,
     handle: Arc<Handle>,
-    companion: Companion,
+    companion: ClusterTask,
 ) -> String {
     loop {
         let reconciler =

@@ -12,7 +12,7 @@ use crate::clock::{before, now};
 use crate::control::{Control, Inbox};
 use crate::error::Result;
 use crate::events::deliver;
-use crate::reconcile::Companion;
+use crate::reconcile::ClusterTask;
 use crate::storage::Storage;
 use crate::store::{
     Replica, Store, deleted_clusters, events, leader_commands, observations, operations, revisions,
@@ -91,7 +91,7 @@ async fn await_leadership(control: &Control, replica: &Replica) {
 
 async fn work(control: &Arc<Control>) {
     let owner = control.clone();
-    let companion: Companion = Arc::new(move |cluster| {
+    let companion: ClusterTask = Arc::new(move |cluster| {
         let archive = owner.queues.archive(owner.gateway.to(cluster));
         let monitor = owner.clone().monitor(cluster.uid.clone(), cluster.cluster_name());
         Box::pin(async { _ = tokio::join!(archive, Box::pin(monitor)) })

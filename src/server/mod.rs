@@ -31,7 +31,7 @@ use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::provider::kubernetes::Kubernetes;
 use crate::provider::local::Local;
-use crate::reconcile::{Companion, Connections, Connector, Ports, Reconcilers};
+use crate::reconcile::{ClusterTask, Connections, Connector, Ports, Reconcilers};
 use crate::sessions::Gateway;
 use crate::steps::ClusterSteps;
 use crate::storage::Storage;
@@ -193,7 +193,7 @@ pub(crate) async fn assemble(
     let tokens = Tokens::load(&key, config.issuers(), store.read()).await?;
     let (queues, gateway) =
         (Arc::<Queues>::default(), Gateway { reconcilers: reconcilers.clone(), connections });
-    let archive_jobs: Companion = {
+    let archive_jobs: ClusterTask = {
         let (queues, gateway) = (queues.clone(), gateway.clone());
         Arc::new(move |cluster| {
             let (queues, cluster) = (queues.clone(), gateway.to(cluster));
@@ -297,6 +297,7 @@ async fn follow_reloads(control: Arc<Control>, reloader: Arc<Reloader>) {
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
             tracing::error!(%error, "this replica cannot take the reloaded configuration, and keeps trying");
         }
+        crate::metrics::CONFIG_STALE.set(error.is_some().into());
         last_error = error;
         tokio::time::sleep(leader::period(replica)).await;
     }

@@ -7,14 +7,14 @@ use super::{group, network, orchestrator, partition, settings, storage};
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::operation::{Action, Operation, StepContext, Steps};
-use crate::reconcile::{Companion, Group, Reconcilers, SURVEY_TIMEOUT, Wishes};
+use crate::reconcile::{ClusterTask, Group, Reconcilers, SURVEY_TIMEOUT, Wishes};
 use crate::storage::{claims, release};
 use crate::store::clusters;
 
 pub struct ClusterSteps {
     pub reconcilers: Arc<Reconcilers>,
     /// Stores the cluster's jobs and their usage, which a delete does while Slurm still has them.
-    pub archive_jobs: Companion,
+    pub archive_jobs: ClusterTask,
 }
 
 impl ClusterSteps {

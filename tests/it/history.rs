@@ -49,10 +49,10 @@ fn a_protected_cluster_is_not_deleted() {
     world.create("c", &spec).ok();
     let (_, refusal) = world.rest("DELETE", &format!("{PARENT}/clusters/c"), "");
     assert_eq!(refusal["error"]["status"], "FAILED_PRECONDITION");
-    world.create("other", &specs::basic("other", 0)).ok();
+    world.create("a", &specs::basic("a", 0)).ok();
     world.muster(&["down", "--yes"]).fails_with(&["muster-deletion-protection"]);
     world.sh("c", "sinfo").ok();
-    world.sh("other", "sinfo").ok();
+    world.sh("a", "sinfo").ok();
     world.update("c", &specs::basic("c", 0)).ok();
     world.delete("c");
 }

@@ -117,7 +117,10 @@ fn only_the_providers_own_tokens_for_this_audience_are_taken_and_its_keys_may_ro
 
     let port = provider.url.rsplit(':').next().unwrap().to_owned();
     drop(provider);
+    world.edit_config(|config| config["oidc"][0]["bindings"][0]["value"] = json!("heads"));
+    world.muster(&["config", "reload"]).ok();
     list(&token).ok();
+    list(&lead).fails_with(&["no binding"]);
     let rotated = Provider::start(&port).unwrap();
     list(&rotated.token("muster", "1", "ann", "staff")).ok();
     list(&token).fails_with(&["not signed with a key"]);
@@ -133,7 +136,7 @@ fn a_pipeline_needs_no_account_and_a_name_never_leads_to_anothers() {
     let pipeline = first.token("muster", "7", "repo:lab/specs:ref:main", "leads");
     std::fs::write(world.root.join("c.json"), specs::basic("c", 0).to_string()).unwrap();
     world.muster_as(&pipeline, &["cluster", "apply", "-f", "c.json"]).ok();
-    let caller = format!("identities/{}#repo:lab/specs:ref:main", first.url);
+    let caller = format!("identities/{}#7 (repo:lab/specs:ref:main)", first.url);
     assert_eq!(world.describe(&world.newest_operation())["caller"], caller);
     assert_eq!(world.sql("select count(*) from users where name <> 'admin'"), "0");
 

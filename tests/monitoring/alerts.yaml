@@ -4,6 +4,8 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'muster_clusters{instance="a"}', values: '1x800 stale'}
+      - {series: 'muster_config_stale{instance="a"}', values: '1x800'}
+      - {series: 'muster_config_stale{instance="b"}', values: '0x800'}
       - {series: 'muster_cluster_health{instance="a",project="p",cluster="down",state="unavailable"}', values: '1x800'}
       - {series: 'muster_cluster_health{instance="b",project="p",cluster="down",state="unavailable"}', values: '1x800'}
       - {series: 'muster_cluster_health{project="p",cluster="blip",state="unavailable"}', values: '0x8 1 1 0x790'}
@@ -47,6 +49,7 @@ tests:
           - {labels: '{alertname="MusterQuotaNearlyUsed",project="full"}', value: 1}
           - {labels: '{alertname="MusterGpusHeldAndIdle",project="full"}', value: 1}
           - {labels: '{alertname="MusterWebhookFailing",webhook="dead"}', value: 1}
+          - {labels: '{alertname="MusterConfigStale"}', value: 1}
       - expr: sum by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 14h
         exp_samples:

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
-use super::audit::Outcome;
+use super::audit::EventDetails;
 use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::names;
@@ -34,7 +34,7 @@ impl Placement for Api {
         let mut wanted = demand::read(request.demand, &caller, project, &self.control, violations)?;
         (wanted.request_id, wanted.commit, wanted.ttl) = (request.request_id, request.commit, ttl);
         let decision = self.control.schedule(wanted).await?;
-        Ok(Outcome::made(
+        Ok(EventDetails::made(
             &decision.id,
             pb::ScheduleResponse {
                 holds: decision.holds.iter().map(views::hold).collect(),
