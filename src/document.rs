@@ -45,8 +45,14 @@ fn parse_yaml(text: &str) -> Result<Value, String> {
         leading_zero_numbers_as_strings: true,
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| format!("invalid YAML: {error}"))
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        // The library's advice is for programmers.
+        let advice = [
+            "; use from_str_multiple or from_str_multiple_with_options",
+            ", set DuplicateKeyPolicy in Options if acceptable",
+        ];
+        advice.iter().fold(format!("invalid YAML: {error}"), |text, it| text.replace(it, ""))
+    })
 }
 
 /// `startupScript` and `startup_script` both give `startup_script`.

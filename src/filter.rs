@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::cluster::json::{field_named, suggest_field};
 use crate::pb::{self, director::OperationMetadata};
-use crate::words::quoted;
+use crate::words::{quoted, suggest};
 
 const MAX_BYTES: usize = 4096;
 
@@ -53,6 +53,12 @@ impl<M: prost::Name> Filter<M> {
     /// The one text that the filter allows in a field, if it is so strict. An index can then find the matches.
     pub fn required_text(&self, field: &str) -> Option<&str> {
         self.0.as_ref()?.required_text(field)
+    }
+
+    /// Refuses what is valid but is surely a slip: `or` in lowercase, which is only a word to look
+    /// for, and a text that `field` never holds.
+    pub fn without_slips(self, field: &str, known: &[&str]) -> Result<Self, String> {
+        self.0.iter().try_for_each(|test| test.find_slip(field, known)).map(|()| self)
     }
 
     pub fn matches(&self, message: &M) -> bool {
@@ -147,6 +153,24 @@ impl Predicate {
                 Some(&**text).filter(|text| !text.contains(['*', '\0']))
             }
             _ => None,
+        }
+    }
+
+    fn find_slip(&self, field: &str, known: &[&str]) -> Result<(), String> {
+        match self {
+            Self::All(tests) | Self::Any(tests) => {
+                tests.iter().try_for_each(|test| test.find_slip(field, known))
+            }
+            Self::Not(test) => test.find_slip(field, known),
+            Self::Mentions(word) if ["and", "or", "not"].contains(&&**word) => {
+                Err(format!("`{word}` must be in capitals"))
+            }
+            Self::Field(path, Comparator::Equal | Comparator::NotEqual, Literal::Text(text))
+                if *path == [field] && !text.contains('*') && !known.contains(&&**text) =>
+            {
+                Err(format!("there is no {field} {}{}", quoted(text), suggest(text, known)))
+            }
+            _ => Ok(()),
         }
     }
 

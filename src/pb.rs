@@ -32,6 +32,10 @@ pub static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
 
 impl std::fmt::Display for muster::Drift {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.field == "exists" {
+            let verb = if self.found == "yes" { "added" } else { "deleted" };
+            return write!(f, "{} has been {verb}", self.subject);
+        }
         let [expected, found] =
             [&self.expected, &self.found].map(|value| crate::words::quoted(value));
         write!(f, "{}: {} is {found}, and not {expected}", self.subject, self.field)

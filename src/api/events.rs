@@ -10,7 +10,7 @@ use crate::cluster::ClusterName;
 use crate::cluster::names::ClusterPattern;
 use crate::control::{Caller, Role};
 use crate::error::{Kind, Result};
-use crate::events::{Feed, Position, message};
+use crate::events::{Feed, Position, message, parse_filter};
 use crate::filter::Filter;
 use crate::pb::muster::{self as pb, WatchEventsResponse};
 use crate::store::events::{self, Index};
@@ -112,7 +112,7 @@ pub async fn watch(
     request: pb::WatchEventsRequest,
 ) -> Result<Replies<WatchEventsResponse>> {
     let selection = Selection::new(caller, &request.parent)?;
-    let filter = Filter::parse(&request.filter).map_err(field("filter"))?;
+    let filter = parse_filter(&request.filter).map_err(field("filter"))?;
     let position = match request.resume_token.trim() {
         "" => Position::end_of_log(&api.control.store).await?,
         token => Position::parse(token)?,

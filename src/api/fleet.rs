@@ -55,7 +55,7 @@ impl Fleet for Api {
         let start = time("start_time", request.start_time)?
             .unwrap_or(clock::before(end, DEFAULT_USAGE_PERIOD));
         if start > end {
-            return Err(Error::invalid("start_time", "is after the end").into());
+            return Err(Error::invalid("start_time", "is after the end of the period").into());
         }
         Ok(Response::new(
             self.control
@@ -112,11 +112,17 @@ pub async fn projects(
     let describe = |id: &String| {
         let clusters = observations.iter().filter(|(name, _)| name.project == *id);
         let queues = clusters.clone().filter_map(|(_, it)| it.as_ref()?.queue.as_ref());
+        let mut held = held.get(id).copied().unwrap_or_default();
+        // A rehearsal's nodes may have GPUs that no host has, and so that placement does not count.
+        if settings.rehearsal_limit.is_some() {
+            let declared = clusters.clone().filter_map(|(_, it)| Some(it.as_ref()?.declared_gpus));
+            held[3] = held[3].max(declared.sum::<i64>() * WHOLE);
+        }
         pb::Project {
             name: format!("projects/{id}"),
             cluster_count: clusters.count() as i32,
             quota: settings.quotas.get(id).map(|quota| amounts(quota.0)),
-            held: Some(amounts(held.get(id).copied().unwrap_or_default().map(Some))),
+            held: Some(amounts(held.map(Some))),
             used_gpus: queues.flat_map(|queue| queue.used_gpus_by_host.values()).sum::<i64>()
                 as f64,
         }

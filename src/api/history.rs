@@ -136,6 +136,7 @@ impl History for Api {
                         delete_time,
                         purge_time,
                         deleter: row.deleter,
+                        id: row.volume,
                     },
                 ));
             }
@@ -159,6 +160,6 @@ impl History for Api {
     async fn purge_cluster(&self, request: Request<pb::PurgeClusterRequest>) -> Reply<()> {
         let (_, request) = self.open(request)?;
         let name = ClusterName::parse(&request.name).map_err(field("name"))?;
-        Ok(Response::new(self.control.purge_cluster(&name).await?))
+        Ok(Response::new(self.control.purge_cluster(&name, &request.id).await?))
     }
 }

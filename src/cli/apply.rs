@@ -223,8 +223,19 @@ impl Apply {
                 revert(client, plan.name.clone()).await?;
             }
             // The plan's own etag makes sure that what is applied is what was shown.
-            let response = self.send(client, spec, &plan.etag).await?;
-            await_applied(client, &response, self.options.no_wait).await?;
+            let outcome = async {
+                let response = self.send(client, spec, &plan.etag).await?;
+                await_applied(client, &response, self.options.no_wait).await.map(|()| response)
+            };
+            let response = outcome.await.inspect_err(|_| {
+                if self.specs.is_folder() {
+                    note(format!(
+                        "Stopped at `{}`, after {}.",
+                        id(&plan.name),
+                        count(applied.len(), "other spec")
+                    ));
+                }
+            })?;
             applied.push(response);
         }
         self.print(client, &applied)

@@ -92,7 +92,8 @@ pub enum Command {
     },
     /// Bring a deleted cluster back, with its storage, queue and accounting
     Undelete {
-        cluster: String,
+        #[command(flatten)]
+        deleted: history::Deleted,
         /// Go ahead although some of its storage has been purged, and make that anew
         #[arg(long)]
         allow_missing_storage: bool,
@@ -100,7 +101,7 @@ pub enum Command {
         options: OperationOptions,
     },
     /// Destroy a deleted cluster's queue and accounting, after asking
-    Purge { cluster: String },
+    Purge(history::Deleted),
 }
 
 impl Command {
@@ -153,10 +154,10 @@ impl Command {
                 }
                 delete(client, name, options, override_protection).await
             }
-            Self::Undelete { cluster, allow_missing_storage, options } => {
-                history::undelete(client, &cluster, allow_missing_storage, options).await
+            Self::Undelete { deleted, allow_missing_storage, options } => {
+                history::undelete(client, deleted, allow_missing_storage, options).await
             }
-            Self::Purge { cluster } => history::purge(client, &cluster).await,
+            Self::Purge(deleted) => history::purge(client, deleted).await,
         };
         outcome.map(|()| ExitCode::SUCCESS)
     }

@@ -35,7 +35,10 @@ impl Command {
                 format!("{} is valid, and a reload would change no setting.", reload.file)
             }
             (true, false) => format!("{} is valid. Nothing was changed.", reload.file),
-            (false, true) => format!("{} is reloaded, and changed no setting.", reload.file),
+            (false, true) => format!(
+                "{} is reloaded, with the secrets that it names. No setting differs.",
+                reload.file
+            ),
             (false, false) => format!("{} is reloaded.", reload.file),
         });
         Ok(())

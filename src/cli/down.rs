@@ -8,7 +8,7 @@ use super::client::{Client, named_server};
 use super::global::Global;
 use super::output::{confirm, note};
 use super::purge::purge;
-use crate::cluster::label::DELETION_PROTECTION;
+use crate::cluster::label::{DELETION_PROTECTION, is_protected};
 use crate::pb::director::{Cluster, ListClustersRequest};
 use crate::pb::muster::{ListOrphansRequest, StopServerRequest};
 use crate::wait::Poll;
@@ -99,9 +99,7 @@ async fn delete_clusters(client: &Client) -> Result<()> {
     let everywhere =
         ListClustersRequest { parent: "projects/-/locations/-".into(), ..Default::default() };
     let clusters = client.list_clusters(everywhere).await?;
-    let is_protected =
-        |it: &&Cluster| it.labels.get(DELETION_PROTECTION).is_some_and(|it| it == "true");
-    if let Some(Cluster { name, .. }) = clusters.iter().find(is_protected) {
+    if let Some(Cluster { name, .. }) = clusters.iter().find(|it| is_protected(&it.labels)) {
         bail!(
             "`{name}` has the label {DELETION_PROTECTION}, so nothing was deleted\nhint: --keep-clusters only stops the server"
         );

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::outage::Outage;
 use super::output::{self, Format, actor, enum_label, id, local_time, note, table};
 use crate::error::Error;
+use crate::events::parse_filter;
 use crate::pb::muster::{Event, ListEventsRequest, ListEventsResponse, WatchEventsRequest};
 
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -52,9 +53,14 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::List { selection: Selection { cluster, filter }, limit } => {
+                parse_filter(&filter).map_err(|why| Error::invalid("filter", why))?;
                 let list =
                     newest(client, client.global.pattern(&cluster), filter, limit as usize).await?;
-                let heading = ["TIME", "PROJECT", "CLUSTER", "WHO", "DID", "TO", "WHY"];
+                if list.events.is_empty() {
+                    note("No event matches.");
+                }
+                let heading =
+                    ["ID", "TIME", "PROJECT", "CLUSTER", "WHO", "KIND", "SUBJECT", "REASON"];
                 client
                     .global
                     .output
@@ -85,8 +91,8 @@ pub async fn of_cluster(
     }
     let list = newest(client, client.existing_cluster(cluster).await?, filter, limit).await?;
     let without_place = |event| {
-        let [time, _, _, who, kind, subject, reason] = row(event);
-        [time, who, kind, subject, reason]
+        let [_, time, _, _, who, kind, subject, reason] = row(event);
+        [time, who, enum_label(&kind), subject, reason]
     };
     client.global.output.print(&list, |_| {
         Ok(table(["TIME", "WHO", "DID", "TO", "WHY"], list.events.iter().rev().map(without_place)))
@@ -112,16 +118,17 @@ pub async fn newest(
     }
 }
 
-fn row(event: &Event) -> [String; 7] {
+fn row(event: &Event) -> [String; 8] {
     let [subject, reason] = [&event.subject, &event.reason]
         .map(|text| text.lines().next().unwrap_or_default().replace(char::is_control, "?"));
     let (time, who) = (local_time(event.create_time), actor(&event.actor).into());
     [
+        event.id.clone(),
         time,
         event.project.clone(),
         id(&event.cluster).into(),
         who,
-        enum_label(&event.kind),
+        event.kind.clone(),
         subject,
         reason,
     ]

@@ -8,6 +8,7 @@ use super::client::{Client, NoSuchCluster, all_pages};
 use super::output::{self, actor, confirm, local_time, note, table};
 use super::spec::Spec;
 use super::{diff, event, plan};
+use crate::cluster::label::is_protected;
 use crate::cluster::{ClusterName, change};
 use crate::pb::muster::{self as pb, Revision};
 use crate::words::some_of;
@@ -46,6 +47,9 @@ impl History {
                 to_revision: rest.first().copied().unwrap_or(0),
             };
             let compared = client.history().compare_revisions(request).await?;
+            if compared.get_ref().differences.is_empty() {
+                note("Those revisions have the same spec.");
+            }
             return format.print(compared.get_ref(), |it| Ok(diff::show(&it.differences)));
         }
         let (mut list, limit) = (pb::ListRevisionsResponse::default(), self.limit as usize);
@@ -141,6 +145,11 @@ impl Rollback {
         }
         note(format!("Going back to revision {number}."));
         plan::approve(client, &plan)?;
+        let ends_protection = is_protected(&super::change::get(client, &name).await?.labels)
+            && !is_protected(&spec.cluster.labels);
+        if ends_protection && !client.global.yes {
+            confirm("This ends the cluster's deletion protection. Go ahead?")?;
+        }
         let request = pb::RollbackClusterRequest {
             name,
             revision: number,
@@ -158,7 +167,15 @@ pub async fn list_deleted(client: &Client, filter: String) -> Result<()> {
         let ClusterName { project, location, id } =
             ClusterName::parse(&deleted.name).unwrap_or_default();
         let [deleted_at, purged_at] = [deleted.delete_time, deleted.purge_time].map(local_time);
-        [id, project, location, deleted_at, actor(&deleted.deleter).into(), purged_at]
+        [
+            id,
+            project,
+            location,
+            deleted_at,
+            actor(&deleted.deleter).into(),
+            purged_at,
+            deleted.id.clone(),
+        ]
     };
     let deleted_clusters = all_pages(async |page_token| {
         let request = pb::ListDeletedClustersRequest {
@@ -174,32 +191,40 @@ pub async fn list_deleted(client: &Client, filter: String) -> Result<()> {
         deleted_clusters: deleted_clusters.await?,
         ..Default::default()
     };
-    let heading = ["CLUSTER", "PROJECT", "LOCATION", "DELETED", "BY", "KEPT UNTIL"];
+    let heading = ["CLUSTER", "PROJECT", "LOCATION", "DELETED", "BY", "KEPT UNTIL", "ID"];
     client
         .global
         .output
         .print(&list, |list| Ok(table(heading, list.deleted_clusters.iter().map(row))))
 }
 
+#[derive(clap::Args)]
+pub struct Deleted {
+    cluster: String,
+    /// From `cluster list --deleted`, if several had that name [default: the last one deleted]
+    #[arg(long, default_value = "", hide_default_value = true)]
+    id: String,
+}
+
 pub async fn undelete(
     client: &Client,
-    given: &str,
+    Deleted { cluster, id }: Deleted,
     allow_missing_storage: bool,
     options: OperationOptions,
 ) -> Result<()> {
     let (name, request_id) =
-        (present_or_deleted(client, given).await?, options.request_id.unwrap_or_default());
-    let request = pb::UndeleteClusterRequest { name, request_id, allow_missing_storage };
+        (present_or_deleted(client, &cluster).await?, options.request_id.unwrap_or_default());
+    let request = pb::UndeleteClusterRequest { name, request_id, allow_missing_storage, id };
     let operation = client.history().undelete_cluster(request).await?.into_inner();
     wait_until_ready(client, &operation, options.no_wait).await
 }
 
-pub async fn purge(client: &Client, given: &str) -> Result<()> {
-    let name = present_or_deleted(client, given).await?;
+pub async fn purge(client: &Client, Deleted { cluster, id }: Deleted) -> Result<()> {
+    let name = present_or_deleted(client, &cluster).await?;
     if !client.global.yes {
         confirm(&format!("Destroy the queue and the accounting of the deleted {name}?"))?;
     }
-    client.history().purge_cluster(pb::PurgeClusterRequest { name }).await?;
+    client.history().purge_cluster(pb::PurgeClusterRequest { name, id }).await?;
     note("Purged. `muster storage list` shows what is left of its storage.");
     Ok(())
 }

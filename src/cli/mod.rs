@@ -192,7 +192,7 @@ pub fn main() -> ExitCode {
         // clap exits with 2 after a mistake, which with this flag would mean a change.
         Err(mistake)
             if mistake.use_stderr()
-                && std::env::args_os().any(|it| it == "--detailed-exitcode") =>
+                && std::env::args_os().any(|it| it.as_encoded_bytes().starts_with(b"--detail")) =>
         {
             let _ = mistake.print();
             return ExitCode::FAILURE;

@@ -104,7 +104,7 @@ pub fn show(plan: &Plan) -> String {
         ("Not found, so the rehearsal makes an empty stand-in", plan.stand_ins.clone()),
         ("Storage that goes to the trash", plan.trashed_storage.clone()),
         ("Drift that the restart of slurmctld reverts", drift(&plan.drift_lost_in_restart)),
-        ("Drift, which stays until `muster cluster revert`", drift(&staying)),
+        ("Drift, which stays unless it is reverted", drift(&staying)),
         ("The drift is not known", Vec::from_iter(unknown)),
         ("Warnings", plan.warnings.clone()),
     ];

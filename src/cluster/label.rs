@@ -17,3 +17,7 @@ pub const MOUNT_POINT: &str = "muster-mountpoint-";
 pub const PARTITION: &str = "muster-partition-";
 pub const READ_ONLY_MOUNT: &str = "muster-read-only-mount-";
 pub const SET: &str = "muster-set-";
+
+pub fn is_protected(labels: &std::collections::BTreeMap<String, String>) -> bool {
+    labels.get(DELETION_PROTECTION).is_some_and(|value| value == "true")
+}

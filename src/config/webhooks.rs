@@ -9,9 +9,7 @@ use super::storage::check_absolute;
 use crate::cluster::names;
 use crate::document;
 use crate::error::{Error, IoContext, Result, Violations};
-use crate::events::Webhook;
-use crate::filter::Filter;
-use crate::pb::muster::Event;
+use crate::events::{Webhook, parse_filter};
 
 const MAX_WEBHOOKS: usize = 32;
 
@@ -27,7 +25,7 @@ impl Config {
                 .check(at("name"), webhook.name.as_deref().map_or(Ok(()), names::check_label));
             violations.check(at("url"), parse_url(&webhook.url));
             violations.check(at("secret_file"), check_absolute(&webhook.secret_file));
-            violations.check(at("filter"), Filter::<Event>::parse(&webhook.filter));
+            violations.check(at("filter"), parse_filter(&webhook.filter));
             if !seen.insert(webhook.name()) {
                 violations.add(
                     at("name"),
@@ -49,7 +47,7 @@ impl Config {
             Ok(Webhook {
                 name: section.name(),
                 url: parse_url(&section.url).map_err(invalid("url"))?,
-                filter: Filter::parse(&section.filter).map_err(invalid("filter"))?,
+                filter: parse_filter(&section.filter).map_err(invalid("filter"))?,
                 keys: keys.map_err(invalid("secret_file"))?,
                 http: crate::http_client::client()?,
             })

@@ -327,7 +327,7 @@ pub(super) fn require_absent(other: Option<clusters::Model>) -> Result<()> {
 
 fn require_unprotected(cluster: &clusters::Model) -> Result<()> {
     let key = label::DELETION_PROTECTION;
-    if cluster.sent().labels.get(key).is_none_or(|value| value != "true") {
+    if !label::is_protected(&cluster.sent().labels) {
         return Ok(());
     }
     Err(Kind::Precondition.because(format!(

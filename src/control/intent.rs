@@ -43,7 +43,7 @@ impl ChangeOptions {
             return Ok(());
         }
         Err(Kind::Aborted.because(format!(
-            "aborted, since the etag is stale: `{name}` has changed after it was read\n\
+            "aborted, since the etag is stale: it is not the one that `{name}` has now\n\
              hint: `muster cluster history` shows who changed it; plan again"
         )))
     }

@@ -36,6 +36,8 @@ pub struct Observation {
     subjects: Vec<String>,
     pub drift: Vec<String>,
     pub nodes: BTreeMap<String, i64>,
+    /// The GPUs that its nodes declare to Slurm.
+    pub declared_gpus: i64,
     /// Absent if the queue could not be read.
     pub queue: Option<QueueCounts>,
 }
@@ -48,6 +50,17 @@ pub struct QueueCounts {
     pub used_gpus_by_host: BTreeMap<String, i64>,
 }
 
+/// Slurm gives a reason as one word, perhaps with details after it, or else as a sentence.
+fn reason_label(reason: &str) -> &str {
+    let end = reason.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(reason.len());
+    match reason.split_at(end) {
+        _ if reason.starts_with("Nodes required for job are") => "ReqNodeNotAvail",
+        (word, rest) if (1..48).contains(&word.len()) && !rest.starts_with(' ') => word,
+        _ if reason.contains("requeued") && reason.contains("held") => "RequeuedHeld",
+        _ => "Other",
+    }
+}
+
 impl QueueCounts {
     fn of(jobs: &[Arc<Job>], records: &Records) -> Self {
         let mut counts = Self::default();
@@ -56,9 +69,8 @@ impl QueueCounts {
             let tasks = unfold(&format!("[{}]", job.waiting_tasks)).len().max(1) as i64;
             *counts.by_state.entry(job.base_state().to_lowercase()).or_default() += tasks;
             if job.is_pending() {
-                // Only the first word is Slurm's own. The rest may name nodes, or be a user's text.
-                let reason = job.reason.chars().take_while(char::is_ascii_alphanumeric).take(48);
-                *counts.pending_by_reason.entry(reason.collect()).or_default() += tasks;
+                *counts.pending_by_reason.entry(reason_label(&job.reason).into()).or_default() +=
+                    tasks;
                 continue;
             }
             for (node, gpus) in job.gpus_by_node().into_iter().filter(|(_, gpus)| *gpus > 0) {
@@ -127,7 +139,9 @@ impl Control {
         queue: Option<Option<QueueCounts>>,
     ) -> Result<()> {
         let (records, health) = (checkup.records(), &checkup.health);
-        checkup.keep_operators_settings(self.ports()).await?;
+        if checkup.keep_operators_settings(self.ports()).await? {
+            self.reconcilers.wake(&records.row.uid).await;
+        }
         // The database's reserve is for the operations that make room.
         self.store.require_room()?;
         let (uid, tx) = (&records.row.uid, self.store.begin_uncached().await?);
@@ -153,6 +167,7 @@ impl Control {
                 last.drift.clone()
             },
             nodes: checkup.nodes.clone(),
+            declared_gpus: records.nodes.iter().map(|node| records.held_span(node).gpus).sum(),
             queue: queue.unwrap_or(last.queue),
         };
         let mut events = Vec::new();
@@ -188,5 +203,21 @@ impl Control {
         let rows = BTreeMap::from_iter(rows.map(|row| (row.cluster, row.observation)));
         let of = |uid: &String| from_json(rows.get(uid)?, "observation").ok().filter(is_fresh);
         Ok(clusters::all_names(db).await?.into_iter().map(|(uid, name)| (name, of(&uid))).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_reason_becomes_one_of_few_labels() {
+        for (reason, label) in [
+            ("Priority", "Priority"),
+            ("ReqNodeNotAvail, UnavailableNodes:c-n-0", "ReqNodeNotAvail"),
+            ("Nodes required for job are DOWN, DRAINED or reserved", "ReqNodeNotAvail"),
+            ("job requeued in held state", "RequeuedHeld"),
+            ("what a plugin says", "Other"),
+        ] {
+            assert_eq!(super::reason_label(reason), label);
+        }
     }
 }

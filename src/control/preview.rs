@@ -16,7 +16,7 @@ use crate::reconcile::{
 };
 use crate::slurm::{Layout, QueuedJob, Reservation, check_syntax_here};
 use crate::store::nodes::Model as Node;
-use crate::store::{clusters, nodes, references, resources};
+use crate::store::{clusters, deleted_clusters, nodes, references, resources};
 
 impl Control {
     /// Gives the steps apart from the rest, for the API to describe as it does an operation's.
@@ -59,6 +59,11 @@ impl Control {
                 differences: shown(change::differences(&Cluster::default(), &given)),
                 ..Plan::default()
             };
+            if !deleted_clusters::named(db, &plan.name).await?.is_empty() {
+                plan.warnings.push(
+                    "the trash has a cluster of this name, which `muster cluster undelete` would bring back".into(),
+                );
+            }
             self.add_arrivals(&name, &spec, &[], None, &mut plan).await?;
             return Ok((plan, plan::create(&spec)));
         };

@@ -14,12 +14,22 @@ use crate::operation::{Operation, Verb, plan};
 use crate::pb::muster::UndeleteClusterRequest;
 use crate::reconcile::ClusterState;
 use crate::slurm::Layout;
-use crate::store::{Tx, clusters, deleted_clusters, from_json, jobs, resources, to_json};
+use crate::store::{Db, Tx, clusters, deleted_clusters, from_json, jobs, resources, to_json};
+use crate::words::quoted;
 
-fn not_in_trash(name: &ClusterName) -> Error {
-    Kind::NotFound.because(format!(
-        "the trash has no cluster `{name}`\nhint: `muster cluster list --deleted` shows what it has"
-    ))
+/// The deleted cluster of this name that has this id, or without one, the last that was deleted.
+async fn find_deleted(
+    db: &impl Db,
+    name: &ClusterName,
+    id: &str,
+) -> Result<deleted_clusters::Model> {
+    let all = deleted_clusters::named(db, &name.to_string()).await?.into_iter();
+    all.map(|(deleted, _)| deleted).find(|it| id.is_empty() || it.volume == id).ok_or_else(|| {
+        let which = if id.is_empty() { String::new() } else { format!(" with the id {}", quoted(id)) };
+        Kind::NotFound.because(format!(
+            "the trash has no cluster `{name}`{which}\nhint: `muster cluster list --deleted` shows what it has"
+        ))
+    })
 }
 
 impl Control {
@@ -48,9 +58,12 @@ impl Control {
             return Ok(first);
         }
         self.store.require_room()?;
-        require_absent(clusters::find(&*tx, &name).await?)?;
-        let found = deleted_clusters::named(&*tx, &name.to_string()).await?.into_iter().next();
-        let (deleted, _) = found.ok_or_else(|| not_in_trash(&name))?;
+        require_absent(clusters::find(&*tx, &name).await?).map_err(|error| {
+            error
+                .kind
+                .because(format!("{}\nhint: delete it, and then choose with --id", error.message))
+        })?;
+        let deleted = find_deleted(&*tx, &name, &request.id).await?;
         let mut cluster = clusters::Model {
             uid: ids::random(),
             name: deleted.name.clone(),
@@ -87,15 +100,9 @@ impl Control {
         self.start(tx, &intent, operation, epoch).await
     }
 
-    pub async fn purge_cluster(&self, name: &ClusterName) -> Result<()> {
-        let deleted = deleted_clusters::named(self.store.read(), &name.to_string()).await?;
-        if deleted.is_empty() {
-            return Err(not_in_trash(name));
-        }
-        for (_, volume) in deleted {
-            self.ports().storage.purge(&volume.id).await?;
-        }
-        Ok(())
+    pub async fn purge_cluster(&self, name: &ClusterName, id: &str) -> Result<()> {
+        let deleted = find_deleted(self.store.read(), name, id).await?;
+        self.ports().storage.purge(&deleted.volume).await.map(drop)
     }
 }
 

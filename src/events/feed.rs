@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::error::{Error, Kind, Result};
+use crate::filter::Filter;
+use crate::metrics::EVENT_KINDS;
 use crate::pb::{self, muster::Event};
 use crate::store::{self, Store, events};
 
@@ -53,6 +55,11 @@ pub fn message(row: events::Model) -> Event {
     let events::Model { time, project, cluster, actor, kind, subject, reason, .. } = row;
     let create_time = Some(pb::timestamp(store::time(time)));
     Event { create_time, actor, kind, subject, reason, id, project, cluster }
+}
+
+/// A filter that can match nothing would leave its watcher waiting for ever, so slips are refused.
+pub fn parse_filter(text: &str) -> Result<Filter<Event>, String> {
+    Filter::parse(text)?.without_slips("kind", EVENT_KINDS)
 }
 
 pub struct Feed {

@@ -6,7 +6,7 @@ mod recorder;
 mod webhook;
 
 pub use delivery::{Cursor, deliver, register};
-pub use feed::{Feed, Position, follow_other_replicas, message};
+pub use feed::{Feed, Position, follow_other_replicas, message, parse_filter};
 pub use recorder::Recorder;
 #[cfg(test)]
 pub use webhook::Receiver;

@@ -8,21 +8,24 @@ use crate::clock::Time;
 use crate::error::Result;
 use crate::sessions::ClusterAccess;
 use crate::slurm::unfold;
-use crate::store::usage;
+use crate::store::{clusters, usage};
 
 const SECOND: Time = 1_000_000;
 
 /// Stores a span for each job of the snapshot that has started.
 pub async fn record(cluster: &ClusterAccess, snapshot: &Snapshot) -> Result<()> {
     let started = Vec::from_iter(snapshot.jobs.iter().filter(|job| job.has_started()));
-    if started.is_empty() {
+    let requeued = Vec::from_iter(snapshot.jobs.iter().filter(|job| job.restarts > 0));
+    if started.is_empty() && requeued.is_empty() {
         return Ok(());
     }
     let is_private = cluster.state().await?.slurm.profile.hides_jobs();
+    let key = |job: &Job| format!("{}/{}", cluster.name, job.id);
     let span = |job: &Job| {
         let (start_time, end_time) = job.running_span(snapshot.read_time);
         usage::Model {
-            id: format!("{}/{}/{}", cluster.name, job.id, job.start_time),
+            id: format!("{}/{}", key(job), job.start_time),
+            is_running: job.base_state() == "RUNNING",
             cluster: cluster.name.to_string(),
             owner: job.user.clone(),
             is_private,
@@ -35,6 +38,11 @@ pub async fn record(cluster: &ClusterAccess, snapshot: &Snapshot) -> Result<()> 
     let spans = Vec::from_iter(started.into_iter().map(|job| span(job)));
     cluster.store().require_room()?;
     let tx = cluster.store().begin_uncached().await?;
+    // Slurm forgets the run that a requeue has ended, but dates the job's submission at that moment.
+    let created = clusters::get(&*tx, &cluster.uid).await?.create_time;
+    for job in requeued {
+        usage::end_run(&tx, &key(job), created..job.submit_time * SECOND).await?;
+    }
     usage::put(&tx, &spans).await?;
     tx.commit().await
 }

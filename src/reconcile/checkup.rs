@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::action::Needs;
 use super::drift;
-use super::health::judge;
+use super::health::{OUT_OF_DATE, judge};
 use super::inspect::{Findings, inspect};
 use super::observe::{SURVEY_TIMEOUT, survey, survey_fleet};
 use super::observed::Observed;
@@ -40,10 +40,11 @@ pub struct Checkup {
 }
 
 impl Checkup {
-    /// Drift counts only if a second look finds it too.
+    /// Drift, and files that are out of date, count only if a second look finds them too.
     pub async fn of(ports: &Ports, records: Records) -> Result<Self> {
         let first = Self::once(ports, records).await?;
-        if first.health.drift.is_empty() {
+        let is_behind = first.health.problems.iter().any(|it| it.description == OUT_OF_DATE);
+        if first.health.drift.is_empty() && !is_behind {
             return Ok(first);
         }
         sleep(CONFIRM_AFTER).await;
@@ -82,10 +83,11 @@ impl Checkup {
     }
 
     /// Stores the partition settings that operators have changed, so that a crash keeps them.
-    pub async fn keep_operators_settings(&self, ports: &Ports) -> Result<()> {
+    /// Returns whether they differ from those that were stored.
+    pub async fn keep_operators_settings(&self, ports: &Ports) -> Result<bool> {
         let Some(slurm) = self.findings.slurm.as_ref().filter(|_| self.drift_error.is_none())
         else {
-            return Ok(());
+            return Ok(false);
         };
         drift::keep_operators_settings(
             ports,
@@ -101,7 +103,9 @@ impl Checkup {
 pub async fn keep_operators_settings(ports: &Ports, records: &Records) -> Result<()> {
     let shown = timeout(SURVEY_TIMEOUT, ports.slurm(records)?.settings()).await;
     let shown = shown.map_err(|_| Kind::Unavailable.because("Slurm does not answer"))??;
-    drift::keep_operators_settings(ports, records, &render(ports, records).await?, &shown).await
+    drift::keep_operators_settings(ports, records, &render(ports, records).await?, &shown)
+        .await
+        .map(drop)
 }
 
 /// Of the nodes' addresses, Slurm's files depend only on whether they are IPv6, as pods' may be.

@@ -119,12 +119,13 @@ pub fn outlasts_restart(drift: &Drift) -> bool {
 }
 
 /// Stores the partition settings that operators have changed, so that a restart keeps them.
+/// Returns whether they differ from those that were stored.
 pub async fn keep_operators_settings(
     ports: &Ports,
     records: &Records,
     rendering: &Rendering,
     shown: &ShownSettings,
-) -> Result<()> {
+) -> Result<bool> {
     let changes = |(id, given): (&String, _)| {
         let mut changes = changes_to_partition(given, shown.partitions.get(id)?);
         changes.retain(ChangedSetting::can_be_kept);
@@ -132,7 +133,7 @@ pub async fn keep_operators_settings(
     };
     let changes = BTreeMap::from_iter(rendering.partitions.iter().filter_map(changes));
     if records.needs_restart() || changes == records.state.operator_settings {
-        return Ok(());
+        return Ok(false);
     }
     let (uid, tx) = (&records.row.uid, ports.store.begin_for(&records.row.uid).await?);
     // A later wish, such as a revert, may have outdated what Slurm showed.
@@ -140,7 +141,7 @@ pub async fn keep_operators_settings(
     if stored.generation == records.state.generation {
         store_wish(&tx, uid, |state| state.operator_settings = changes).await?;
     }
-    tx.commit().await
+    tx.commit().await.map(|()| true)
 }
 
 /// The ids of the partitions that operators have made.

@@ -17,6 +17,8 @@ use crate::pb::muster::cluster_health::{Problem, State};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::{count, period, some_of};
 
+pub const OUT_OF_DATE: &str = "its settings or accounts are out of date";
+
 /// Whatever is unknown counts as a problem.
 pub fn judge(
     records: &Records,
@@ -155,8 +157,7 @@ fn outdated_files(
         }
         _ => false,
     };
-    let problem =
-        |node: &Node| (node.name.clone(), "its settings or accounts are out of date".into());
+    let problem = |node: &Node| (node.name.clone(), OUT_OF_DATE.into());
     records.nodes.iter().filter(is_outdated).map(problem)
 }
 

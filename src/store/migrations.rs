@@ -189,7 +189,7 @@ impl MigrationTrait for History {
             table("observations", &["cluster"], [text("cluster"), blob("observation")]),
             table("usage_spans", &["id"], [
                 text("id"), text("cluster"), text("owner"), boolean("is_private"), big_integer("cpus"),
-                big_integer("gpus"), big_integer("start_time"), big_integer("end_time"),
+                big_integer("gpus"), big_integer("start_time"), big_integer("end_time"), boolean("is_running"),
             ]),
         ];
         for table in tables {

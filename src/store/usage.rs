@@ -25,6 +25,8 @@ pub struct Model {
     pub start_time: i64,
     /// For a job that still runs, when it was last seen.
     pub end_time: i64,
+    /// Whether the job still ran when it was last seen.
+    pub is_running: bool,
 }
 
 super::bare_entity!();
@@ -33,10 +35,23 @@ super::bare_entity!();
 pub async fn put(tx: &Tx, rows: &[Model]) -> Result<()> {
     for rows in rows.chunks(ROWS_AT_ONCE) {
         let mut extend = OnConflict::column(Column::Id);
-        extend.update_columns([Column::StartTime, Column::EndTime]);
+        extend.update_columns([Column::StartTime, Column::EndTime, Column::IsRunning]);
         let rows = rows.iter().map(|row| ActiveModel::from(row.clone()).reset_all());
         Entity::insert_many(rows).on_conflict(extend).exec_without_returning(&**tx).await?;
     }
+    Ok(())
+}
+
+/// Ends the run that a job was last seen in, if that was within `period`, at the period's end.
+/// The ids of the job's runs begin with `key` and a slash.
+pub async fn end_run(tx: &Tx, key: &str, period: std::ops::Range<Time>) -> Result<()> {
+    let update = Entity::update_many()
+        .col_expr(Column::EndTime, Expr::value(period.end))
+        .col_expr(Column::IsRunning, Expr::value(false))
+        .filter(Column::Id.between(format!("{key}/"), format!("{key}/~")))
+        .filter(Column::IsRunning.eq(true))
+        .filter(Column::EndTime.between(period.start, period.end));
+    update.exec(&**tx).await?;
     Ok(())
 }
 

@@ -85,6 +85,7 @@ fn apply_creates_updates_or_does_nothing_and_refuses_a_stale_etag() {
     spec["labels"] = json!({"Bad": "x"});
     assert_eq!(exit_code(&spec), 1);
     assert_eq!(world.muster(&["cluster", "plan", "--detailed-exitcode", "--unknown"]).code, 1);
+    assert_eq!(world.muster(&["cluster", "plan", "c", "--detailed-exit-code"]).code, 1);
 }
 
 #[test]

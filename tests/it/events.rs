@@ -104,7 +104,15 @@ fn a_resume_token_from_before_the_retention_is_refused() {
     let resume =
         |token: &str| world.muster(&["event", "watch", "--count", "1", "--resume-token", token]);
     resume(&log[0]).fails_with(&["too old", "event_retention"]);
-    assert!(resume(&log[1]).ok().contains("refresh hosts"));
+    assert!(resume(&log[1]).ok().contains("refresh_hosts"));
+    for (filter, words) in [
+        ("kind = fail_operaton", "did you mean `fail_operation`"),
+        ("kind = create or kind = delete", "in capitals"),
+    ] {
+        for verb in ["list", "watch"] {
+            world.muster(&["event", verb, "--filter", filter]).fails_with(&[words]);
+        }
+    }
     resume("7-1").fails_with(&["another server"]);
     resume("yesterday").fails_with(&["resume_token"]);
     let path = format!("projects/-/locations/-/clusters/-/events:watch?resumeToken={}", log[0]);

@@ -154,6 +154,27 @@ fn prometheus_passes_the_rules_tests_and_answers_the_dashboards_queries() {
 }
 
 #[test]
+fn usage_has_the_run_that_a_requeue_has_ended() {
+    let world = World::with_config("{rehearsal: true, health_interval: 1h}");
+    world.create("a", &specs::basic("a", 1)).ok();
+    let job = world.occupy("a", "--requeue -c1", "true");
+    let used = || {
+        world.muster(&["usage", "-o", "json"]).json()["rows"][0]["usedCpuHours"].as_f64().unwrap()
+            * 3600.0
+    };
+    let seen = used();
+    let time = |field: &str| {
+        let shown = world.sh("a", &format!("SLURM_TIME_FORMAT=%s squeue -hj {job} -O {field}"));
+        shown.ok().trim().parse::<f64>().unwrap()
+    };
+    let start = time("starttime");
+    world.await_output("a", &format!("echo $(($(date +%s) > {start} + {} + 2))", seen.ceil()), "1");
+    world.sh_as_root("a", &format!("scontrol requeuehold {job}")).ok();
+    world.await_output("a", "squeue -ho %T", "PENDING");
+    assert_eq!(used().round(), time("submittime") - start);
+}
+
+#[test]
 fn usage_agrees_with_sacct_and_outlives_the_cluster() {
     let world = fleet();
     need!(world.has_many_users().then_some(()), "root or subordinate uids");

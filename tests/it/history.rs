@@ -81,7 +81,22 @@ fn an_undelete_that_cannot_be_whole_says_so_and_one_that_fails_loses_nothing() {
     undelete(&["--allow-missing-storage"]).ok();
     assert_eq!(world.sh("c", "ls; squeue -ho %i").ok(), held);
 
+    // A pipeline makes an empty cluster in place of the deleted one.
     world.delete("c");
+    let original = each(&deleted()["deletedClusters"], "id").remove(0);
+    assert!(
+        world.plan("c", &specs::basic("c", 0))["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains("undelete")
+    );
+    world.create("c", &specs::basic("c", 0)).ok();
+    world.delete("c");
+    undelete(&["--id", &original]).ok();
+    assert_eq!(world.sh("c", "squeue -ho %i").ok(), held);
+    world.delete("c");
+    world.muster(&["cluster", "purge", "c", "--yes"]).ok();
+    assert_eq!(each(&deleted()["deletedClusters"], "id").len(), 1);
     world.muster(&["cluster", "purge", "c", "--yes"]).ok();
     undelete(&[]).fails_with(&["the trash has no cluster"]);
     world.assert_nothing_left();

@@ -173,8 +173,8 @@ impl Check<'_> {
                 #[rustfmt::skip]
                 let known = [
                     label::PROFILE, label::ACCOUNTING, label::DRAIN_TIMEOUT, label::IDLE_TIMEOUT,
-                    label::SLURM, label::IMAGE, label::HOST_PORTS, label::ENFORCE, "muster-mount-1",
-                    "muster-set-1", "muster-partition-1",
+                    label::SLURM, label::IMAGE, label::HOST_PORTS, label::ENFORCE, label::DELETION_PROTECTION,
+                    "muster-mount-1", "muster-set-1", "muster-partition-1",
                 ];
                 return Err(format!("is not one of Muster's options{}", suggest(key, known)));
             }
