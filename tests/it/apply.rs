@@ -113,3 +113,21 @@ fn a_folder_is_applied_only_if_all_of_it_can_be_planned() {
     assert_eq!(each(&apply().json()["results"], "verb"), ["", ""]);
     assert_eq!(operations(&world), "2");
 }
+
+#[test]
+fn a_viewers_plan_hides_what_a_profile_may_keep_secret() {
+    let config =
+        json!({"rehearsal": true, "profiles": {"default": {"files": {"site.conf": "OLD"}}}});
+    let world = World::with_config(&config.to_string());
+    world.create("c", &specs::basic("c", 0)).ok();
+    world.edit_config(|config| config["profiles"]["default"]["files"]["site.conf"] = json!("NEW"));
+    world.muster(&["config", "reload"]).ok();
+    let viewer = world.muster(&["token", "create", "vera", "--role", "viewer"]).ok();
+    let plan = |token: &str| world.muster_as(token, &["cluster", "plan", "c", "--refresh"]).ok();
+    assert!(plan(&world.token()).contains("+profile.files.site.conf: NEW"));
+    let shown = plan(&viewer);
+    assert!(
+        shown.contains("+profile.files.site.conf: (hidden)") && !shown.contains("OLD"),
+        "{shown}"
+    );
+}
