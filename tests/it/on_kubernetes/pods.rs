@@ -85,6 +85,7 @@ fn pods_are_confined_and_their_agents_hear_only_their_server() {
 
     world.muster(&["up", "m", "--mount", "."]).fails_with(&["shows nodes no folder"]);
     world.delete("c");
+    world.muster(&["cluster", "purge", "c", "--yes"]).ok();
     let volumes = world.muster(&["storage", "list", "-o", "json"]).json();
     let home = volumes["volumes"]
         .as_array()
