@@ -15,6 +15,8 @@ use crate::pb::muster::{Event, ListEventsRequest, ListEventsResponse, WatchEvent
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A server says something at least every 20 s, so one that is silent for this long has stalled.
 const SILENCE_LIMIT: Duration = Duration::from_secs(45);
+/// A busy cluster has so many of these that they would push its changes and repairs out of view.
+const WITHOUT_USERS_WORK: &str = "kind != exec AND kind != submit_job AND kind != cancel_job";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -89,6 +91,7 @@ pub async fn of_cluster(
         .run(client)
         .await;
     }
+    let filter = if filter.is_empty() { WITHOUT_USERS_WORK.into() } else { filter };
     let list = newest(client, client.existing_cluster(cluster).await?, filter, limit).await?;
     let without_place = |event| {
         let [_, time, _, _, who, kind, subject, reason] = row(event);

@@ -46,6 +46,8 @@ fn the_log_has_each_change_with_its_caller_and_outlives_the_cluster() {
     world.await_health("c", "unavailable");
     let job = as_ann(&["job", "submit", "c", "--wrap", "true"]);
     as_ann(&["job", "cancel", "c", &job]);
+    let shown = world.events("c");
+    assert!(shown.last().unwrap().starts_with("change_"), "{shown:?}");
     as_ann(&["cluster", "delete", "c"]);
 
     let log = world.event_log(&ann, "");

@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::{World, eventually};
 
 impl World {
-    /// As `KIND SUBJECT: REASON`, the oldest first, and without operations.
+    /// As `KIND SUBJECT: REASON`, the oldest first.
     pub fn events(&self, cluster: &str) -> Vec<String> {
-        let list = self.muster(&["cluster", "events", cluster, "-o", "json"]).json();
+        let list =
+            self.muster(&["cluster", "events", cluster, "--limit", "1000", "-o", "json"]).json();
         let text = |event: &Value, field: &str| event[field].as_str().unwrap_or("").to_owned();
         let line =
             |it| format!("{} {}: {}", text(it, "kind"), text(it, "subject"), text(it, "reason"));
