@@ -195,7 +195,7 @@ mod tests {
     const READING_VERBS: [&str; 10] = [
         "Compare", "Describe", "Forecast", "Get", "List", "Plan", "Read", "Stream", "Wait", "Watch",
     ];
-    /// These let callers in as themselves.
+    /// These calls open a session as the caller, and so need no event.
     const SESSIONS: [&str; 3] = ["AuthorizeSsh", "ForwardPort", "TunnelSsh"];
 
     #[test]

@@ -53,7 +53,7 @@ impl History {
             return format.print(compared.get_ref(), |it| Ok(diff::show(&it.differences)));
         }
         let (mut list, limit) = (pb::ListRevisionsResponse::default(), self.limit as usize);
-        // One more is fetched, to say what the oldest that is shown has changed.
+        // Each row compares a revision with the one before it, so one extra revision is fetched.
         let mut request = pb::ListRevisionsRequest {
             parent,
             page_size: (limit + 1).min(1000) as i32,

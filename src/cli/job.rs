@@ -26,7 +26,7 @@ pub enum Command {
     Submit(Box<Submit>),
     /// List a cluster's jobs, with those that ended in the last 7 days
     List {
-        /// Or - for every cluster, one after another
+        /// A cluster, or - for every cluster, one after another
         cluster: String,
         /// Over the fields that `job get` shows, such as 'display_name = train.sh AND state = RUNNING'
         #[arg(long, default_value = "", hide_default_value = true)]

@@ -10,7 +10,7 @@ use crate::pb::muster as pb;
 pub enum Command {
     /// List a cluster's nodes: what is recorded, and what Slurm says now
     List {
-        /// Or - for every cluster
+        /// A cluster, or - for every cluster
         cluster: String,
         /// Such as 'nodeset = gpu' or 'reachable = false'
         #[arg(long, default_value = "", hide_default_value = true)]

@@ -81,7 +81,7 @@ pub struct OidcSection {
     /// The public OAuth client of `muster login`. The audience by default.
     #[serde(alias = "clientId")]
     pub(super) client_id: Option<String>,
-    /// For a provider that gives even a public client one. The server tells it to anyone.
+    /// The secret that some providers give even a public client. The server tells it to anyone.
     #[serde(alias = "clientSecret")]
     pub(super) client_secret: Option<String>,
     /// The scopes that `muster login` asks for.

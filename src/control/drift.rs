@@ -12,7 +12,7 @@ use crate::wait::Poll;
 
 const REVERT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One line for each difference.
+/// Describes the drift, with one line for each difference.
 pub fn describe(drift: &[Drift]) -> String {
     Vec::from_iter(drift.iter().map(Drift::to_string)).join("\n")
 }

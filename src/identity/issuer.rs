@@ -35,7 +35,7 @@ pub struct IssuerSettings {
     pub audience: String,
     pub user_claim: String,
     pub bindings: Vec<Binding>,
-    /// For `muster login`, like the fields after it.
+    /// The OAuth client that `muster login` uses, with the secret and the scopes below.
     pub client_id: String,
     pub client_secret: String,
     pub scopes: Vec<String>,

@@ -103,7 +103,7 @@ pub async fn add(tx: &Tx, rows: Vec<Model>) -> Result<()> {
 
 /// Adds events that belong to no transaction, without waiting for the embedded database's disk.
 pub async fn add_quickly(store: &Store, rows: Vec<Model>) -> Result<()> {
-    // Any token can cause these, and the database's reserve is for the operations that make room.
+    // Any token can cause such events, and the database's reserve is for the operations that make room.
     store.require_room()?;
     let Some(writes) = store.begin_quick_writes().await else {
         let tx = store.begin_uncached().await?;
