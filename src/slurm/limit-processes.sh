@@ -19,10 +19,11 @@ find_group() {
 # killing it there. The job would then seem to run for ever. So it moves to the cgroup in file $2.
 spare_slurmstepd() {
     local key value parent='' owner='' name='' score=''
-    while read -r key value _; do [[ $key != PPid: ]] || parent=$value; done <"/proc/$1/status"
+    # Each file is read in one piece, for the reason that run-slurmd.sh gives.
+    while read -r key value _; do [[ $key != PPid: ]] || parent=$value; done <<<"$(<"/proc/$1/status")"
     while read -r key value _; do
         case $key in Name:) name=$value ;; Uid:) owner=$value ;; esac
-    done <"/proc/$parent/status"
+    done <<<"$(<"/proc/$parent/status")"
     read -r score <"/proc/$parent/oom_score_adj"
     [[ $name != slurmstepd || $owner != 0 || $score == -1000 ]] || echo "$parent" >"$2"
 }

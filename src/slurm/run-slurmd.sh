@@ -6,7 +6,8 @@ shopt -s nullglob
 declared=$1 has_cgroups=$2 has_own_cpus=$3
 shift 3
 
-while read -r key allowed; do [[ $key != Cpus_allowed_list: ]] || break; done </proc/1/status
+# The file is read in one piece. Bash seeks after each line, and the kernel then writes it anew.
+while read -r key allowed; do [[ $key != Cpus_allowed_list: ]] || break; done <<<"$(</proc/1/status)"
 cpus=()
 for run in ${allowed//,/ }; do
     for ((cpu = ${run%-*}; cpu <= ${run#*-}; cpu++)); do cpus+=("$cpu"); done
