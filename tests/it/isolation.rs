@@ -20,7 +20,8 @@ fn two_clusters_cannot_reach_each_other() {
 }
 
 #[test]
-fn nodes_can_connect_out_but_not_to_the_hosts_loopback_and_nothing_else_listens() {
+fn nodes_can_connect_out_but_not_to_the_hosts_loopback_or_a_former_nodes_address_and_nothing_else_listens()
+ {
     need!(is_root().then_some(()), "root, to make a network namespace");
     let world = World::unstarted(Runner::Us);
     let script = in_checkout("tests/scripts/outbound.sh");

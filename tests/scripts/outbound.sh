@@ -11,10 +11,13 @@ web=$!
 trap 'kill $web; "$muster" down --yes 2>/dev/null' EXIT
 curl --silent --output /dev/null --retry 30 --retry-connrefused --retry-delay 1 http://127.0.0.1:8000/
 
-"$muster" up c --nodes 1 >&2
-# The second address is the one at which the uplink would offer the host's loopback.
-for address in 192.0.2.1 10.213.0.2; do
-    if "$muster" exec c -- srun curl --silent --output /dev/null --max-time 5 "http://$address:8000/" </dev/null 2>/dev/null; then
+"$muster" up c --nodes 2 >&2
+gone=$("$muster" exec c --node c-compute-1 -- hostname -i </dev/null)
+"$muster" up c --nodes 1 --yes >&2
+ip address add "$gone/32" dev lo
+# The uplink would offer the host's loopback at the second address. The third was a node's.
+for address in 192.0.2.1 10.213.0.2 "$gone"; do
+    if "$muster" exec c -- srun curl --silent --output /dev/null --connect-timeout 3 "http://$address:8000/" </dev/null 2>/dev/null; then
         echo "reached $address"
     fi
 done

@@ -11,10 +11,11 @@ use netlink_packet_core::{
 };
 use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
 use netlink_packet_route::link::{
-    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoPortKind, InfoVeth, LinkAttribute,
+    LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::neighbour::{
-    NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteType,
@@ -53,6 +54,26 @@ impl Links {
         let mut port = up(name);
         port.attributes.push(LinkAttribute::Controller(BRIDGE));
         self.request(RouteNetlinkMessage::SetLink(port), 0)
+    }
+
+    /// Has the bridge send this port broadcasts and the frames for `macs`, and no others.
+    pub fn restrict_port(&self, name: &str, macs: &[Vec<u8>]) -> io::Result<()> {
+        let mut port = LinkMessage::default();
+        port.header.index = self.index_of(name)?;
+        for mac in macs {
+            let mut entry = NeighbourMessage::default();
+            entry.header.family = AddressFamily::Bridge;
+            entry.header.ifindex = port.header.index;
+            entry.header.state = NeighbourState::Noarp;
+            entry.header.flags = NeighbourFlags::Controller;
+            entry.attributes = vec![NeighbourAttribute::LinkLocalAddress(mac.clone())];
+            self.request(RouteNetlinkMessage::NewNeighbour(entry), NLM_F_CREATE | NLM_F_REPLACE)?;
+        }
+        port.attributes.push(LinkAttribute::LinkInfo(vec![
+            LinkInfo::PortKind(InfoPortKind::Bridge),
+            LinkInfo::PortData(InfoPortData::BridgePort(vec![InfoBridgePort::UnicastFlood(false)])),
+        ]));
+        self.request(RouteNetlinkMessage::NewLink(port), 0)
     }
 
     /// Creates a veth pair from this namespace's bridge to `eth0` in a node's namespace.

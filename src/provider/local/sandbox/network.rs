@@ -16,7 +16,7 @@ use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_sp
 use super::enter::{self, unshare};
 use super::links::{BRIDGE, Links, mac_address};
 use crate::error::{Error, IoContext, Kind, Result};
-use crate::provider::local::addresses::{gateway, router};
+use crate::provider::local::addresses::{gateway, resolver, router};
 use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::identity::Identity;
 use crate::provider::local::network::{HOLDER, TUN, UPLINK, UPLINK_PROGRAM};
@@ -34,6 +34,10 @@ pub fn hold(folder: &Path, identity: Identity, subnet: Ipv4Net, with_tap: bool) 
     fs::write(folder.join(HAS_ROUTER), "").doing("write in the network's folder")?;
     if with_tap {
         add_tap().and_then(|()| links.plug_into_bridge(TAP)).doing("create the uplink's device")?;
+        // slirp4netns forwards whatever it sees, so what is meant for a node that has gone would leave
+        // this machine, and a stranger at that address could answer.
+        let macs = [gateway(subnet), resolver(subnet)].map(uplink_mac_address);
+        links.restrict_port(TAP, &macs).doing("restrict the uplink's device")?;
     }
     enter::detach(&DetachedProcess::new(folder, HOLDER))?.announce();
     loop {
@@ -81,12 +85,16 @@ pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Add
         if !has_uplink {
             return Ok(());
         }
-        // This is the MAC address that libslirp gives itself.
         let gateway = gateway(subnet);
-        inside.add_neighbour(device, gateway, [&[0x52, 0x55][..], &gateway.octets()].concat())?;
+        inside.add_neighbour(device, gateway, uplink_mac_address(gateway))?;
         inside.add_route(device, Ipv4Net::default(), gateway)
     };
     configure().doing("give the node its address")
+}
+
+/// The MAC address with which libslirp answers for one of its own IP addresses.
+fn uplink_mac_address(address: Ipv4Addr) -> Vec<u8> {
+    [&[0x52, 0x55][..], &address.octets()].concat()
 }
 
 fn add_router(links: &Links, subnet: Ipv4Net) -> Result<()> {
