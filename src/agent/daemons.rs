@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use super::logs;
 use super::process::{self, Child, Children};
+use super::{draining, logs};
 use crate::error::{Kind, Result};
 use crate::pb::agent::{Daemon, DaemonStatus, daemon::Ready};
 use crate::wait::Poll;
@@ -23,6 +23,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 struct Supervised {
     child: Child,
+    port_to_drain: Option<u16>,
     last_exit_code: Option<i32>,
     deaths: u32,
     given_up: bool,
@@ -61,9 +62,12 @@ impl Daemons {
     pub async fn stop(&self, name: &str) {
         let child = self.by_name.lock().unwrap().get(name).map(|daemon| {
             daemon.supervisor.abort();
-            daemon.child.clone()
+            (daemon.child.clone(), daemon.port_to_drain)
         });
-        let Some(child) = child else { return };
+        let Some((child, port)) = child else { return };
+        if let Some(port) = port {
+            draining::drain(port).await;
+        }
         child.signal(rustix::process::Signal::TERM);
         child.finish_within(READY_WITHIN).await;
         self.by_name.lock().unwrap().remove(name);
@@ -103,6 +107,10 @@ impl Daemons {
             daemon.name.clone(),
             Supervised {
                 child: child.clone(),
+                port_to_drain: match daemon.ready {
+                    Some(Ready::PortListens(port)) if daemon.drains => Some(port as u16),
+                    _ => None,
+                },
                 last_exit_code: None,
                 deaths: 0,
                 given_up: false,

@@ -7,6 +7,7 @@ mod accounts;
 mod client;
 mod clipping;
 mod daemons;
+mod draining;
 mod exec;
 mod files;
 mod inspect;

@@ -177,7 +177,11 @@ mod tests {
     use super::*;
     use crate::metrics::EVENT_KINDS;
 
-    const WITH_OWN_EVENTS: [&str; 13] = [
+    const WITH_OWN_EVENTS: [&str; 17] = [
+        "CreateMaintenanceWindow",
+        "DeleteMaintenanceWindow",
+        "FenceHost",
+        "UnfenceHost",
         "ApplyCluster",
         "CreateCluster",
         "CreateImage",

@@ -103,8 +103,15 @@ pub async fn projects(
     observations: &[(ClusterName, Option<Observation>)],
 ) -> Result<Vec<pb::Project>> {
     let placement = &control.ports().placement;
-    let (held, settings) =
-        (placement.read(|it| it.board.usage.clone()).await?, placement.settings.get());
+    let (held, settings) = (
+        placement
+            .read(|it| {
+                let of = |id: &String| (id.clone(), it.board.usage_of(id, false, it.settings()));
+                std::collections::BTreeMap::from_iter(it.board.usage.keys().map(of))
+            })
+            .await?,
+        placement.settings.get(),
+    );
     let holding = held.iter().filter(|(_, amounts)| amounts[0] > 0).map(|(id, _)| id);
     let ids = holding
         .chain(settings.quotas.keys())

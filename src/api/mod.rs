@@ -17,6 +17,7 @@ mod images;
 mod jobs;
 mod listing;
 mod locations;
+mod maintenance;
 mod metrics;
 mod nodes;
 mod operations;
@@ -53,6 +54,7 @@ use crate::pb::muster::fleet_server::FleetServer;
 use crate::pb::muster::history_server::HistoryServer;
 use crate::pb::muster::images_server::ImagesServer;
 use crate::pb::muster::jobs_server::JobsServer;
+use crate::pb::muster::maintenance_server::MaintenanceServer;
 use crate::pb::muster::nodes_server::NodesServer;
 use crate::pb::muster::operation_details_server::OperationDetailsServer;
 use crate::pb::muster::placement_server::PlacementServer;
@@ -106,6 +108,7 @@ pub async fn router(
         .add_service(JobsServer::new(api.clone()))
         .add_service(HistoryServer::new(api.clone()))
         .add_service(FleetServer::new(api.clone()))
+        .add_service(MaintenanceServer::new(api.clone()))
         .add_service(AdminServer::new(api))
         .prepare()
         .into_axum_router()

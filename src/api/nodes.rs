@@ -190,13 +190,17 @@ fn exec_start(start: exec_request::Start) -> Result<ExecStart> {
     Ok(ExecStart { cluster, node, command })
 }
 
-fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
-    let NodeReport { node, template, address, reachable, slurm_state } = report;
-    let role = match node.role {
+pub fn role(role: NodeRole) -> pb::node::Role {
+    match role {
         NodeRole::Controller => pb::node::Role::Controller,
         NodeRole::Login => pb::node::Role::Login,
         NodeRole::Compute => pb::node::Role::Compute,
-    };
+    }
+}
+
+fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
+    let NodeReport { node, template, address, reachable, slurm_state, release } = report;
+    let role = role(node.role);
     let state = match node.phase {
         Phase::Placed | Phase::Down | Phase::Restarting => pb::node::State::Starting,
         Phase::Joined => pb::node::State::Joined,
@@ -213,6 +217,8 @@ fn node(cluster: &ClusterName, report: NodeReport) -> pb::Node {
         reachable,
         slurm_state,
         host: node.host,
+        image: template.image.unwrap_or_default(),
+        slurm_release: if release.is_known() { release.to_string() } else { String::new() },
         zone: template.zone,
         machine_type: template.machine.name,
         address,

@@ -21,9 +21,7 @@ type Observations = [(ClusterName, Option<Observation>)];
 pub async fn gather(control: &Control, caller: &Caller) -> Result<String> {
     let (mut scrape, mut observations) = (Scrape::begin(), control.observations().await?);
     let reports = control.ports().placement.read(|scheduler| {
-        Vec::from_iter(
-            (0..scheduler.board.map.hosts.len()).map(|host| scheduler.board.report(host)),
-        )
+        Vec::from_iter((0..scheduler.board.map.hosts.len()).map(|host| scheduler.report(host)))
     });
     let hosts = reports.await?;
     add_totals(&mut scrape, control, observations.len(), &hosts).await?;

@@ -81,12 +81,20 @@ fn google_type(action: Action) -> operation_step::Type {
         }
         Action::CreateLoginNodes => Type::CreateLoginNode(Default::default()),
         Action::CheckHealth => Type::CheckClusterHealth(Default::default()),
-        Action::UpdateOrchestrator { .. } => Type::UpdateOrchestrator(Default::default()),
+        Action::UpdateOrchestrator { .. }
+        | Action::TryImage
+        | Action::CopyState
+        | Action::UpgradeSlurmdbd
+        | Action::UpgradeSlurmctld
+        | Action::OpenController
+        | Action::UpdateAccounts
+        | Action::RemoveAccounts => Type::UpdateOrchestrator(Default::default()),
         Action::UpdatePartitions(partitions) => {
             Type::UpdatePartition(pb::UpdatePartition { partitions })
         }
         Action::UpdateLoginNodes => Type::UpdateLoginNode(Default::default()),
         Action::UpdateNodeset(id)
+        | Action::TryCanary(id)
         | Action::DrainNodes { nodeset: id, all: false }
         | Action::RemoveNodes { nodeset: id, all: false } => {
             Type::UpdateNodeset(pb::UpdateNodeset { nodesets: vec![id] })

@@ -225,6 +225,11 @@ impl Client {
         muster::care_client::CareClient::new(self.transport.clone())
     }
 
+    pub fn maintenance(&self) -> muster::maintenance_client::MaintenanceClient<Transport> {
+        muster::maintenance_client::MaintenanceClient::new(self.transport.clone())
+            .max_decoding_message_size(usize::MAX)
+    }
+
     pub fn jobs(&self) -> muster::jobs_client::JobsClient<Transport> {
         muster::jobs_client::JobsClient::new(self.transport.clone())
     }

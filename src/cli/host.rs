@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::client::{Client, all_pages};
+use super::maintenance;
 use super::output::{id, note, table, yaml, yes_or_no};
 use crate::pb::muster as pb;
 use crate::words::count;
@@ -23,6 +24,28 @@ pub enum Command {
     Disable { host: String },
     /// Disable a host, and move its nodes to others as they fall idle
     Drain { host: String },
+    /// Take a host or one of its devices out, even while it is in use
+    Fence {
+        host: String,
+        /// An id that `host get` shows [default: the whole host]
+        #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        device: Option<String>,
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Clear a host's fences
+    Unfence {
+        host: String,
+        /// Only this device's
+        #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        device: Option<String>,
+    },
+    /// List what is fenced, and why
+    Fences {
+        /// Such as 'creator = keeper'
+        #[arg(long, default_value = "", hide_default_value = true)]
+        filter: String,
+    },
     /// Ask the provider again what hosts there are
     Refresh,
 }
@@ -53,6 +76,22 @@ impl Command {
                     yaml,
                 );
             }
+            Self::Fence { host, device, reason } => {
+                let request = pb::FenceHostRequest {
+                    name: name(&host),
+                    device: device.unwrap_or_default(),
+                    reason,
+                };
+                return maintenance::fence(client, request).await;
+            }
+            Self::Unfence { host, device } => {
+                let request = pb::UnfenceHostRequest {
+                    name: name(&host),
+                    device: device.unwrap_or_default(),
+                };
+                return maintenance::unfence(client, request).await;
+            }
+            Self::Fences { filter } => return maintenance::list_fences(client, filter).await,
             Self::Refresh => {
                 let answer =
                     placement.refresh_hosts(pb::RefreshHostsRequest {}).await?.into_inner();

@@ -25,6 +25,7 @@ mod image;
 mod input;
 mod job;
 mod login;
+mod maintenance;
 mod node;
 mod operation;
 mod outage;
@@ -124,9 +125,12 @@ enum Command {
     /// Show and remove things that the server has no record of
     #[command(subcommand)]
     Orphan(care::OrphanCommand),
-    /// Show hosts; enable, disable and drain them
+    /// Show hosts; enable, disable, drain and fence them
     #[command(subcommand)]
     Host(host::Command),
+    /// Take hosts out for a planned time
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
     /// Ask the scheduler for room, and see what it decided
     #[command(subcommand)]
     Placement(Box<placement::Command>),
@@ -250,6 +254,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Operation(command) => command.run(&client().await?).await?,
         Command::Node(command) => command.run(&client().await?).await?,
         Command::Orphan(command) => command.run(&client().await?).await?,
+        Command::Maintenance(command) => command.run(&client().await?).await?,
         Command::Host(command) => command.run(&client().await?).await?,
         Command::Placement(command) => command.run(&client().await?).await?,
         Command::Storage(command) => command.run(&client().await?).await?,

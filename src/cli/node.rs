@@ -80,8 +80,10 @@ impl Command {
                 let nodes = nodes.await?;
                 note_unreachable(&unreachable);
                 let all = pb::ListNodesResponse { nodes, unreachable, ..Default::default() };
-                let heading =
-                    ["NODE", "ROLE", "STATE", "SLURM", "MACHINE", "HOST", "ADDRESS", "SSH"];
+                let heading = [
+                    "NODE", "ROLE", "STATE", "SLURM", "MACHINE", "HOST", "ADDRESS", "RELEASE",
+                    "IMAGE", "SSH",
+                ];
                 client.global.output.print(&all, |all| {
                     Ok(match &*cluster {
                         "-" => table_across(
@@ -131,7 +133,7 @@ impl Command {
     }
 }
 
-fn row(node: &pb::Node) -> [String; 8] {
+fn row(node: &pb::Node) -> [String; 10] {
     let should_answer = matches!(node.state(), pb::node::State::Joined | pb::node::State::Ready);
     let silence = if should_answer && !node.reachable { ", unreachable" } else { "" };
     [
@@ -142,6 +144,8 @@ fn row(node: &pb::Node) -> [String; 8] {
         node.machine_type.clone(),
         node.host.clone(),
         node.address.clone(),
+        node.slurm_release.clone(),
+        node.image.clone(),
         node.ssh_endpoint.clone(),
     ]
 }

@@ -8,7 +8,7 @@ use super::client::Client;
 use super::diff;
 use super::output::{confirm, id, note};
 use super::spec::Spec;
-use crate::pb::muster::{Drift, JobSummary, Plan, PlanClusterRequest};
+use crate::pb::muster::{Drift, JobSummary, Plan, PlanClusterRequest, plan::Upgrade};
 use crate::words::{count, some_of};
 
 pub async fn fetch(client: &Client, spec: &Spec) -> Result<Plan> {
@@ -44,6 +44,24 @@ pub fn changes(plan: &Plan) -> bool {
     !plan.differences.is_empty() || !plan.steps.is_empty()
 }
 
+fn describe_upgrade(upgrade: &Upgrade) -> [String; 3] {
+    let Upgrade { release_before, release_after, last_reversible_step } = upgrade;
+    let known = |release: &str, otherwise: &str| {
+        if release.is_empty() { otherwise } else { release }.to_owned()
+    };
+    let (before, after) =
+        (known(release_before, "its present release"), known(release_after, "the image's release"));
+    [
+        format!(
+            "Slurm goes from {before} to {after}. Running jobs go on, and commands wait for some seconds."
+        ),
+        format!(
+            "The commit point comes after {last_reversible_step}. Until then, a failure restores the cluster."
+        ),
+        "Past it, Slurm cannot go back to an older release.".into(),
+    ]
+}
+
 pub fn show(plan: &Plan) -> String {
     let differences = match changes(plan) {
         true => diff::show(&plan.differences),
@@ -53,7 +71,7 @@ pub fn show(plan: &Plan) -> String {
         format!("{}{}", step.id, if step.irreversible { " (cannot be undone)" } else { "" })
     });
     let steps = steps.chain(
-        plan.restarts_controller
+        (plan.restarts_controller && plan.upgrade.is_none())
             .then(|| "(scheduling pauses for a moment, while slurmctld restarts)".into()),
     );
     let placements = plan.placements.iter().map(|placement| {
@@ -90,8 +108,12 @@ pub fn show(plan: &Plan) -> String {
     staying.retain(|it| !plan.drift_lost_in_restart.contains(it));
     let unknown =
         Some(plan.drift_error.clone()).filter(|why| !why.is_empty() && plan.degraded.is_empty());
-    let sections: [(&str, Vec<String>); 13] = [
+    let sections: [(&str, Vec<String>); 16] = [
         ("Steps", steps.collect()),
+        (
+            "The controller gets the new image",
+            plan.upgrade.iter().flat_map(describe_upgrade).collect(),
+        ),
         ("New nodes", placements.collect()),
         ("Evicted, with their jobs", evicted.collect()),
         (
@@ -100,6 +122,11 @@ pub fn show(plan: &Plan) -> String {
         ),
         ("Jobs to wait for", plan.awaited_jobs.iter().map(job).collect()),
         ("Jobs that would be stranded", plan.stranded_jobs.iter().map(job).collect()),
+        ("Removed from the accounting", plan.removed_accounts.clone()),
+        (
+            "Jobs that keep those until they have ended",
+            plan.jobs_of_removed_accounts.iter().map(job).collect(),
+        ),
         ("Slurm reservations that would lose nodes", plan.stranded_reservations.clone()),
         ("Not found, so the rehearsal makes an empty stand-in", plan.stand_ins.clone()),
         ("Storage that goes to the trash", plan.trashed_storage.clone()),

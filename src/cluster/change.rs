@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use prost_reflect::{DynamicMessage, Kind, SerializeOptions};
 use serde_json::{Map, Value};
 
+use super::accounts::Entity;
 use super::json::{field_named, suggest_field};
 use super::validate::Catalog;
 use super::{Capacity, ClusterSpec, NodeTemplate, label, present};
@@ -138,18 +139,10 @@ pub fn check_compatible(current: &ClusterSpec, wanted: &ClusterSpec) -> Result<(
             "is immutable, since a running Slurm cannot change its plugins; make another cluster";
         violations.add(format!("cluster.labels[{:?}]", label::ENFORCE), why);
     }
-    if wanted.controller.image != current.controller.image {
-        let key = if wanted.profile.image == current.profile.image {
-            label::IMAGE
-        } else {
-            label::PROFILE
-        };
-        let why = "the `image` is immutable, since another Slurm may not read the queue";
-        violations.add(format!("cluster.labels[{key:?}]"), why);
-    }
-    if wanted.controller.slurm != current.controller.slurm {
-        let why = "is immutable, since another Slurm may not read the queue; make another cluster";
-        violations.add(format!("cluster.labels[{:?}]", label::SLURM), why);
+    for qos in wanted.partitions_qos().into_iter().map(Entity::Qos).filter(|it| !it.is_built_in()) {
+        if current.accounts.contains_key(&qos) && !wanted.accounts.contains_key(&qos) {
+            violations.add("cluster.labels", format!("{qos} cannot go while a partition has it"));
+        }
     }
     for new in wanted.storage.iter().filter(|new| !new.existing) {
         if current
@@ -182,7 +175,7 @@ impl Difference {
 }
 
 fn may_hold_secrets(key: &str) -> bool {
-    key == "files" || key == "pod" || key.to_lowercase().ends_with("pass")
+    ["files", "health_checks", "pod"].contains(&key) || key.to_lowercase().ends_with("pass")
 }
 
 fn hide(value: &mut Value, is_secret: bool) {

@@ -18,6 +18,10 @@ pub const PARTITION: &str = "muster-partition-";
 pub const READ_ONLY_MOUNT: &str = "muster-read-only-mount-";
 pub const SET: &str = "muster-set-";
 
+// The suffix of these two is the name of what they declare.
+pub const ACCOUNT: &str = "muster-account-";
+pub const QOS: &str = "muster-qos-";
+
 pub fn is_protected(labels: &std::collections::BTreeMap<String, String>) -> bool {
     labels.get(DELETION_PROTECTION).is_some_and(|value| value == "true")
 }

@@ -1,9 +1,12 @@
 //! The validated model of a cluster. Nothing here does I/O.
 
+pub mod account_keys;
+pub mod accounts;
 pub mod change;
 pub mod directory;
 pub mod getent;
 pub mod google;
+pub mod health_check;
 pub mod image;
 pub mod json;
 pub mod label;

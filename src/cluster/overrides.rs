@@ -44,9 +44,14 @@ pub fn parse_setting(text: &str) -> Result<(String, String), String> {
     Ok((key.trim().into(), value.trim().into()))
 }
 
-/// Reads `NAME[:KEY=VALUE,…]`. A value may itself be a list, as in `AllowGroups=a,b`.
+/// Reads `NAME[:KEY=VALUE,…]`.
 pub fn parse_partition(text: &str) -> Result<(String, Settings), String> {
     let (name, list) = text.split_once(':').unwrap_or((text, ""));
+    Ok((name.trim().into(), parse_settings(list)?))
+}
+
+/// Reads `KEY=VALUE,…`. A value may itself be a list, as in `AllowGroups=a,b`.
+pub fn parse_settings(list: &str) -> Result<Settings, String> {
     let mut texts: Vec<String> = Vec::new();
     for piece in list.split(',').map(str::trim).filter(|piece| !piece.is_empty()) {
         let is_key = |key: &str| !key.contains('/') && !RESOURCES.contains(&&*key.to_lowercase());
@@ -62,7 +67,7 @@ pub fn parse_partition(text: &str) -> Result<(String, Settings), String> {
         let (key, value) = parse_setting(&text)?;
         replace(&mut settings, key, value);
     }
-    Ok((name.trim().into(), settings))
+    Ok(settings)
 }
 
 impl ClusterSpec {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::Accounts;
+use super::health_check::HealthCheck;
 use crate::error::Violations;
 use crate::words::quoted;
 
@@ -67,6 +69,10 @@ pub struct Profile {
     pub nodesets: BTreeMap<String, Settings>,
     /// The contents of extra files to put beside `slurm.conf`, by name.
     pub files: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<HealthCheck>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: Accounts,
     /// Which of Muster's defaults lie under these settings. A cluster keeps them until it is refreshed.
     #[serde(default, skip_serializing_if = "super::machine::is_default")]
     pub defaults_version: u32,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::Accounts;
 use super::{Machine, PodPatch, Profile, Script, names};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ pub struct ClusterSpec {
     pub idle_timeout: Duration,
     /// Whether the cluster runs slurmdbd.
     pub accounting: bool,
+    /// Those of the profile and of the labels. Empty without accounting.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: Accounts,
     #[serde(default, skip_serializing_if = "super::machine::is_default")]
     pub containment: Containment,
 }
@@ -58,6 +62,13 @@ impl ClusterSpec {
 
     pub fn has_shares(&self) -> bool {
         self.storage.iter().any(|storage| storage.name.kind.is_share())
+    }
+
+    /// The names that partitions give as their `QOS`.
+    pub fn partitions_qos(&self) -> BTreeSet<String> {
+        let settings = self.partitions.keys().flat_map(|id| self.profile.for_partition(id));
+        let named = settings.filter(|(key, _)| key.eq_ignore_ascii_case("QOS"));
+        named.map(|(_, name)| name.to_lowercase()).collect()
     }
 
     pub fn is_home(&self, storage: &ResourceName) -> bool {
@@ -198,6 +209,10 @@ impl NodeTemplate {
         let mut lasting = self.clone();
         lasting.startup.iter_mut().for_each(|startup| startup.timeout = Duration::ZERO);
         names::digest(serde_json::to_vec(&lasting).expect("a template is plain data"))
+    }
+
+    pub fn has_same_image(&self, other: &Self) -> bool {
+        (&self.image, &self.slurm) == (&other.image, &other.slurm)
     }
 
     /// Whether both templates have the same zone, machine and kind of capacity.

@@ -1,6 +1,7 @@
 //! The server's configuration file.
 
 mod fleet;
+mod health_checks;
 mod kubernetes;
 mod oidc;
 mod placement;
@@ -18,6 +19,8 @@ pub use schema::{Config, Limits, ProviderKind};
 use serde_json::Value;
 
 use self::schema::{ProfileSection, Section};
+use crate::cluster::accounts::{self, Accounts};
+use crate::cluster::profile::Settings;
 use crate::cluster::validate::Catalog;
 use crate::cluster::{Profile, names};
 use crate::document::{self, snake_case};
@@ -72,6 +75,12 @@ impl Config {
             let path = format!("profiles.{name}");
             violations.check(&path, names::check_label(name));
             section.resolve(name).check(&path, violations);
+            section.accounts(&path, violations);
+            health_checks::check(
+                &section.health_checks,
+                &format!("{path}.health_checks"),
+                violations,
+            );
             violations.check(
                 format!("{path}.image"),
                 section.image.iter().try_for_each(|it| self.check_image(it)),
@@ -157,10 +166,12 @@ fn in_plain_words(complaint: String) -> String {
     }
 }
 
+fn settings(section: &Section) -> Settings {
+    section.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()
+}
+
 impl ProfileSection {
     fn resolve(&self, name: &str) -> Profile {
-        let settings =
-            |section: &Section| section.iter().map(|(k, v)| (k.clone(), v.0.clone())).collect();
         let by_id = |sections: &BTreeMap<String, Section>| {
             sections.iter().map(|(id, section)| (id.clone(), settings(section))).collect()
         };
@@ -172,8 +183,31 @@ impl ProfileSection {
             partitions: by_id(&self.partitions),
             nodesets: by_id(&self.nodesets),
             files: self.files.clone(),
+            health_checks: self.health_checks.iter().filter_map(|it| it.resolve()).collect(),
+            accounts: self.accounts("", &mut Violations::default()),
             ..Profile::empty()
         }
+    }
+
+    fn accounts(&self, path: &str, violations: &mut Violations) -> Accounts {
+        let (mut all, mut is_whole) = (Accounts::new(), true);
+        let kinds = [
+            ("accounts", &self.accounts, accounts::declare_account as fn(&str, &_) -> _),
+            ("qos", &self.qos, accounts::declare_qos),
+        ];
+        for (key, sections, declare) in kinds {
+            for (name, section) in sections {
+                let settings = section.as_ref().map(settings).unwrap_or_default();
+                let declared =
+                    violations.check(format!("{path}.{key}.{name}"), declare(name, &settings));
+                is_whole &= declared.is_some();
+                all.extend(declared.into_iter().flatten());
+            }
+        }
+        if is_whole {
+            violations.check(path, accounts::check_references(&all));
+        }
+        all
     }
 }
 

@@ -11,7 +11,9 @@ use super::values::Mebibytes;
 use crate::cluster::shape::WHOLE;
 use crate::cluster::{Machine, names};
 use crate::error::Violations;
-use crate::placement::{Allowance, Amounts, Quota, Reservation, Settings, SharedDisk};
+use crate::placement::{
+    Allowance, Amounts, FailureLimit, Quota, Reservation, Settings, SharedDisk,
+};
 use crate::words::{quoted, suggest};
 
 fn mib(size: Option<Mebibytes>) -> i64 {
@@ -31,8 +33,16 @@ impl Overcommit {
 impl Config {
     pub(super) fn check_placement(&self, violations: &mut Violations) {
         self.placement.overcommit.check("placement", violations);
-        for project in self.placement.quotas.keys() {
-            violations.check(format!("placement.quotas.{project}"), names::check_project(project));
+        for (key, quotas) in
+            [("quotas", &self.placement.quotas), ("spot_quotas", &self.placement.spot_quotas)]
+        {
+            for project in quotas.keys() {
+                violations
+                    .check(format!("placement.{key}.{project}"), names::check_project(project));
+            }
+        }
+        if self.placement.failure_limit_percent > Some(100) {
+            violations.add("placement.failure_limit_percent", "must be at most 100");
         }
         if self.placement.hold_ttl.is_some_and(|ttl| ttl.0.is_zero()) {
             violations.add("placement.hold_ttl", "must be more than zero");
@@ -82,7 +92,7 @@ impl Config {
     /// The reservations, by resource name.
     pub(super) fn reservations(&self) -> BTreeMap<String, Reservation> {
         let resolve = |(id, section): (&String, &ReservationSection)| {
-            let ReservationSection { project, zone, machine_type, count } = section.clone();
+            let ReservationSection { project, zone, machine_type, count, lend } = section.clone();
             let name = format!("projects/{project}/zones/{zone}/reservations/{id}");
             Some((
                 name,
@@ -91,6 +101,7 @@ impl Config {
                     zone,
                     machine: self.machine(&machine_type)?,
                     count: count.into(),
+                    lends: lend.unwrap_or(true),
                 },
             ))
         };
@@ -107,6 +118,8 @@ impl Config {
             quotas,
             hold_ttl,
             history_limit,
+            spot_quotas,
+            failure_limit_percent,
             ..
         } = self.placement.clone();
         let quota = |QuotaSection { nodes, cpus, memory, gpus }| {
@@ -144,6 +157,11 @@ impl Config {
                 .into_iter()
                 .map(|(project, section)| (project, quota(section)))
                 .collect(),
+            spot_quotas: spot_quotas
+                .into_iter()
+                .map(|(project, section)| (project, quota(section)))
+                .collect(),
+            failure_limit: failure_limit_percent.map(FailureLimit).unwrap_or_default(),
             reservations: self.reservations(),
             hold_ttl: hold_ttl.map_or(Duration::from_secs(600), |ttl| ttl.0),
             history_limit: history_limit.unwrap_or(10_000).into(),

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{Mebibytes, Period, SettingValue};
+use crate::cluster::health_check::{Occasion, Remedy};
 use crate::cluster::shape::{Affinity, Array, NetworkNeed, Policy, Strategy};
 use crate::cluster::{Gpus, PodPatch, ResourceKind};
 use crate::provider::kubernetes::patch;
@@ -151,6 +152,29 @@ pub struct ProfileSection {
     pub(super) partitions: BTreeMap<String, Section>,
     pub(super) nodesets: BTreeMap<String, Section>,
     pub(super) files: BTreeMap<String, String>,
+    #[serde(alias = "healthChecks")]
+    pub(super) health_checks: Vec<HealthCheckSection>,
+    /// By name, each with `sacctmgr`'s settings and its `Users`.
+    pub(super) accounts: BTreeMap<String, Option<Section>>,
+    pub(super) qos: BTreeMap<String, Option<Section>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct HealthCheckSection {
+    pub(super) name: String,
+    /// Runs as root on a compute node, and fails with any exit code but 0.
+    pub(super) script: String,
+    /// `join` and `interval` by default.
+    pub(super) when: Option<BTreeSet<Occasion>>,
+    pub(super) interval: Option<Period>,
+    pub(super) timeout: Option<Period>,
+    #[serde(default, alias = "onFailure")]
+    pub(super) on_failure: Remedy,
+    /// Every nodeset by default.
+    #[serde(default)]
+    pub(super) nodesets: BTreeSet<String>,
 }
 
 impl Default for Config {
@@ -301,6 +325,12 @@ pub struct PlacementSection {
     pub(super) hold_ttl: Option<Period>,
     #[serde(alias = "historyLimit")]
     pub(super) history_limit: Option<u32>,
+    /// Quotas that spot nodes count against, in place of their project's other one.
+    #[serde(alias = "spotQuotas")]
+    pub(super) spot_quotas: BTreeMap<String, QuotaSection>,
+    /// The share of the hosts that failed health checks may fence, and of a cluster's nodes that they may drain.
+    #[serde(alias = "failureLimitPercent")]
+    pub(super) failure_limit_percent: Option<u8>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -364,6 +394,8 @@ pub struct ReservationSection {
     #[serde(alias = "machineType")]
     pub(super) machine_type: String,
     pub(super) count: u16,
+    /// Whether spot nodes may have its room while it is idle. They may by default.
+    pub(super) lend: Option<bool>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

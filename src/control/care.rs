@@ -9,6 +9,7 @@ use super::service::Control;
 use super::sessions::no_node;
 use crate::cluster::ClusterName;
 use crate::error::{Kind, Result};
+use crate::placement::{Hardware, Scheduler};
 use crate::reconcile::{ClusterState, Group, NodeOrder, Records, store_wish};
 use crate::slurm::{OWN_REASON, SlurmChange};
 use crate::steps::awaited_jobs;
@@ -62,6 +63,9 @@ impl Control {
         }
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| subject != name && *subject != group.to_string());
+            state.shunned.remove(&group);
+            let failing = node.filter(|node| state.failed_checks.contains_key(&node.id));
+            state.suspects.extend(failing.map(|node| (node.id.clone(), crate::clock::now())));
             if matches!(group, Group::Nodeset(_)) {
                 state.ordered_drains.remove(name);
                 state.node_orders.insert(name.into(), NodeOrder::Resume);
@@ -95,7 +99,8 @@ impl Control {
             return Err(Kind::Precondition.because(why));
         }
         let why = if now { "at once" } else { "when it is idle" };
-        self.retire(caller, &records.row, std::slice::from_ref(node), why, now).await?;
+        let hardware = self.hardware_of(node).await?;
+        self.retire(caller, &records.row, std::slice::from_ref(node), why, now, hardware).await?;
         let poll = Poll::up_to(ORDER_TIMEOUT);
         while now && nodes::exists(self.store.read(), &node.id).await? && poll.again().await {}
         Ok(())
@@ -111,10 +116,32 @@ impl Control {
         }
         for (uid, nodes) in by_cluster {
             let cluster = clusters::get(self.store.read(), &uid).await?;
-            self.retire(caller, &cluster, &nodes, &format!("host {host} is being drained"), false)
-                .await?;
+            self.retire(
+                caller,
+                &cluster,
+                &nodes,
+                &format!("host {host} is being drained"),
+                false,
+                None,
+            )
+            .await?;
         }
         Ok(())
+    }
+
+    /// Kubernetes chooses a pod's devices itself, so there any of the host's may be the node's.
+    async fn hardware_of(&self, node: &Node) -> Result<Option<Hardware>> {
+        let is_remote = self.ports().provider.capabilities.is_remote;
+        let look = |scheduler: &mut Scheduler| {
+            let (board, host) = (&scheduler.board, node.host.clone());
+            let claimed = &board.holds.get(&node.id).filter(|_| !node.dynamic)?.claim.devices;
+            let devices = match is_remote && !claimed.is_empty() {
+                true => board.map.hosts[board.map.find(&host)?].device_ids.to_vec(),
+                false => claimed.iter().map(|device| device.id.clone()).collect(),
+            };
+            Some(Hardware { host, devices })
+        };
+        self.ports().placement.read(look).await
     }
 
     async fn retire(
@@ -124,10 +151,14 @@ impl Control {
         nodes: &[Node],
         why: &str,
         now: bool,
+        shunned: Option<Hardware>,
     ) -> Result<()> {
         let event = |node: &Node| NewEvent::by(&caller.actor(), "retire_node", &node.name, why);
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| !nodes.iter().any(|node| node.name == *subject));
+            if let Some((node, hardware)) = nodes.first().zip(shunned) {
+                state.shunned.entry(Group::of(node)).or_default().insert(hardware);
+            }
             state.declared_dead.extend(nodes.iter().filter(|_| now).map(|node| node.id.clone()));
         };
         self.order(cluster, nodes, nodes.iter().map(event).collect(), order).await

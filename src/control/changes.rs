@@ -264,8 +264,7 @@ impl Control {
         };
         let spec = validate(name, sent, extras, &catalog, violations)?;
         check_settings_access(caller, None, &spec)?;
-        let images = self.ports().provider.images.as_ref();
-        if images.is_none_or(|images| images.has_slurm(spec.controller.image.as_deref())) {
+        if self.has_slurm(spec.controller.image.as_deref()) {
             return Ok(spec);
         }
         let catalog = Catalog { slurm: Some(SlurmRelease::NEWEST.name.into()), ..catalog };

@@ -35,6 +35,7 @@ impl Control {
         while poll.again().await {
             let state = self.records(name).await?.state;
             if state.needs_restart()
+                || state.accounts.is_changing()
                 || !state.node_orders.is_empty()
                 || !state.closed_partitions.is_empty()
             {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Caller, Control};
-use crate::cluster::{ClusterSpec, Containment, label};
+use crate::cluster::{ClusterSpec, Containment, label, present};
 use crate::error::{Result, Violations};
-use crate::pb::director::Cluster;
+use crate::pb::director::{Cluster, slurm_node_set::Type};
 use crate::provider::{Enforcement, Provider};
 use crate::words::{quoted, some_of};
 
@@ -26,6 +26,18 @@ impl Control {
             true => Err(format!("the `kubernetes` provider {what}")),
             false => Ok(()),
         };
+        let check_image = |image: &str| -> Result<_> {
+            if is_remote || image.starts_with('/') {
+                caller.require_admin("name an image that the server does not store")?;
+            }
+            Ok(provider.compute.check_image(image))
+        };
+        let known = Vec::from_iter(nodesets_images(before).map(|(_, image)| image));
+        for (index, image) in nodesets_images(sent).filter(|(_, image)| !known.contains(image)) {
+            let nodeset = format!("cluster.orchestrator.slurm.node_sets[{index}]");
+            let field = format!("{nodeset}.compute_instance.labels[{:?}]", label::IMAGE);
+            violations.check(field, check_image(image)?);
+        }
         let mount_points = |cluster: &Cluster| {
             let mut labels = cluster.labels.clone();
             labels.retain(|key, _| {
@@ -58,12 +70,7 @@ impl Control {
                         )
                     })
                 }
-                label::IMAGE => {
-                    if is_remote || value.starts_with('/') {
-                        caller.require_admin("name an image that the server does not store")?;
-                    }
-                    provider.compute.check_image(value)
-                }
+                label::IMAGE => check_image(value)?,
                 _ if is_mount(key) => {
                     caller.require_admin("mount a folder of the server's machine")?;
                     provider.compute.check_host_folder(value.as_ref()).map(drop)
@@ -100,6 +107,15 @@ impl Control {
         };
         sent.labels.iter().filter(|(key, _)| is_mount(key)).filter_map(inode).collect()
     }
+}
+
+/// The images that nodesets name for themselves, each with its nodeset's position.
+fn nodesets_images(cluster: &Cluster) -> impl Iterator<Item = (usize, &String)> {
+    let nodesets = present::slurm_of(cluster).into_iter().flat_map(|slurm| &slurm.node_sets);
+    nodesets.enumerate().filter_map(|(index, nodeset)| {
+        let Type::ComputeInstance(instance) = nodeset.r#type.as_ref()?;
+        Some((index, instance.labels.get(label::IMAGE)?))
+    })
 }
 
 fn is_mount(key: &str) -> bool {

@@ -1,6 +1,6 @@
 //! The images that the server stores, and which clusters use them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Control;
 use crate::cluster::{ClusterName, SlurmRelease};
@@ -19,6 +19,11 @@ impl Control {
                  hint: give a registry's reference to `muster up --image`",
             )
         })
+    }
+
+    /// Whether the image brings its own Slurm, as far as the provider can tell.
+    pub(super) fn has_slurm(&self, image: Option<&str>) -> bool {
+        self.ports().provider.images.as_ref().is_none_or(|images| images.has_slurm(image))
     }
 
     pub async fn create_image(
@@ -57,7 +62,7 @@ impl Control {
         let tx = self.store.begin().await?;
         if let Some(clusters) = clusters_by_image(&*tx).await?.remove(name) {
             return Err(Kind::Precondition.because(format!(
-                "image `{name}` is in use by {}\nhint: delete those clusters first",
+                "image `{name}` is in use by {}\nhint: give those clusters another image, or delete them",
                 some_of(clusters)
             )));
         }
@@ -75,9 +80,15 @@ async fn clusters_by_image(db: &impl Db) -> Result<BTreeMap<String, Vec<ClusterN
             cluster => cluster?,
         };
         // The provider itself refuses to delete the image of a damaged cluster's nodes.
-        let Ok(spec) = cluster.cluster_spec() else { continue };
-        let layer = spec.controller.slurm.and_then(|it| SlurmRelease::named(&it).ok());
-        for image in spec.controller.image.into_iter().chain(layer.map(SlurmRelease::layer_name)) {
+        let specs = [cluster.cluster_spec(), cluster.wanted_spec()].into_iter().flatten();
+        let templates = specs.flat_map(|spec| {
+            spec.nodesets.into_values().map(|it| it.template).chain([spec.controller])
+        });
+        let images = templates.flat_map(|template| {
+            let layer = template.slurm.and_then(|it| SlurmRelease::named(&it).ok());
+            template.image.into_iter().chain(layer.map(SlurmRelease::layer_name))
+        });
+        for image in BTreeSet::from_iter(images) {
             found.entry(image).or_default().push(cluster.cluster_name());
         }
     }

@@ -4,6 +4,7 @@ use tokio::time::timeout;
 
 use super::intent::etag_of_absent;
 use super::{Caller, Control, Role};
+use crate::cluster::accounts::unknown_members;
 use crate::cluster::{ClusterName, ClusterSpec, change, present};
 use crate::error::{Error, Result, Violations};
 use crate::operation::{Action, Step, plan};
@@ -16,7 +17,7 @@ use crate::reconcile::{
 };
 use crate::slurm::{Layout, QueuedJob, Reservation, check_syntax_here};
 use crate::store::nodes::Model as Node;
-use crate::store::{clusters, deleted_clusters, nodes, references, resources};
+use crate::store::{clusters, deleted_clusters, nodes, references, resources, users};
 
 impl Control {
     /// Gives the steps apart from the rest, for the API to describe as it does an operation's.
@@ -59,6 +60,7 @@ impl Control {
                 differences: shown(change::differences(&Cluster::default(), &given)),
                 ..Plan::default()
             };
+            plan.warnings.extend(unknown_members(&spec.accounts, &users::all(db).await?));
             if !deleted_clusters::named(db, &plan.name).await?.is_empty() {
                 plan.warnings.push(
                     "the trash has a cluster of this name, which `muster cluster undelete` would bring back".into(),
@@ -97,6 +99,7 @@ impl Control {
             ..Plan::default()
         };
         let records = self.records(&name).await?;
+        plan.warnings.extend(unknown_members(&update.spec.accounts, &records.users));
         match timeout(SURVEY_TIMEOUT, check_settings(self.ports(), &records, &update.spec)).await {
             Ok(Err(error)) if !error.is_transient() => return Err(error),
             // The update checks again, when a node answers.
@@ -122,6 +125,7 @@ impl Control {
             let viewer = self.with_account(caller).await?.user;
             plan.awaited_jobs.retain(|job| job.user == viewer);
             plan.stranded_jobs.retain(|job| job.user == viewer);
+            plan.jobs_of_removed_accounts.retain(|job| job.user == viewer);
         }
         let checkup = Checkup::of(self.ports(), records).await?;
         if plan.restarts_controller {
@@ -256,6 +260,7 @@ async fn add_consequences(
                 | Action::DrainPartitions(_)
                 | Action::RemoveNodes { .. }
                 | Action::RemoveLoginNodes
+                | Action::RemoveAccounts
         )
     };
     let view = match steps.iter().any(removes) {
@@ -270,11 +275,30 @@ async fn add_consequences(
     for step in steps {
         match &step.action {
             Action::UpdateOrchestrator { restart } => plan.restarts_controller |= *restart,
+            Action::UpgradeSlurmctld => {
+                let before = Some(records.state.slurm_version).filter(|it| it.is_known());
+                plan.restarts_controller = true;
+                plan.upgrade = Some(parts::Upgrade {
+                    release_before: before.map(|it| it.to_string()).unwrap_or_default(),
+                    release_after: spec.controller.slurm.clone().unwrap_or_default(),
+                    last_reversible_step: step.id.clone(),
+                });
+            }
+            Action::RemoveAccounts => {
+                for entity in current.accounts.keys().filter(|it| !spec.accounts.contains_key(it)) {
+                    plan.removed_accounts.push(entity.to_string());
+                    let jobs = load.jobs.iter().filter(|job| job.uses(entity));
+                    plan.jobs_of_removed_accounts
+                        .extend(jobs.map(|job| summary(job, format!("uses {entity}"))));
+                }
+            }
             Action::RemoveNodes { nodeset, .. } => {
                 let target = Target::of(spec, Group::Nodeset(nodeset.clone()), Stage::Settle);
                 let going = add_removals(records, &target, load, plan);
-                let stranded =
-                    view.reservations.iter().filter(|it| is_stranded(it, records, &target, &going));
+                let stranded = view
+                    .reservations
+                    .iter()
+                    .filter(|it| !it.is_own() && is_stranded(it, records, &target, &going));
                 plan.stranded_reservations.extend(stranded.map(|it| it.name.clone()));
             }
             Action::RemoveLoginNodes => {
@@ -309,7 +333,9 @@ async fn add_consequences(
     }
     plan.stranded_reservations.sort();
     plan.stranded_reservations.dedup();
-    for jobs in [&mut plan.awaited_jobs, &mut plan.stranded_jobs] {
+    for jobs in
+        [&mut plan.awaited_jobs, &mut plan.stranded_jobs, &mut plan.jobs_of_removed_accounts]
+    {
         let mut seen = std::collections::HashSet::new();
         jobs.retain(|job| seen.insert(job.slurm_id.clone()));
     }

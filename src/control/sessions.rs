@@ -21,6 +21,7 @@ pub struct NodeReport {
     pub node: Node,
     pub template: NodeTemplate,
     pub address: String,
+    pub release: crate::slurm::Version,
     pub reachable: bool,
     pub slurm_state: String,
 }
@@ -63,6 +64,7 @@ impl Control {
         let states = observed.slurm.view.as_ref().map(|view| &view.states.nodes);
         let report = |node: &Node| NodeReport {
             node: node.clone(),
+            release: records.state.release_of(node),
             template: records.state.template_of(node).cloned().unwrap_or_default(),
             address: addresses.get(&node.name).map(ToString::to_string).unwrap_or_default(),
             reachable: matches!(observed.of(node).agent, AgentFact::Answers { .. }),

@@ -7,14 +7,16 @@ use super::host_access::check_settings_access;
 use super::intent::{ChangeOptions, Intent, digest_of};
 use super::{Caller, Control, Role};
 use crate::cluster::validate::validate;
-use crate::cluster::{ClusterName, ClusterSpec, ResourceName, change, present};
+use crate::cluster::{
+    ClusterName, ClusterSpec, NodeTemplate, ResourceName, SlurmRelease, change, label, present,
+};
 use crate::error::{Error, Kind, Result, Violations};
 use crate::operation::plan::{self, Situation};
 use crate::operation::{Operation, Step, Verb};
 use crate::pb::director::{Cluster, UpdateClusterRequest};
 use crate::pb::muster::SpecExtras;
 use crate::reconcile::{ClusterState, Group, Stage, Target, store_wish};
-use crate::slurm::Layout;
+use crate::slurm::{Layout, Version};
 use crate::steps::layout_for;
 use crate::store::{Db, clusters, nodes, to_json};
 
@@ -94,6 +96,7 @@ impl Control {
             state.targets = state.targets_for(&current, &nodes, Stage::Settle);
             state.targets.retain(|_, _| is_sound);
             state.hook_trial = None;
+            state.abandon_upgrade();
         };
         store_wish(&tx, &cluster.uid, hold_to_current).await?;
         let mut operation =
@@ -127,9 +130,13 @@ impl Control {
         let refresh = extras.refresh;
         let configured = self.configuration().catalog.clone();
         let mut catalog = if refresh { configured } else { current.pin(configured) };
-        // A cluster's image cannot change, so a new default is for new clusters.
-        catalog.image = catalog.image.and(current.controller.image.clone());
-        catalog.slurm.clone_from(&current.controller.slurm);
+        // A cluster that has a default image or release keeps it when the default changes.
+        if !before.labels.contains_key(label::IMAGE) && current.profile.image.is_none() {
+            catalog.image = catalog.image.and(current.controller.image.clone());
+        }
+        if !before.labels.contains_key(label::SLURM) {
+            catalog.slurm.clone_from(&current.controller.slurm);
+        }
         // Only a strict host binds CPUs. Any other cluster has cgroups only while its label asks.
         let is_from_strict_host = current.containment.affinity;
         catalog.containment =
@@ -144,16 +151,32 @@ impl Control {
             extras.nodeset_startup_script_timeouts.clear();
         }
         extras.login_startup_script_timeout.take_if(|_| !covers("login_nodes"));
-        let mut spec =
-            validate(&name, &sent, &current.keep_timeouts(extras), &catalog, violations)?;
+        let extras = current.keep_timeouts(extras);
+        let mut spec = validate(&name, &sent, &extras, &catalog, violations)?;
+        if !spec.controller.has_same_image(&current.controller) {
+            let lacking = || catalog.slurm.clone().unwrap_or(SlurmRelease::NEWEST.name.into());
+            catalog.slurm = (!self.has_slurm(spec.controller.image.as_deref())).then(lacking);
+            spec = validate(&name, &sent, &extras, &catalog, Violations::default())?;
+        }
         check_settings_access(caller, Some(&current), &spec)?;
         change::check_compatible(&current, &spec)?;
-        spec.controller.clone_from(&current.controller);
+        let NodeTemplate { image, slurm, .. } = spec.controller;
+        spec.controller = NodeTemplate { image, slurm, ..current.controller.clone() };
 
         let holdings = holdings(db, cluster).await?;
         let held = holdings.resources.clone();
         let state = ClusterState::decode(&cluster.desired)?;
         let nodes = nodes::of_cluster(db, &cluster.uid).await?;
+        if spec.controller != current.controller {
+            if !cluster.kept {
+                let why = "the cluster was never finished, so its image cannot change; delete it";
+                return Err(Kind::Precondition.because(why));
+            }
+            let release = spec.controller.slurm.as_deref().and_then(Version::parse);
+            if let Some(release) = release.filter(|_| state.slurm_version.is_known()) {
+                state.check_upgrade(&nodes, state.slurm_version, release)?;
+            }
+        }
         let layout = layout_for(&state.slurm, &spec, &nodes);
         let has_ended = |id: &String| {
             let target = Target::of(&spec, Group::Nodeset(id.clone()), Stage::Start);

@@ -42,6 +42,15 @@ pub enum Action {
     DeleteStorage(ResourceName),
     DeletePrivateServiceAccess,
     DeleteNetwork(ResourceName),
+    // These change images, and with them perhaps the release of Slurm.
+    TryImage,
+    TryCanary(String),
+    CopyState,
+    UpgradeSlurmdbd,
+    UpgradeSlurmctld,
+    OpenController,
+    UpdateAccounts,
+    RemoveAccounts,
 }
 
 impl Action {
@@ -65,10 +74,18 @@ impl Action {
             Self::CreatePartitions(_) => "create_partition",
             Self::CreateLoginNodes => "create_login_node",
             Self::CheckHealth => "check_cluster_health",
-            Self::UpdateOrchestrator { .. } => "update_orchestrator",
+            Self::UpdateOrchestrator { .. }
+            | Self::TryImage
+            | Self::CopyState
+            | Self::UpgradeSlurmdbd
+            | Self::UpgradeSlurmctld
+            | Self::OpenController
+            | Self::UpdateAccounts
+            | Self::RemoveAccounts => "update_orchestrator",
             Self::UpdatePartitions(_) => "update_partition",
             Self::UpdateLoginNodes => "update_login_node",
             Self::UpdateNodeset(_)
+            | Self::TryCanary(_)
             | Self::DrainNodes { all: false, .. }
             | Self::RemoveNodes { all: false, .. } => "update_nodeset",
             Self::DeletePartitions(_) | Self::DrainPartitions(_) | Self::RemovePartitions(_) => {
@@ -100,6 +117,14 @@ impl Action {
             Self::DrainNodes { nodeset, .. } => format!("drain-nodes/{nodeset}"),
             Self::RemoveNodes { nodeset, .. } => format!("remove-nodes/{nodeset}"),
             Self::DrainPartitions(_) => "drain-partition".into(),
+            Self::TryImage => "try-image".into(),
+            Self::TryCanary(id) => format!("try-canary/{id}"),
+            Self::CopyState => "copy-state".into(),
+            Self::UpgradeSlurmdbd => "upgrade-slurmdbd".into(),
+            Self::UpgradeSlurmctld => "upgrade-slurmctld".into(),
+            Self::OpenController => "open-controller".into(),
+            Self::UpdateAccounts => "update-accounts".into(),
+            Self::RemoveAccounts => "remove-accounts".into(),
             _ => kind,
         }
     }

@@ -30,10 +30,14 @@ pub fn create(spec: &ClusterSpec) -> Vec<Step> {
         ground.push(plan.add(Action::CreateStorage(storage.name.clone()), after));
     }
     // A slurmd that starts before slurmctld listens waits a second before it tries again.
-    ground.push(plan.add(Action::CreateOrchestrator, [network]));
+    let orchestrator = plan.add(Action::CreateOrchestrator, [network]);
+    ground.push(orchestrator);
     let nodesets =
         spec.nodesets.keys().map(|id| plan.add(Action::CreateNodeset(id.clone()), ground.clone()));
     let mut all: Vec<usize> = nodesets.collect();
+    all.extend(
+        (!spec.accounts.is_empty()).then(|| plan.add(Action::UpdateAccounts, [orchestrator])),
+    );
     if !spec.partitions.is_empty() {
         all = vec![
             plan.add(Action::CreatePartitions(spec.partitions.keys().cloned().collect()), all),

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::hold::{Hold, HoldState, Shared};
 use super::room::{Kind, Room, Take};
-use super::{Amounts, Closure, Host};
+use super::{Amounts, Closure, Host, Settings};
+use crate::store::fences::Model as Fence;
 
 /// The fleet's hosts and topology, which change only when the provider is asked again. Other types
 /// refer to a host by its index here.
@@ -48,6 +49,8 @@ pub struct Board {
     cpu_users: HashMap<(usize, u32), i64>,
     /// Each project's usage: holds, CPU thousandths, MiB and GPU thousandths.
     pub usage: HashMap<String, [i64; 4]>,
+    /// The part of that which is spot holds'.
+    pub spot_usage: HashMap<String, [i64; 4]>,
     pub shared: BTreeMap<Shared, i64>,
     /// By project and group, how many members each host has.
     pub groups: HashMap<(String, String), BTreeMap<usize, i64>>,
@@ -59,7 +62,7 @@ pub struct Board {
     pub slots: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// A host's capacity and use. `free`, `held`, `used` and `reserved` add up to `total`.
+/// A host's capacity and use. `free`, `held`, `used`, `reserved` and `fenced` add up to `total`.
 #[derive(Debug, Clone, Default)]
 pub struct HostReport {
     pub host: Host,
@@ -70,6 +73,9 @@ pub struct HostReport {
     pub held: Amounts,
     pub used: Amounts,
     pub reserved: Amounts,
+    pub fenced: Amounts,
+    pub fences: Vec<Fence>,
+    pub is_in_maintenance: bool,
     /// The free thousandths of each device.
     pub devices: Vec<i64>,
 }
@@ -156,6 +162,17 @@ impl Board {
         Some((host, self.map.kind(host).take(&self.map.hosts[host], &hold.claim)))
     }
 
+    /// What counts against one of the project's two quotas.
+    pub fn usage_of(&self, project: &str, is_spot: bool, settings: &Settings) -> [i64; 4] {
+        let [all, spot] =
+            [&self.usage, &self.spot_usage].map(|it| it.get(project).copied().unwrap_or_default());
+        match settings.spot_quotas.contains_key(project) {
+            true if is_spot => spot,
+            true => std::array::from_fn(|at| all[at] - spot[at]),
+            false => all,
+        }
+    }
+
     pub fn holds_on(&self, host: usize) -> impl DoubleEndedIterator<Item = &Hold> {
         self.on_host.get(&host).into_iter().flatten().map(|id| &self.holds[id])
     }
@@ -198,12 +215,15 @@ impl Board {
             *self.shared.entry(what.clone()).or_default() += sign * amount;
         }
         if hold.state != HoldState::Reserved {
-            let (usage, has) =
-                (self.usage.entry(hold.project.clone()).or_default(), hold.claim.amounts());
-            usage
-                .iter_mut()
-                .zip([1, has.cpu_milli, has.memory_mib, has.gpu_milli])
-                .for_each(|(sum, amount)| *sum += sign * amount);
+            let has = hold.claim.amounts();
+            for usage in [Some(&mut self.usage), hold.spot.then_some(&mut self.spot_usage)]
+                .into_iter()
+                .flatten()
+            {
+                let sums = usage.entry(hold.project.clone()).or_default().iter_mut();
+                sums.zip([1, has.cpu_milli, has.memory_mib, has.gpu_milli])
+                    .for_each(|(sum, amount)| *sum += sign * amount);
+            }
         }
         let Some((host, take)) = self.locate(hold) else { return };
         self.change(host, |room| if sign > 0 { room.take(&take) } else { room.give(&take) });
@@ -233,7 +253,7 @@ impl Board {
         ids
     }
 
-    pub fn report(&self, host: usize) -> HostReport {
+    pub(super) fn report(&self, host: usize) -> HostReport {
         let (kind, room) = (self.map.kind(host), self.room(host));
         let mut report = HostReport {
             host: self.map.hosts[host].clone(),
@@ -250,6 +270,17 @@ impl Board {
                 HoldState::Reserved => &mut report.reserved,
                 HoldState::Held | HoldState::Evicted => &mut report.held,
             } += hold.claim.amounts();
+        }
+        // What is lent counts as used, and not as reserved.
+        let HostReport { free, reserved, .. } = &mut report;
+        for (free, reserved) in [
+            (&mut free.cpu_milli, &mut reserved.cpu_milli),
+            (&mut free.memory_mib, &mut reserved.memory_mib),
+            (&mut free.disk_mib, &mut reserved.disk_mib),
+            (&mut free.gpu_milli, &mut reserved.gpu_milli),
+        ] {
+            let lent = (-*free).clamp(0, *reserved);
+            (*free, *reserved) = (*free + lent, *reserved - lent);
         }
         report
     }

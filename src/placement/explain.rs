@@ -19,6 +19,7 @@ pub fn reason(filters: &Filters, refusal: Refusal) -> [String; 2] {
     );
     let (verb, rest) = match refusal {
         Refusal::Disabled => (is, "disabled".into()),
+        Refusal::Restricted => (is, "fenced or in maintenance".into()),
         Refusal::Closed(Closure::Cordoned) => (is, "cordoned".into()),
         Refusal::Closed(Closure::Lost) => (has, "stopped answering".into()),
         Refusal::Closed(Closure::Refusing) => (has, "just refused a node".into()),

@@ -12,6 +12,7 @@ use crate::cluster::shape::{DeviceNeed, DiskNeed, Shape, Strategy, WHOLE};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Disabled,
+    Restricted,
     Closed(Closure),
     Tainted,
     OtherZone,
@@ -113,6 +114,7 @@ impl<'a> Filters<'a> {
     /// What one copy would take from the host, or why it does not fit. `device_ids` are needed only
     /// if the shape names a device.
     pub fn fit(&self, kind: &Kind, room: &Room, device_ids: &[String]) -> Result<Take, Refusal> {
+        self.require(Filter::Enabled, !room.is_restricted, Refusal::Restricted)?;
         self.require(Filter::Enabled, !room.disabled, Refusal::Disabled)?;
         // If even the empty host would refuse, report that: "unsuitable" is more useful than
         // "full".

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 
 use super::hold::new_id;
+use super::restrictions::Restrictions;
 use super::{Decision, Hold, Request, Scheduler};
 use crate::clock::now;
 use crate::error::{Error, Kind, Result};
@@ -63,8 +64,7 @@ impl Books {
         let mut memory = self.memory.clone().lock_owned().await;
         let stamp = settings::get(&**tx, STAMP).await?.unwrap_or_default();
         if memory.stamp.take().as_ref() != Some(&stamp) {
-            memory.scheduler = load(&**tx, &memory.scheduler).await?;
-            self.changes.announce();
+            memory.reload(&**tx, &self.changes).await?;
         }
         Ok(Ledger {
             memory,
@@ -77,10 +77,22 @@ impl Books {
     }
 }
 
-pub(super) async fn load(db: &impl Db, old: &Scheduler) -> Result<Scheduler> {
+impl Memory {
+    pub async fn reload(&mut self, db: &impl Db, changes: &Changes) -> Result<()> {
+        let fresh = load(db, &self.scheduler).await?;
+        let have_hosts_changed = fresh.restrictions != self.scheduler.restrictions;
+        self.scheduler = fresh;
+        changes.hosts_version.fetch_add(have_hosts_changed.into(), Ordering::SeqCst);
+        changes.announce();
+        Ok(())
+    }
+}
+
+async fn load(db: &impl Db, old: &Scheduler) -> Result<Scheduler> {
     let mix = settings::get(db, MIX).await?.and_then(|json| serde_json::from_str(&json).ok());
     let mut scheduler =
         Scheduler::new(old.board.map.clone(), old.settings.clone(), mix.unwrap_or_default());
+    scheduler.restrict(Restrictions::load(db).await?);
     for host in hosts::disabled(db).await?.iter().filter_map(|name| old.board.map.find(name)) {
         scheduler.set_enabled(host, false);
     }
@@ -100,6 +112,12 @@ pub(super) fn key_of(request: &Request) -> Option<String> {
 impl Ledger {
     pub(super) fn scheduler_mut(&mut self) -> &mut Scheduler {
         &mut self.memory.scheduler
+    }
+
+    /// Takes in the fences and windows that this transaction has changed. Unsaved changes are lost.
+    pub(super) async fn reload(&mut self, tx: &Tx) -> Result<()> {
+        self.has_grown = true;
+        self.memory.reload(&**tx, &self.changes).await
     }
 
     pub(super) async fn recall(&mut self, tx: &Tx, keys: Vec<String>) -> Result<()> {

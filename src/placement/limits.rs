@@ -1,10 +1,10 @@
 //! Fleet-wide limits: quotas, fabrics' addresses, shared disks, and a rehearsal's size.
 
-use super::Filter;
 use super::board::Board;
 use super::choose::Assignment;
 use super::filters::Filters;
 use super::hold::Shared;
+use super::{Filter, Terms};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Limit {
@@ -45,8 +45,12 @@ pub fn tightest(board: &Board, filters: &Filters, assignments: &[Assignment]) ->
                 .push((free / need, format!("{thing} `{name}` has {free} of {total} {unit} free")));
         }
     }
-    if let Some(quota) =
-        settings.quotas.get(&request.project).filter(|_| ignored.enforces(Filter::Quota))
+    let is_spot = request.terms == Terms::Spot;
+    let spot_quota = settings.spot_quotas.get(&request.project).filter(|_| is_spot);
+    let kind = if spot_quota.is_some() { "spot quota" } else { "quota" };
+    if let Some(quota) = spot_quota
+        .or(settings.quotas.get(&request.project))
+        .filter(|_| ignored.enforces(Filter::Quota))
     {
         let mut needs =
             [1, request.shape.cpu_milli, request.shape.memory_mib, request.shape.gpu_milli()];
@@ -59,14 +63,14 @@ pub fn tightest(board: &Board, filters: &Filters, assignments: &[Assignment]) ->
                 needs[3].max(has.gpu_milli),
             ];
         }
-        let used = board.usage.get(&request.project).copied().unwrap_or_default();
+        let used = board.usage_of(&request.project, is_spot, settings);
         for (at, (unit, scale)) in
             [("nodes", 1.0), ("CPUs", 1e3), ("MiB", 1.0), ("GPUs", 1e3)].into_iter().enumerate()
         {
             if let Some(most) = quota.0[at].filter(|_| needs[at] > 0) {
                 let [shown_used, shown_most] = [used[at], most].map(|amount| amount as f64 / scale);
                 let rule = format!(
-                    "project `{}` uses {shown_used} of its quota of {shown_most} {unit}",
+                    "project `{}` uses {shown_used} of its {kind} of {shown_most} {unit}",
                     request.project
                 );
                 limits.push(((most - used[at]) / needs[at], rule));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ignored;
+use super::{Hardware, Ignored};
 use crate::cluster::shape::{DiskNeed, Rules, Shape};
 use crate::cluster::{Capacity, Machine, NodeTemplate};
 
@@ -27,6 +27,12 @@ pub struct Request {
     pub zone: String,
     pub candidates: Vec<String>,
     pub avoid_hosts: std::collections::BTreeSet<String>,
+    /// The hardware of the nodes that the copies replace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shunned: Vec<Hardware>,
+    /// No copy goes to a host whose maintenance window starts before this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needed_until: Option<i64>,
     /// The project's group that the copies join.
     pub group: String,
     pub terms: Terms,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::hold::{Hold, HoldState, Slot, new_id};
+use super::lend::has_a_short_device;
 use super::scheduler::{Outcome, Scheduler};
 use super::{Filter, Request, Reservation, Terms};
 use crate::cluster::names::digest;
@@ -20,8 +21,13 @@ impl Reservation {
     }
 }
 
+fn is_idle_for(request: &Request, hold: &Hold) -> bool {
+    hold.state == HoldState::Reserved
+        && !request.shunned.iter().any(|it| it.shares_a_device_with(hold))
+}
+
 impl Scheduler {
-    fn slots(&self, name: &str) -> impl Iterator<Item = &Hold> {
+    pub(super) fn slots(&self, name: &str) -> impl Iterator<Item = &Hold> {
         self.board.slots.get(name).into_iter().flatten().map(|id| &self.board.holds[id])
     }
 
@@ -38,7 +44,7 @@ impl Scheduler {
         }
         let idle: Vec<String> = self
             .slots(name)
-            .filter(|hold| hold.state == HoldState::Reserved)
+            .filter(|hold| is_idle_for(request, hold))
             .map(|hold| hold.id.clone())
             .collect();
         let idle: Vec<Hold> = idle.iter().filter_map(|id| self.board.remove(id)).collect();
@@ -57,7 +63,15 @@ impl Scheduler {
         if sized.rules.pool.is_empty() {
             sized.rules.pool.clone_from(&reservation.machine.rules.pool);
         }
-        let mut outcome = self.search(&sized, request.ignored, Some(allowed));
+        let mut outcome = self.search(&sized, request.ignored, Some(allowed.clone()));
+        // `reclaim` evicts the borrowers that turn out to be in the way.
+        let on_hosts = allowed.keys().flat_map(|host| self.board.holds_on(*host));
+        let mut spot =
+            Vec::from_iter(on_hosts.filter(|hold| hold.spot).map(|hold| hold.id.clone()));
+        spot.sort();
+        if !outcome.refusal.is_empty() && !spot.is_empty() {
+            outcome = self.without(&spot, |it| it.search(&sized, request.ignored, Some(allowed)));
+        }
         if !outcome.refusal.is_empty() && outcome.assignments.len() == idle.len() {
             let (first_line, id) = (
                 outcome.refusal.lines().next().unwrap_or_default(),
@@ -81,10 +95,15 @@ impl Scheduler {
     pub(super) fn take_slot(&mut self, request: &Request, host: usize) -> Option<Hold> {
         let Terms::Reserved(name) = &request.terms else { return None };
         let is_idle = |hold: &&Hold| {
-            hold.state == HoldState::Reserved
+            is_idle_for(request, hold)
                 && hold.slot.as_ref().is_some_and(|slot| slot.reservation == *name)
         };
-        let id = self.board.holds_on(host).find(is_idle)?.id.clone();
+        let is_lent = |hold: &&Hold| {
+            self.board
+                .locate(hold)
+                .is_some_and(|(_, take)| has_a_short_device(self.board.room(host), &take))
+        };
+        let id = self.board.holds_on(host).filter(is_idle).min_by_key(is_lent)?.id.clone();
         self.remove(&id)
     }
 
@@ -122,7 +141,9 @@ impl Scheduler {
                     .map
                     .find(&hold.host)
                     .is_some_and(|host| !self.board.room(host).disabled);
-                is_usable && hold.slot.as_ref().is_some_and(|slot| slot.version == version)
+                is_usable
+                    && self.restrictions.fence_of(hold).is_none()
+                    && hold.slot.as_ref().is_some_and(|slot| slot.version == version)
             };
             let (good, stale): (Vec<&Hold>, Vec<&Hold>) = idle.into_iter().partition(is_good);
             let surplus = good.into_iter().skip(count.saturating_sub(drawn.len())).chain(stale);

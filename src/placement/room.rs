@@ -21,6 +21,8 @@ pub struct Kind {
 pub struct Room {
     pub kind: usize,
     pub disabled: bool,
+    /// Whether a fence or a maintenance window is why it is disabled.
+    pub is_restricted: bool,
     pub cpu_milli: i64,
     pub memory_mib: i64,
     pub stores: Vec<i64>,
@@ -65,6 +67,7 @@ impl Kind {
         let empty = Room {
             kind: index,
             disabled: traits.closed.is_some(),
+            is_restricted: false,
             cpu_milli: (i64::from(traits.cpus) * cpu_ratio - reserve.cpu_milli).max(0),
             memory_mib: (traits.memory_mib * memory_ratio / WHOLE - reserve.memory_mib).max(0),
             stores: stores.iter().map(|store| store.size_mib).collect(),

@@ -11,6 +11,7 @@ use super::choose::{Assignment, Search, VerdictCache};
 use super::filters::Filters;
 use super::hold::{Claim, Hold, HoldState, new_id};
 use super::mix::Mix;
+use super::restrictions::Restrictions;
 use super::{Filter, Ignored, Request, Settings, Terms, explain, limits};
 use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
@@ -25,6 +26,7 @@ const MAX_LOGGED_ASSIGNMENTS: usize = 100;
 #[derive(Clone)]
 pub struct Scheduler {
     pub board: Board,
+    pub restrictions: Arc<Restrictions>,
     pub(super) settings: Arc<Settings>,
     pub(super) mix: Mix,
     pub(super) cache: VerdictCache,
@@ -75,6 +77,7 @@ impl Scheduler {
     pub(super) fn new(map: Arc<Map>, settings: Arc<Settings>, mix: Mix) -> Self {
         Self {
             board: Board::new(map),
+            restrictions: Arc::default(),
             settings,
             mix,
             cache: VerdictCache::default(),
@@ -104,6 +107,10 @@ impl Scheduler {
             decision.evicted = victims;
             decision.holds =
                 assignments.iter().map(|assignment| self.hold(&decision, assignment)).collect();
+            if decision.holds.iter().any(|hold| hold.slot.is_some()) {
+                let hosts = BTreeSet::from_iter(assignments.iter().map(|it| it.host));
+                decision.evicted.extend(hosts.into_iter().flat_map(|host| self.reclaim(host)));
+            }
         }
         let follows_evictions = !self.board.evicted.is_empty();
         Decision { duration: started.elapsed(), follows_evictions, ..decision }
@@ -121,8 +128,8 @@ impl Scheduler {
         }
     }
 
-    /// Works out what the request would get, and leaves the board as it was.
-    pub(super) fn decide(&mut self, request: &Request) -> Outcome {
+    /// Like [`Self::decide`], without the hosts and devices that only this request must keep off.
+    pub(super) fn decide_anywhere(&mut self, request: &Request) -> Outcome {
         let outcome = match &request.terms {
             Terms::Reserved(name) if self.settings.reservations.contains_key(name) => {
                 return self.search_reservation(request, name);
@@ -148,9 +155,15 @@ impl Scheduler {
             outcome
         } else if request.terms == Terms::OnDemand && !self.board.spot.is_empty() {
             self.search_evicting(request, outcome)
+        } else if request.terms == Terms::Spot {
+            self.search_borrowing(request, outcome)
         } else {
             outcome
         }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub(super) fn search(
@@ -273,7 +286,8 @@ impl Scheduler {
     }
 
     pub fn set_enabled(&mut self, host: usize, enabled: bool) {
-        let is_closed = self.board.map.kind(host).empty.disabled;
+        let is_closed = self.board.map.kind(host).empty.disabled
+            || self.restrictions.closes(&self.board.map.hosts[host].name);
         self.board.change(host, |room| room.disabled = !enabled || is_closed);
     }
 }

@@ -7,7 +7,8 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::batch::{self, Call};
 use super::board::Map;
-use super::ledger::{Books, Ledger, Memory, STAMP, key_of, load};
+use super::ledger::{Books, Ledger, Memory, STAMP, key_of};
+use super::restrictions::Restrictions;
 use super::{Decision, Hold, Host, Request, Scheduler, Settings};
 use crate::clock::now;
 use crate::error::Result;
@@ -42,8 +43,7 @@ impl Placement {
         // The stamp is read before the holds, so it can be too old, and never too new.
         let stamp = settings::get(store.read(), STAMP).await?.unwrap_or_default();
         if memory.stamp.take().as_ref() != Some(&stamp) {
-            memory.scheduler = load(store.read(), &memory.scheduler).await?;
-            changes.announce();
+            memory.reload(store.read(), changes).await?;
         }
         let seen = look(&mut memory.scheduler);
         memory.stamp = Some(stamp);
@@ -58,6 +58,15 @@ impl Placement {
     /// The hosts as they were last set.
     pub async fn map(&self) -> Arc<Map> {
         self.books.memory.lock().await.scheduler.board.map.clone()
+    }
+
+    /// The fences and windows as memory has them, which may be behind the store.
+    pub(super) async fn known_restrictions(&self) -> Arc<Restrictions> {
+        self.books.memory.lock().await.scheduler.restrictions.clone()
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.books.store
     }
 
     /// A copy on which to try requests.

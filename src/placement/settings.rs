@@ -25,6 +25,9 @@ pub struct Settings {
     pub shared_disks: BTreeMap<String, SharedDisk>,
     /// The quotas, by project.
     pub quotas: BTreeMap<String, Quota>,
+    /// By project. Spot holds count against one of these if there is one, and otherwise against the project's quota.
+    pub spot_quotas: BTreeMap<String, Quota>,
+    pub failure_limit: FailureLimit,
     /// The reservations, by resource name.
     pub reservations: BTreeMap<String, Reservation>,
     /// The default time that a direct caller has to commit a hold.
@@ -50,4 +53,22 @@ pub struct Reservation {
     pub zone: String,
     pub machine: Machine,
     pub count: usize,
+    pub lends: bool,
+}
+
+/// The percentage of hosts, or of a cluster's nodes, that failed health checks may take out at once.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct FailureLimit(pub u8);
+
+impl Default for FailureLimit {
+    fn default() -> Self {
+        Self(10)
+    }
+}
+
+impl FailureLimit {
+    /// Rounds up, so that any limit but zero allows one.
+    pub fn of(self, total: usize) -> usize {
+        (total * usize::from(self.0)).div_ceil(100)
+    }
 }

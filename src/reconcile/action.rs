@@ -7,8 +7,11 @@ use super::load::Load;
 use super::render::{HeldFiles, Part};
 use super::state::{AccountLevel, HookTrial};
 use super::target::Group;
+use super::upgrade::UpgradeStage;
 use crate::clock::Time;
 use crate::cluster::ResourceName;
+use crate::cluster::accounts::Accounts;
+use crate::cluster::health_check::{HealthCheck, Occasion};
 use crate::error::Error;
 use crate::slurm::{Overview, Reservation, SlurmChange, SlurmdStarts, Version};
 use crate::store::nodes::Model as Node;
@@ -22,6 +25,8 @@ pub enum Task {
     /// The files of the node with this id.
     Files(String),
     HealthCheck(Group),
+    /// The health checks' scripts on the node with this id.
+    Scripts(String),
     /// Reading Slurm and changing it take turns, so a view always shows Muster's earlier changes.
     Slurm,
     /// Restarting or stopping slurmctld.
@@ -75,6 +80,13 @@ pub enum Action {
         directly: Vec<Node>,
         cancels_old_job: bool,
     },
+    RunChecks {
+        node: Node,
+        checks: Vec<HealthCheck>,
+        occasion: Occasion,
+        /// When the run was decided on. Its results are no older.
+        time: Time,
+    },
     ReadSlurm(Query),
     ChangeSlurm(Vec<SlurmChange>),
     /// Has Slurm's own parser read the new `slurm.conf`.
@@ -84,11 +96,15 @@ pub enum Action {
     Reconfigure,
     /// Stops slurmctld in good order, so that a successor on another host takes up its queue.
     StopSlurmctld(Node),
+    /// Takes the controller through one stage of an upgrade.
+    Upgrade(Node, UpgradeStage),
     TryHooks {
         node: Node,
         trial: HookTrial,
     },
     Enrol(Vec<String>),
+    /// Changes slurmdbd's accounts from those that it is recorded to have been given to these.
+    GiveAccounts(Accounts),
     SetLevel {
         user: String,
         level: AccountLevel,
@@ -106,8 +122,8 @@ pub enum Outcome {
     Done,
     Launched {
         ssh_endpoint: Option<String>,
-        /// Only a controller says which Slurm it has.
-        slurm_version: Option<Version>,
+        /// Absent for a node that has the controller's image.
+        release: Option<Version>,
     },
     /// `slurmd_start` is when a dynamic node's slurmd last reported, before this boot.
     Prepared {
@@ -117,9 +133,23 @@ pub enum Outcome {
     Checked {
         why_no_job: Option<String>,
     },
+    /// One for each check that was run.
+    Verdicts(Vec<Option<CheckFailure>>),
     Read(Box<SlurmView>),
+    /// All that slurmdbd has now, as it shows it.
+    Accounts(Accounts),
     /// One result for each change, up to the first transient failure.
     Changed(Vec<Result<(), Error>>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CheckFailure {
+    /// What the script said, on one line.
+    pub words: String,
+    /// The node's devices, as far as they can be fenced one by one.
+    pub devices: Vec<String>,
+    /// Those of them that the script named.
+    pub named_devices: Vec<String>,
 }
 
 /// What a read of Slurm must include, besides the states of nodes and partitions.

@@ -8,7 +8,7 @@ use super::state::ClusterState;
 use crate::clock;
 use crate::cluster::Capacity;
 use crate::error::{Error, Kind, Result};
-use crate::placement::Ledger;
+use crate::placement::{Ledger, Request};
 use crate::reconcile::target::Group;
 use crate::store::events::NewEvent;
 use crate::store::nodes::{self, Model as Node, Phase};
@@ -23,8 +23,17 @@ pub enum Committed {
 }
 
 pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Result<Committed> {
-    let Changes { state, phases, ssh_endpoints, releases, placements, is_unsettled, mut events } =
-        changes;
+    let Changes {
+        state,
+        phases,
+        ssh_endpoints,
+        releases,
+        retirements,
+        fences,
+        placements,
+        is_unsettled,
+        mut events,
+    } = changes;
     let (uid, tx) = (&records.row.uid, ports.store.begin_for(&records.row.uid).await?);
     // The row holds the epoch and the generation, so this also shuts out a deposed leader.
     if clusters::get(&*tx, uid).await? != records.row {
@@ -37,6 +46,9 @@ pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Resul
     }
     for (id, endpoint) in &ssh_endpoints {
         nodes::set_ssh_endpoint(&tx, id, endpoint).await?;
+    }
+    if !retirements.is_empty() {
+        nodes::retire(&tx, &Vec::from_iter(retirements.iter().map(String::as_str))).await?;
     }
     nodes::remove(&tx, &releases).await?;
     let released = records.nodes.iter().filter(|node| releases.contains(&node.id));
@@ -51,8 +63,11 @@ pub async fn commit(ports: &Ports, records: &Records, changes: Changes) -> Resul
     };
     let booted = Vec::from_iter(records.nodes.iter().filter(has_booted));
     let (mut state, mut refusals, mut ledger) = (state, Vec::new(), None);
-    if !(booted.is_empty() && releases.is_empty() && placements.is_empty()) {
+    if !(booted.is_empty() && releases.is_empty() && placements.is_empty() && fences.is_empty()) {
         let ledger = ledger.insert(ports.placement.open(&tx).await?);
+        for fence in fences {
+            ledger.add_fence(&tx, fence).await?;
+        }
         booted.iter().for_each(|node| ledger.commit(&node.id, end_time(&records.state, node)));
         releases.iter().for_each(|id| ledger.release(id));
         for PlacementRequest { task, gangs, event } in placements {
@@ -96,7 +111,10 @@ async fn place(
         let why = format!("{} has too few free names until old nodes go", target.group);
         return Ok(Err(Kind::Exhausted.because(why)));
     }
-    let request = |gang: &Gang| gang.target.request(&records.name, gang.slots.len() + gang.more);
+    let request = |gang: &Gang| Request {
+        needed_until: gang.needed_until,
+        ..gang.target.request(&records.name, gang.slots.len() + gang.more)
+    };
     let decisions = match ledger.decide_all(gangs.iter().map(request).collect()) {
         Ok(decisions) => decisions,
         Err(refusal) => {
@@ -136,6 +154,7 @@ async fn place(
     nodes::insert_all(tx, rows).await?;
     let in_use = nodes::templates_in(&**tx, &records.row.uid).await?;
     state.templates.retain(|digest, _| in_use.contains(digest));
+    state.releases.retain(|digest, _| in_use.contains(digest));
 
     // From here on a node may write to these, so they must go to the trash and not be destroyed.
     let is_mounted = |resource: &&resources::Model| {

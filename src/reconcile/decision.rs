@@ -6,6 +6,7 @@ use super::state::ClusterState;
 use super::target::Target;
 use crate::clock::Time;
 use crate::store::events::NewEvent;
+use crate::store::fences;
 use crate::store::nodes::Phase;
 
 /// Record, then act: if a decision has changes, they are stored and the pass is made again. Only
@@ -31,6 +32,9 @@ pub struct Changes {
     pub ssh_endpoints: Vec<(String, String)>,
     /// The ids of the nodes that are gone, whose records and holds go too.
     pub releases: Vec<String>,
+    /// The ids of the nodes that are to be replaced.
+    pub retirements: Vec<String>,
+    pub fences: Vec<fences::Model>,
     pub placements: Vec<PlacementRequest>,
     /// Whether background work is left, if that has changed.
     pub is_unsettled: Option<bool>,
@@ -43,6 +47,8 @@ impl Changes {
             && self.phases.is_empty()
             && self.ssh_endpoints.is_empty()
             && self.releases.is_empty()
+            && self.retirements.is_empty()
+            && self.fences.is_empty()
             && self.placements.is_empty()
             && self.is_unsettled.is_none()
             && self.events.is_empty()
@@ -67,4 +73,6 @@ pub struct Gang {
     /// How many more nodes there are, which take any of the `spare_slots`.
     pub more: usize,
     pub spare_slots: Vec<u32>,
+    /// When the job that has been given these nodes will have ended.
+    pub needed_until: Option<Time>,
 }

@@ -10,6 +10,7 @@ use super::records::Records;
 use super::render::Rendering;
 use super::state::{ClusterState, NodeOrder};
 use super::wishes::store_wish;
+use crate::cluster::accounts::Entity;
 use crate::error::Result;
 use crate::pb::muster::Drift;
 use crate::slurm::{
@@ -36,6 +37,7 @@ pub fn find(records: &Records, observed: &Observed, findings: &Findings) -> Vec<
     if let Some((view, slurm)) = observed.slurm.view.as_ref().zip(findings.slurm.as_ref()) {
         found.extend(in_partitions(records, &observed.rendering, &view.states, &slurm.settings));
         found.extend(in_nodes(records, &observed.rendering, &view.states, &slurm.settings));
+        found.extend(slurm.accounts.iter().flat_map(|live| records.state.accounts.drift(live)));
     }
     found
 }
@@ -114,6 +116,7 @@ fn in_nodes(
 pub fn outlasts_restart(drift: &Drift) -> bool {
     let Drift { subject, field, expected, found } = drift.clone();
     field == STATE
+        || Entity::try_from(subject.clone()).is_ok()
         || (subject.starts_with(PARTITION)
             && ChangedSetting { key: field, expected, found }.can_be_kept())
 }
@@ -152,6 +155,7 @@ pub fn added_partitions(drift: &[Drift]) -> impl Iterator<Item = &str> {
 
 /// Changes what is wanted of the cluster, so that its reconciler takes the drift back.
 pub fn revert_drift(state: &mut ClusterState, drift: &[Drift]) {
+    let drift = Vec::from_iter(drift.iter().filter(|it| !state.accounts.revert(it)));
     for Drift { subject, .. } in drift.iter().filter(|it| it.field == STATE) {
         match subject.strip_prefix(PARTITION) {
             Some(id) => {

@@ -15,6 +15,7 @@ use crate::clock::{self, Time};
 use crate::pb::muster::ClusterHealth;
 use crate::pb::muster::cluster_health::{Problem, State};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
+use crate::store::windows::WindowPhase;
 use crate::words::{count, period, some_of};
 
 pub const OUT_OF_DATE: &str = "its settings or accounts are out of date";
@@ -36,6 +37,7 @@ pub fn judge(
     found.extend(refusals(observed));
     found.extend(findings.problems.iter().cloned());
     found.extend(gone_hosts(records, observed));
+    found.extend(unfit_nodes(records, observed));
     let view = observed.slurm.view.as_ref().filter(|_| records.phase.is_in_service());
     let obstacles =
         view.map(|view| Obstacles::find(records, &view.states, findings.slurm.as_ref()));
@@ -134,6 +136,20 @@ fn refusals(observed: &Observed) -> impl Iterator<Item = (String, String)> {
     })
 }
 
+/// The nodes that fail a health check, or whose hardware is fenced or in maintenance.
+fn unfit_nodes(records: &Records, observed: &Observed) -> impl Iterator<Item = (String, String)> {
+    records.nodes.iter().filter_map(|node| {
+        let failed = || records.state.failed_checks.get(&node.id).map(ToString::to_string);
+        let mut active = observed.fleet.windows.iter().filter(|it| it.phase == WindowPhase::Active);
+        let window = active.find(|window| window.hosts.contains(&node.host));
+        let window = window.map(|it| format!("its host is in maintenance: {}", it.reason));
+        Some((
+            node.name.clone(),
+            observed.fleet.fenced.get(&node.id).cloned().or_else(failed).or(window)?,
+        ))
+    })
+}
+
 fn gone_hosts(records: &Records, observed: &Observed) -> impl Iterator<Item = (String, String)> {
     let is_gone =
         |node: &&Node| observed.fleet.closed_hosts.get(&node.host) == Some(&HostClosure::Gone);
@@ -150,8 +166,7 @@ fn outdated_files(
     let is_outdated = |node: &&Node| match &observed.of(node).agent {
         AgentFact::Answers { status, .. } if node.phase.is_open() && status.reports_digests() => {
             let is_held = |part: Part| {
-                status.digests.get(part.key())
-                    == Some(&observed.rendering.part(part, node.role).digest)
+                status.digests.get(part.key()) == Some(&observed.rendering.part(part, node).digest)
             };
             !(is_held(Part::Slurm) && is_held(Part::Users))
         }

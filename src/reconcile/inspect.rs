@@ -11,7 +11,8 @@ use super::observed::{AgentFact, Observed};
 use super::ports::{AgentPort, Ports};
 use super::records::Records;
 use super::render::Part;
-use super::settings::qos_of;
+use crate::cluster::ClusterSpec;
+use crate::cluster::accounts::Accounts;
 use crate::cluster::user::ADMIN;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{Command, InspectRequest, Inspection};
@@ -47,6 +48,8 @@ pub struct SlurmFindings {
     pub settings: ShownSettings,
     /// The QOS that partitions name, and that accounting does not have.
     pub missing_qos: BTreeSet<String>,
+    /// Absent if the cluster declares none.
+    pub accounts: Option<Accounts>,
 }
 
 /// Inspects the nodes that `observed` shows as answering, the queue and the volumes.
@@ -57,7 +60,7 @@ pub async fn inspect(ports: &Ports, records: &Records, observed: &Observed) -> F
     });
     let of_nodes = nodes.map(async |(node, status)| {
         // A node that has yet to get the present files cannot be compared with them.
-        let files = Some(observed.rendering.part(Part::Slurm, node.role))
+        let files = Some(observed.rendering.part(Part::Slurm, node))
             .filter(|files| status.digests.get(Part::Slurm.key()) == Some(&files.digest));
         let digests = files.map(|files| files.digests_in_conf_folder()).unwrap_or_default();
         let look = inspect_node(ports, records, node, status.can_inspect(), digests);
@@ -90,13 +93,19 @@ pub async fn inspect(ports: &Ports, records: &Records, observed: &Observed) -> F
 async fn inspect_slurm(ports: &Ports, records: &Records) -> Result<SlurmFindings> {
     let slurm = ports.slurm(records)?;
     let (job_count, settings) = tokio::try_join!(slurm.job_count(), slurm.settings())?;
-    let mut missing_qos =
-        records.spec.as_ref().filter(|it| it.accounting).map(qos_of).unwrap_or_default();
+    let mut missing_qos = records
+        .spec
+        .as_ref()
+        .filter(|it| it.accounting)
+        .map(ClusterSpec::partitions_qos)
+        .unwrap_or_default();
     if !missing_qos.is_empty() {
         let known = slurm.qos_names().await?;
         missing_qos.retain(|name| !known.contains(name));
     }
-    Ok(SlurmFindings { job_count, settings, missing_qos })
+    let has_accounts = records.state.slurm.accounting && !records.state.accounts.given.is_empty();
+    let accounts = if has_accounts { Some(slurm.accounts().await?) } else { None };
+    Ok(SlurmFindings { job_count, settings, missing_qos, accounts })
 }
 
 async fn inspect_node(

@@ -5,6 +5,7 @@
 //! gathers what has been observed, calls the pure `decide`, and then either stores the decision's
 //! changes or starts its actions. Read `reconciler.rs` first, and then `decide/mod.rs`.
 
+mod accounts;
 mod action;
 mod checkup;
 mod commit;
@@ -31,6 +32,7 @@ mod ssh;
 mod state;
 mod supervisor;
 mod target;
+mod upgrade;
 mod watch;
 mod wishes;
 
@@ -53,4 +55,5 @@ pub use ssh::TEMPORARY_KEYS;
 pub use state::{AccountLevel, ClusterState, HookTrial, NodeOrder};
 pub use supervisor::Reconcilers;
 pub use target::{Group, Stage, Target};
+pub use upgrade::{Upgrade, UpgradeStage};
 pub use wishes::{Wishes, store_wish};

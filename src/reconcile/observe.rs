@@ -105,6 +105,8 @@ impl Observer {
 struct Questions {
     cluster: String,
     hosts: BTreeSet<String>,
+    /// The hosts of the nodes whose health checks fail.
+    failing_hosts: BTreeSet<String>,
     /// The controller's host, and the request by which it would leave if that were cordoned.
     controller: Option<(String, Request)>,
     /// The nodes that each group lacks, and the ids of those that they would replace.
@@ -132,6 +134,11 @@ impl Questions {
         Self {
             cluster: name.to_string(),
             hosts: nodes.iter().map(|node| node.host.clone()).collect(),
+            failing_hosts: (nodes
+                .iter()
+                .filter(|node| records.state.failed_checks.contains_key(&node.id)))
+            .map(|node| node.host.clone())
+            .collect(),
             controller: controller
                 .map(|(node, target)| (node.host.clone(), target.request(name, 1))),
             room: lacking.collect(),
@@ -139,8 +146,35 @@ impl Questions {
         }
     }
 
+    fn restrictions(&self, scheduler: &Scheduler) -> FleetFacts {
+        let (board, restrictions) = (&scheduler.board, &scheduler.restrictions);
+        let hosts = restrictions.fences.iter().filter_map(|fence| board.map.find(&fence.host));
+        let holds =
+            hosts.flat_map(|host| board.holds_on(host)).filter(|hold| hold.cluster == self.cluster);
+        let fenced = holds.filter_map(|hold| {
+            let fence = restrictions.fence_of(hold)?;
+            Some((hold.id.clone(), format!("{} is fenced: {}", fence.subject(), fence.reason)))
+        });
+        let windows = restrictions.windows.iter().filter(|it| !it.hosts.is_disjoint(&self.hosts));
+        let fenceable = |is_whole| {
+            let hosts = self
+                .failing_hosts
+                .iter()
+                .filter(|it| scheduler.may_fence_automatically(it, is_whole));
+            hosts.cloned().collect()
+        };
+        FleetFacts {
+            fenced: fenced.collect(),
+            windows: windows.cloned().collect(),
+            failure_limit: scheduler.settings().failure_limit,
+            fenceable_hosts: fenceable(true),
+            hosts_with_fenceable_devices: fenceable(false),
+            ..FleetFacts::default()
+        }
+    }
+
     fn answer(&self, scheduler: &mut Scheduler) -> FleetFacts {
-        let mut facts = FleetFacts::default();
+        let mut facts = self.restrictions(scheduler);
         let board = &scheduler.board;
         for host in &self.hosts {
             let closure = match board.map.find(host) {

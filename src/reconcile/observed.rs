@@ -4,18 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::action::{Action, Needs, Outcome, SlurmView, Task};
+use super::action::{Action, CheckFailure, Needs, Outcome, SlurmView, Task};
 use super::records::Records;
 use super::render::{FileSet, HeldFiles, Part, Rendering};
 use super::state::AccountLevel;
 use super::target::Group;
+use super::upgrade::UpgradeStage;
 use crate::clock::{self, Time};
+use crate::cluster::accounts::Accounts;
 use crate::error::{Error, Result};
 use crate::pb::agent::{DaemonStatus, StatusResponse};
+use crate::placement::FailureLimit;
 use crate::provider::Capabilities;
 use crate::slurm::{NodeState, PartitionConf, SlurmChange, Version};
 use crate::store::events::NewEvent;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
+use crate::store::windows::Window;
 
 /// A task that has not been tried again for this long is no longer wanted.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(180);
@@ -36,6 +40,8 @@ pub struct Observed {
     pub completed: BTreeMap<Task, u64>,
     /// The levels that this server has given users in slurmdbd.
     pub levels: BTreeMap<String, AccountLevel>,
+    /// The accounts that this server has last given slurmdbd, and how it then showed them.
+    pub given_accounts: Option<(Accounts, Accounts)>,
     pub slurm_version: Option<Version>,
     pub has_seen_records: bool,
 }
@@ -54,10 +60,16 @@ pub struct NodeFacts {
     /// What a launch or a health check that is slow last said that it waits for.
     pub progress: Option<String>,
     pub ssh_endpoint: Option<String>,
+    /// The release of Slurm that the node has, if it was asked at its launch.
+    pub release: Option<Version>,
+    /// The last stage of an upgrade that this controller has been through.
+    pub upgrade_stage: Option<UpgradeStage>,
     /// When this dynamic node's slurmd had started, the last time that Slurm ignored its report.
     pub slurmd_start: Option<String>,
     pub files: HeldFiles,
     pub check: Option<PassedCheck>,
+    /// The last result of each health check since the node booted, by name.
+    pub check_results: BTreeMap<String, CheckResult>,
     /// Whether a health job of this server may have been left on the node.
     pub had_health_job: bool,
     /// Whether the node was stopped, or removed, in its present phase.
@@ -100,6 +112,12 @@ pub struct PassedCheck {
     pub why_no_job: Option<String>,
 }
 
+#[derive(Debug, Clone)]
+pub struct CheckResult {
+    pub time: Time,
+    pub failure: Option<CheckFailure>,
+}
+
 /// What placement says about the cluster's hosts, holds and missing nodes.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct FleetFacts {
@@ -109,6 +127,14 @@ pub struct FleetFacts {
     pub evicting_hosts: BTreeSet<String>,
     /// Why each of the cluster's evicted holds was evicted, by id.
     pub evicted: BTreeMap<String, String>,
+    /// By id, the nodes that are on fenced hardware, each with a sentence that says so.
+    pub fenced: BTreeMap<String, String>,
+    /// The maintenance windows of the hosts of the cluster's nodes.
+    pub windows: Vec<Window>,
+    pub failure_limit: FailureLimit,
+    /// Of the hosts of nodes whose health checks fail, those that the limit allows to be fenced.
+    pub fenceable_hosts: BTreeSet<String>,
+    pub hosts_with_fenceable_devices: BTreeSet<String>,
     /// For each group that lacks static nodes.
     pub room: BTreeMap<Group, Room>,
     /// For each nodeset that has sleeping dynamic nodes.
@@ -211,7 +237,7 @@ impl NodeFacts {
 
     fn forget_boot(&mut self) {
         (self.boot, self.files, self.check) = Default::default();
-        (self.progress, self.is_guarded) = Default::default();
+        (self.progress, self.is_guarded, self.check_results) = Default::default();
         self.ask_agent_again();
     }
 }
@@ -247,6 +273,7 @@ impl Observed {
             events: Vec::new(),
             completed: BTreeMap::new(),
             levels: BTreeMap::new(),
+            given_accounts: None,
             slurm_version: None,
             has_seen_records: false,
         }
@@ -297,7 +324,11 @@ impl Observed {
     pub fn forget_old_failures(&mut self, records: &Records, now: Time) {
         self.failures.retain(|task, failure| {
             let target = match task {
-                Task::Node(id) | Task::Files(id) if !self.nodes.contains_key(id) => return false,
+                Task::Node(id) | Task::Files(id) | Task::Scripts(id)
+                    if !self.nodes.contains_key(id) =>
+                {
+                    return false;
+                }
                 Task::Node(id) => {
                     records.nodes.iter().find(|node| node.id == *id).and_then(|node| {
                         records.target_of(node).filter(|_| !node.phase.is_leaving())
@@ -313,13 +344,16 @@ impl Observed {
         });
     }
 
-    /// Drops the view and the list of changes that Slurm has taken, once a pass has acted on them.
+    /// Drops the view and the changes that Slurm and slurmdbd have taken, once a pass has acted on them.
     pub fn forget_news(&mut self) {
-        (self.slurm.view, self.slurm.done) = Default::default();
+        (self.slurm.view, self.slurm.done, self.given_accounts) = Default::default();
     }
 
     /// A refusal to place nodes holds only until the fleet's room changes.
     pub fn see_fleet(&mut self, fleet: FleetFacts, now: Time) {
+        if (&fleet.fenced, &fleet.windows) != (&self.fleet.fenced, &self.fleet.windows) {
+            self.slurm.touch(now);
+        }
         if fleet.dynamic_room != self.fleet.dynamic_room {
             self.failures.retain(|task, _| !matches!(task, Task::Wake(_)));
             self.slurm.touch(now);
@@ -442,19 +476,29 @@ impl Observed {
         now: Time,
     ) {
         let generation = records.state.generation;
-        let hold = |facts: &mut NodeFacts, role, parts: &[Part]| {
-            facts.files.extend(parts.iter().map(|it| (*it, rendering.part(*it, role).clone())));
+        let hold = |facts: &mut NodeFacts, node, parts: &[Part]| {
+            facts.files.extend(parts.iter().map(|it| (*it, rendering.part(*it, node).clone())));
         };
         let reach = |stage| Some((records.layout_digest.clone(), stage));
         match (action, outcome) {
-            (Action::Launch(node), Outcome::Launched { ssh_endpoint, slurm_version }) => {
-                self.slurm_version = slurm_version.or(self.slurm_version);
-                self.edit(node, |it| (it.boot, it.ssh_endpoint) = (Boot::Launched, ssh_endpoint));
+            (Action::Launch(node), Outcome::Launched { ssh_endpoint, release }) => {
+                if node.role == NodeRole::Controller {
+                    self.slurm_version = release;
+                }
+                self.edit(node, |it| {
+                    (it.boot, it.ssh_endpoint, it.release) = (Boot::Launched, ssh_endpoint, release)
+                });
+            }
+            (Action::Upgrade(node, stage), _) => {
+                self.edit(node, |it| it.upgrade_stage = Some(*stage))
+            }
+            (Action::GiveAccounts(wanted), Outcome::Accounts(shown)) => {
+                self.given_accounts = Some((wanted.clone(), shown));
             }
             (Action::Prepare { node, .. }, Outcome::Prepared { slurmd_start }) => {
                 self.edit(node, |facts| {
                     (facts.boot, facts.slurmd_start) = (Boot::Prepared(now), slurmd_start);
-                    hold(facts, node.role, &Part::ALL);
+                    hold(facts, node, &Part::ALL);
                 });
             }
             (Action::StartDaemon(node), _) => self.edit(node, |it| it.boot = Boot::Started(now)),
@@ -474,7 +518,7 @@ impl Observed {
                 self.edit(node, |facts| facts.is_guarded = Some(*is_guarded));
             }
             (Action::WriteFiles { node, parts, .. }, _) => {
-                self.edit(node, |facts| hold(facts, node.role, parts));
+                self.edit(node, |facts| hold(facts, node, parts));
                 if node.role == NodeRole::Controller && self.is_slurm_unusable() {
                     self.failures.remove(&Task::Slurm);
                 }
@@ -485,6 +529,12 @@ impl Observed {
                     let check = Some(PassedCheck { time: now, generation, why_no_job });
                     nodes.iter().for_each(|node| self.edit(node, |it| it.check = check.clone()));
                 }
+            }
+            (Action::RunChecks { node, checks, time, .. }, Outcome::Verdicts(failures)) => {
+                let results =
+                    failures.into_iter().map(|failure| CheckResult { time: *time, failure });
+                let names = checks.iter().map(|check| check.name.clone());
+                self.edit(node, |facts| facts.check_results.extend(names.zip(results)));
             }
             (_, Outcome::Read(view)) => self.see(*view, records),
             (Action::ChangeSlurm(changes), Outcome::Changed(results)) => {

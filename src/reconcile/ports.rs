@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::records::Records;
 use crate::agent::Agent;
+use crate::cluster::accounts::Accounts;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{
     ApplyRequest, Command, Daemon, InspectRequest, Inspection, Outcome, StatusResponse,
@@ -14,7 +15,8 @@ use crate::pb::muster::NodeLog;
 use crate::placement::Placement;
 use crate::provider::Provider;
 use crate::slurm::{
-    Overview, QueuedJob, Reservation, ShownSettings, Slurm, SlurmChange, SlurmdStarts, Version,
+    AccountChange, Overview, QueuedJob, Reservation, ShownSettings, Slurm, SlurmChange,
+    SlurmdStarts, Version,
 };
 use crate::storage::Storage;
 use crate::store::Store;
@@ -76,7 +78,11 @@ pub trait SlurmPort: Send + Sync {
     async fn jobs(&self) -> Result<Vec<QueuedJob>>;
     async fn reservations(&self) -> Result<Vec<Reservation>>;
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts>;
-    async fn version(&self) -> Result<Version>;
+    async fn version(&self, program: &str) -> Result<Version>;
+    async fn copy_state(&self) -> Result<()>;
+    async fn try_slurmctld(&self) -> Result<()>;
+    async fn accounts(&self) -> Result<Accounts>;
+    async fn change_account(&self, change: &AccountChange) -> Result<()>;
     async fn change(&self, change: &SlurmChange) -> Result<()>;
     async fn check_syntax(&self, conf: &str) -> Result<Vec<String>>;
     async fn settings(&self) -> Result<ShownSettings>;
@@ -138,8 +144,20 @@ impl SlurmPort for Slurm {
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
         self.slurmd_starts_of_sleepers(nodes).await
     }
-    async fn version(&self) -> Result<Version> {
-        self.version().await
+    async fn version(&self, program: &str) -> Result<Version> {
+        self.version(program).await
+    }
+    async fn copy_state(&self) -> Result<()> {
+        self.copy_state().await
+    }
+    async fn try_slurmctld(&self) -> Result<()> {
+        self.try_slurmctld().await
+    }
+    async fn accounts(&self) -> Result<Accounts> {
+        self.accounts().await
+    }
+    async fn change_account(&self, change: &AccountChange) -> Result<()> {
+        self.change_account(change).await
     }
     async fn change(&self, change: &SlurmChange) -> Result<()> {
         self.change(change).await

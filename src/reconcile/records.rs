@@ -80,6 +80,11 @@ impl Records {
                 targets.entry(vacancy.group.clone()).and_modify(|target| target.vacancies += 1);
             }
         }
+        for (group, hardware) in &state.shunned {
+            targets
+                .entry(group.clone())
+                .and_modify(|it| it.shunned = hardware.iter().cloned().collect());
+        }
         Self {
             targets,
             layout_digest: state.slurm.restart_digest(),

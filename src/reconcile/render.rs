@@ -8,6 +8,7 @@ use prost::Message;
 use super::records::Records;
 use super::secrets::Secrets;
 use super::ssh;
+use crate::cluster::accounts::Entity;
 use crate::cluster::names::digest;
 use crate::cluster::profile::Settings;
 use crate::cluster::user::{ADMIN, USERS_GID, User};
@@ -15,7 +16,7 @@ use crate::pb::agent::file;
 use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
 use crate::provider::{Addresses, Capabilities, Enforcement};
 use crate::slurm::{self, Layout, Members, PartitionConf, Roster};
-use crate::store::nodes::{NodeRole, Phase};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 /// A node's files come in parts, each with its own digest, since one part may have to wait. A new
 /// `slurm.conf` waits until slurmctld has accepted it, and a deleted user must not wait for that.
@@ -93,6 +94,8 @@ pub struct Rendering {
     pub accounting: Vec<Daemon>,
     hosts: Arc<FileSet>,
     slurm: Arc<FileSet>,
+    /// By template, for the nodes whose release is not the controller's.
+    slurm_of_other_releases: BTreeMap<String, Arc<FileSet>>,
     slurm_on_controller: Arc<FileSet>,
     users: Arc<FileSet>,
     users_on_logins: Arc<FileSet>,
@@ -127,6 +130,16 @@ impl Rendering {
         let slurm_conf =
             roster.slurm_conf(&slurm::with_changes(partitions.clone(), &state.operator_settings));
         let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
+        let other_releases = state.releases.iter().filter(|(_, it)| **it != state.slurm_version);
+        let slurm_of_other_releases =
+            BTreeMap::from_iter(other_releases.map(|(template, version)| {
+                let files = slurm::files(
+                    &Roster { version: *version, ..roster.clone() },
+                    &slurm_conf,
+                    &secrets.munge,
+                );
+                (template.clone(), FileSet::of_files(files, state.files_version))
+            }));
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
         let files = ssh::job_files(name, &state.slurm, provider.is_single_user);
@@ -149,6 +162,7 @@ impl Rendering {
                 0,
             ),
             users: FileSet::new(accounts, 0),
+            slurm_of_other_releases,
             nodesets: roster.nodesets(),
             partitions,
             slurm_conf,
@@ -157,25 +171,33 @@ impl Rendering {
         }
     }
 
-    pub fn part(&self, part: Part, role: NodeRole) -> &Arc<FileSet> {
-        match (part, role) {
+    pub fn part(&self, part: Part, node: &Node) -> &Arc<FileSet> {
+        match (part, node.role) {
             (Part::Hosts, _) => &self.hosts,
             (Part::Slurm, NodeRole::Controller) => &self.slurm_on_controller,
-            (Part::Slurm, _) => &self.slurm,
+            (Part::Slurm, _) => {
+                self.slurm_of_other_releases.get(&node.template).unwrap_or(&self.slurm)
+            }
             (Part::Users, NodeRole::Login) => &self.users_on_logins,
             (Part::Users, _) => &self.users,
         }
     }
 
-    pub fn is_held(&self, part: Part, role: NodeRole, held: &HeldFiles) -> bool {
-        held.get(&part).is_some_and(|files| files.digest == self.part(part, role).digest)
+    pub fn partitions_qos(&self) -> BTreeSet<Entity> {
+        let named =
+            self.partitions.values().flatten().filter(|(key, _)| key.eq_ignore_ascii_case("QOS"));
+        named.map(|(_, name)| Entity::Qos(name.to_lowercase())).collect()
+    }
+
+    pub fn is_held(&self, part: Part, node: &Node, held: &HeldFiles) -> bool {
+        held.get(&part).is_some_and(|files| files.digest == self.part(part, node).digest)
     }
 
     /// The request that brings these `parts` up to date on a node that has `held`.
-    pub fn request(&self, role: NodeRole, parts: &[Part], held: &HeldFiles) -> ApplyRequest {
+    pub fn request(&self, node: &Node, parts: &[Part], held: &HeldFiles) -> ApplyRequest {
         let mut request = ApplyRequest::default();
         for part in parts {
-            let wanted = self.part(*part, role);
+            let wanted = self.part(*part, node);
             let base = held
                 .get(part)
                 .filter(|base| base.contents.is_some() && base.version == wanted.version);
@@ -191,8 +213,8 @@ impl Rendering {
             }
         }
         // The manifest removes what it lacks, so it waits while the node keeps older Slurm files.
-        if parts.contains(&Part::Slurm) || self.is_held(Part::Slurm, role, held) {
-            let files = Part::ALL.iter().flat_map(|part| self.part(*part, role).files());
+        if parts.contains(&Part::Slurm) || self.is_held(Part::Slurm, node, held) {
+            let files = Part::ALL.iter().flat_map(|part| self.part(*part, node).files());
             let removable = files.filter(|file| !slurm::stays_for_good(file));
             request.manifest = removable.map(|file| file.path.clone()).collect();
         }

@@ -44,6 +44,9 @@ impl Standing {
 pub struct Report {
     pub groups: BTreeMap<Group, Standing>,
     pub hook_trial: Standing,
+    pub upgrade: Standing,
+    /// Done also while some accounts wait for their jobs before they go.
+    pub accounts: Standing,
     /// The reason that no health job ran on a compute node, by its id.
     pub direct_checks: BTreeMap<String, String>,
     /// The jobs in the closing partitions, once Slurm has been seen to refuse new ones there.
@@ -72,6 +75,9 @@ impl Report {
             if *standing == Standing::Unknown {
                 *standing = earlier.groups.get(group).cloned().unwrap_or_default();
             }
+        }
+        if self.accounts == Standing::Unknown {
+            self.accounts.clone_from(&earlier.accounts);
         }
         if self.closing_jobs.is_none() {
             self.closing_jobs.clone_from(&earlier.closing_jobs);

@@ -1,10 +1,9 @@
 //! Check, then publish: a step has the cluster's own Slurm read new settings before it stores them.
 
-use std::collections::BTreeSet;
-
 use super::ports::{Ports, SlurmPort};
 use super::records::Records;
 use crate::cluster::ClusterSpec;
+use crate::cluster::accounts::Entity;
 use crate::error::{Kind, Result};
 use crate::slurm::{Layout, refuse_any};
 use crate::store::nodes::NodeRole;
@@ -42,8 +41,11 @@ pub async fn check_settings(ports: &Ports, records: &Records, spec: &ClusterSpec
 
 /// `scontrol` ignores a partition's QOS that does not exist, and slurmctld may then refuse to restart.
 async fn require_qos(slurm: &dyn SlurmPort, records: &Records, spec: &ClusterSpec) -> Result<()> {
-    let mut missing = qos_of(spec);
-    missing.retain(|name| records.spec.as_ref().is_none_or(|old| !qos_of(old).contains(name)));
+    let mut missing = spec.partitions_qos();
+    missing.retain(|name| !spec.accounts.contains_key(&Entity::Qos(name.clone())));
+    missing.retain(|name| {
+        records.spec.as_ref().is_none_or(|old| !old.partitions_qos().contains(name))
+    });
     if spec.accounting {
         missing.remove("normal");
     }
@@ -53,14 +55,8 @@ async fn require_qos(slurm: &dyn SlurmPort, records: &Records, spec: &ClusterSpe
     }
     let Some(name) = missing.first() else { return Ok(()) };
     Err(Kind::Precondition.because(format!(
-        "a partition has {}, and there is no such QOS\nhint: make the cluster with accounting \
-         and without that setting, run `sacctmgr add qos`, and then update it",
+        "a partition has {}, and there is no such QOS\nhint: with accounting, \
+         the label `muster-qos-{name}` declares it",
         quoted(&format!("QOS={name}"))
     )))
-}
-
-pub fn qos_of(spec: &ClusterSpec) -> BTreeSet<String> {
-    let settings = spec.partitions.keys().flat_map(|id| spec.profile.for_partition(id));
-    let named = settings.filter(|(key, _)| key.eq_ignore_ascii_case("QOS"));
-    named.map(|(_, name)| name.to_lowercase()).collect()
 }

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::DeclaredAccounts;
 use super::target::{Group, Stage, Target};
+use super::upgrade::Upgrade;
 use crate::clock::{self, Time};
 use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, ResourceName, Script};
 use crate::error::Result;
+use crate::placement::Hardware;
 use crate::slurm::{AddressCache, ChangedSetting, Layout, PartitionState, QueuedJob, Version};
 use crate::store::from_json;
 use crate::store::nodes::Model as Node;
@@ -26,6 +29,8 @@ pub struct ClusterState {
     /// What the running operation wants of each group of nodes.
     pub targets: BTreeMap<Group, Target>,
     pub hook_trial: Option<HookTrial>,
+    pub upgrade: Option<Upgrade>,
+    pub accounts: DeclaredAccounts,
     /// Set from a change of prologs or epilogs until what the old ones took out has been put back.
     pub hooks_changed: bool,
     /// Operators' orders that Slurm has yet to take, by hostname.
@@ -42,8 +47,18 @@ pub struct ClusterState {
     pub files_version: u32,
     /// The volumes that an undelete takes out of the trash, each with the name that it gets.
     pub undeleted_volumes: Vec<(ResourceName, String)>,
+    /// The hardware of the nodes that operators have had replaced, until each group has its successors.
+    pub shunned: BTreeMap<Group, BTreeSet<Hardware>>,
+    /// By id, the nodes whose health checks are to run again now, and since when.
+    pub suspects: BTreeMap<String, Time>,
 
     // What the reconciler has recorded.
+    /// By node id.
+    pub failed_checks: BTreeMap<String, FailedCheck>,
+    /// Whether Slurm may have reservations of Muster's.
+    pub may_have_reservations: bool,
+    /// The ids of the evicted nodes whose jobs have had their signal.
+    pub signalled: BTreeSet<String>,
     /// By hostname, the orders that slurmctld has taken and may not have saved yet.
     pub unsaved_orders: BTreeMap<String, UnsavedOrder>,
     /// The restart digest of the layout that slurmctld has read. Absent during a restart.
@@ -78,8 +93,29 @@ pub struct ClusterState {
     pub address_cache: AddressCache,
     /// Zero if no controller has been launched by this release of Muster.
     pub slurm_version: Version,
+    /// The release of each template's nodes, by its digest. Any other has the controller's.
+    pub releases: BTreeMap<String, Version>,
     /// Where the ids went on after the last crash of slurmctld that there has been an event for.
     pub ids_after_crash: u32,
+}
+
+/// The first of a node's health checks that fails, and what has been done about it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FailedCheck {
+    pub name: String,
+    pub words: String,
+    pub is_drained: bool,
+    /// Whether the node stays in service only because too many are drained.
+    pub is_over_limit: bool,
+    /// When its hardware was last fenced, or zero.
+    pub fence_time: Time,
+}
+
+impl std::fmt::Display for FailedCheck {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "check `{}` failed: {}", self.name, self.words)
+    }
 }
 
 /// Prologs and epilogs to try on a node before users' jobs meet them.

@@ -114,6 +114,9 @@ impl Reconcilers {
             if has_changed || hosts_version != earlier_hosts {
                 self.handles().iter().filter(is_concerned).for_each(|handle| handle.wake());
             }
+            if let Err(error) = placement.advance_windows().await {
+                tracing::warn!(%error, "maintenance windows not advanced");
+            }
             if let Err(error) = self.wake_evicted().await {
                 tracing::warn!(%error, "evictions not looked at");
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Capacity, ClusterName, ClusterSpec, NodeTemplate};
-use crate::placement::{Request, Scheduler};
+use crate::placement::{Hardware, Request, Scheduler};
 use crate::slurm::{Layout, Switch};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
@@ -120,11 +120,17 @@ pub struct Target {
     pub digest: String,
     pub count: usize,
     pub dynamic_count: usize,
+    /// Whether this asks only for a first node of the template, and leaves the rest as it is.
+    #[serde(default)]
+    pub is_canary: bool,
     /// The generation at which a step stored this, or zero if it comes from the spec.
     pub generation: u64,
     /// How many lost nodes of the group have no successor yet. This follows from other records.
     #[serde(skip)]
     pub vacancies: usize,
+    /// The hardware that new nodes must keep off. This follows from other records too.
+    #[serde(skip)]
+    pub shunned: Vec<Hardware>,
 }
 
 impl Target {
@@ -141,6 +147,10 @@ impl Target {
         Self { count, dynamic_count, stage, ..Self::empty(group, template) }
     }
 
+    pub fn canary(spec: &ClusterSpec, group: Group) -> Self {
+        Self { count: 1, is_canary: true, ..Self::of(spec, group, Stage::Start) }
+    }
+
     /// A target for no nodes, by which dynamic nodes of `template` can be placed.
     pub fn empty(group: Group, template: NodeTemplate) -> Self {
         let digest = template.digest();
@@ -151,8 +161,10 @@ impl Target {
             digest,
             count: 0,
             dynamic_count: 0,
+            is_canary: false,
             generation: 0,
             vacancies: 0,
+            shunned: Vec::new(),
         }
     }
 
@@ -218,6 +230,7 @@ impl Target {
             project: cluster.project.clone(),
             cluster: cluster.to_string(),
             group: format!("{}/{}/{}", cluster.location, cluster.id, self.group),
+            shunned: self.shunned.clone(),
             ..Request::of_nodes(&self.template, count)
         }
     }

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::calls::{call, lost};
 use super::provider::name_of;
-use super::slurmctld;
 use super::world::{Life, Outage, World, with};
+use super::{slurmctld, state_volume};
 use crate::clock;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{
@@ -112,7 +112,10 @@ pub fn text_of<'a>(world: &'a World, id: &str, path: &str) -> Option<&'a str> {
 
 /// Brings up a daemon's process, as its first start and the agent's restarts both do.
 pub fn run_daemon(world: &mut World, id: &str, name: &str, has_booted: bool) -> Result<()> {
-    let started = if name == "slurmctld" { slurmctld::start(world, id) } else { Ok(()) };
+    let mut started = state_volume::before_starting(world, id, name);
+    if name == "slurmctld" && started.is_ok() {
+        started = slurmctld::start(world, id);
+    }
     let life = life(world, id);
     let daemon = life
         .daemons
@@ -217,9 +220,17 @@ impl AgentPort for FakeAgent {
         outcome
     }
 
-    /// The only commands that the reconciler runs are probes and trials of scripts.
-    async fn run(&self, _: Command, _: Duration) -> Result<Outcome> {
-        let run = |world: &mut World, id: &str| {
+    /// The only commands that the reconciler runs are probes, health checks and trials of scripts.
+    async fn run(&self, command: Command, _: Duration) -> Result<Outcome> {
+        let is_check = command.command.iter().any(|word| word.starts_with("MUSTER_CHECK="));
+        let run = move |world: &mut World, id: &str| {
+            if is_check && world.broken_hosts.contains(&world.machines[id].host) {
+                return Ok(Outcome {
+                    exit_code: 1,
+                    stdout: "a GPU is lost".into(),
+                    ..Outcome::default()
+                });
+            }
             let hostname = world.machines[id].hostname.clone();
             Ok(Outcome { stdout: probe(&hostname, life(world, id)).into(), ..Outcome::default() })
         };

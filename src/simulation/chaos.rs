@@ -5,15 +5,18 @@ use std::hash::{DefaultHasher, Hasher};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::calls::kill_server;
 use super::server::{Environment, Server, Simulation, Summary, admin, name};
 use super::slurmctld::SlurmJob;
-use super::specs::Spec;
+use super::specs::{RESERVED, Spec};
+use super::state_volume::BAD_NODES;
 use super::world::with;
-use super::{faults, invariants, setting, slurm};
+use super::{faults, invariants, setting, slurm, upkeep};
 use crate::clock;
+use crate::cluster::accounts::Entity;
 use crate::cluster::user::User;
 use crate::pb::muster::cluster_health::{Problem, State};
 use crate::reconcile::Records;
@@ -27,6 +30,8 @@ const TURNS: u32 = 120;
 /// What the users of one cluster have asked for, and what they may therefore expect.
 #[derive(Default)]
 struct Expectation {
+    /// Whether images, accounts, fences and windows come into it. Nodes then move without an order.
+    has_upkeep: bool,
     uid: String,
     /// The specs that were asked for. One of them is in force.
     specs: Vec<Spec>,
@@ -38,6 +43,10 @@ struct Expectation {
 }
 
 impl Expectation {
+    fn edit(&self, spec: &mut Spec, rng: &mut fastrand::Rng) {
+        if self.has_upkeep && rng.bool() { spec.edit_for_upkeep(rng) } else { spec.edit(rng) }
+    }
+
     fn spec_in_force(&self, id: &str, records: &Records) -> Option<Spec> {
         let is_it = |spec: &&Spec| {
             let (wanted, sent) = (spec.message(id).0, records.row.sent());
@@ -55,10 +64,17 @@ fn scenario(seed: u64) -> Summary {
         is_remote: rng.bool(),
         has_replicas: rng.bool(),
     };
-    let mut simulation = Simulation::new(seed, &environment);
+    let has_upkeep = rng.bool();
+    let reservation =
+        json!({"project": "p", "zone": "lab-a", "machine_type": "n2-standard-2", "count": 2});
+    let more =
+        if has_upkeep { json!({"reservations": {RESERVED: reservation}}) } else { json!({}) };
+    let mut simulation = Simulation::configured(seed, &environment, more);
     with(|world| world.fault_odds = rng.choice([6, 12, 30, 120]).unwrap());
-    let (mut expected, mut turns) =
-        (BTreeMap::from(CLUSTERS.map(|id| (id, Expectation::default()))), 0..TURNS);
+    let (mut expected, mut turns) = (
+        BTreeMap::from(CLUSTERS.map(|id| (id, Expectation { has_upkeep, ..Default::default() }))),
+        0..TURNS,
+    );
     let mut play = async |server: &mut Server| {
         while turns.next().is_some() && with(|world| world.violation.is_none()) {
             let longest = rng.choice([30, 300, 3000, 20_000]).unwrap();
@@ -67,6 +83,9 @@ fn scenario(seed: u64) -> Summary {
             take_turn(server, &mut rng, id, expected.get_mut(id).unwrap()).await;
         }
         with(faults::stop);
+        if has_upkeep {
+            upkeep::end(server).await;
+        }
         server.await_operations().await;
         for (id, expected) in &expected {
             converge(server, id, expected).await;
@@ -85,9 +104,13 @@ async fn take_turn(
 ) {
     let Some(records) = server.records(id).await else {
         let mut spec = Spec::with_nodes(rng.u32(1..4));
-        (0..rng.u8(..3)).for_each(|_| spec.edit(rng));
+        (0..rng.u8(..3)).for_each(|_| expected.edit(&mut spec, rng));
         with(|world| world.trace(format_args!("USER creates {id}: {spec:?}")));
-        *expected = Expectation { specs: vec![spec.clone()], ..Default::default() };
+        *expected = Expectation {
+            specs: vec![spec.clone()],
+            has_upkeep: expected.has_upkeep,
+            ..Default::default()
+        };
         return drop(server.create(id, &spec).await);
     };
     expected.uid.clone_from(&records.row.uid);
@@ -98,6 +121,7 @@ async fn take_turn(
         with(|world| world.trace(format_args!("USER {what} (cluster {id}, node {})", node.name)))
     };
     match turn {
+        0..12 if expected.has_upkeep => upkeep::take_turn(server, rng).await,
         0..32 => with(faults::strike),
         32..34 => {
             with(|world| world.count_fault("server killed", ""));
@@ -112,7 +136,7 @@ async fn take_turn(
         34..55 => submit_job(rng, &records),
         55..70 if records.row.operation.is_none() => {
             let mut spec = expected.spec_in_force(id, &records).unwrap();
-            (0..rng.u8(1..4)).for_each(|_| spec.edit(rng));
+            (0..rng.u8(1..4)).for_each(|_| expected.edit(&mut spec, rng));
             say(&format!("updates to {spec:?}"));
             expected.specs.push(spec.clone());
             (expected.names, expected.drained) = Default::default();
@@ -157,6 +181,7 @@ async fn take_turn(
             } else if control.drain_node(&admin(), &cluster, &node.name, "operator's").await.is_ok()
                 && is_settled(&records)
                 && !node.dynamic
+                && !expected.has_upkeep
             {
                 expected.drained.insert(node.name);
             }
@@ -196,7 +221,12 @@ fn submit_job(rng: &mut fastrand::Rng, records: &Records) {
             return;
         };
         let duration = Duration::from_secs(rng.u64(1..90));
+        let accounts = slurm.volume.database.accounts.keys().filter_map(|it| match it {
+            Entity::Account(name) => Some(name.clone()),
+            _ => None,
+        });
         slurm.submit(SlurmJob {
+            account: rng.choice(Vec::from_iter(accounts)).unwrap_or_default(),
             partition,
             width: rng.usize(1..3),
             duration,
@@ -213,6 +243,7 @@ fn is_settled(records: &Records) -> bool {
 /// A dead node comes back under its name.
 fn check_names(records: &Records, expected: &mut Expectation) {
     if !is_settled(records)
+        || expected.has_upkeep
         || records.nodes.iter().any(|node| node.retired || !node.phase.has_served())
     {
         return;
@@ -289,7 +320,8 @@ async fn converge(server: &Server, id: &str, expected: &Expectation) {
     }
     let spec = expected.spec_in_force(id, &records).unwrap();
     // A script that always fails can be in force if no node had to run it at the time.
-    let can_work = spec.nodesets.values().all(|nodeset| nodeset.script != "exit 1");
+    let can_work = spec.nodesets.values().all(|nodeset| nodeset.script != "exit 1")
+        && spec.image != Some(BAD_NODES);
     let divergence = async || {
         let (records, health) = (server.records(id).await?, server.health(id).await.unwrap());
         let lacks_room = health.problems.iter().any(|it| it.description.contains("would fit"));

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::server::{Environment, Server, Simulation};
 use super::slurmctld::MISSPELT_SETTING;
 use super::specs::{Nodeset, Spec};
+use crate::clock;
 use crate::cluster::user::ADMIN;
 use crate::config::Config;
 use crate::control::Caller;
@@ -21,7 +22,7 @@ use crate::pb::agent::ApplyRequest;
 use crate::provider::local::{self, Local};
 use crate::reconcile::{Ports, Records, SlurmPort};
 use crate::server::assemble;
-use crate::slurm::{Daemons, PartitionState, SlurmChange};
+use crate::slurm::{Daemons, PartitionState, Reservation, SlurmChange};
 use crate::store::nodes::Phase;
 use crate::store::{Database, Store};
 
@@ -96,6 +97,31 @@ async fn static_nodes(ports: &Ports, records: &Records, slurm: &dyn SlurmPort) {
     slurm.change(&drain(STATIC)).await.unwrap();
     slurm.change(&SlurmChange::Undrain(only(STATIC))).await.unwrap();
     shows(slurm, STATIC, Some("idle: ")).await;
+}
+
+/// A reservation keeps out only the jobs that would run into it.
+async fn reservations(slurm: &dyn SlurmPort) {
+    let (name, nodes) = ("muster-maintenance-1".to_owned(), only(STATIC));
+    let [start_time, end_time] =
+        [600, 900].map(|it| clock::after(clock::now(), Duration::from_secs(it)));
+    let reserve = SlurmChange::ReserveForMaintenance {
+        name: name.clone(),
+        nodes: nodes.clone(),
+        start_time,
+        end_time,
+    };
+    slurm.change(&reserve).await.unwrap();
+    assert_eq!(slurm.change(&reserve).await.unwrap_err().kind, Kind::Precondition);
+    assert_eq!(
+        slurm.reservations().await.unwrap(),
+        [Reservation { name: name.clone(), nodes: nodes.clone() }]
+    );
+    assert!(
+        slurm.run_on_each(&nodes, only("true"), Duration::from_secs(60)).await.unwrap().succeeded()
+    );
+    shows(slurm, STATIC, Some("idle: ")).await;
+    slurm.change(&SlurmChange::DeleteReservation(name)).await.unwrap();
+    assert_eq!(slurm.reservations().await.unwrap(), []);
 }
 
 async fn dynamic_nodes(slurm: &dyn SlurmPort) {
@@ -176,6 +202,7 @@ async fn scenario(server: &mut Server) {
         let ports = server.control.ports();
         let slurm = &*ports.slurm(&records).unwrap();
         static_nodes(ports, &records, slurm).await;
+        reservations(slurm).await;
         dynamic_nodes(slurm).await;
         restarts(ports, &records, slurm).await;
         agents_and_machines(ports, &records).await;

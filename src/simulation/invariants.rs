@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::database::column;
 use super::world::{Outage, World};
+use crate::cluster::accounts::Entity;
 use crate::pb::agent::file;
 use crate::provider::Launch;
 use crate::reconcile::Records;
-use crate::slurm::PartitionState;
+use crate::slurm::{IS_DEFAULT, PartitionState};
 use crate::store::nodes::NodeRole;
 
 /// The nodeset of this name has spot nodes, whose jobs are ended by design.
@@ -71,14 +72,34 @@ pub fn after_commit(world: &mut World, server: u32, tables: &[String]) {
     if changes("nodes") || changes("holds") {
         machines_are_on_record(world);
     }
+    if changes("nodes") {
+        new_nodes_are_on_open_hosts(world);
+    }
+    if changes("fences") {
+        let hosts = column("select distinct host from fences where actor = 'keeper'").len();
+        let limit = (world.hosts.len() / 10).max(1);
+        world.require(hosts <= limit, || format!("health checks have fenced {hosts} hosts"));
+    }
+}
+
+/// No node is placed on a host that is fenced, or that a maintenance window has closed.
+fn new_nodes_are_on_open_hosts(world: &mut World) {
+    let on_closed = column(
+        "select id from nodes where host in (select host from fences where device = '' union
+         select host.value from maintenance_windows, json_each(cast(details as text), '$.hosts') host
+         where cast(details as text) ->> 'phase' != 'scheduled')",
+    );
+    let new = on_closed.into_iter().find(|id| !world.recorded_nodes.contains(id));
+    world.require(new.is_none(), || format!("{new:?} was placed on a closed host"));
+    world.recorded_nodes = column("select id from nodes").into_iter().collect();
 }
 
 fn machines_are_on_record(world: &mut World) {
-    let recorded = column("select id from nodes join holds using (id)");
+    let recorded = BTreeSet::from_iter(column("select id from nodes join holds using (id)"));
     let stray = world
         .machines
         .iter()
-        .find(|(id, _)| !recorded.contains(id))
+        .find(|(id, _)| !recorded.contains(*id))
         .map(|it| it.1.hostname.clone());
     world.require(stray.is_none(), || format!("{stray:?} exists without a record or a hold"));
 }
@@ -127,6 +148,12 @@ pub fn divergence(world: &World, records: &Records) -> Option<String> {
         }
     }
     let spec = records.spec.as_ref()?;
+    if let Some(other) = other_image(world, records).or_else(|| other_accounts(world, records)) {
+        return Some(other);
+    }
+    if !slurm.reservations.is_empty() {
+        return Some("Slurm still has a reservation".into());
+    }
     let is_static = |name: &&String| !records.dynamic_slots.contains_key(*name);
     for (id, wanted) in &spec.partitions {
         let members = records
@@ -152,6 +179,24 @@ pub fn divergence(world: &World, records: &Records) -> Option<String> {
     }
     (slurm.partitions.len() > spec.partitions.len())
         .then(|| "Slurm has a partition that the spec lacks".into())
+}
+
+fn other_image(world: &World, records: &Records) -> Option<String> {
+    let wanted = records.spec.as_ref()?.controller.image.clone().unwrap_or_default();
+    let has = &world.machines[&records.controller()?.id].image;
+    (*has != wanted).then(|| format!("the controller has the image `{has}`, and not `{wanted}`"))
+}
+
+fn other_accounts(world: &World, records: &Records) -> Option<String> {
+    let mut wanted = records.spec.as_ref().filter(|spec| spec.accounting)?.accounts.clone();
+    wanted.retain(|entity, _| match entity {
+        Entity::Member { user, .. } => records.users.iter().any(|it| it.name == *user),
+        _ => true,
+    });
+    let mut has = world.slurms[&records.row.uid].volume.database.accounts.clone();
+    has.retain(|entity, _| !entity.is_built_in());
+    has.values_mut().for_each(|settings| _ = settings.remove(IS_DEFAULT));
+    (has != wanted).then(|| format!("slurmdbd has {has:?}, and not {wanted:?}"))
 }
 
 pub const NO_NODE: &str = "no node can start a job";
@@ -189,7 +234,7 @@ pub fn nothing_is_left(world: &mut World) {
     for rows in [
         "uid from clusters",
         "id from nodes",
-        "id from holds",
+        "id from holds where cast(hold as text) ->> 'state' != 'reserved'",
         "id from resources where purge_time is null",
         "cluster from resource_references",
     ] {

@@ -2,7 +2,8 @@
 //! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
 //!
 //! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
-//! in turn. `promptness` times operations. `invariants` says what must hold, and `contract` holds the fakes to the real things.
+//! in turn. `promptness` times operations, and `year` runs a large fleet for a long time.
+//! `invariants` says what must hold, and `contract` holds the fakes to the real things.
 
 mod agent;
 mod calls;
@@ -18,9 +19,12 @@ mod server;
 mod slurm;
 mod slurmctld;
 mod specs;
+mod state_volume;
+mod upkeep;
 mod virtual_clock;
 mod webhooks;
 mod world;
+mod year;
 
 pub use calls::{around_commit, at_point};
 pub use virtual_clock::{virtual_id, virtual_time};

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::calls::{call, lost};
 use super::invariants;
+use super::state_volume::BAD_NODES;
 use super::world::{Life, Machine, Outage, World, with};
 use crate::agent::Stream;
 use crate::error::{Kind, Result};
@@ -88,13 +89,21 @@ impl Compute for Fake {
             if world.life(&launch.id).is_some() || is_lost(world, &launch.host) {
                 return Ok(None);
             }
-            let has_mounts =
-                !world.suffers(Outage::Mounts) || launch.volumes.iter().all(|it| !it.is_share);
+            let image = launch.image.clone().unwrap_or_default();
+            let has_mounts = (!world.suffers(Outage::Mounts)
+                || launch.volumes.iter().all(|it| !it.is_share))
+                && !(launch.runs_jobs && image == BAD_NODES);
             let life =
                 Life { number: world.next_number(), events: 1, has_mounts, ..Life::default() };
             let (cluster, hostname, host) =
                 (launch.cluster.clone(), launch.hostname.clone(), launch.host.clone());
+            world
+                .ids
+                .entry(cluster.clone())
+                .or_default()
+                .insert(hostname.clone(), launch.id.clone());
             let machine = Machine {
+                image,
                 cluster,
                 hostname,
                 host,

@@ -5,14 +5,14 @@ use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::slurm::FakeConnector;
 use super::slurmctld::{self, FATAL_SETTING, MISSPELT_SETTING};
 use super::specs::Spec;
 use super::virtual_clock::VirtualClock;
-use super::world::{self, World, with};
+use super::world::{self, Machine, World, with};
 use super::{agent, database, provider};
 use crate::cluster::ClusterName;
 use crate::config::Config;
@@ -49,16 +49,23 @@ pub struct Summary {
 
 impl Simulation {
     pub fn new(seed: u64, environment: &Environment) -> Self {
+        Self::configured(seed, environment, json!({}))
+    }
+
+    /// The keys of `more` replace those of the usual configuration.
+    pub fn configured(seed: u64, environment: &Environment, more: Value) -> Self {
+        let checked = |remedy| json!({"health_checks": [{"name": "gpu", "script": "true", "interval": "1m", "on_failure": remedy}]});
         let hosts = json!({"name": format!("h[1-{}]", environment.hosts), "zone": "lab-a", "cpus": environment.cpus_per_host, "memory": "1TiB"});
         let profiles = json!({
+            "drains": checked("drain"),
+            "replaces": checked("replace"),
             "other": {"slurm": {"MaxArraySize": 77}},
             "misspelt": {"slurm": {MISSPELT_SETTING: 5}},
             "fatal": {"slurm": {"PriorityType": FATAL_SETTING}},
         });
-        let config = Config::parse(
-            json!({"rehearsed_hosts": [hosts], "profiles": profiles}).to_string().as_bytes(),
-        )
-        .unwrap();
+        let mut config = json!({"rehearsed_hosts": [hosts], "profiles": profiles});
+        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let config = Config::from_document(config).unwrap();
         world::watch_for_panics();
         database::reset();
         world::replace(Some(World {
@@ -109,7 +116,10 @@ async fn pass_time() {
     loop {
         sleep(Duration::from_secs(1)).await;
         with(|world| {
-            Vec::from_iter(world.machines.keys().cloned())
+            let has_backlog = |it: &(_, &Machine)| {
+                it.1.life.as_ref().is_some_and(|life| !life.backlog.is_empty())
+            };
+            Vec::from_iter(world.machines.iter().filter(has_backlog).map(|it| String::clone(it.0)))
                 .iter()
                 .for_each(|id| agent::thaw(world, id));
             Vec::from_iter(world.slurms.keys().cloned())
@@ -236,7 +246,9 @@ impl Server {
     pub async fn update(&self, id: &str, spec: &Spec) -> Result<Operation> {
         let (mut cluster, extras) = spec.message(id);
         cluster.name = name(id).to_string();
-        let paths = ["orchestrator", "storage_resources", "labels"].map(String::from).into();
+        let paths = ["orchestrator", "compute_resources", "storage_resources", "labels"]
+            .map(String::from)
+            .into();
         let request = UpdateClusterRequest {
             cluster: Some(cluster),
             update_mask: Some(prost_types::FieldMask { paths }),

@@ -11,12 +11,16 @@ use super::invariants;
 use super::slurmctld::{
     self, Base, MISSPELT_SETTING, Power, SlurmJob, Slurmctld, advance, set_partition,
 };
+use super::state_volume::{self, release_in};
 use super::world::{self, Outage, World, with};
+use crate::clock;
+use crate::cluster::accounts::{Accounts, DEFAULT_ACCOUNT, Entity};
 use crate::error::{Kind, Result};
 use crate::pb::agent::Outcome;
 use crate::reconcile::{AgentPort, Connector, SlurmPort};
 use crate::slurm::{
-    Overview, QueuedJob, Reservation, ShownSettings, SlurmChange, SlurmdStarts, Version,
+    AccountChange, IS_DEFAULT, Overview, QueuedJob, Reservation, ShownSettings, SlurmChange,
+    SlurmdStarts, Version,
 };
 
 pub struct FakeConnector;
@@ -50,6 +54,20 @@ impl FakeSlurm {
             effect(world, &cluster).inspect(|_| advance(world, &cluster))
         };
         self.0.call(what, true, run).await
+    }
+
+    /// This needs slurmdbd, and no slurmctld.
+    async fn sacctmgr<T>(
+        &self,
+        what: &str,
+        effect: impl Fn(&mut Slurmctld) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let run = move |world: &mut World, id: &str| match world.life(id).unwrap().runs("slurmdbd")
+        {
+            true => effect(world.slurms.get_mut(&world.machines[id].cluster).unwrap()),
+            false => Err(Kind::Unavailable.because("Connection refused")),
+        };
+        self.0.call(&format!("sacctmgr {what}"), true, run).await
     }
 
     async fn read<T>(
@@ -132,9 +150,20 @@ pub fn change(world: &mut World, cluster: &str, change: &SlurmChange) -> Result<
             slurm
                 .reservations
                 .iter_mut()
-                .filter(|it| it.name == *name)
-                .for_each(|it| it.nodes.clone_from(nodes));
+                .filter(|(it, _)| it.name == *name)
+                .for_each(|(it, _)| it.nodes.clone_from(nodes));
         }
+        ReserveForMaintenance { name, .. }
+            if slurm.reservations.iter().any(|(it, _)| it.name == *name) =>
+        {
+            return refuse("Duplicate reservation name");
+        }
+        ReserveForMaintenance { name, nodes, start_time, end_time } => {
+            let reservation = Reservation { name: name.clone(), nodes: nodes.clone() };
+            slurm.reservations.push((reservation, *start_time..*end_time));
+        }
+        DeleteReservation(name) => slurm.reservations.retain(|(it, _)| it.name != *name),
+        Terminate(_) => {}
         Reconfigure => slurm.read_conf(&conf),
         Requeue(ids) => slurm.requeue(|id, _| ids.contains(&id.to_string())),
         ClearRequeueDelay(id) => slurm
@@ -197,13 +226,20 @@ impl SlurmPort for FakeSlurm {
             required_nodes: job.required.clone(),
             fewest_nodes: job.width as u32,
             anchor: (!job.is_users()).then(|| "controller".into()),
+            account: job.account.clone(),
+            end_time: (!job.nodes.is_empty()).then(|| {
+                clock::after(job.run.as_ref().map_or(clock::now(), |it| it.0), job.duration)
+            }),
             ..QueuedJob::default()
         };
         self.read("squeue", move |slurm| slurm.jobs.iter().map(describe).collect()).await
     }
 
     async fn reservations(&self) -> Result<Vec<Reservation>> {
-        self.read("show reservations", |slurm| slurm.reservations.clone()).await
+        self.read("show reservations", |slurm| {
+            slurm.reservations.iter().map(|it| it.0.clone()).collect()
+        })
+        .await
     }
 
     async fn slurmd_starts_of_sleepers(&self, nodes: &[String]) -> Result<SlurmdStarts> {
@@ -222,8 +258,33 @@ impl SlurmPort for FakeSlurm {
         .await
     }
 
-    async fn version(&self) -> Result<Version> {
-        self.0.call("version", true, |_, _| Ok(Version(24, 11))).await
+    async fn version(&self, _: &str) -> Result<Version> {
+        self.0.call("version", true, |world, id| Ok(release_in(&world.machines[id].image))).await
+    }
+
+    async fn copy_state(&self) -> Result<()> {
+        self.0.call("copy state", true, state_volume::copy).await
+    }
+
+    async fn try_slurmctld(&self) -> Result<()> {
+        self.0.call("try slurmctld", true, state_volume::try_slurmctld).await
+    }
+
+    async fn accounts(&self) -> Result<Accounts> {
+        self.sacctmgr("show", |slurm| Ok(slurm.volume.database.accounts.clone())).await
+    }
+
+    async fn change_account(&self, change: &AccountChange) -> Result<()> {
+        let (what, change) = (format!("{change:?}"), change.clone());
+        let apply = move |slurm: &mut Slurmctld| match &change {
+            AccountChange::Remove(Entity::Account(name))
+                if slurm.jobs.values().any(|it| it.account == *name && it.run.is_some()) =>
+            {
+                Err(Kind::Precondition.because("Job(s) active, cancel job(s) before remove"))
+            }
+            change => slurm.volume.database.change(change),
+        };
+        self.sacctmgr(&what, apply).await
     }
 
     async fn change(&self, wanted: &SlurmChange) -> Result<()> {
@@ -251,7 +312,8 @@ impl SlurmPort for FakeSlurm {
     }
 
     async fn qos_names(&self) -> Result<Vec<String>> {
-        self.read("show qos", |_| vec!["normal".into()]).await
+        self.sacctmgr("show qos", |slurm| Ok(Vec::from_iter(slurm.volume.database.qos_names())))
+            .await
     }
 
     async fn job_count(&self) -> Result<usize> {
@@ -325,8 +387,23 @@ impl SlurmPort for FakeSlurm {
         self.read("sbatch --test-only", |_| ()).await
     }
 
-    async fn enrol(&self, _: &str, _: &[String]) -> Result<()> {
-        self.read("sacctmgr add", |_| ()).await
+    async fn enrol(&self, _: &str, users: &[String]) -> Result<()> {
+        let users = users.to_vec();
+        let enrol = move |slurm: &mut Slurmctld| {
+            let accounts = &mut slurm.volume.database.accounts;
+            for user in &users {
+                if !accounts
+                    .keys()
+                    .any(|it| matches!(it, Entity::Member { user: name, .. } if name == user))
+                {
+                    let member =
+                        Entity::Member { account: DEFAULT_ACCOUNT.into(), user: user.clone() };
+                    accounts.insert(member, [(IS_DEFAULT.into(), "yes".into())].into());
+                }
+            }
+            Ok(())
+        };
+        self.sacctmgr("add users", enrol).await
     }
 
     async fn set_administrator(&self, _: &str, _: bool) -> Result<()> {

@@ -1,8 +1,10 @@
 //! A model of slurmctld, with those of its habits that Muster has to allow for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
+use super::state_volume::StateVolume;
 use super::world::World;
 use crate::clock::{self, Time};
 use crate::error::{Kind, Result};
@@ -27,7 +29,9 @@ pub struct Slurmctld {
     saved: (BTreeMap<String, SlurmNode>, Time),
     pub partitions: BTreeMap<String, SeenPartition>,
     pub jobs: BTreeMap<u32, SlurmJob>,
-    pub reservations: Vec<Reservation>,
+    /// Each with the time that it covers.
+    pub reservations: Vec<(Reservation, Range<Time>)>,
+    pub volume: StateVolume,
     pub crashes: u32,
     idle_timeout: Duration,
     last_job: u32,
@@ -68,7 +72,9 @@ pub struct SlurmJob {
     /// Empty for a health job.
     pub partition: String,
     pub width: usize,
+    pub account: String,
     pub required: Vec<String>,
+    /// This is also its time limit.
     pub duration: Duration,
     pub eligible_time: Time,
     /// Empty while the job waits.
@@ -102,6 +108,14 @@ impl Slurmctld {
         self.jobs.values().any(|job| job.nodes.contains(node))
     }
 
+    /// Whether a job of this length that began now would run into a reservation.
+    fn is_reserved(&self, node: &String, length: Duration) -> bool {
+        let (now, end) = (clock::now(), clock::after(clock::now(), length));
+        self.reservations
+            .iter()
+            .any(|(it, time)| time.start <= end && now < time.end && it.nodes.contains(node))
+    }
+
     /// Users' jobs go back to the queue, and health jobs end.
     pub fn requeue(&mut self, is_lost: impl Fn(u32, &SlurmJob) -> bool) {
         self.jobs.retain(|id, job| job.is_users() || !is_lost(*id, job));
@@ -120,7 +134,7 @@ impl Slurmctld {
             Base::Unknown => "unknown",
             Base::Up => "idle",
         };
-        let is_reserved = self.reservations.iter().any(|it| it.nodes.contains(name));
+        let is_reserved = self.is_reserved(name, Duration::ZERO);
         let flags = [
             (node.is_drained, "+drain"),
             (is_reserved, "+reserved"),
@@ -189,6 +203,15 @@ pub fn start(world: &mut World, id: &str) -> Result<()> {
         return Err(Kind::Precondition.because(format!("slurmctld exited with code 1: {bad}")));
     }
     let slurm = world.slurms.entry(cluster.clone()).or_default();
+    let known = slurm.volume.database.qos_names();
+    if let Some(qos) = conf
+        .split([' ', '\n'])
+        .filter_map(|it| it.strip_prefix("QOS="))
+        .find(|it| !known.contains(*it))
+    {
+        world.require(false, || format!("slurmctld has started before the QOS {qos} exists"));
+        return Err(Kind::Precondition.because("slurmctld exited with code 1: invalid qos"));
+    }
     slurm.read_conf(&conf);
     let is_alone = slurm.machine.replace(id.into()).is_none();
     // It asks the nodes to register, but not those that it has as down or spare.
@@ -223,7 +246,8 @@ pub fn advance(world: &mut World, cluster: &str) {
 /// Says whether a node was put to sleep.
 fn hear_from_nodes(world: &mut World, cluster: &str, slurm: &mut Slurmctld) -> bool {
     let (now, mut lost, mut has_news) = (clock::now(), Vec::new(), false);
-    for machine in world.machines.values_mut().filter(|machine| machine.cluster == cluster) {
+    for id in world.ids.get(cluster).into_iter().flat_map(BTreeMap::values) {
+        let Some(machine) = world.machines.get_mut(id) else { continue };
         let life = machine.life.as_mut().filter(|life| life.runs("slurmd"));
         let (Some(life), Some(node)) = (life, slurm.nodes.get_mut(&machine.hostname)) else {
             continue;
@@ -279,10 +303,15 @@ fn hear_from_nodes(world: &mut World, cluster: &str, slurm: &mut Slurmctld) -> b
 /// Says whether a node was asked to boot.
 fn run_jobs(world: &mut World, cluster: &str, slurm: &mut Slurmctld) -> bool {
     let (now, mut has_news) = (clock::now(), false);
+    let is_open = |node: &SlurmNode| node.base == Base::Up && !node.is_drained;
+    let busy = BTreeSet::from_iter(slurm.jobs.values().flat_map(|job| &job.nodes));
+    let idle = slurm.nodes.iter().filter(|(name, node)| is_open(node) && !busy.contains(name));
+    let mut idle = BTreeSet::from_iter(idle.map(|(name, _)| name.clone()));
     for id in Vec::from_iter(slurm.jobs.keys().copied()) {
-        let mut job = slurm.jobs[&id].clone();
+        let mut job = slurm.jobs.remove(&id).unwrap();
         if job.nodes.is_empty() && job.eligible_time <= now {
-            job.nodes = allocate(slurm, &job);
+            job.nodes = allocate(slurm, &idle, &job);
+            job.nodes.iter().for_each(|name| _ = idle.remove(name));
         }
         for name in &job.nodes {
             if let Some(node) = slurm.nodes.get_mut(name).filter(|node| node.power == Power::Off) {
@@ -317,7 +346,9 @@ fn run_jobs(world: &mut World, cluster: &str, slurm: &mut Slurmctld) -> bool {
                 if lives.iter().map(|it| &it.0).eq(then)
                     && clock::between(*began, now) >= job.duration =>
             {
-                slurm.jobs.remove(&id);
+                let freed =
+                    job.nodes.iter().filter(|name| slurm.nodes.get(*name).is_some_and(is_open));
+                idle.extend(freed.cloned());
                 continue;
             }
             _ => {}
@@ -327,19 +358,14 @@ fn run_jobs(world: &mut World, cluster: &str, slurm: &mut Slurmctld) -> bool {
     has_news
 }
 
-fn allocate(slurm: &Slurmctld, job: &SlurmJob) -> Vec<String> {
+fn allocate(slurm: &Slurmctld, idle: &BTreeSet<String>, job: &SlurmJob) -> Vec<String> {
     let partition = slurm.partitions.get(&job.partition);
-    let is_free = |(name, node): &(&String, &SlurmNode)| {
-        node.base == Base::Up
-            && !node.is_drained
-            && (job.required.is_empty() || job.required.contains(name))
+    let suits = |name: &&String| {
+        (job.required.is_empty() || job.required.contains(name))
             && (!job.is_users()
                 || partition.is_some_and(|it| it.state.starts_jobs() && it.nodes.contains(*name)))
-            && !slurm.is_busy(name)
-            && !slurm.reservations.iter().any(|it| it.nodes.contains(name))
+            && !slurm.is_reserved(name, job.duration)
     };
-    let free = Vec::from_iter(
-        slurm.nodes.iter().filter(is_free).take(job.width).map(|(name, _)| name.clone()),
-    );
+    let free = Vec::from_iter(idle.iter().filter(suits).take(job.width).cloned());
     if free.len() == job.width { free } else { Vec::new() }
 }

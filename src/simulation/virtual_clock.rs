@@ -20,6 +20,11 @@ pub fn virtual_time() -> Option<Time> {
     BASE.get().map(|(time, instant)| clock::after(time, instant.elapsed()))
 }
 
+/// Moves the time of day on, and no timer. A long run skips its quiet hours this way.
+pub fn skip_to(later: Time) {
+    BASE.set(Some((later.max(clock::now()), Instant::now())));
+}
+
 /// Each id is higher than the last, in its first bytes as in its last.
 pub fn virtual_id() -> Option<Uuid> {
     BASE.get()?;

@@ -58,7 +58,13 @@ pub struct World {
     /// Networks, volumes, and clusters' access to shares, each by its kind and id.
     pub resources: BTreeSet<(&'static str, String)>,
     pub addresses: BTreeMap<String, BTreeMap<String, IpAddr>>,
+    /// The id of the last machine of each hostname, by the cluster's uid.
+    pub ids: BTreeMap<String, BTreeMap<String, String>>,
     pub last_number: u32,
+    /// The hosts on which health checks' scripts fail.
+    pub broken_hosts: BTreeSet<String>,
+    /// The ids of the nodes that were on record at the last commit.
+    pub recorded_nodes: BTreeSet<String>,
 
     /// The number of the server that leads. Earlier ones may still be running.
     pub leader: u32,
@@ -99,6 +105,7 @@ pub struct Machine {
     pub hostname: String,
     pub host: String,
     pub cpus: u32,
+    pub image: String,
     /// Absent while the machine is dead.
     pub life: Option<Life>,
     /// The disk, which outlives a restart.
@@ -181,8 +188,7 @@ impl World {
 
     /// The cluster's living machine of this name.
     pub fn life_of(&mut self, cluster: &str, hostname: &str) -> Option<&mut Life> {
-        let mut machines = self.machines.values_mut();
-        machines.find(|it| it.hostname == hostname && it.cluster == cluster)?.life.as_mut()
+        self.machines.get_mut(self.ids.get(cluster)?.get(hostname)?)?.life.as_mut()
     }
 
     /// Ends every process of the machine. Its disk stays.

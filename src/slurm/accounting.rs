@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::paths::{CONF_FOLDER, STATE_FOLDER, environment};
 use super::{Roster, Slurm};
+use crate::cluster::accounts::DEFAULT_ACCOUNT;
 use crate::error::Result;
 use crate::pb::agent::{Daemon, File, daemon::Ready};
 
 /// The daemons, in the order in which they start.
 pub const DAEMONS: [&str; 2] = ["mariadbd", "slurmdbd"];
-const DEFAULT_ACCOUNT: &str = "default";
 const PORT: u32 = 6819;
 /// The database asks for no password, so it has no port, and only the daemons' user can enter this.
 const SOCKET_FOLDER: &str = "/run/muster-accounting";
@@ -98,7 +98,7 @@ impl Slurm {
             .collect())
     }
 
-    async fn sacctmgr(&self, words: &[&str]) -> Result<String> {
+    pub(super) async fn sacctmgr(&self, words: &[&str]) -> Result<String> {
         let start = ["sacctmgr", "--immediate", "--noheader", "--parsable2"];
         self.output(start.iter().chain(words).copied()).await
     }

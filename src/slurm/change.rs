@@ -6,6 +6,7 @@ use super::client::Slurm;
 use super::conf::PartitionConf;
 use super::hostlist::fold;
 use super::states::OWN_REASON;
+use crate::clock::Time;
 use crate::error::Result;
 
 /// Each may be repeated.
@@ -42,7 +43,17 @@ pub enum SlurmChange {
         name: String,
         nodes: Vec<String>,
     },
+    /// Keeps jobs off the nodes for this time, and leaves those that run there already.
+    ReserveForMaintenance {
+        name: String,
+        nodes: Vec<String>,
+        start_time: Time,
+        end_time: Time,
+    },
+    DeleteReservation(String),
     Reconfigure,
+    /// Sends SIGTERM to all processes of those of these jobs that run.
+    Terminate(Vec<String>),
     /// Jobs that asked not to be requeued are left as they are.
     Requeue(Vec<String>),
     /// Removes the two minutes that a requeued job would wait.
@@ -64,7 +75,7 @@ impl SlurmChange {
         match self {
             Drain { nodes, .. } | Fail { nodes, .. } => nodes.is_empty(),
             Undrain(all) | Reopen(all) | PutToSleep(all) | Vacate(all) | Requeue(all)
-            | CancelJobs(all) => all.is_empty(),
+            | Terminate(all) | CancelJobs(all) => all.is_empty(),
             _ => false,
         }
     }
@@ -96,6 +107,24 @@ impl Slurm {
             MoveReservation { name, nodes } => {
                 let words = [format!("ReservationName={name}"), format!("Nodes={}", fold(nodes))];
                 self.scontrol("update", words).await
+            }
+            ReserveForMaintenance { name, nodes, start_time, end_time } => {
+                let [start, end] = [start_time, end_time].map(|time| time / 1_000_000);
+                // `uts` begins a time in seconds since 1970, which no time zone can shift.
+                let words = format!(
+                    "ReservationName={name} StartTime=uts{start} EndTime=uts{end} Nodes={} Users=root Flags=MAINT,IGNORE_JOBS",
+                    fold(nodes)
+                );
+                self.scontrol("create", Vec::from_iter(words.split(' ').map(String::from))).await
+            }
+            DeleteReservation(name) => {
+                self.scontrol("delete", [format!("ReservationName={name}")]).await
+            }
+            Terminate(ids) => {
+                let options = ["--full", "--signal=TERM", "--state=RUNNING"].map(String::from);
+                let signalled =
+                    self.scancel(options.into_iter().chain(ids.iter().cloned()).collect()).await;
+                signalled.or_else(|error| if error.is_transient() { Err(error) } else { Ok(()) })
             }
             Reconfigure => self.scontrol("reconfigure", []).await,
             Requeue(ids) => {

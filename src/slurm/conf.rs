@@ -49,6 +49,7 @@ pub struct Members {
 }
 
 /// Everything that a rendering depends on.
+#[derive(Clone)]
 pub struct Roster<'a> {
     pub cluster: &'a ClusterName,
     pub layout: &'a Layout,

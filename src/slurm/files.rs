@@ -2,8 +2,10 @@
 
 use super::conf::Roster;
 use super::paths::{CONF_FOLDER, CONTROLLER_PORT, NODE_ENVIRONMENT, environment};
+use super::states::SUSPECT_REASON;
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
+use crate::cluster::health_check::{HealthCheck, Occasion};
 use crate::cluster::names::digest;
 use crate::pb::agent::{Daemon, File, daemon::Ready, file::Kind};
 
@@ -38,8 +40,11 @@ pub fn files(roster: &Roster, slurm_conf: &str, munge_key: &str) -> Vec<File> {
     files.extend(layout.profile.files.iter().map(|(name, text)| profile_file(name, text)));
     files.extend(layout.topology_conf(roster.cluster).map(|text| conf("topology.conf", &text)));
     let confine = |verb| roster.confines_by_script.then_some(verb);
-    files.extend(hook("prolog", confine("start"), &layout.prologs));
-    files.extend(hook("epilog", confine("end"), &layout.epilogs));
+    files.extend(hook("prolog", confine("start"), &[], &layout.prologs));
+    let checks =
+        layout.profile.health_checks.iter().filter(|it| it.when.contains(&Occasion::AfterJob));
+    let checks = Vec::from_iter(checks.map(|check| check_after_job(check, roster)));
+    files.extend(hook("epilog", confine("end"), &checks, &layout.epilogs));
     if layout.has_dynamic_slots() {
         files.extend(["wake", "await-nodes"].map(|name| {
             File::text(format!("{CONF_FOLDER}/{name}"), 0o755, include_str!("wake.sh"))
@@ -88,17 +93,38 @@ pub fn stays_for_good(file: &File) -> bool {
         || path.starts_with("/epilog.d/")
 }
 
+/// A line for the epilog that drains the node if the check fails, and the check's script.
+fn check_after_job(check: &HealthCheck, roster: &Roster) -> (String, File) {
+    let path = format!("{CONF_FOLDER}/epilog.d/{}", digest(check.script.text()));
+    let nodesets = roster.layout.nodesets.keys().filter(|id| check.covers(id));
+    let prefixes =
+        nodesets.map(|id| roster.cluster.compute_node(id, 0).trim_end_matches('0').to_owned());
+    let line = format!(
+        "case ${{SLURMD_NODENAME%-*}}- in -{}) MUSTER_CHECK=after_job timeout -k 1 {} {path} ||\n    \
+         scontrol update NodeName=$SLURMD_NODENAME State=DRAIN Reason='{SUSPECT_REASON}' ;; esac\n",
+        String::from_iter(prefixes.map(|prefix| format!("|{prefix}"))),
+        check.timeout.as_secs()
+    );
+    (line, File::text(path, 0o700, check.script.text()))
+}
+
 /// The scripts, and the program that runs them in order until one fails.
-fn hook(name: &str, confine: Option<&str>, scripts: &[Script]) -> Vec<File> {
+fn hook(
+    name: &str,
+    confine: Option<&str>,
+    checks: &[(String, File)],
+    scripts: &[Script],
+) -> Vec<File> {
     let mut runner = "#!/bin/sh\n".to_owned();
-    if !scripts.is_empty() || confine.is_some() {
+    if !scripts.is_empty() || confine.is_some() || !checks.is_empty() {
         runner += "export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
         runner += &format!(
             "(umask 077; : >>{LOG_FOLDER}/{name}.log)\nexec >>{LOG_FOLDER}/{name}.log 2>&1\n"
         );
     }
     runner.extend(confine.map(|verb| format!("{CONF_FOLDER}/confine {verb} || exit\n")));
-    let mut files = Vec::new();
+    runner.extend(checks.iter().map(|(line, _)| &**line));
+    let mut files = Vec::from_iter(checks.iter().map(|(_, script)| script.clone()));
     for (index, script) in scripts.iter().enumerate() {
         let path = format!("{CONF_FOLDER}/{name}.d/{}", digest(script.text()));
         let complaint =
@@ -123,7 +149,12 @@ impl Daemons {
     pub fn slurmctld() -> Daemon {
         let ready = Ready::PortListens(CONTROLLER_PORT.into());
         let command = vec![RUN_SLURMCTLD.into()];
-        Daemon { env: environment(), command, ..Daemon::new("slurmctld", &[], Some(ready)) }
+        Daemon {
+            env: environment(),
+            command,
+            drains: true,
+            ..Daemon::new("slurmctld", &[], Some(ready))
+        }
     }
 
     /// Only slurmctld can tell when slurmd is ready. A dynamic node's slurmd must say that the node

@@ -11,6 +11,18 @@ if grep -qs Y /sys/module/apparmor/parameters/enabled; then
     mariadbd=/var/lib/muster/mariadbd
 fi
 
+# An upgrade that was not committed may have converted the data on another node. See upgrade.sh.
+copy=${data%/*}/muster/before-upgrade has_started=${0%/*}/has-started
+if [ -e "$copy/uncommitted" ] && [ ! -e "$has_started" ]; then
+    if [ -s "$copy/uncommitted" ]; then
+        rm -rf "$data" "$data.new"
+        [ ! -d "$copy/accounting" ] || { cp -a "$copy/accounting" "$data.new" && mv "$data.new" "$data"; } || exit
+    fi
+    echo converted >"$copy/uncommitted"
+    sync -f "$copy"
+fi
+touch "$has_started"
+
 # slurmdbd keeps limits with stored procedures, which fail silently without the system's tables.
 # It would make its own database, but then goes on with a handle that MariaDB 11.8's client has spoilt.
 if [ ! -d "$data" ]; then

@@ -1,6 +1,7 @@
 //! Everything that Muster knows about Slurm: its files, its daemons and its commands.
 
 pub mod accounting;
+mod accounts;
 mod addresses;
 mod batch;
 mod change;
@@ -22,8 +23,10 @@ mod reservations;
 mod settings;
 mod states;
 mod topology;
+mod upgrade;
 mod version;
 
+pub use accounts::{AccountChange, IS_DEFAULT};
 pub use addresses::AddressCache;
 pub use batch::{Batch, SCRIPT_FOLDER, Verdict, first_release_with, script_path};
 pub use change::SlurmChange;
@@ -44,5 +47,5 @@ pub use reservations::Reservation;
 pub use settings::{ShownSettings, check_syntax_here, refuse_any, require_taken};
 #[cfg(test)]
 pub use states::SeenPartition;
-pub use states::{NodeState, OWN_REASON, Overview, PartitionState};
+pub use states::{NodeState, OWN_REASON, Overview, PartitionState, SUSPECT_REASON};
 pub use version::Version;

@@ -2,9 +2,11 @@
 
 use super::hostlist::unfold;
 use super::{Scope, Slurm};
+use crate::clock::Time;
+use crate::cluster::accounts::Entity;
 use crate::error::Result;
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 15] = [
     "JobArrayID",
     "UserName",
     "State",
@@ -17,6 +19,9 @@ const FIELDS: [&str; 12] = [
     "WorkDir",
     "BatchFlag",
     "AllocNodes",
+    "EndTime",
+    "Account",
+    "QOS",
 ];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -34,6 +39,10 @@ pub struct QueuedJob {
     pub workdir: String,
     /// The node of the `srun` or `salloc` that the job would die with. A batch job has none.
     pub anchor: Option<String>,
+    /// When its time limit ends, if it has started and has one.
+    pub end_time: Option<Time>,
+    pub account: String,
+    pub qos: String,
 }
 
 impl QueuedJob {
@@ -52,6 +61,14 @@ impl QueuedJob {
 
     pub fn needs(&self, node: &str) -> bool {
         self.nodes.iter().chain(&self.anchor).any(|name| name == node)
+    }
+
+    pub fn uses(&self, entity: &Entity) -> bool {
+        match entity {
+            Entity::Qos(name) => self.qos.split(',').any(|it| it == name),
+            Entity::Account(name) => self.account == *name,
+            Entity::Member { account, user } => (&self.account, &self.user) == (account, user),
+        }
     }
 
     pub fn is_in(&self, partition: &str) -> bool {
@@ -87,6 +104,9 @@ fn parse(fields: &[&str; FIELDS.len()]) -> QueuedJob {
         workdir,
         batch,
         origin,
+        end,
+        account,
+        qos,
     ] = *fields;
     QueuedJob {
         id: id.into(),
@@ -99,6 +119,9 @@ fn parse(fields: &[&str; FIELDS.len()]) -> QueuedJob {
         fewest_nodes: count.split('-').next().and_then(|fewest| fewest.parse().ok()).unwrap_or(1),
         features: features.into(),
         workdir: workdir.into(),
+        account: account.into(),
+        qos: qos.into(),
         anchor: (batch == "0").then(|| origin.into()),
+        end_time: end.parse::<Time>().ok().map(|seconds| seconds.saturating_mul(1_000_000)),
     }
 }

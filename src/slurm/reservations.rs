@@ -4,10 +4,22 @@ use super::client::Slurm;
 use super::hostlist::unfold;
 use crate::error::Result;
 
+const OWN_PREFIX: &str = "muster-maintenance-";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reservation {
     pub name: String,
     pub nodes: Vec<String>,
+}
+
+impl Reservation {
+    pub fn for_maintenance(window: &str, nodes: Vec<String>) -> Self {
+        Self { name: format!("{OWN_PREFIX}{window}"), nodes }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.name.starts_with(OWN_PREFIX)
+    }
 }
 
 impl Slurm {

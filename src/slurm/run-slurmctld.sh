@@ -7,6 +7,7 @@
 #   running        exists until slurmctld has ended cleanly, and holds the id that it skipped to
 #   crashes        has a line "TIME FIRST_UNSAVED_ID NEXT_ID" for each crash
 #   ended/*        have a line "JOB RESTARTS END_TIME STATE" for each end that Muster has reported
+#   has-accounting exists once slurmctld has started with slurmdbd
 #   unsaved-since  holds the time of the last save before a crash, until its ended jobs are cancelled
 shopt -s nullglob
 state=/var/spool/slurmctld conf=$SLURM_CONF
@@ -116,7 +117,18 @@ find_missing_jobs() {
     ((${#nodes[@]} == 0)) || scontrol update "NodeName=$(IFS=, && echo "${nodes[*]}")" State=UNDRAIN
 }
 
+# From here on the accounting gets records that the copy lacks. See upgrade.sh.
+if [[ -e $own/before-upgrade/uncommitted ]]; then
+    rm "$own/before-upgrade/uncommitted" && sync "$own/before-upgrade" || exit
+fi
+
 [[ -d $own/ended ]] || mkdir -p "$own/ended"
+# Since 24.11 a cluster without accounting makes up its own id, and slurmctld exits if slurmdbd then
+# has another. Without this file, it takes slurmdbd's.
+if [[ ! -e $own/has-accounting ]] && grep -qx AccountingStorageType=accounting_storage/slurmdbd "$SLURM_CONF"; then
+    rm -f "$state/clustername"
+    : >"$own/has-accounting"
+fi
 next_id=0
 if [[ -e $own/running ]]; then
     skip_ids

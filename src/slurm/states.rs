@@ -11,6 +11,8 @@ use crate::cluster::validate::HEALTH_PARTITION;
 
 /// Begins the reason for each drain of Muster's. Any other drain is left as it is.
 pub const OWN_REASON: &str = "Muster";
+/// The reason for which a node's epilog drains it, until Muster has run its health checks again.
+pub const SUSPECT_REASON: &str = "Muster is checking this node";
 /// The reasons that Slurm gives when a prolog or an epilog fails.
 const HOOK_REASONS: [&str; 2] = ["Prolog error", "Epilog error"];
 /// The other reasons for which Slurm itself takes a node out of service.

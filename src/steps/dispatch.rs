@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use super::{group, network, orchestrator, partition, settings, storage};
+use super::{
+    accounts, canary, group, network, orchestrator, partition, settings, storage, upgrade,
+};
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::operation::{Action, Operation, StepContext, Steps};
@@ -64,9 +66,22 @@ impl Steps for ClusterSteps {
             Action::DrainPartitions(ids) => partition::drain(cx, &spec()?, ids).await,
             Action::RemovePartitions(ids) => partition::remove_empty(cx, ids).await,
             Action::DeletePartitions(ids) => partition::delete(cx, ids).await,
-            Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
-                group::grow(cx, &spec()?, nodeset(id)).await
+            Action::CreateNodeset(id) => group::grow(cx, &spec()?, nodeset(id)).await,
+            Action::UpdateNodeset(id) => {
+                let spec = spec()?;
+                if spec.nodesets.get(id).is_some_and(|it| it.static_count + it.dynamic_count > 0) {
+                    canary::try_canary(cx, &spec, id).await?;
+                }
+                group::grow(cx, &spec, nodeset(id)).await
             }
+            Action::TryImage => upgrade::try_image(cx, &spec()?).await,
+            Action::TryCanary(id) => canary::try_canary(cx, &spec()?, id).await,
+            Action::CopyState => upgrade::copy_state(cx, &spec()?).await,
+            Action::UpgradeSlurmdbd => upgrade::slurmdbd(cx, &spec()?).await,
+            Action::UpgradeSlurmctld => upgrade::slurmctld(cx, &spec()?).await,
+            Action::OpenController => upgrade::open_controller(cx, &spec()?).await,
+            Action::UpdateAccounts => accounts::add(cx, &spec()?).await,
+            Action::RemoveAccounts => accounts::set(cx, &spec()?).await,
             Action::CreateLoginNodes | Action::UpdateLoginNodes => {
                 group::grow(cx, &spec()?, Group::Login).await
             }
@@ -125,7 +140,15 @@ async fn undo_update(cx: &Context<'_>, old: &ClusterSpec, action: &Action) -> Re
             partition::set(cx, old, ids).await?;
             partition::remove_empty(cx, ids).await.map(drop)
         }
-        Action::CreateNodeset(id) | Action::UpdateNodeset(id) => {
+        Action::TryImage => {
+            upgrade::go_back(cx, old).await?;
+            group::restore(cx, old, Group::Login).await
+        }
+        Action::CopyState | Action::UpgradeSlurmdbd | Action::UpgradeSlurmctld => {
+            upgrade::go_back(cx, old).await
+        }
+        Action::UpdateAccounts => accounts::set(cx, old).await.map(drop),
+        Action::CreateNodeset(id) | Action::UpdateNodeset(id) | Action::TryCanary(id) => {
             group::restore(cx, old, Group::Nodeset(id.clone())).await
         }
         Action::UpdateLoginNodes => group::restore(cx, old, Group::Login).await,

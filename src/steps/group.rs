@@ -109,7 +109,21 @@ pub async fn cancel_drain(cx: &Context<'_>, old: &ClusterSpec, group: Group) -> 
 }
 
 /// Stores the target, and waits until nothing more can be done for it now.
-async fn reach(cx: &Context<'_>, target: &Target, job_timeout: Duration) -> Result<Arc<Status>> {
+pub async fn reach(
+    cx: &Context<'_>,
+    target: &Target,
+    job_timeout: Duration,
+) -> Result<Arc<Status>> {
+    reach_unless(cx, target, job_timeout, |_| false).await
+}
+
+/// The same, but this also returns as soon as `is_pointless` holds.
+pub async fn reach_unless(
+    cx: &Context<'_>,
+    target: &Target,
+    job_timeout: Duration,
+    is_pointless: impl Fn(&Status) -> bool,
+) -> Result<Arc<Status>> {
     cx.wishes.store(|state| state.set_target(target.clone())).await?;
     let is_starting = target.stage == Stage::Start;
     cx.wishes
@@ -117,6 +131,7 @@ async fn reach(cx: &Context<'_>, target: &Target, job_timeout: Duration) -> Resu
             let report = &status.report;
             match (status.records.secrets(), report.groups.get(&target.group)) {
                 (Err(damage), _) => return Some(Err(damage)),
+                _ if is_pointless(status) => return Some(Ok(status.clone())),
                 (_, Some(Standing::Failed(error))) => return Some(Err(error.clone())),
                 (_, Some(Standing::AwaitsJobs { jobs, place })) => {
                     return cx.wait_for_jobs(jobs, place, job_timeout);
@@ -187,7 +202,9 @@ pub fn awaited_jobs(operation: &Operation, status: &Status) -> Vec<String> {
     for step in operation.progress.steps.iter().filter(|step| step.state == StepState::Running) {
         let jobs = match &step.action {
             Action::DrainPartitions(_) => status.report.closing_jobs.as_ref(),
-            Action::UpdateNodeset(id) | Action::DrainNodes { nodeset: id, .. } => {
+            Action::TryCanary(id)
+            | Action::UpdateNodeset(id)
+            | Action::DrainNodes { nodeset: id, .. } => {
                 match status.report.groups.get(&Group::Nodeset(id.clone())) {
                     Some(Standing::AwaitsJobs { jobs, .. }) => Some(jobs),
                     _ => None,

@@ -3,6 +3,8 @@
 //! Steps make and release networks and storage themselves. For nodes and for Slurm, a step only
 //! stores a target and waits for the cluster's reconciler.
 
+mod accounts;
+mod canary;
 mod context;
 mod dispatch;
 mod group;
@@ -11,6 +13,7 @@ mod orchestrator;
 mod partition;
 mod settings;
 mod storage;
+mod upgrade;
 
 pub use dispatch::ClusterSteps;
 pub use group::awaited_jobs;

@@ -107,6 +107,7 @@ pub async fn restore(cx: &Context<'_>, old: &ClusterSpec, restarted: bool) -> Re
 fn declare(state: &mut ClusterState, spec: &ClusterSpec, nodes: &[Node]) {
     state.hooks_changed |= have_other_hooks(&state.slurm, spec);
     state.slurm.declare(spec, &occupancy(nodes));
+    state.accounts.wanted.extend(spec.accounts.clone());
     (state.os_login, state.hook_trial) = (spec.login.os_login, None);
 }
 

@@ -13,6 +13,8 @@ use crate::error::Result;
 use crate::metrics;
 use crate::words::clip_bytes;
 
+/// The released name of the actor that is Muster itself.
+pub const AUTOMATIC: &str = "keeper";
 const MAX_TEXT_BYTES: usize = 16 << 10;
 const TRIMMED_AT_ONCE: i64 = 10_000;
 /// The setting that holds when this log took over the events of release 0.1.0, which had no age limit.
@@ -50,9 +52,9 @@ impl NewEvent {
         Self { actor: actor.into(), kind, subject: subject.into(), reason: reason.into() }
     }
 
-    /// Something that Muster did by itself. `keeper` is the released name of that actor.
+    /// Something that Muster did by itself.
     pub fn automatic(kind: &'static str, subject: &str, reason: &str) -> Self {
-        Self::by("keeper", kind, subject, reason)
+        Self::by(AUTOMATIC, kind, subject, reason)
     }
 
     /// The row for an event about `resource`, which is a resource name, or empty for the server.

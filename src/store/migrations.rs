@@ -9,7 +9,13 @@ pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial), Box::new(Reconciler), Box::new(Submissions), Box::new(History)]
+        vec![
+            Box::new(Initial),
+            Box::new(Reconciler),
+            Box::new(Submissions),
+            Box::new(History),
+            Box::new(Upkeep),
+        ]
     }
 }
 
@@ -246,6 +252,33 @@ async fn import_ordered_drains(db: &impl ConnectionTrait) -> Result<(), DbErr> {
         db.execute(update.and_where(Expr::col("uid").eq(uid))).await?;
     }
     Ok(())
+}
+
+/// Hosts and devices can be fenced, and hosts have maintenance windows.
+struct Upkeep;
+
+impl MigrationName for Upkeep {
+    fn name(&self) -> &str {
+        "0005_upkeep"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Upkeep {
+    async fn up(&self, schema: &SchemaManager) -> Result<(), DbErr> {
+        let text = |name| sorted_text(schema, name).not_null().take();
+        let fence = [
+            text("host"),
+            text("device"),
+            text("reason"),
+            text("actor"),
+            big_integer("create_time"),
+        ];
+        schema.create_table(table("fences", &["host", "device"], fence)).await?;
+        schema
+            .create_table(table("maintenance_windows", &["id"], [text("id"), blob("details")]))
+            .await
+    }
 }
 
 /// A column whose text sorts by its bytes, as Rust sorts it, whatever the database's locale.

@@ -12,6 +12,7 @@ mod database;
 pub mod decisions;
 pub mod deleted_clusters;
 pub mod events;
+pub mod fences;
 pub mod groups;
 pub mod holds;
 pub mod hosts;
@@ -33,6 +34,7 @@ pub mod submissions;
 pub mod tokens;
 pub mod usage;
 pub mod users;
+pub mod windows;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

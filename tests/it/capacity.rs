@@ -131,3 +131,24 @@ fn flex_start_waits_for_all_of_its_room_and_ends_after_its_time() {
     world.muster(&["cluster", "update", "f", "--refresh", "--yes"]).ok();
     assert_eq!(world.compute_nodes("f").len(), 3);
 }
+
+#[test]
+fn spot_nodes_borrow_an_idle_reservation_and_their_jobs_get_time_to_checkpoint() {
+    let world = fleet(
+        json!({"genomics": {"project": "default", "zone": "lab-a", "machine_type": "gpu", "count": 4}}),
+    );
+    let mut spec = cluster("s", 4, "newSpotInstances");
+    spec["labels"] = json!({"muster-set-1": "KillWait=100"});
+    world.create("s", &spec).ok();
+    // Each checkpoint takes longer than the five seconds that jobs get by default.
+    let script = "trap \"sleep 7; touch saved-\\$SLURM_JOB_ID; exit\" TERM; sleep 999 & wait";
+    let jobs = ["--requeue", "--no-requeue"]
+        .map(|option| world.occupy("s", &format!("--exclusive {option}"), script));
+    let owner = world.begin_create("r", &cluster("r", 4, "newReservedInstances"));
+    assert_eq!(world.finish(&owner)["state"], "SUCCEEDED");
+    assert_eq!(world.sh("s", "echo saved-*").ok(), format!("saved-{} saved-{}", jobs[0], jobs[1]));
+    assert!(world.events("s").iter().any(|it| it.contains("borrowed from a reservation")));
+
+    world.delete("r");
+    world.await_output("s", &format!("wc -l <began-{}", jobs[0]), "2");
+}

@@ -44,7 +44,9 @@ fn flags_make_a_cluster_and_later_change_only_what_they_name() {
     );
     assert!(world.sh("c", "scontrol show partition short").ok().contains("AllowGroups=admin,root"));
     world.shell("muster up c --set MaxArraySiz=5").fails_with(&["MaxArraySiz"]);
-    world.shell("muster up c --slurm 26.05").fails_with(&["muster-slurm", "immutable"]);
+    world
+        .shell("muster up c --slurm 26.05")
+        .fails_with(&["from 22.05 to 26.05 in one step", "23.11"]);
     world.delete("c");
     world.assert_nothing_left();
 }

@@ -120,13 +120,12 @@ impl Placement for Api {
             Listing::new(ListRequest { page_size, page_token, filter, ..Default::default() })?;
         let fetch = |page: Page| {
             self.control.ports().placement.read(move |scheduler| {
-                let (board, last) = (&scheduler.board, page.after.unwrap_or_default().1);
-                let rest = board.map.hosts.partition_point(|host| host.name <= last)
-                    ..board.map.hosts.len();
+                let (map, last) = (scheduler.board.map.clone(), page.after.unwrap_or_default().1);
+                let rest = map.hosts.partition_point(|host| host.name <= last)..map.hosts.len();
                 let item = |at: usize| Item {
                     create_time: 0,
-                    name: board.map.hosts[at].name.clone(),
-                    message: Some(views::host(board.report(at))),
+                    name: map.hosts[at].name.clone(),
+                    message: Some(views::host(scheduler.report(at))),
                 };
                 rest.take(page.limit as usize).map(item).collect()
             })
@@ -227,7 +226,7 @@ impl Api {
             placement.set_enabled(name, enabled).await?;
         }
         let report = placement
-            .read(|scheduler| scheduler.find_host(name).map(|at| scheduler.board.report(at)))
+            .read(|scheduler| scheduler.find_host(name).map(|at| scheduler.report(at)))
             .await??;
         Ok(Response::new(views::host(report)))
     }

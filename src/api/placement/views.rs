@@ -46,7 +46,21 @@ pub fn hold(hold: &Hold) -> pb::Hold {
 }
 
 pub fn host(report: HostReport) -> pb::Host {
-    let HostReport { host, enabled, holds, total, free, held, used, reserved, devices } = report;
+    let HostReport {
+        host,
+        enabled,
+        holds,
+        total,
+        free,
+        held,
+        used,
+        reserved,
+        fenced,
+        fences,
+        is_in_maintenance,
+        devices,
+    } = report;
+    let is_fenced = |device: &str| fences.iter().any(|fence| fence.device == device);
     let described = host.device_ids.iter().zip(&host.traits.devices).zip(devices);
     let devices = described.map(|((id, device), free)| pb::host::Device {
         id: id.clone(),
@@ -54,6 +68,7 @@ pub fn host(report: HostReport) -> pb::Host {
         vendor: device.vendor.clone(),
         model: device.model.clone(),
         free_milli: free as i32,
+        fenced: is_fenced(id),
     });
     pb::Host {
         name: format!("hosts/{}", host.name),
@@ -67,9 +82,12 @@ pub fn host(report: HostReport) -> pb::Host {
         held: resources(held),
         used: resources(used),
         reserved: resources(reserved),
+        fenced: resources(fenced).filter(|it| it.gpu_milli > 0),
         devices: devices.collect(),
         hold_count: holds as i32,
         closure: match host.traits.closed {
+            None if is_fenced("") => pb::host::Closure::Fenced,
+            None if is_in_maintenance => pb::host::Closure::Maintenance,
             None => pb::host::Closure::Unspecified,
             Some(Closure::Cordoned) => pb::host::Closure::Cordoned,
             Some(Closure::Lost) => pb::host::Closure::Lost,

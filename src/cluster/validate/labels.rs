@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::check::Check;
 use super::slurm::{check_absolute_path, check_mount_point};
-use crate::cluster::overrides::{parse_partition, parse_setting};
+use crate::cluster::accounts::{self, Accounts};
+use crate::cluster::overrides::{parse_partition, parse_setting, parse_settings};
 use crate::cluster::profile::{Settings, check_cluster_setting, check_partition_setting, replace};
 use crate::cluster::{HostFolder, Profile, SlurmRelease, label};
 use crate::words::{quoted, suggest};
@@ -30,6 +31,7 @@ pub struct Options {
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
     pub accounting: bool,
+    pub accounts: Accounts,
     pub enforce: bool,
 }
 
@@ -114,11 +116,28 @@ impl Check<'_> {
                 self.violations.add(format!("cluster.labels[{key:?}]"), why);
             }
         }
+        self.resolve_accounts(&mut options);
         options.host_folders.sort();
         for folder in &mut options.host_folders {
             folder.inode = self.catalog.inodes.get(&folder.path).copied();
         }
         options
+    }
+
+    /// A profile's accounts are left out without accounting, since one profile serves many clusters.
+    fn resolve_accounts(&mut self, options: &mut Options) {
+        let own = std::mem::take(&mut options.accounts);
+        if options.accounting {
+            options.accounts = accounts::lay_over(options.profile.accounts.clone(), own);
+            // A label that was refused would be missed here too.
+            if self.violations.is_empty() {
+                self.violations
+                    .check("cluster.labels", accounts::check_references(&options.accounts));
+            }
+        } else if let Some(entity) = own.keys().next() {
+            let field = format!("cluster.labels[{:?}]", label::ACCOUNTING);
+            self.violations.add(field, format!("must be `true` for the cluster to have {entity}"));
+        }
     }
 
     pub(super) fn plain_labels(&mut self, path: &str, labels: &BTreeMap<String, String>) {
@@ -154,6 +173,14 @@ impl Check<'_> {
             label::SLURM => options.slurm = Some(SlurmRelease::named(value)?.name.into()),
             label::IMAGE => options.image = Some(image(value)?),
             label::HOST_PORTS => options.host_ports = host_ports(value)?,
+            _ if key.starts_with(label::ACCOUNT) => {
+                let name = &key[label::ACCOUNT.len()..];
+                options.accounts.extend(accounts::declare_account(name, &parse_settings(value)?)?);
+            }
+            _ if key.starts_with(label::QOS) => {
+                let name = &key[label::QOS.len()..];
+                options.accounts.extend(accounts::declare_qos(name, &parse_settings(value)?)?);
+            }
             _ if key.starts_with(label::SET) => options.add_setting(value)?,
             _ if key.starts_with(label::PARTITION) => options.add_partition_settings(key, value)?,
             _ if key.starts_with(label::READ_ONLY_MOUNT) => {
@@ -174,7 +201,7 @@ impl Check<'_> {
                 let known = [
                     label::PROFILE, label::ACCOUNTING, label::DRAIN_TIMEOUT, label::IDLE_TIMEOUT,
                     label::SLURM, label::IMAGE, label::HOST_PORTS, label::ENFORCE, label::DELETION_PROTECTION,
-                    "muster-mount-1", "muster-set-1", "muster-partition-1",
+                    "muster-mount-1", "muster-set-1", "muster-partition-1", "muster-account-NAME", "muster-qos-NAME",
                 ];
                 return Err(format!("is not one of Muster's options{}", suggest(key, known)));
             }
@@ -199,7 +226,7 @@ fn switch(value: &str) -> Result<bool, String> {
 }
 
 /// What the text may name depends on the provider, which checks it later.
-fn image(value: &str) -> Result<String, String> {
+pub(super) fn image(value: &str) -> Result<String, String> {
     if value.is_empty() || value.len() > MAX_IMAGE_BYTES || value.contains(char::is_control) {
         return Err(format!("must name an image in 1 to {MAX_IMAGE_BYTES} bytes"));
     }

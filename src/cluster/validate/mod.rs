@@ -92,6 +92,7 @@ impl Check<'_> {
             drain_timeout: options.drain_timeout,
             idle_timeout: options.idle_timeout,
             accounting: options.accounting,
+            accounts: options.accounts,
             containment: Containment {
                 cgroups: options.enforce || self.catalog.containment.cgroups,
                 ..self.catalog.containment

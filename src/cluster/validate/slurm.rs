@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::check::{Check, MAX_ITEMS};
 use super::compute::{Compute, Computes};
+use super::labels::image;
 use super::resources::Storages;
 use crate::cluster::{
-    Capacity, Login, NodeTemplate, Nodeset, Partition, ResourceName, Script, Startup, names,
+    Capacity, Login, NodeTemplate, Nodeset, Partition, ResourceName, Script, Startup, label, names,
 };
 use crate::pb::director as pb;
 use crate::words::quoted;
@@ -114,7 +115,13 @@ impl Check<'_> {
             Some(pb::slurm_node_set::Type::ComputeInstance(instance)) => instance,
             None => &no_settings,
         };
-        self.plain_labels(&at("compute_instance.labels"), &instance.labels);
+        let (mut labels, mut base) = (instance.labels.clone(), base.clone());
+        if let Some(own) = labels.remove(label::IMAGE) {
+            let field = at(&format!("compute_instance.labels[{:?}]", label::IMAGE));
+            base.image = self.violations.check(field, image(&own));
+        }
+        self.plain_labels(&at("compute_instance.labels"), &labels);
+        let base = &base;
         let boot = Boot {
             path: &at("compute_instance"),
             compute: compute.and_then(Option::as_ref),

@@ -1,9 +1,9 @@
-//! The plan of an update: add, prove, drain, and only past the commit point, remove.
+//! The plan of an update: add, check, drain, and only past the commit point, remove.
 
 use std::collections::BTreeSet;
 
 use super::{Action, Builder, Holdings};
-use crate::cluster::{ClusterSpec, NodeTemplate};
+use crate::cluster::{ClusterSpec, NodeTemplate, Nodeset};
 use crate::operation::Step;
 
 /// What the specs alone do not tell.
@@ -22,11 +22,25 @@ pub fn update(current: &ClusterSpec, wanted: &ClusterSpec, situation: &Situation
     let mut plan = Builder::default();
 
     let mut ground = add_storage(&mut plan, current, wanted, situation);
-    let settings =
-        |spec: &ClusterSpec| (spec.prologs.clone(), spec.epilogs.clone(), spec.login.os_login);
+    // Accounts come first if slurmdbd runs, since a partition's settings may name them.
+    let have_other_accounts = wanted.accounting
+        && (current.accounts != wanted.accounts || (degraded && !wanted.accounts.is_empty()));
+    let has_slurmdbd = current.accounting && !degraded;
+    ground.extend(
+        (have_other_accounts && has_slurmdbd).then(|| plan.add(Action::UpdateAccounts, [])),
+    );
+    let settings = |spec: &ClusterSpec| {
+        let scripts =
+            (spec.prologs.clone(), spec.epilogs.clone(), spec.profile.health_checks.clone());
+        (scripts, spec.login.os_login)
+    };
     if restart || degraded || settings(current) != settings(wanted) {
         ground.push(plan.add(Action::UpdateOrchestrator { restart }, ground.clone()));
     }
+    if have_other_accounts && !has_slurmdbd {
+        ground.push(plan.add(Action::UpdateAccounts, ground.clone()));
+    }
+    let ground = change_images(&mut plan, current, wanted, ground);
 
     let mut added = ground.clone();
     let mut shrinking = BTreeSet::new();
@@ -84,17 +98,27 @@ pub fn update(current: &ClusterSpec, wanted: &ClusterSpec, situation: &Situation
     );
     let shrinking: Vec<_> =
         shrinking.into_iter().map(|id| (id.clone(), !wanted.nodesets.contains_key(id))).collect();
+    let mut drained = last.clone();
     for (nodeset, all) in shrinking.clone() {
-        plan.add(Action::DrainNodes { nodeset, all }, last.clone());
+        drained.push(plan.add(Action::DrainNodes { nodeset, all }, last.clone()));
     }
 
+    // If the commit point has passed already, it no longer keeps the removals waiting.
+    let drained = if plan.irreversible { drained } else { Vec::new() };
     plan.irreversible = true;
-    let partitions = (!gone.is_empty()).then(|| plan.add(Action::RemovePartitions(gone), []));
+    let partitions = match gone.is_empty() {
+        true => drained.clone(),
+        false => vec![plan.add(Action::RemovePartitions(gone), drained.clone())],
+    };
     let mut removed: Vec<usize> = shrinking
         .into_iter()
-        .map(|(nodeset, all)| plan.add(Action::RemoveNodes { nodeset, all }, partitions))
+        .map(|(nodeset, all)| plan.add(Action::RemoveNodes { nodeset, all }, partitions.clone()))
         .collect();
-    removed.extend(logins_shrink.then(|| plan.add(Action::RemoveLoginNodes, [])));
+    removed.extend(logins_shrink.then(|| plan.add(Action::RemoveLoginNodes, drained)));
+    let loses_accounts = current.accounts.keys().any(|it| !wanted.accounts.contains_key(it));
+    if loses_accounts || (degraded && wanted.accounting) {
+        plan.add(Action::RemoveAccounts, partitions);
+    }
     let old_storage = current
         .storage
         .iter()
@@ -107,6 +131,44 @@ pub fn update(current: &ClusterSpec, wanted: &ClusterSpec, situation: &Situation
         plan.add(Action::DeletePrivateServiceAccess, released);
     }
     plan.steps
+}
+
+/// Adds the steps that try new images and that give the controller its own. Returns those that new
+/// nodes must wait for.
+///
+/// Which Slurm an image has shows only when it runs. A newer slurmd needs the newer slurmctld, and
+/// once that has taken a job the old one cannot follow it, so the commit point is before new nodes.
+fn change_images(
+    plan: &mut Builder,
+    current: &ClusterSpec,
+    wanted: &ClusterSpec,
+    mut ground: Vec<usize>,
+) -> Vec<usize> {
+    let replaces_controller = current.controller != wanted.controller;
+    if replaces_controller {
+        ground = vec![plan.add(Action::TryImage, ground)];
+    }
+    let has_nodes = |nodeset: &Nodeset| nodeset.static_count + nodeset.dynamic_count > 0;
+    let changing = wanted.nodesets.iter().filter(|(id, new)| {
+        let old = current.nodesets.get(*id).filter(|old| has_nodes(old) && has_nodes(new));
+        old.is_some_and(|old| !old.template.has_same_image(&new.template))
+    });
+    let canaries = Vec::from_iter(
+        changing.map(|(id, _)| plan.add(Action::TryCanary(id.clone()), ground.clone())),
+    );
+    if !canaries.is_empty() {
+        ground = canaries;
+    }
+    if !replaces_controller {
+        return ground;
+    }
+    let mut last = plan.add(Action::CopyState, ground);
+    if wanted.accounting {
+        last = plan.add(Action::UpgradeSlurmdbd, [last]);
+    }
+    last = plan.add(Action::UpgradeSlurmctld, [last]);
+    plan.irreversible = true;
+    vec![plan.add(Action::OpenController, [last])]
 }
 
 /// Whether a group needs new nodes, and whether it has some to lose.

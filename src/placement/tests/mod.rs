@@ -1,5 +1,7 @@
 mod evictions;
+mod lending;
 mod properties;
+mod restrictions;
 
 use std::sync::Arc;
 

@@ -108,8 +108,15 @@ async fn interleave(steps: Vec<(u8, bool, [u8; 4])>) {
         for server in &servers {
             let board = server.sketch().await.unwrap().board;
             assert_eq!(Vec::from_iter(board.holds.values().cloned()), stored);
+            // Only spot holds may have what is reserved, and nobody has what another uses.
+            let without = |is_left_out: fn(&Hold) -> bool| {
+                let mut rest = board.clone();
+                stored.iter().filter(|it| is_left_out(it)).for_each(|it| drop(rest.remove(&it.id)));
+                rest
+            };
+            let boards = [without(|it| it.spot), without(|it| it.state == HoldState::Reserved)];
             for HostReport { total, free, held, used, reserved, devices, .. } in
-                (0..5).map(|host| board.report(host))
+                boards.iter().flat_map(|board| (0..5).map(|host| board.report(host)))
             {
                 let mut sum = free;
                 [held, used, reserved].into_iter().for_each(|part| sum += part);

@@ -148,7 +148,10 @@ fn scale_up(pass: &mut Pass, sleepers: &[Sleeper]) {
 
     for (job, sleepers) in by_job {
         let gangs = sleepers.chunk_by(|a, b| a.nodeset == b.nodeset).map(|it| gang_of(pass, it));
-        let gangs = Vec::from_iter(gangs);
+        // No reservation can hold back a job that has its nodes, so those must be on hosts that stay.
+        let end_time =
+            view.load.jobs.iter().find(|it| it.id == job).map(|it| it.end_time.unwrap_or(i64::MAX));
+        let gangs = Vec::from_iter(gangs.map(|gang| Gang { needed_until: end_time, ..gang }));
         let fits = |gang: &Gang| {
             let room = pass.observed.fleet.dynamic_room.get(gang.target.group.role_and_nodeset().1);
             room.is_none_or(|room| room.fitting >= gang.slots.len() || room.refusal.is_empty())
@@ -180,6 +183,7 @@ fn gang_of(pass: &Pass, sleepers: &[&Sleeper]) -> Gang {
         slots: sleepers.iter().map(|sleeper| sleeper.slot).collect(),
         more: 0,
         spare_slots: Vec::new(),
+        needed_until: None,
     }
 }
 

@@ -78,10 +78,11 @@ fn subject_of(pass: &Pass, task: &Task) -> Option<String> {
         Task::Node(id) => format!("starting or stopping {}", name(id)?),
         Task::Files(id) => format!("writing the files of {}", name(id)?),
         Task::HealthCheck(group) => format!("checking the new nodes of {group}"),
+        Task::Scripts(id) => format!("running the health checks of {}", name(id)?),
         Task::Slurm => "reading Slurm".into(),
         Task::Change(_) => "changing Slurm".into(),
         Task::Slurmctld => "restarting slurmctld".into(),
-        Task::Accounting => "telling slurmdbd of users".into(),
+        Task::Accounting => "telling slurmdbd of users and accounts".into(),
         Task::Storage => "releasing storage".into(),
         // A step reports a trial, and health finds a lack of room by itself.
         Task::HookTrial | Task::Place(_) | Task::Wake(_) => return None,

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::pass::Pass;
-use super::{back_off, files};
+use super::{back_off, files, health_checks, upgrade};
 use crate::clock::Time;
 use crate::error::{Error, Kind};
 use crate::reconcile::action::{Action, Needs, Task};
@@ -57,6 +57,7 @@ pub fn decide(pass: &mut Pass) {
             // The node's room may still be in use by one that was evicted for it.
             Boot::NotLaunched if observed.fleet.evicting_hosts.contains(&node.host) => None,
             Boot::NotLaunched => Some(Action::Launch(node.clone())),
+            Boot::Launched if !upgrade::suits_controller(pass, node) => None,
             // A remote node gets its address as it starts, and a startup script may name its siblings.
             Boot::Launched
                 if observed.provider.is_remote && launching.contains(&Group::of(node)) =>
@@ -114,15 +115,20 @@ fn may_prepare(pass: &Pass, node: &Node) -> bool {
 
 fn may_start_daemon(pass: &mut Pass, node: &Node, prepared: Time) -> bool {
     let held = &pass.observed.of(node).files;
-    let is_held = |part| pass.observed.rendering.is_held(part, node.role, held);
+    let is_held = |part| pass.observed.rendering.is_held(part, node, held);
     if node.role == NodeRole::Controller {
-        return is_held(Part::Hosts) && (is_held(Part::Slurm) || pass.records.needs_restart());
+        return !upgrade::holds_back(pass)
+            && is_held(Part::Hosts)
+            && (is_held(Part::Slurm) || pass.records.needs_restart());
     }
     if !Part::ALL.into_iter().all(is_held) || pass.records.needs_restart() {
         return false;
     }
     if node.role == NodeRole::Login {
         return true;
+    }
+    if (node.dynamic || node.phase == Phase::Restarting) && !health_checks::may_join(pass, node) {
+        return false;
     }
     // A slurmd that starts before slurmctld listens waits a second before it tries again. And a
     // slurmctld that restarted while its file still had the slot as FUTURE would lose the node.

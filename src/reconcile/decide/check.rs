@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pass::Pass;
-use super::{back_off, boot};
+use super::{back_off, boot, health_checks, maintenance};
 use crate::error::Kind;
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::{AgentFact, PassedCheck};
@@ -76,7 +76,10 @@ pub fn check<'a>(pass: &mut Pass<'a>, target: &Target, joined: &[&'a Node]) -> O
     let busy = Vec::from_iter(joined.iter().filter(|node| {
         observed.of(node).check.as_ref().is_some_and(|check| !has_ended_well(pass, node, check))
     }));
-    if busy.is_empty() {
+    if joined.iter().any(|node| !health_checks::may_join(pass, node)) {
+        return Some(Standing::Working("running the health checks' scripts".into()));
+    }
+    if busy.is_empty() && joined.iter().all(|node| maintenance::is_reserved(pass, node)) {
         admit(pass, target, joined);
     }
     let job_end =

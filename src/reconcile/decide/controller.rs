@@ -14,16 +14,31 @@ use crate::reconcile::target::Group;
 use crate::slurm::AddressCache;
 use crate::store::nodes::{Model as Node, Phase};
 
-pub fn decide(pass: &mut Pass) {
-    let records = pass.records;
-    if let Some(version) =
-        pass.observed.slurm_version.filter(|it| *it != records.state.slurm_version)
-    {
-        pass.state().slurm_version = version;
-        if pass.observed.provider.is_remote {
-            pass.state().address_cache = AddressCache::of(version);
+/// Records the release that a controller has said it has. Nodes of other images keep the one before.
+pub fn follow_release(pass: &mut Pass) {
+    let (records, old) = (pass.records, &pass.records.state);
+    let Some(version) = pass.observed.slurm_version.filter(|it| *it != old.slurm_version) else {
+        return;
+    };
+    let is_remote = pass.observed.provider.is_remote;
+    let state = pass.state();
+    state.slurm_version = version;
+    if is_remote {
+        state.address_cache = AddressCache::of(version);
+    }
+    let own = records.controller().and_then(|node| old.template_of(node));
+    let earlier = old.upgrade.as_ref().map(|upgrade| upgrade.from);
+    for (digest, template) in &old.templates {
+        if own.is_some_and(|own| own.has_same_image(template)) {
+            state.releases.insert(digest.clone(), version);
+        } else if let Some(earlier) = earlier {
+            state.releases.entry(digest.clone()).or_insert(earlier);
         }
     }
+}
+
+pub fn decide(pass: &mut Pass) {
+    let records = pass.records;
     if records.state.loaded_before_move.as_ref().is_some_and(|it| *it != records.layout_digest) {
         pass.state().loaded_before_move = None;
     }
@@ -106,11 +121,19 @@ fn move_if_asked<'a>(pass: &mut Pass<'a>, node: &'a Node) {
     };
     let phase = pass.records.phase;
     let has_room = fleet.room.get(&Group::Controller).is_some_and(|room| room.fitting > 0);
-    if has_room && phase.is_in_service() && !phase.has_operation() && pause(pass) {
-        pass.state().loaded_before_move = Some(pass.records.layout_digest.clone());
-        pass.transition(node, Transition::Drain);
+    if has_room && phase.is_in_service() && !phase.has_operation() && begin_move(pass, node) {
         pass.note("replace_node", &node.name, why);
     }
+}
+
+/// Records that the controller is about to stop for good, and says whether it did.
+pub fn begin_move<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
+    let has_paused = !pass.has_moved(node) && pause(pass);
+    if has_paused {
+        pass.state().loaded_before_move = Some(pass.records.layout_digest.clone());
+        pass.transition(node, Transition::Drain);
+    }
+    has_paused
 }
 
 fn hand_over<'a>(pass: &mut Pass<'a>, node: &'a Node) {

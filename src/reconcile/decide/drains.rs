@@ -5,15 +5,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::evict;
 use super::pass::Pass;
+use super::{evict, maintenance};
 use crate::reconcile::action::{Action, Needs, SlurmView, Task};
 use crate::reconcile::observed::{AgentFact, Boot, HostClosure};
-use crate::slurm::SlurmChange;
+use crate::slurm::{OWN_REASON, SUSPECT_REASON, SlurmChange};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 pub const DRAIN_REASON: &str = "Muster is removing this node";
 const CORDON_REASON: &str = "Muster: its host is cordoned";
+const FENCE_REASON: &str = "Muster: its hardware is fenced";
+const FAILED_CHECK_REASON: &str = "Muster: a health check failed";
+const MAINTENANCE_REASON: &str = "Muster: its host is in maintenance";
 /// No event comes when a node falls idle, so a cordoned one is looked at this often.
 const CORDON_PACE: Duration = Duration::from_secs(2);
 /// Slurm gives an undrained node no job until it has answered a ping, which a dead one never will.
@@ -44,13 +47,32 @@ pub fn decide(pass: &mut Pass) {
 pub fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
     let is_cordoned =
         pass.observed.fleet.closed_hosts.get(&node.host) == Some(&HostClosure::Cordoned);
+    let state = &pass.records.state;
     match node.phase {
         _ if node.role == NodeRole::Controller => None,
         Phase::Evicted => Some(evict::REASON),
         Phase::Serving | Phase::Draining if is_cordoned => Some(CORDON_REASON),
+        Phase::Serving if pass.observed.fleet.fenced.contains_key(&node.id) => Some(FENCE_REASON),
+        Phase::Serving if state.failed_checks.get(&node.id).is_some_and(|it| it.is_drained) => {
+            Some(FAILED_CHECK_REASON)
+        }
+        Phase::Serving if state.suspects.contains_key(&node.id) => Some(SUSPECT_REASON),
+        Phase::Serving if maintenance::is_under_way(pass, node) => Some(MAINTENANCE_REASON),
         Phase::Draining | Phase::Stopping => Some(DRAIN_REASON),
         _ => None,
     }
+}
+
+/// The reason as `sinfo -R` shows it, with the words of the fence or of the check.
+fn in_full(pass: &Pass, node: &Node, reason: &str) -> String {
+    let words = match reason {
+        FENCE_REASON => pass.observed.fleet.fenced.get(&node.id).cloned(),
+        FAILED_CHECK_REASON => {
+            pass.records.state.failed_checks.get(&node.id).map(ToString::to_string)
+        }
+        _ => None,
+    };
+    words.map_or(reason.into(), |words| format!("{OWN_REASON}: {words}"))
 }
 
 /// Lets the provider evict a node of a cordoned host once the node is closed and idle.
@@ -88,7 +110,7 @@ fn reopen(pass: &mut Pass, node: &Node) {
 /// Corrects the state of every running compute node that the view shows otherwise than it should be.
 fn correct(pass: &mut Pass, view: &SlurmView) {
     let records = pass.records;
-    let (mut drains, mut undrains) = (BTreeMap::<&str, Vec<String>>::new(), Vec::new());
+    let (mut drains, mut undrains) = (BTreeMap::<String, Vec<String>>::new(), Vec::new());
     for node in records.nodes.iter().filter(|node| node.role == NodeRole::Compute) {
         let state = view.states.nodes.get(&node.name);
         let is_guarded = !pass.observed.provider.is_remote
@@ -98,8 +120,11 @@ fn correct(pass: &mut Pass, view: &SlurmView) {
             _ if node.phase == Phase::Stopping
                 || records.state.node_orders.contains_key(&node.name) => {}
             (Some(state), _) if state.is_down_by_operator() => {}
-            (Some(state), Some(reason)) if !state.is_drained() => {
-                drains.entry(reason).or_default().push(node.name.clone());
+            (Some(state), Some(reason))
+                if !state.is_drained()
+                    || (state.has_reason(SUSPECT_REASON) && reason != SUSPECT_REASON) =>
+            {
+                drains.entry(in_full(pass, node, reason)).or_default().push(node.name.clone());
             }
             (Some(state), None)
                 if node.phase.is_up()
@@ -121,10 +146,10 @@ fn correct(pass: &mut Pass, view: &SlurmView) {
     }
     // A DOWN node returns to service when its slurmd next registers, and a drained one does not.
     for (name, state) in view.states.nodes.iter().filter(|(_, state)| state.is_down_by_operator()) {
-        drains.entry(&state.reason).or_default().push(name.clone());
+        drains.entry(state.reason.clone()).or_default().push(name.clone());
     }
     for (reason, nodes) in drains {
-        pass.change_slurm(SlurmChange::Drain { nodes, reason: reason.into() });
+        pass.change_slurm(SlurmChange::Drain { nodes, reason });
     }
     pass.change_slurm(SlurmChange::Undrain(undrains));
 }

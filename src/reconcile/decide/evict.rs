@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::pass::{Pass, names};
 use super::{requeue, reservations};
-use crate::reconcile::action::Needs;
+use crate::reconcile::action::{Needs, SlurmView};
 use crate::reconcile::observed::AgentFact;
 use crate::reconcile::phase::Transition;
 use crate::reconcile::state::Vacancy;
@@ -17,8 +17,10 @@ use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::words::some_of;
 
 pub const REASON: &str = "Muster evicted this node";
-/// How long jobs have between SIGTERM and the end of their node.
+/// How long jobs have between SIGTERM and the end of their node, unless the cluster sets `KillWait`.
 const NOTICE: Duration = Duration::from_secs(5);
+/// Whoever has evicted the node waits for this long too.
+const LONGEST_NOTICE: Duration = Duration::from_secs(600);
 
 pub fn decide(pass: &mut Pass) {
     let (records, evicted) = (pass.records, &pass.observed.fleet.evicted);
@@ -53,7 +55,7 @@ pub fn discard<'a>(pass: &mut Pass<'a>, node: &'a Node, why: &str) {
 }
 
 /// Jobs and reservations name nodes, so a lost node's name is kept for its successor.
-fn evict<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
+pub fn evict<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
     let has_moved = pass.transition(node, Transition::Evict);
     if has_moved && !node.dynamic && node.phase.has_served() {
         pass.state().vacancies.insert(node.name.clone(), Vacancy::left_by(node));
@@ -69,7 +71,12 @@ fn give_notice(pass: &mut Pass) {
     if nodes.is_empty() {
         return;
     }
-    let (names, Some(view)) = (names(nodes), pass.poll(Needs::LOAD)) else { return };
+    if pass.observed.slurm.done.iter().any(|change| matches!(change, SlurmChange::Terminate(_))) {
+        pass.state().signalled.extend(nodes.iter().map(|node| node.id.clone()));
+    }
+    let (names, Some(view)) = (names(nodes.iter().copied()), pass.poll(Needs::LOAD)) else {
+        return;
+    };
     // An open node would get its jobs straight back. `drains` closes it.
     let is_closed = |name| view.states.nodes.get(name).is_none_or(|state| state.is_refused());
     if names.iter().all(is_closed) {
@@ -77,7 +84,29 @@ fn give_notice(pass: &mut Pass) {
         requeue::record(pass, &jobs);
         let runs = |id: &String| view.load.jobs.iter().any(|job| job.id == *id && !job.is_ending());
         pass.change_slurm(SlurmChange::Requeue(jobs.into_iter().filter(runs).collect()));
+        if chosen_notice(pass).is_some() {
+            signal_the_rest(pass, &nodes, view);
+        }
     }
+}
+
+/// Slurm's own time between SIGTERM and SIGKILL.
+fn chosen_notice(pass: &Pass) -> Option<Duration> {
+    let seconds = pass.records.state.slurm.profile.setting("KillWait")?.parse().ok()?;
+    Some(Duration::from_secs(seconds).clamp(NOTICE, LONGEST_NOTICE))
+}
+
+/// Jobs that cannot be requeued get the same signal, once.
+fn signal_the_rest(pass: &mut Pass, nodes: &[&Node], view: &SlurmView) {
+    let due = Vec::from_iter(
+        nodes.iter().filter(|node| !pass.records.state.signalled.contains(&node.id)),
+    );
+    let jobs = view
+        .load
+        .jobs
+        .iter()
+        .filter(|job| job.is_running() && due.iter().any(|it| job.nodes.contains(&it.name)));
+    pass.change_slurm(SlurmChange::Terminate(jobs.map(|job| job.id.clone()).collect()));
 }
 
 fn is_on_notice(pass: &mut Pass, node: &Node) -> bool {
@@ -87,7 +116,7 @@ fn is_on_notice(pass: &mut Pass, node: &Node) -> bool {
         && !facts.is_stopped
         && !pass.records.state.declared_dead.contains(&node.id)
         && facts.agent != AgentFact::Dead
-        && !pass.has_passed(NOTICE, facts.phase_time)
+        && !pass.has_passed(chosen_notice(pass).unwrap_or(NOTICE), facts.phase_time)
 }
 
 /// Whether the node may be killed now. It goes after the notice even if Slurm cannot be reached.
@@ -96,5 +125,6 @@ pub fn is_notice_over(pass: &mut Pass, node: &Node) -> bool {
         || pass.poll(Needs::LOAD).is_some_and(|view| {
             view.states.nodes.get(&node.name).is_none_or(|state| state.is_refused())
                 && view.load.batch_jobs_on(std::slice::from_ref(&node.name)).is_empty()
+                && (chosen_notice(pass).is_none() || !view.load.is_on(node))
         })
 }

@@ -17,7 +17,7 @@ pub fn decide(pass: &mut Pass) {
         let (facts, task) = (observed.of(node), Task::Files(node.id.clone()));
         let is_due = |part: &Part| {
             (is_accepted || *part != Part::Slurm)
-                && !observed.rendering.is_held(*part, node.role, &facts.files)
+                && !observed.rendering.is_held(*part, node, &facts.files)
         };
         let parts = Vec::from_iter(Part::ALL.into_iter().filter(is_due));
         if parts.is_empty() {

@@ -79,7 +79,10 @@ fn on_failure<'a>(
     );
     failures.sort_by_key(|(_, failure)| failure.error.is_transient());
 
-    let is_host_closed = |node: &&Node| pass.observed.fleet.closed_hosts.contains_key(&node.host);
+    let is_host_closed = |node: &&Node| {
+        let fleet = &pass.observed.fleet;
+        fleet.closed_hosts.contains_key(&node.host) || fleet.fenced.contains_key(&node.id)
+    };
     let is_booting = placed.iter().any(|node| pass.is_busy(&Task::Node(node.id.clone())));
     let is_for_step = target.stage.reports_failures();
     let mut discarded = None;
@@ -161,6 +164,8 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
         // old one goes.
         _ if is_any_leaving || names.are_any_still_in_slurm => return Standing::working(),
         _ if !outdated.is_empty() && has_new_nodes(members) => return Standing::working(),
+        // Users could not work on a login node of a newer Slurm, so none of theirs makes way for it.
+        _ if target.is_canary && *group == Group::Login => return Standing::done(),
         // Nothing is removed unless removing would make enough room.
         _ if !outdated.is_empty() && room.fits_without_outdated => match possible {
             0 if is_failing(pass, target, members) => return await_room(room, wanted),
@@ -180,7 +185,14 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
     if pass.may_try(&task) {
         let slots = Vec::from_iter(names.vacant.into_iter().take(count));
         let (more, spare_slots) = (count - slots.len(), names.spare);
-        let gang = Gang { target: target.clone(), is_dynamic: false, slots, more, spare_slots };
+        let gang = Gang {
+            target: target.clone(),
+            is_dynamic: false,
+            slots,
+            more,
+            spare_slots,
+            needed_until: None,
+        };
         pass.changes.placements.push(PlacementRequest { task, gangs: vec![gang], event: None });
     }
     Standing::working()

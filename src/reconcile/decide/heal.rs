@@ -89,7 +89,9 @@ fn restart<'a>(pass: &mut Pass<'a>, down: Vec<&'a Node>) {
         let why = reason_of(pass, node);
         if node.retired {
             evict::discard(pass, node, "an operator asked");
-        } else if pass.observed.fleet.closed_hosts.contains_key(&node.host) {
+        } else if pass.observed.fleet.closed_hosts.contains_key(&node.host)
+            || pass.observed.fleet.fenced.contains_key(&node.id)
+        {
             evict::discard(pass, node, why);
         } else if pass.observed.of(node).is_stopped {
             stopped.push(node);

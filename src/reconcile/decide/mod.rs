@@ -5,6 +5,7 @@
 //! event or a crash only delays it.
 
 mod accounting;
+mod accounts;
 mod autoscale;
 mod back_off;
 mod boot;
@@ -15,7 +16,9 @@ mod evict;
 mod files;
 mod grow;
 mod heal;
+mod health_checks;
 mod hooks;
+mod maintenance;
 mod orders;
 mod partitions;
 mod pass;
@@ -27,6 +30,7 @@ mod settle;
 mod shrink;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 pub use pass::{RESYNC, SILENCE};
 
@@ -46,7 +50,12 @@ pub fn decide(records: &Records, observed: &Observed, running: &Running, now: Ti
     remove::decide(pass);
     if records.secrets.is_ok() {
         files::decide(pass);
-        controller::decide(pass);
+        controller::follow_release(pass);
+        if !upgrade::decide(pass) {
+            controller::decide(pass);
+        }
+        health_checks::decide(pass);
+        maintenance::decide(pass);
         boot::decide(pass);
         rollout::decide(pass);
         autoscale::decide(pass);
@@ -58,6 +67,7 @@ pub fn decide(records: &Records, observed: &Observed, running: &Running, now: Ti
         requeue::decide(pass);
         hooks::decide(pass);
         accounting::decide(pass);
+        accounts::decide(pass);
         back_off::decide(pass);
     }
     pass.schedule_slurm();

@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
     /// Whether the node has this part of its files, or is too silent or broken to be waited for.
     pub fn has_files(&mut self, node: &Node, part: Part) -> bool {
         let (facts, task) = (self.observed.of(node), Task::Files(node.id.clone()));
-        self.observed.rendering.is_held(part, node.role, &facts.files)
+        self.observed.rendering.is_held(part, node, &facts.files)
             || matches!(facts.agent, AgentFact::Silent | AgentFact::Dead)
             || self.failure(&task).is_some_and(|failure| failure.tries > 2)
             || self.running.get(&task).is_some_and(|write| self.has_passed(SILENCE, write.time))
@@ -174,7 +174,7 @@ impl<'a> Pass<'a> {
     pub fn controller_has_files(&self) -> bool {
         self.records.controller().is_some_and(|node| {
             let held = &self.observed.of(node).files;
-            self.observed.rendering.is_held(Part::Slurm, NodeRole::Controller, held)
+            self.observed.rendering.is_held(Part::Slurm, node, held)
         })
     }
 

@@ -53,6 +53,9 @@ fn release(pass: &mut Pass, node: &Node) {
     let state = pass.state();
     state.closed_nodes.remove(&node.id);
     state.declared_dead.remove(&node.id);
+    state.failed_checks.remove(&node.id);
+    state.signalled.remove(&node.id);
+    state.suspects.remove(&node.id);
     if !node.dynamic {
         state.failures.remove(&node.name);
     }

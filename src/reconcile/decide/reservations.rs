@@ -27,12 +27,13 @@ pub fn decide(pass: &mut Pass) {
         return;
     }
     let Some(view) = pass.view(Needs::RESERVATIONS, RESYNC) else { return };
-    let is_reserved = |name: &String| view.reservations.iter().any(|it| it.nodes.contains(name));
+    let operators = view.reservations.iter().filter(|it| !it.is_own());
+    let is_reserved = |name: &String| operators.clone().any(|it| it.nodes.contains(name));
     let mut taken: Vec<&String> = Vec::new();
     for name in replaced.keys().filter(|name| is_gone(name) && !is_reserved(name)) {
         pass.state().replaced.remove(name);
     }
-    for reservation in &view.reservations {
+    for reservation in operators.clone() {
         let mut nodes = reservation.nodes.clone();
         for (name, nodeset) in replaced.iter().filter(|(name, _)| reservation.nodes.contains(name))
         {

@@ -25,6 +25,13 @@ pub fn decide(pass: &mut Pass) {
         let standing = if is_stale { Standing::working() } else { converge(pass, target) };
         pass.report.groups.insert(target.group.clone(), standing);
     }
+    for group in records.state.shunned.keys().filter(|_| !is_stale) {
+        let members = group.members(&records.nodes);
+        let is_replacing = |it: &Target| it.missing(&members) > 0 || has_new_nodes(&members);
+        if !records.targets.get(group).is_some_and(is_replacing) {
+            pass.state().shunned.remove(group);
+        }
+    }
     for (name, vacancy) in &records.state.vacancies {
         let is_filled = records.node_named(name).is_some_and(|node| node.phase.has_served());
         let is_unneeded = records.phase == ClusterPhase::Ready
@@ -46,7 +53,9 @@ fn converge<'a>(pass: &mut Pass<'a>, target: &'a Target) -> Standing {
         return standing;
     }
     if target.stage != Stage::Hold && target.group != Group::Controller {
-        offer_dynamic_nodes(pass, target);
+        if !target.is_canary {
+            offer_dynamic_nodes(pass, target);
+        }
         if tidy(pass, target, &members) {
             return Standing::working();
         }

@@ -72,7 +72,8 @@ pub fn make_room<'a>(pass: &mut Pass<'a>, target: &Target, outdated: &[&'a Node]
     }
     // The step need not wait if all may be replaced in the background.
     let must_wait = target.stage == Stage::Start
-        && target.may_linger(outdated, &pass.records.state.templates) < outdated.len();
+        && (target.is_canary
+            || target.may_linger(outdated, &pass.records.state.templates) < outdated.len());
     let waiting = must_wait.then(|| await_jobs(view, outdated, outdated.len() - 1)).flatten();
     waiting.unwrap_or_else(Standing::done)
 }

@@ -1,7 +1,7 @@
 //! The three stages of a node's boot.
 
-use super::check;
 use super::context::{Context, lacks};
+use super::{accounts, check};
 use crate::cluster::{ResourceKind, ResourceName, SlurmRelease, Startup};
 use crate::error::{Kind, Result};
 use crate::faults;
@@ -11,7 +11,7 @@ use crate::placement::Hold;
 use crate::provider::{JobCgroups, Launch, ResourceLimits, VolumeMount};
 use crate::reconcile::action::Outcome;
 use crate::reconcile::ports::AgentPort;
-use crate::reconcile::render::{HeldFiles, Part, Rendering, confines_by_script};
+use crate::reconcile::render::{HeldFiles, Part, confines_by_script};
 use crate::reconcile::ssh;
 use crate::slurm::{AddressCache, Daemons, STATE_FOLDER, SlurmChange, daemons_for_jobs};
 use crate::store::nodes::{Model as Node, NodeRole};
@@ -35,22 +35,30 @@ pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> 
         cx.ports.placement.update_hosts(provider.compute.hosts().await?).await?;
         return Err(error);
     }
-    let slurm_version = match node.role {
-        NodeRole::Controller => Some(cx.ports.slurm_on(&cx.records, node)?.version().await?),
-        _ => None,
+    let (controller, own) =
+        (cx.records.controller().and_then(|it| cx.template(it).ok()), cx.template(node)?);
+    let program = match node.role {
+        NodeRole::Controller => Some("slurmctld"),
+        _ if controller.is_some_and(|it| it.has_same_image(own)) => None,
+        NodeRole::Login => Some("slurmctld"),
+        NodeRole::Compute => Some("slurmd"),
     };
-    Ok(Outcome::Launched { ssh_endpoint, slurm_version })
+    let release = match program {
+        Some(program) => Some(cx.ports.slurm_on(&cx.records, node)?.version(program).await?),
+        None => None,
+    };
+    Ok(Outcome::Launched { ssh_endpoint, release })
 }
 
 pub async fn prepare(cx: &Context, node: &Node, probes: bool) -> Result<Outcome> {
     let agent = cx.agent(node)?;
     let prepare = async {
-        agent.apply(cx.rendering.request(node.role, &Part::ALL, &HeldFiles::new())).await?;
+        agent.apply(cx.rendering.request(node, &Part::ALL, &HeldFiles::new())).await?;
         agent.start_daemon(Daemons::munged()).await?;
         if let Some(startup) = &cx.template(node)?.startup {
             run_startup(&*agent, startup).await?;
             // The script may have installed users' shells, which their accounts can now name.
-            agent.apply(cx.rendering.request(node.role, &[Part::Users], &HeldFiles::new())).await?;
+            agent.apply(cx.rendering.request(node, &[Part::Users], &HeldFiles::new())).await?;
         }
         if probes { check::probe_directly(cx, node).await } else { Ok(()) }
     };
@@ -75,7 +83,7 @@ async fn earlier_slurmd_start(cx: &Context, node: &Node) -> Option<String> {
 pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
     let agent = cx.agent(node)?;
     match node.role {
-        NodeRole::Controller => start_slurmctld(&*agent, &cx.rendering).await,
+        NodeRole::Controller => start_slurmctld(cx, node).await,
         NodeRole::Login => {
             agent.start_daemon(ssh::daemon()).await?;
             match cx.template(node)?.publish_ssh {
@@ -103,11 +111,15 @@ pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
 }
 
 /// Starts slurmctld, after the daemons that it keeps its accounts in.
-pub async fn start_slurmctld(agent: &dyn AgentPort, rendering: &Rendering) -> Result<()> {
-    for daemon in rendering.accounting.iter().cloned().chain([Daemons::slurmctld()]) {
-        agent.start_daemon(daemon).await?;
+pub async fn start_slurmctld(cx: &Context, node: &Node) -> Result<()> {
+    let agent = cx.agent(node)?;
+    for daemon in &cx.rendering.accounting {
+        agent.start_daemon(daemon.clone()).await?;
     }
-    Ok(())
+    if !cx.rendering.accounting.is_empty() {
+        accounts::add_partitions_qos(cx, node).await?;
+    }
+    agent.start_daemon(Daemons::slurmctld()).await
 }
 
 async fn run_startup(agent: &dyn AgentPort, startup: &Startup) -> Result<()> {

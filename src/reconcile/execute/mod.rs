@@ -1,9 +1,11 @@
 //! Carrying out actions. Nothing here decides anything, and only the release of storage changes
 //! records. Each action may be repeated, or dropped at any await.
 
+mod accounts;
 mod boot;
 mod check;
 mod context;
+mod health_checks;
 mod hooks;
 mod own_job;
 mod slurmctld;
@@ -45,11 +47,14 @@ pub async fn execute(
         Action::Remove(node) => compute.remove_node(&node.id).await.map_err(node.in_errors())?,
         Action::Guard { node, is_guarded } => compute.guard_node(&node.id, *is_guarded).await?,
         Action::WriteFiles { node, parts, held } => {
-            let request = cx.rendering.request(node.role, parts, held);
+            let request = cx.rendering.request(node, parts, held);
             cx.agent(node)?.apply(request).await.map_err(node.in_errors())?;
         }
         Action::Check { by_job, directly, cancels_old_job } => {
             return check::check(cx, by_job, directly, *cancels_old_job, report).await;
+        }
+        Action::RunChecks { node, checks, occasion, .. } => {
+            return health_checks::run(cx, node, checks, *occasion).await.map_err(node.in_errors());
         }
         Action::ReadSlurm(query) => {
             let view = read_slurm(&cx.ports, &cx.records, query).await?;
@@ -60,6 +65,10 @@ pub async fn execute(
         Action::RestartSlurmctld => slurmctld::restart(cx).await?,
         Action::Reconfigure => cx.slurm()?.change(&SlurmChange::Reconfigure).await?,
         Action::StopSlurmctld(node) => slurmctld::stop_for_move(cx, node).await,
+        Action::Upgrade(node, stage) => {
+            slurmctld::upgrade(cx, node, *stage).await.map_err(node.in_errors())?
+        }
+        Action::GiveAccounts(wanted) => return accounts::give(cx, wanted).await,
         Action::TryHooks { node, trial } => {
             hooks::try_hooks(cx, node, trial).await.map_err(node.in_errors())?;
         }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::boot::start_slurmctld;
 use super::context::{Context, lacks};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::reconcile::ports::AgentPort;
 use crate::reconcile::render::{HeldFiles, Part};
+use crate::reconcile::upgrade::UpgradeStage;
 use crate::slurm::{PartitionState, SlurmChange, accounting};
 use crate::store::nodes::Model as Node;
 use crate::wait::Poll;
@@ -37,8 +38,8 @@ pub async fn restart(cx: &Context) -> Result<()> {
     if cx.rendering.accounting.is_empty() {
         stop_accounting(&*agent).await?;
     }
-    agent.apply(cx.rendering.request(node.role, &[Part::Slurm], &HeldFiles::new())).await?;
-    start_slurmctld(&*agent, &cx.rendering).await.map_err(node.in_errors())
+    agent.apply(cx.rendering.request(node, &[Part::Slurm], &HeldFiles::new())).await?;
+    start_slurmctld(cx, node).await.map_err(node.in_errors())
 }
 
 /// Lets slurmctld save its state. The move goes ahead even if that fails, since the controller may
@@ -51,6 +52,36 @@ pub async fn stop_for_move(cx: &Context, node: &Node) {
         stop_accounting(&*agent).await
     };
     let _ = tokio::time::timeout(STOP_TIMEOUT, stop).await;
+}
+
+pub async fn upgrade(cx: &Context, node: &Node, stage: UpgradeStage) -> Result<()> {
+    let (agent, slurm) = (cx.agent(node)?, cx.ports.slurm_on(&cx.records, node)?);
+    let runs = async |name: &str| -> Result<bool> {
+        Ok(agent.status().await?.daemons.iter().any(|it| it.name == name && it.running))
+    };
+    match stage {
+        UpgradeStage::Back | UpgradeStage::Try => Ok(()),
+        UpgradeStage::Copy => {
+            if runs("slurmctld").await? {
+                pause(cx).await?;
+            }
+            agent.stop_daemon("slurmctld").await?;
+            stop_accounting(&*agent).await?;
+            slurm.copy_state().await
+        }
+        UpgradeStage::Slurmdbd => {
+            for daemon in &cx.rendering.accounting {
+                // slurmdbd listens only when it has converted every record, however long that takes.
+                while let Err(error) = agent.start_daemon(daemon.clone()).await {
+                    if error.kind != Kind::Deadline || !runs(&daemon.name).await? {
+                        return Err(error);
+                    }
+                }
+            }
+            Ok(())
+        }
+        UpgradeStage::Slurmctld => slurm.try_slurmctld().await,
+    }
 }
 
 async fn stop_accounting(agent: &dyn AgentPort) -> Result<()> {

@@ -158,6 +158,10 @@ impl World {
         }
     }
 
+    pub fn has_died(&mut self) -> bool {
+        self.server.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
     pub fn await_death(&mut self) -> std::process::ExitStatus {
         eventually("the server to die", || self.server.as_mut().unwrap().try_wait().unwrap())
     }

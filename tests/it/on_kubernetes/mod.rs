@@ -37,6 +37,40 @@ mod conformance {
     }
 }
 
+/// The name lets this be left out where the image of that release is not built.
+mod slurm_26_05 {
+    use serde_json::json;
+
+    use crate::harness::kubernetes::Kubernetes;
+    use crate::harness::{Runner, World, need, specs};
+
+    #[test]
+    fn takes_over_from_24_11_while_jobs_run_and_arrive() {
+        let kubernetes = need!(Kubernetes::any(), "a Kubernetes");
+        let world = World::unstarted(Runner::OnKubernetes)
+            .configured(kubernetes.config("24.11", json!({})));
+        let image = kubernetes.config("26.05", json!({}))["kubernetes"]["node_image"].take();
+        crate::new_images::slurm_is_upgraded_while_jobs_run_and_arrive(
+            &world,
+            specs::basic("c", 2),
+            "muster-image",
+            image.as_str().unwrap(),
+        );
+    }
+}
+
+#[test]
+fn a_host_that_fails_a_check_or_has_a_window_loses_its_nodes_and_gets_them_again() {
+    use crate::harness::kubernetes::Kubernetes;
+    use crate::harness::{Runner, World, need};
+    use crate::maintenance;
+
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let world = World::unstarted(Runner::OnKubernetes)
+        .configured(kubernetes.config("24.11", maintenance::checked()));
+    maintenance::nodes_leave_a_bad_host_and_one_in_maintenance(&world);
+}
+
 #[test]
 fn jobs_run_containers_where_the_configuration_allows_it() {
     use crate::containers;

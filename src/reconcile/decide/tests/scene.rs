@@ -160,7 +160,7 @@ impl Scene {
                     log: String::new(),
                 };
                 facts.files =
-                    Part::ALL.map(|part| (part, rendering.part(part, node.role).clone())).into();
+                    Part::ALL.map(|part| (part, rendering.part(part, node).clone())).into();
             });
         }
         let needs = Needs { load: true, slurmd_starts: true, reservations: true };

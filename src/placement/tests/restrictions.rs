@@ -1,0 +1,48 @@
+use super::*;
+use crate::placement::restrictions::Restrictions;
+use crate::store::fences::Model as Fence;
+
+fn fenced(fences: &[(&str, &str)]) -> Scheduler {
+    let mut scheduler = fleet(&["name: 'h[1-2]', gpus: {model: h100, count: 2}"], "");
+    let fence = |(host, device): &(&str, &str)| Fence {
+        host: host.to_string(),
+        device: device.to_string(),
+        reason: "it smokes".into(),
+        actor: crate::store::events::AUTOMATIC.into(),
+        create_time: 0,
+    };
+    scheduler
+        .restrict(Restrictions { fences: fences.iter().map(fence).collect(), windows: Vec::new() });
+    scheduler
+}
+
+/// The host and the GPU of each copy, as long as there is room.
+fn fill(scheduler: &mut Scheduler, shunned: Vec<Hardware>) -> Vec<String> {
+    let one = Request { shunned, ..request(&format!("shape: {{{}}}", gpus(1, 1000))) };
+    let next = || scheduler.schedule(one.clone(), 0).holds.pop();
+    std::iter::from_fn(next)
+        .map(|hold| format!("{} {}", hold.host, hold.claim.devices[0].id))
+        .collect()
+}
+
+#[test]
+fn a_fence_takes_out_a_host_or_only_its_device() {
+    assert_eq!(fill(&mut fenced(&[("h1", ""), ("h2", "gpu0")]), Vec::new()), ["h2 gpu1"]);
+}
+
+#[test]
+fn a_successor_prefers_another_host_and_never_gets_the_same_device() {
+    let shunned = vec![Hardware { host: "h1".into(), devices: vec!["gpu0".into()] }];
+    let mut scheduler = fenced(&[]);
+    assert_eq!(fill(&mut scheduler, shunned), ["h2 gpu0", "h2 gpu1", "h1 gpu1"]);
+    assert_eq!(fill(&mut scheduler, Vec::new()), ["h1 gpu0"]);
+}
+
+#[test]
+fn health_checks_fence_no_more_hosts_than_the_limit() {
+    let scheduler = fenced(&[("h1", "gpu0")]);
+    assert!(
+        scheduler.may_fence_automatically("h1", true)
+            && !scheduler.may_fence_automatically("h2", false)
+    );
+}
