@@ -18,6 +18,8 @@ use crate::store::windows::{self, Window, WindowPhase};
 use crate::words::{quoted, suggest};
 
 const DEFAULT_LEAD_TIME: Duration = Duration::from_secs(600);
+/// A start that is no further in the past means now. An earlier one is probably mistyped.
+const CLOCK_SKEW: Duration = Duration::from_secs(300);
 /// Slurm takes a job without a time limit to last a year, and would let it run into a later window.
 const HORIZON: Duration = Duration::from_secs(364 * 24 * 3600);
 const MAX_REASON_BYTES: usize = 300;
@@ -186,9 +188,12 @@ fn new_window(caller: &Caller, given: pb::MaintenanceWindow) -> Result<Window> {
             Err(Error::invalid(field(name), "must be within 364 days"))
         }
     };
-    // A start that has passed means now.
-    let (start_time, end_time) =
-        (time("start_time", given.start_time)?.max(now), time("end_time", given.end_time)?);
+    let start_time = time("start_time", given.start_time)?;
+    if start_time < clock::before(now, CLOCK_SKEW) {
+        let why = "has passed; to start at once, give the present time, or `--start now`";
+        return Err(Error::invalid(field("start_time"), why));
+    }
+    let (start_time, end_time) = (start_time.max(now), time("end_time", given.end_time)?);
     if end_time <= start_time {
         return Err(Error::invalid(
             field("end_time"),

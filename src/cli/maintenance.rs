@@ -58,7 +58,7 @@ fn time(text: &str) -> Result<DateTime<Utc>, &'static str> {
         )
     };
     let time = text.parse().ok().or_else(later);
-    time.ok_or("expected a time with its zone, such as 2027-01-09T08:00:00+01:00, or `now`, or a time from now such as 2h")
+    time.ok_or("expected a time with seconds and its zone, such as 2027-01-09T08:00:00+01:00, or `now`, or a time from now such as 2h")
 }
 
 impl Command {
@@ -127,7 +127,11 @@ impl Create {
         let created = client.maintenance().create_maintenance_window(request).await?.into_inner();
         let window = created.maintenance_window.clone().unwrap_or_default();
         let [start, end] = [window.start_time, window.end_time].map(local_time);
-        note(format!("From {start} to {end}, on {}:", some_of(&window.hosts)));
+        let zone = chrono::Local::now().format("%:z");
+        note(format!(
+            "From {start} to {end} in local time (now UTC{zone}), on {}:",
+            some_of(&window.hosts)
+        ));
         note(match created.nodes.is_empty() {
             true => "No node is there now.".into(),
             false => table(

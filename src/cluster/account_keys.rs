@@ -1,11 +1,11 @@
 //! The settings that an account or a QOS may declare. `sacctmgr` builds SQL from its arguments, so
 //! only known keys are taken, each with values of its own form.
 
-use super::accounts::{Entity, ROOT_ACCOUNT};
+pub use super::account_entity::PARENT;
+use super::account_entity::{Entity, ROOT_ACCOUNT};
 use super::profile::Settings;
 use crate::words::{quoted, suggest};
 
-pub const PARENT: &str = "Parent";
 const MAX_VALUE_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,97 +1,14 @@
 //! The accounts, QOS and memberships that a cluster declares for Slurm's accounting.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display};
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use super::account_keys::{self, PARENT};
+pub use super::account_entity::{Accounts, DEFAULT_ACCOUNT, Entity, ROOT_ACCOUNT};
+use super::account_keys;
 use super::profile::Settings;
 use super::user::{self, User};
-use crate::words::{quoted, some_of};
+use crate::words::some_of;
 
-/// Every user is in this account.
-pub const DEFAULT_ACCOUNT: &str = "default";
-pub const ROOT_ACCOUNT: &str = "root";
 const MAX_ENTITIES: usize = 5000;
-
-/// Something that slurmdbd keeps settings for. The order is one in which they can be added.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub enum Entity {
-    Qos(String),
-    Account(String),
-    /// Slurm calls this a user's association.
-    Member {
-        account: String,
-        user: String,
-    },
-}
-
-/// Settings go by the names that `sacctmgr` has for them.
-pub type Accounts = BTreeMap<Entity, Settings>;
-
-impl Entity {
-    /// Whether a cluster has it without declaring it, so that it never goes.
-    pub fn is_built_in(&self) -> bool {
-        match self {
-            Self::Qos(name) => name == "normal",
-            Self::Account(name) | Self::Member { account: name, .. } => {
-                [DEFAULT_ACCOUNT, ROOT_ACCOUNT].contains(&&**name)
-            }
-        }
-    }
-
-    /// The accounts and QOS that must exist for it to have these settings.
-    pub fn needs(&self, settings: &Settings) -> Vec<Self> {
-        let named = |key: &str| {
-            settings.get(key).into_iter().flat_map(|list| list.split(',').map(String::from))
-        };
-        let qos = ["QOS", "DefaultQOS", "Preempt"].into_iter().flat_map(named).map(Self::Qos);
-        let own = match self {
-            Self::Member { account, .. } => Some(account.clone()),
-            _ => None,
-        };
-        named(PARENT).chain(own).map(Self::Account).chain(qos).collect()
-    }
-
-    /// How many parents it has among `accounts`. This is their number if the parents form a circle.
-    pub fn depth_in(&self, accounts: &Accounts) -> usize {
-        let parent = |it: &Self| Some(Self::Account(accounts.get(it)?.get(PARENT)?.clone()));
-        std::iter::successors(parent(self), parent).take(accounts.len() + 1).count()
-    }
-}
-
-impl Display for Entity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Qos(name) => write!(f, "QOS {name}"),
-            Self::Account(name) => write!(f, "account {name}"),
-            Self::Member { account, user } => write!(f, "user {user} of account {account}"),
-        }
-    }
-}
-
-impl From<Entity> for String {
-    fn from(entity: Entity) -> Self {
-        entity.to_string()
-    }
-}
-
-impl TryFrom<String> for Entity {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match Vec::from_iter(text.split(' '))[..] {
-            ["QOS", name] => Ok(Self::Qos(name.into())),
-            ["account", name] => Ok(Self::Account(name.into())),
-            ["user", user, "of", "account", account] => {
-                Ok(Self::Member { account: account.into(), user: user.into() })
-            }
-            _ => Err(format!("{} is no account, QOS or user", quoted(&text))),
-        }
-    }
-}
 
 /// Checks one QOS as it was typed.
 pub fn declare_qos(name: &str, given: &Settings) -> Result<Accounts, String> {

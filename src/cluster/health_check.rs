@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Script;
 
+/// Shell code that gives a check the paths through which jobs find the GPUs' driver.
+pub const ADD_JOBS_PATHS: &str = r#"[ ! -r /run/muster/environment ] || while IFS= read -r line; do
+    case $line in PATH=*) PATH=$PATH:${line#*=} ;; LD_LIBRARY_PATH=*) export "$line" ;; esac
+done </run/muster/environment"#;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthCheck {
     pub name: String,

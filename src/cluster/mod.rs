@@ -1,5 +1,6 @@
 //! The validated model of a cluster. Nothing here does I/O.
 
+mod account_entity;
 pub mod account_keys;
 pub mod accounts;
 pub mod change;

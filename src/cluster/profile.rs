@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::accounts::Accounts;
+use super::account_entity::Accounts;
 use super::health_check::HealthCheck;
 use crate::error::Violations;
 use crate::words::quoted;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::accounts::Accounts;
+use super::account_entity::Accounts;
 use super::{Machine, PodPatch, Profile, Script, names};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -57,9 +57,14 @@ impl Control {
     ) -> Result<()> {
         let records = self.records(cluster).await?;
         let (group, node) = (group_of(&records, name)?, records.node_named(name));
+        let event = NewEvent::by(&caller.actor(), "resume_node", name, "");
         if node.is_some_and(|node| node.retired) {
-            return Err(Kind::Precondition
-                .because("the node is being replaced, which cannot be taken back"));
+            if !records.state.shunned.contains_key(&group) {
+                return Err(Kind::Precondition
+                    .because("the node is being replaced, which cannot be taken back"));
+            }
+            let allow = |state: &mut ClusterState| drop(state.shunned.remove(&group));
+            return self.order(&records.row, &[], vec![event], allow).await.map(drop);
         }
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| subject != name && *subject != group.to_string());
@@ -71,7 +76,6 @@ impl Control {
                 state.node_orders.insert(name.into(), NodeOrder::Resume);
             }
         };
-        let event = NewEvent::by(&caller.actor(), "resume_node", name, "");
         self.order(&records.row, &[], vec![event], order).await?;
         self.await_order(&records.row.uid, name).await
     }

@@ -37,7 +37,7 @@ impl Scheduler {
             let holds = self.board.holds_on(host).rev().filter(move |hold| is_wanted(hold));
             holds.filter_map(|hold| Some((hold.id.clone(), self.board.locate(hold)?.1)))
         };
-        let mut room = self.board.room(host).clone();
+        let mut room = self.room_without_fences(host);
         takes(|hold| hold.state == HoldState::Reserved).for_each(|(_, take)| room.give(&take));
         let mut victims = Vec::new();
         // Devices go first, since only one hold can give each back, and that frees the rest too.

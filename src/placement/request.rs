@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hardware, Ignored};
+use super::Ignored;
 use crate::cluster::shape::{DiskNeed, Rules, Shape};
 use crate::cluster::{Capacity, Machine, NodeTemplate};
 
@@ -53,6 +53,13 @@ pub enum Terms {
     /// The request evicts nothing, and its holds are never evicted to make room.
     Patient,
     Reserved(String),
+}
+
+/// Where a node was when an operator had it replaced.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hardware {
+    pub host: String,
+    pub devices: Vec<String>,
 }
 
 impl Request {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::account_keys::{Form, Key};
+use crate::cluster::account_keys::{Form, Key, PARENT};
 use crate::cluster::accounts::{Accounts, DEFAULT_ACCOUNT, Entity};
 use crate::cluster::profile::Settings;
 use crate::pb::muster::Drift;
@@ -24,9 +24,38 @@ pub struct DeclaredAccounts {
     pub given: Accounts,
     /// How slurmdbd showed each given value, which may be in other units or another order.
     shown: Accounts,
+    /// What slurmdbd had before an update declared it, with its settings at that time.
+    adopted: Accounts,
 }
 
 impl DeclaredAccounts {
+    /// Adds `declared` to what is wanted, and records which of it is in `live` already.
+    pub fn add(&mut self, declared: &Accounts, live: &Accounts) {
+        self.adopted.retain(|entity, _| self.given.contains_key(entity));
+        for (entity, settings) in live {
+            if declared.contains_key(entity) && !self.given.contains_key(entity) {
+                let mut settings = settings.clone();
+                settings.remove(IS_DEFAULT);
+                self.adopted.insert(entity.clone(), settings);
+            }
+        }
+        self.wanted.extend(declared.clone());
+    }
+
+    /// Wants `old` again, and what has been adopted since as it was.
+    pub fn go_back(&mut self, old: &Accounts) {
+        self.wanted = self.adopted.clone().into_iter().chain(old.clone()).collect();
+    }
+
+    /// Leaves what has been adopted since `old` to the operators again, without removing it.
+    pub fn forget_adopted(&mut self, old: &Accounts) {
+        for entity in std::mem::take(&mut self.adopted).keys().filter(|it| !old.contains_key(it)) {
+            for record in [&mut self.wanted, &mut self.given, &mut self.shown] {
+                record.remove(entity);
+            }
+        }
+    }
+
     /// What `given` must say before slurmdbd is told of `target`, so that a crash halfway loses nothing.
     pub fn before_giving(&self, target: &Accounts) -> Accounts {
         let mut marked = self.given.clone();
@@ -83,6 +112,13 @@ impl DeclaredAccounts {
         let undeclared =
             self.given.keys().filter(|it| !target.contains_key(it) && live.contains_key(it));
         let (staying, mut going): (Vec<_>, Vec<_>) = undeclared.partition(|it| it.is_built_in());
+        // Slurm would remove an account's children with it, also those that an operator has made.
+        let parent = |it: &Entity| Some(Entity::Account(live.get(it)?.get(PARENT)?.clone()));
+        for own in live.keys().filter(|it| !self.given.contains_key(it) && !target.contains_key(it))
+        {
+            let ancestors = std::iter::successors(parent(own), parent).take(live.len());
+            ancestors.for_each(|ancestor| going.retain(|it| **it != ancestor));
+        }
 
         // From the top down, no account is ever put under its own child.
         let mut set = Vec::from_iter(target.keys().chain(staying));

@@ -18,6 +18,7 @@ use super::target::{Group, Target};
 use crate::clock;
 use crate::error::Result;
 use crate::placement::{Closure, Request, Scheduler};
+use crate::store::events::AUTOMATIC;
 use crate::store::nodes::{Model as Node, Phase};
 
 /// How long a caller waits for a node or for Slurm before it reports them as not answering.
@@ -107,7 +108,7 @@ struct Questions {
     hosts: BTreeSet<String>,
     /// The hosts of the nodes whose health checks fail.
     failing_hosts: BTreeSet<String>,
-    /// The controller's host, and the request by which it would leave if that were cordoned.
+    /// The controller's host, and the request by which it would leave if that were closed.
     controller: Option<(String, Request)>,
     /// The nodes that each group lacks, and the ids of those that they would replace.
     room: BTreeMap<Group, (Request, Vec<String>)>,
@@ -153,7 +154,10 @@ impl Questions {
             hosts.flat_map(|host| board.holds_on(host)).filter(|hold| hold.cluster == self.cluster);
         let fenced = holds.filter_map(|hold| {
             let fence = restrictions.fence_of(hold)?;
-            Some((hold.id.clone(), format!("{} is fenced: {}", fence.subject(), fence.reason)))
+            // A check's reason quotes a node that may belong to another project.
+            let is_foreign = fence.actor == AUTOMATIC && !fence.reason.ends_with(&self.cluster);
+            let reason = if is_foreign { "a health check failed" } else { &fence.reason };
+            Some((hold.id.clone(), format!("{} is fenced: {reason}", fence.subject())))
         });
         let windows = restrictions.windows.iter().filter(|it| !it.hosts.is_disjoint(&self.hosts));
         let fenceable = |is_whole| {
@@ -192,7 +196,7 @@ impl Questions {
             }
         }
         if let Some((host, request)) = &self.controller
-            && facts.closed_hosts.get(host) == Some(&HostClosure::Cordoned)
+            && facts.closed_hosts.contains_key(host)
         {
             facts.room.insert(Group::Controller, room_for(scheduler, request));
         }

@@ -6,9 +6,11 @@ use super::phase::ClusterPhase;
 use super::secrets::Secrets;
 use super::state::ClusterState;
 use super::target::{Group, Stage, Target};
+use super::upgrade::{Upgrade, UpgradeStage};
 use crate::cluster::user::User;
 use crate::cluster::{ClusterName, ClusterSpec, ResourceName};
 use crate::error::{Error, Kind, Result};
+use crate::slurm::Version;
 use crate::store::nodes::{self, Model as Node, NodeRole, Phase};
 use crate::store::{Db, clusters, resources, usage, users};
 
@@ -145,5 +147,19 @@ impl Records {
                 .is_some_and(|it| it.mounts.values().any(|at| at == storage))
         };
         self.nodes.iter().filter(mounts_it).map(|node| node.name.as_str()).collect()
+    }
+
+    /// The upgrade, if it is neither committed nor given up.
+    pub fn pending_upgrade(&self) -> Option<&Upgrade> {
+        self.state.upgrade.as_ref().filter(|upgrade| {
+            self.phase == ClusterPhase::Updating
+                && upgrade.goal != UpgradeStage::Back
+                && self.spec.as_ref().is_some_and(|spec| spec.controller.digest() != upgrade.digest)
+        })
+    }
+
+    /// Whether a node of this release is too new for the controller, which is about to be replaced.
+    pub fn awaits_upgrade_to(&self, release: Version) -> bool {
+        self.pending_upgrade().is_some_and(|upgrade| release > upgrade.from)
     }
 }

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::accounts::DeclaredAccounts;
 use super::target::{Group, Stage, Target};
-use super::upgrade::Upgrade;
+use super::upgrade::{Upgrade, UpgradeStage};
 use crate::clock::{self, Time};
 use crate::cluster::{ClusterName, ClusterSpec, NodeTemplate, ResourceName, Script};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::placement::Hardware;
 use crate::slurm::{AddressCache, ChangedSetting, Layout, PartitionState, QueuedJob, Version};
 use crate::store::from_json;
@@ -217,6 +217,30 @@ impl ClusterState {
     pub fn persistent_group_failure(&self, spec: &ClusterSpec) -> Option<&str> {
         let mut failures = Group::all_in(spec).filter_map(|it| self.failures.get(&it.to_string()));
         failures.find(|failure| failure.is_persistent).map(|failure| failure.reason.as_str())
+    }
+
+    pub fn abandon_upgrade(&mut self) {
+        self.upgrade.iter_mut().for_each(|upgrade| upgrade.goal = UpgradeStage::Back);
+    }
+
+    /// Zero if it is not known, as in a cluster whose controller the first release of Muster started.
+    pub fn release_of(&self, node: &Node) -> Version {
+        self.releases.get(&node.template).copied().unwrap_or(self.slurm_version)
+    }
+
+    /// Fails unless a controller of release `to` could take over the state and the nodes.
+    pub fn check_upgrade(&self, nodes: &[Node], from: Version, to: Version) -> Result<()> {
+        from.check_upgrade_to(to)?;
+        let mut releases =
+            nodes.iter().filter_map(|node| Some((node, *self.releases.get(&node.template)?)));
+        match releases.find(|(_, release)| *release < from && !to.supports(*release)) {
+            Some((node, release)) => Err(Kind::Precondition.because(format!(
+                "{} has Slurm {release}, which is too old for a controller of {to}\n\
+                 hint: wait until it has been replaced, or give its nodeset a newer image first",
+                node.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub fn template_of(&self, node: &Node) -> Option<&NodeTemplate> {

@@ -5,7 +5,7 @@ use super::paths::{CONF_FOLDER, CONTROLLER_PORT, NODE_ENVIRONMENT, environment};
 use super::states::SUSPECT_REASON;
 use crate::agent::LOG_FOLDER;
 use crate::cluster::Script;
-use crate::cluster::health_check::{HealthCheck, Occasion};
+use crate::cluster::health_check::{ADD_JOBS_PATHS, HealthCheck, Occasion};
 use crate::cluster::names::digest;
 use crate::pb::agent::{Daemon, File, daemon::Ready, file::Kind};
 
@@ -93,14 +93,16 @@ pub fn stays_for_good(file: &File) -> bool {
         || path.starts_with("/epilog.d/")
 }
 
-/// A line for the epilog that drains the node if the check fails, and the check's script.
+/// A line for the epilog that drains the node if the check fails, and the check's script. An earlier
+/// drain keeps its reason, or Muster would take it for its own and end it.
 fn check_after_job(check: &HealthCheck, roster: &Roster) -> (String, File) {
     let path = format!("{CONF_FOLDER}/epilog.d/{}", digest(check.script.text()));
     let nodesets = roster.layout.nodesets.keys().filter(|id| check.covers(id));
     let prefixes =
         nodesets.map(|id| roster.cluster.compute_node(id, 0).trim_end_matches('0').to_owned());
     let line = format!(
-        "case ${{SLURMD_NODENAME%-*}}- in -{}) MUSTER_CHECK=after_job timeout -k 1 {} {path} ||\n    \
+        "case ${{SLURMD_NODENAME%-*}}- in -{})\n({ADD_JOBS_PATHS}\nMUSTER_CHECK=after_job timeout -k 1 {} {path}) ||\n    \
+         scontrol show node $SLURMD_NODENAME | grep -q ' State=[^ ]*DRAIN' ||\n    \
          scontrol update NodeName=$SLURMD_NODENAME State=DRAIN Reason='{SUSPECT_REASON}' ;; esac\n",
         String::from_iter(prefixes.map(|prefix| format!("|{prefix}"))),
         check.timeout.as_secs()

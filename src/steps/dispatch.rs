@@ -147,7 +147,7 @@ async fn undo_update(cx: &Context<'_>, old: &ClusterSpec, action: &Action) -> Re
         Action::CopyState | Action::UpgradeSlurmdbd | Action::UpgradeSlurmctld => {
             upgrade::go_back(cx, old).await
         }
-        Action::UpdateAccounts => accounts::set(cx, old).await.map(drop),
+        Action::UpdateAccounts => accounts::restore(cx, old).await,
         Action::CreateNodeset(id) | Action::UpdateNodeset(id) | Action::TryCanary(id) => {
             group::restore(cx, old, Group::Nodeset(id.clone())).await
         }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::group;
+use crate::clock;
 use crate::cluster::ClusterSpec;
 use crate::error::{Kind, Result};
 use crate::pb::agent::Command;
 use crate::reconcile::{
-    Group, Stage, Standing, Target, Upgrade, UpgradeStage, keep_operators_settings,
+    Group, Records, Stage, Standing, Target, Upgrade, UpgradeStage, keep_operators_settings,
 };
 use crate::slurm::{Layout, STATE_FOLDER, accounting};
 
@@ -95,8 +96,24 @@ pub async fn go_back(cx: &Context<'_>, old: &ClusterSpec) -> Result<()> {
     await_controller(cx).await
 }
 
+/// Fails if the controller keeps failing, so that the operation ends. The reconciler goes on trying.
 async fn await_controller(cx: &Context<'_>) -> Result<()> {
-    cx.wishes.until(|status| status.records.state.upgrade.is_none().then_some(Ok(()))).await
+    let began = clock::now();
+    cx.wishes
+        .until(|status| {
+            let Records { name, state, .. } = &*status.records;
+            let subjects = [name.controller(), Group::Controller.to_string()];
+            let mut failures = subjects.iter().filter_map(|subject| state.failures.get(subject));
+            let failure = failures.find(|it| it.is_persistent && it.last_time > began);
+            match state.upgrade {
+                None => Some(Ok(())),
+                Some(_) => failure.map(|it| {
+                    Err(Kind::Precondition
+                        .because(format!("the controller does not start: {}", it.reason)))
+                }),
+            }
+        })
+        .await
 }
 
 async fn reach(cx: &Context<'_>, spec: &ClusterSpec, goal: UpgradeStage) -> Result<()> {

@@ -83,6 +83,24 @@ fn accounts_are_planned_applied_and_seen_to_drift(release: &str) {
     world.muster(&["cluster", "revert", "c", "--yes"]).ok();
     assert_eq!((settings(), show("qos mine format=name")), (plain, "mine".into()));
 
+    // An update that fails gives back what it has adopted, and no update removes an operator's account.
+    world
+        .sh_as_root(
+            "c",
+            "sacctmgr -i add account own fairshare=9; sacctmgr -i add user ann account=own",
+        )
+        .ok();
+    let mut adopting = first.clone();
+    adopting["labels"]["muster-account-own"] = json!("Fairshare=2");
+    world.arm("check-cluster-health", "before", "fail");
+    world.update("c", &adopting).fails_with(&["injected"]);
+    assert!(tree().contains("own||root|9 own|ann||1"), "{}", tree());
+    world.update("c", &adopting).ok();
+    world.sh_as_root("c", "sacctmgr -i add account below parent=own").ok();
+    world.update("c", &first).ok();
+    assert!(tree().contains("below||own|1"), "{}", tree());
+    world.sh_as_root("c", "sacctmgr -i remove account below; sacctmgr -i remove account own").ok();
+
     let job = world
         .muster(&[
             "exec",
@@ -100,7 +118,7 @@ fn accounts_are_planned_applied_and_seen_to_drift(release: &str) {
     let last = spec(json!({"muster-partition-1": "main:QOS=high"}));
     let plan = world.plan("c", &last);
     assert_eq!(plan["removedAccounts"][0], "account vision");
-    assert_eq!(each(&plan["jobsOfRemovedAccounts"], "slurmId"), [job.clone()]);
+    assert_eq!(each(&plan["jobsOfRemovedAccounts"], "slurmId"), [&*job]);
     world.update("c", &last).ok();
     assert!(tree().contains("vision|ann") && !tree().contains("vision|bob"), "{}", tree());
     world.sh_as_root("c", &format!("scontrol release {job}")).ok();

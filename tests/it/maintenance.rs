@@ -26,7 +26,7 @@ pub fn nodes_leave_a_bad_host_and_one_in_maintenance(world: &World) {
         (world.host_of("c", "c-n-0").unwrap(), world.occupy("c", "--time=1:00:00", "true"));
     world.sh("c", "touch bad-c-n-0").ok();
     world.await_output("c", "sinfo -hR -o %E | grep -c 'link is down'", "1");
-    assert_eq!(each(&fences(world), "host"), [bad.clone()]);
+    assert_eq!(each(&fences(world), "host"), [&*bad]);
     world.await_output("c", "sinfo -hNt idle -o %N", "c-n-1");
     eventually("the controller and the login node to move", || {
         let nodes = world.nodes("c");
@@ -109,6 +109,9 @@ fn a_window_on_a_rack_of_three_clusters_ends_no_job_and_gives_all_capacity_back(
         ];
         world.muster(&[&words, more].concat()).json()
     };
+    world
+        .shell("muster maintenance create --rack r1 --start 2020-01-09T08:00:00Z --end 2h --reason typo")
+        .fails_with(&["start_time", "has passed"]);
     let preview = create("1h", &["--dry-run"]);
     let node = |name: &str| {
         preview["nodes"].as_array().unwrap().iter().find(|it| it["hostname"] == name).unwrap()

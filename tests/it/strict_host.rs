@@ -178,7 +178,7 @@ fn nodes_and_jobs_have_only_their_own_gpus_and_a_missing_one_fails_the_health_ch
     std::fs::remove_file(world.root.join("dev/nvidia2")).unwrap();
     world
         .create("b", &spec("b", "gpu-2", 1))
-        .fails_with(&["`check-cluster-health` failed: node `b-n-0`", "declares 2, and it has 1"]);
+        .fails_with(&["node `b-n-0`", "nvidia-smi finds 1 of 2 GPUs"]);
     world.muster(&["host", "refresh"]).ok();
     world.create("b", &spec("b", "gpu-2", 1)).fails_with(&["too few `h100` GPUs left"]);
 }

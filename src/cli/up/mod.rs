@@ -105,25 +105,26 @@ impl Up {
         let Some(client) = client.filter(|_| !self.print) else {
             return global.output.print(&spec.cluster, output::yaml);
         };
+        if let Some(image) = image {
+            image.store(&client).await?;
+        }
+        // The operation would fetch it too, but knows nothing of this user's mirror.
+        let before = existing.as_ref().and_then(|it| it.labels.get(label::SLURM));
+        let release = spec.cluster.labels.get(label::SLURM).filter(|it| Some(*it) != before);
+        let release = release.and_then(|it| SlurmRelease::named(it).ok());
+        match release.filter(|_| server.caller_is_admin && server.provider == "local") {
+            Some(release) => image::fetch_slurm(&client, release, &self.mirror).await?,
+            None if self.mirror.is_named() && existing.is_none() => output::note(
+                "warning: the mirror is used only with --slurm, and only for an administrator",
+            ),
+            None => {}
+        }
         if existing.is_some() {
             spec.cluster.name = name.to_string();
             if had_no_server {
                 super::care::await_recovery(&client, &spec.cluster.name).await?;
             }
             return change::update(&client, spec, Default::default()).await;
-        }
-        if let Some(image) = image {
-            image.store(&client).await?;
-        }
-        // The create would fetch it too, but knows nothing of this user's mirror.
-        let release =
-            spec.cluster.labels.get(label::SLURM).and_then(|it| SlurmRelease::named(it).ok());
-        match release.filter(|_| server.caller_is_admin && server.provider == "local") {
-            Some(release) => image::fetch_slurm(&client, release, &self.mirror).await?,
-            None if self.mirror.is_named() => output::note(
-                "warning: the mirror is used only with --slurm, and only for an administrator",
-            ),
-            None => {}
         }
         change::create(&client, &name, spec, Default::default()).await
     }

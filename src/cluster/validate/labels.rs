@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::check::Check;
-use super::slurm::{check_absolute_path, check_mount_point};
+use super::slurm::{check_absolute_path, check_mount_point, image};
 use crate::cluster::accounts::{self, Accounts};
 use crate::cluster::overrides::{parse_partition, parse_setting, parse_settings};
 use crate::cluster::profile::{Settings, check_cluster_setting, check_partition_setting, replace};
@@ -12,7 +12,6 @@ use crate::cluster::{HostFolder, Profile, SlurmRelease, label};
 use crate::words::{quoted, suggest};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-const MAX_IMAGE_BYTES: usize = 1024;
 const MAX_HOST_PORTS: usize = 32;
 /// sshd, slurmctld, slurmd and slurmdbd listen on these.
 const NODES_OWN_PORTS: [u16; 4] = [2222, 6817, 6818, 6819];
@@ -223,14 +222,6 @@ fn undoes_containment(key: &str, value: &str) -> bool {
 
 fn switch(value: &str) -> Result<bool, String> {
     value.parse().map_err(|_| format!("{} is neither `true` nor `false`", quoted(value)))
-}
-
-/// What the text may name depends on the provider, which checks it later.
-pub(super) fn image(value: &str) -> Result<String, String> {
-    if value.is_empty() || value.len() > MAX_IMAGE_BYTES || value.contains(char::is_control) {
-        return Err(format!("must name an image in 1 to {MAX_IMAGE_BYTES} bytes"));
-    }
-    Ok(value.into())
 }
 
 fn host_ports(value: &str) -> Result<BTreeSet<u16>, String> {

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use super::check::{Check, MAX_ITEMS};
 use super::compute::{Compute, Computes};
-use super::labels::image;
 use super::resources::Storages;
 use crate::cluster::{
     Capacity, Login, NodeTemplate, Nodeset, Partition, ResourceName, Script, Startup, label, names,
 };
 use crate::pb::director as pb;
 use crate::words::quoted;
+
+const MAX_IMAGE_BYTES: usize = 1024;
 
 pub const PATH: &str = "cluster.orchestrator.slurm";
 /// The partition that holds every node, so that a health job can reach one before users' jobs do.
@@ -273,4 +274,12 @@ pub fn check_mount_point(given: &str) -> Result<String, String> {
         Some(own) => Err(format!("{shown} overlaps `{own}`, which the node itself needs")),
         None => Ok(point),
     }
+}
+
+/// What the text may name depends on the provider, which checks it later.
+pub(super) fn image(value: &str) -> Result<String, String> {
+    if value.is_empty() || value.len() > MAX_IMAGE_BYTES || value.contains(char::is_control) {
+        return Err(format!("must name an image in 1 to {MAX_IMAGE_BYTES} bytes"));
+    }
+    Ok(value.into())
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::placement::restrictions::Restrictions;
 
 const RESERVED: &str = "terms: {reserved: projects/p/zones/a/reservations/r}";
 
@@ -39,4 +40,22 @@ fn spot_holds_count_against_their_own_quota_and_not_the_other() {
     assert!(place(&mut scheduler, &spot).contains("spot quota"));
     assert_eq!(place(&mut scheduler, RESERVED), "h");
     assert!(place(&mut scheduler, RESERVED).contains("quota"));
+}
+
+#[test]
+fn a_spot_hold_on_a_fenced_device_is_in_nobodys_way() {
+    let mut scheduler = with_reservation("", "");
+    place(&mut scheduler, &format!("terms: spot, shape: {{{}}}", gpus(1, 1000)));
+    let spot = scheduler.board.holds.values().find(|hold| hold.spot).unwrap();
+    let device = scheduler.board.locate(spot).unwrap().1.devices[0].0;
+    let fence = crate::store::fences::Model {
+        host: "h".into(),
+        device: format!("gpu{device}"),
+        reason: "it smokes".into(),
+        actor: String::new(),
+        create_time: 0,
+    };
+    scheduler.restrict(Restrictions { fences: vec![fence], windows: Vec::new() });
+    let outcome = scheduler.schedule(request(RESERVED), 0);
+    assert_eq!((outcome.holds.len(), outcome.evicted.len()), (1, 0));
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::pass::Pass;
 use super::{back_off, files, health_checks, upgrade};
 use crate::clock::Time;
-use crate::error::{Error, Kind};
+use crate::error::Kind;
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::{Boot, Failure};
 use crate::reconcile::phase::Transition;
@@ -182,7 +182,7 @@ fn has_slurmd_exited(pass: &mut Pass, node: &Node) -> bool {
     let slurmd = pass.observed.of(node).daemon("slurmd").filter(|it| is_new_static || it.given_up);
     let code = slurmd.and_then(|daemon| daemon.last_exit_code);
     if let Some(code) = code {
-        fail(pass, node, Kind::Precondition.because(format!("slurmd exited with code {code}")));
+        pass.fail_boot(node, Kind::Precondition.because(format!("slurmd exited with code {code}")));
     }
     code.is_some()
 }
@@ -199,7 +199,7 @@ fn is_registered(pass: &mut Pass, node: &Node, started: Time, are_others_booting
     match view.states.nodes.get(&node.name) {
         Some(state) if state.is_invalid() => {
             let why = format!("Slurm refuses it ({}): {}", state.state, state.reason);
-            fail(pass, node, Kind::Precondition.because(why));
+            pass.fail_boot(node, Kind::Precondition.because(why));
             return false;
         }
         Some(state) if state.is_registered() => return true,
@@ -207,7 +207,7 @@ fn is_registered(pass: &mut Pass, node: &Node, started: Time, are_others_booting
     }
     if pass.has_passed(JOIN_WITHIN, started) {
         let why = format!("slurmd did not register within {JOIN_WITHIN:?}");
-        fail(pass, node, Kind::Deadline.because(why));
+        pass.fail_boot(node, Kind::Deadline.because(why));
     } else if let Some(start) = view.slurmd_starts.get(&node.name).filter(|_| may_be_ignored)
         && pass.observed.of(node).slurmd_start.as_ref() != Some(start)
     {
@@ -217,9 +217,4 @@ fn is_registered(pass: &mut Pass, node: &Node, started: Time, are_others_booting
         pass.start(task(node), Action::RestartSlurmd { node: node.clone(), start });
     }
     false
-}
-
-/// Fails the node's task, with an error that quotes its logs.
-pub fn fail(pass: &mut Pass, node: &Node, error: Error) {
-    pass.start(task(node), Action::Diagnose { node: node.clone(), error });
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pass::Pass;
-use super::{back_off, boot, health_checks, maintenance};
+use super::{back_off, health_checks, maintenance};
 use crate::error::Kind;
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::{AgentFact, PassedCheck};
@@ -143,7 +143,7 @@ fn has_ended_well(pass: &mut Pass, node: &Node, check: &PassedCheck) -> bool {
         }
         _ => return false,
     };
-    boot::fail(pass, node, error);
+    pass.fail_boot(node, error);
     false
 }
 

@@ -4,8 +4,8 @@
 //! A job that is allocated while slurmctld shuts down never launches, so scheduling is paused
 //! first. Submitting keeps working: Slurm's commands wait for the controller to return.
 
-use super::files;
 use super::pass::Pass;
+use super::{files, maintenance};
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::{AgentFact, HostClosure, Restart};
 use crate::reconcile::phase::Transition;
@@ -115,7 +115,7 @@ fn pause(pass: &mut Pass) -> bool {
 fn move_if_asked<'a>(pass: &mut Pass<'a>, node: &'a Node) {
     let fleet = &pass.observed.fleet;
     let why = match fleet.closed_hosts.get(&node.host) {
-        _ if node.retired => "an operator asked",
+        _ if node.retired => maintenance::why_retired(pass, node),
         Some(HostClosure::Cordoned) => "its host is cordoned",
         _ => return,
     };

@@ -6,7 +6,7 @@
 //! group a successor if the group still needs one.
 
 use super::pass::{Pass, names};
-use super::{back_off, boot, evict, requeue};
+use super::{back_off, boot, evict, maintenance, requeue};
 use crate::reconcile::action::{Action, Needs, Task};
 use crate::reconcile::observed::AgentFact;
 use crate::reconcile::phase::Transition;
@@ -21,7 +21,7 @@ pub fn decide(pass: &mut Pass) {
     let mut down = Vec::new();
     for node in records.nodes.iter().filter(|node| records.target_of(node).is_some()) {
         if records.state.declared_dead.contains(&node.id) {
-            evict::discard(pass, node, "an operator asked");
+            evict::discard(pass, node, maintenance::why_retired(pass, node));
         } else if node.phase == Phase::Down {
             down.push(node);
         } else if let Some(symptom) = symptom(pass, node) {
@@ -37,7 +37,7 @@ fn on_death<'a>(pass: &mut Pass<'a>, node: &'a Node, symptom: &str) {
         // The node was to go anyway, and the jobs that it was waiting for have died with it. Slurm
         // requeues them, and the drain that waited for them is over.
         Phase::Draining => evict::discard(pass, node, symptom),
-        _ if node.retired => evict::discard(pass, node, "an operator asked"),
+        _ if node.retired => evict::discard(pass, node, maintenance::why_retired(pass, node)),
         // No user has had the node, so there is no disk to keep.
         Phase::Placed | Phase::Joined => {
             back_off::count_failure(pass, &Group::of(node).to_string(), symptom);

@@ -5,7 +5,6 @@
 
 use std::sync::LazyLock;
 
-use super::boot;
 use super::pass::Pass;
 use crate::cluster::health_check::{HealthCheck, Occasion, Remedy};
 use crate::error::Kind;
@@ -27,7 +26,12 @@ pub fn decide(pass: &mut Pass) {
     let records = pass.records;
     let running = pass.running.keys().filter(|task| matches!(task, Task::Scripts(_))).count();
     let mut room = AT_ONCE.saturating_sub(running);
-    for node in records.nodes.iter().filter(|node| node.role == NodeRole::Compute) {
+    let mut nodes = Vec::from_iter(records.nodes.iter().filter(|it| it.role == NodeRole::Compute));
+    // Those that have waited longest go first, or the end of a long list would never get its turn.
+    nodes.sort_by_cached_key(|node| {
+        pass.observed.of(node).check_results.values().map(|it| it.time).max()
+    });
+    for node in nodes {
         let checks = checks_of(pass, node);
         if !node.phase.is_open() && !is_joining(pass, node) {
             pass.cancel(&Task::Scripts(node.id.clone()));
@@ -141,11 +145,12 @@ fn start_due(pass: &mut Pass, node: &Node, checks: &[&HealthCheck], room: &mut u
 fn act(pass: &mut Pass, node: &Node, checks: &[&HealthCheck]) {
     let (recorded, results) =
         (pass.records.state.failed_checks.get(&node.id), &pass.observed.of(node).check_results);
-    let failing = checks.iter().find_map(|check| {
+    let failing = checks.iter().filter_map(|check| {
         let CheckResult { time, failure } = results.get(&check.name)?;
         Some((check, *time, failure.as_ref()?))
     });
-    let Some((check, time, failure)) = failing else {
+    let gravest = failing.min_by_key(|(check, ..)| check.on_failure != Remedy::Replace);
+    let Some((check, time, failure)) = gravest else {
         let is_over = |it: &&FailedCheck| {
             results.contains_key(&it.name) || checks.iter().all(|check| check.name != it.name)
         };
@@ -160,15 +165,18 @@ fn act(pass: &mut Pass, node: &Node, checks: &[&HealthCheck]) {
         let record = FailedCheck {
             name: check.name.clone(),
             words: failure.words.clone(),
+            is_drained: recorded.is_some_and(|it| it.is_drained),
             ..FailedCheck::default()
         };
         pass.note("fail_health_check", &node.name, &record.to_string());
         return drop(pass.state().failed_checks.insert(node.id.clone(), record));
     };
+    let Some(is_hardware) = may_be_hardware(pass, node, check, failure) else { return };
     let (devices, is_fenced) =
         (to_fence(pass, node, failure), pass.observed.fleet.fenced.contains_key(&node.id));
     // A failure from before an operator cleared the fence must not put it back.
     if check.on_failure == Remedy::Replace
+        && is_hardware
         && !is_fenced
         && time > record.fence_time
         && !devices.is_empty()
@@ -185,13 +193,42 @@ fn act(pass: &mut Pass, node: &Node, checks: &[&HealthCheck]) {
         };
         pass.changes.fences.extend(devices.into_iter().map(fence));
     } else if !node.phase.is_open() {
-        boot::fail(pass, node, Kind::Precondition.because(record.to_string()));
+        pass.fail_boot(node, Kind::Precondition.because(record.to_string()));
     } else if !is_fenced && !record.is_drained {
         drain_within_limit(pass, node, &mut record);
     }
     if recorded != Some(&record) {
         pass.state().failed_checks.insert(node.id.clone(), record);
     }
+}
+
+/// An operation's new image or startup script can fail a check on any host. So a joining node's host
+/// is blamed only if a node like it has passed. Absent while such nodes have yet to be checked.
+fn may_be_hardware(
+    pass: &Pass,
+    node: &Node,
+    check: &HealthCheck,
+    failure: &CheckFailure,
+) -> Option<bool> {
+    if node.phase.has_served()
+        || check.on_failure != Remedy::Replace
+        || !failure.named_devices.is_empty()
+        || !pass.records.phase.has_operation()
+    {
+        return Some(true);
+    }
+    let mut answer = Some(false);
+    for other in
+        pass.records.nodes.iter().filter(|it| it.template == node.template && it.role == node.role)
+    {
+        match pass.observed.of(other).check_results.get(&check.name) {
+            _ if other.phase.has_served() => return Some(true),
+            Some(result) if result.failure.is_none() => return Some(true),
+            None if is_joining(pass, other) => answer = None,
+            _ => {}
+        }
+    }
+    answer
 }
 
 /// The devices that the script named, or else the host, which an empty name stands for. The last open

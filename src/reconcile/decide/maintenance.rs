@@ -35,6 +35,15 @@ pub fn is_under_way(pass: &Pass, node: &Node) -> bool {
     window_of(pass, node).is_some_and(|window| window.phase == WindowPhase::Active)
 }
 
+/// Why a retired node goes, for an event.
+pub fn why_retired(pass: &Pass, node: &Node) -> &'static str {
+    match (pass.observed.fleet.fenced.contains_key(&node.id), window_of(pass, node)) {
+        (true, _) => "its hardware is fenced",
+        (false, Some(_)) => "its host has a maintenance window",
+        (false, None) => "an operator asked",
+    }
+}
+
 /// A retired node gets a successor, and goes when it is idle. Without room for one, it stays.
 fn retire(pass: &mut Pass) {
     let (records, fleet) = (pass.records, &pass.observed.fleet);

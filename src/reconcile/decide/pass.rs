@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::clock::{self, Time};
+use crate::error::Error;
 use crate::reconcile::action::{Action, Needs, Query, Running, SlurmView, Task};
 use crate::reconcile::decision::{Changes, Decision};
 use crate::reconcile::observed::{AgentFact, Failure, Observed};
@@ -142,6 +143,11 @@ impl<'a> Pass<'a> {
         if !self.is_busy(&task) && self.may_try(&task) {
             self.actions.insert(task, action);
         }
+    }
+
+    /// Fails the node's task, with an error that quotes its logs.
+    pub fn fail_boot(&mut self, node: &Node, error: Error) {
+        self.start(Task::Node(node.id.clone()), Action::Diagnose { node: node.clone(), error });
     }
 
     pub fn cancel(&mut self, task: &Task) {

@@ -3,8 +3,8 @@
 //! Going back is only a new controller of the old image: its own start restores the accounting, and
 //! the queue was never touched. See `slurm/upgrade.sh`.
 
+use super::controller;
 use super::pass::Pass;
-use super::{boot, controller};
 use crate::error::Kind;
 use crate::reconcile::action::{Action, Task};
 use crate::reconcile::decision::{Gang, PlacementRequest};
@@ -62,8 +62,18 @@ fn keep_room(pass: &mut Pass, node: &Node) {
 
 fn copy<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
     let facts = pass.observed.of(node);
+    let fleet = &pass.observed.fleet;
+    let is_trapped = fleet.closed_hosts.contains_key(&node.host)
+        && fleet.room.get(&Group::Controller).is_some_and(|room| room.fitting == 0);
     match node.phase {
         _ if facts.agent == AgentFact::Dead => return false,
+        // Neither the new controller nor the old one could be placed again.
+        Phase::Serving if is_trapped => {
+            pass.report.upgrade = Standing::Failed(Kind::Precondition.because(format!(
+                "the controller's host {} takes no new nodes, and no other has room for a controller",
+                node.host
+            )));
+        }
         Phase::Serving if !pass.records.needs_restart() => drop(controller::begin_move(pass, node)),
         Phase::Draining if facts.upgrade_stage == Some(UpgradeStage::Copy) => {
             pass.state().upgrade.iter_mut().for_each(|upgrade| upgrade.is_copied = true);
@@ -94,7 +104,7 @@ fn try_daemons(pass: &mut Pass, upgrade: &Upgrade, node: &Node) -> bool {
         return true;
     }
     if let Err(error) = records.state.check_upgrade(&records.nodes, upgrade.from, release) {
-        boot::fail(pass, node, error);
+        pass.fail_boot(node, error);
         return true;
     }
     let stage = facts.upgrade_stage.map_or(UpgradeStage::Slurmdbd, |_| UpgradeStage::Slurmctld);
@@ -145,7 +155,7 @@ pub fn suits_controller(pass: &mut Pass, node: &Node) -> bool {
         let how = if release > controller { "newer than" } else { "too old for" };
         let why =
             format!("its image has Slurm {release}, which is {how} the controller's {controller}");
-        boot::fail(pass, node, Kind::Precondition.because(why));
+        pass.fail_boot(node, Kind::Precondition.because(why));
     }
     false
 }

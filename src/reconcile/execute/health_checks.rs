@@ -1,7 +1,7 @@
 //! Running health checks on a node, through its agent.
 
 use super::context::Context;
-use crate::cluster::health_check::{HealthCheck, Occasion};
+use crate::cluster::health_check::{ADD_JOBS_PATHS, HealthCheck, Occasion};
 use crate::error::Result;
 use crate::pb::agent::{ApplyRequest, Command, File};
 use crate::placement::Hold;
@@ -12,11 +12,6 @@ use crate::words::{clip, period};
 
 const FOLDER: &str = "/var/lib/muster/health-checks";
 const MAX_WORDS: usize = 300;
-/// Runs its arguments with the paths through which jobs find the GPUs' driver.
-const WITH_JOBS_PATHS: &str = r#"[ ! -r /run/muster/environment ] || while IFS= read -r line; do
-    case $line in PATH=*) PATH=$PATH:${line#*=} ;; LD_LIBRARY_PATH=*) export "$line" ;; esac
-done </run/muster/environment
-exec env "$@" 2>&1"#;
 
 /// An error means that the node could not be asked, which says nothing of its health.
 pub async fn run(
@@ -29,8 +24,9 @@ pub async fn run(
     let path = |check: &HealthCheck| format!("{FOLDER}/{}", check.name);
     let files = checks.iter().map(|it| File::text(path(it), 0o700, it.script.text())).collect();
     agent.apply(ApplyRequest { files, ..ApplyRequest::default() }).await?;
+    let wrapper = format!("{ADD_JOBS_PATHS}\nexec env \"$@\" 2>&1");
     for check in checks {
-        let shell = ["/bin/sh", "-c", WITH_JOBS_PATHS, "check"].map(String::from);
+        let shell = ["/bin/sh", "-c", &wrapper, "check"].map(String::from);
         let gpus = format!("MUSTER_GPUS={}", cx.template(node)?.machine.gpu_count());
         let words = shell.into_iter().chain([
             gpus,
