@@ -11,7 +11,7 @@ use crate::cluster::shape::{DeviceNeed, DiskNeed, GPU, Rules, Shape, WHOLE};
 use crate::cluster::{Gpus, Machine, names};
 use crate::error::Violations;
 use crate::placement::{Device, Disk, Host, Traits};
-use crate::slurm::unfold;
+use crate::slurm::{check_ranges, unfold};
 
 const MAX_HOSTS: usize = 100_000;
 const MAX_PARTS: u32 = 256;
@@ -23,6 +23,9 @@ impl Config {
         for (index, host) in self.rehearsed_hosts.iter().enumerate() {
             let path = format!("rehearsed_hosts[{index}]");
             host.check(&path, violations);
+            if let Err(why) = check_ranges(&host.name) {
+                return violations.add(format!("{path}.name"), why);
+            }
             let names = unfold(&host.name);
             if names.is_empty() || names.len() + seen.len() >= MAX_HOSTS {
                 return violations.add(

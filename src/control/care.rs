@@ -59,16 +59,16 @@ impl Control {
         let (group, node) = (group_of(&records, name)?, records.node_named(name));
         let event = NewEvent::by(&caller.actor(), "resume_node", name, "");
         if node.is_some_and(|node| node.retired) {
-            if !records.state.shunned.contains_key(&group) {
+            if !records.state.avoided_hardware.contains_key(&group) {
                 return Err(Kind::Precondition
                     .because("the node is being replaced, which cannot be taken back"));
             }
-            let allow = |state: &mut ClusterState| drop(state.shunned.remove(&group));
+            let allow = |state: &mut ClusterState| drop(state.avoided_hardware.remove(&group));
             return self.order(&records.row, &[], vec![event], allow).await.map(drop);
         }
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| subject != name && *subject != group.to_string());
-            state.shunned.remove(&group);
+            state.avoided_hardware.remove(&group);
             let failing = node.filter(|node| state.failed_checks.contains_key(&node.id));
             state.suspects.extend(failing.map(|node| (node.id.clone(), crate::clock::now())));
             if matches!(group, Group::Nodeset(_)) {
@@ -155,13 +155,13 @@ impl Control {
         nodes: &[Node],
         why: &str,
         now: bool,
-        shunned: Option<Hardware>,
+        avoided_hardware: Option<Hardware>,
     ) -> Result<()> {
         let event = |node: &Node| NewEvent::by(&caller.actor(), "retire_node", &node.name, why);
         let order = |state: &mut ClusterState| {
             state.failures.retain(|subject, _| !nodes.iter().any(|node| node.name == *subject));
-            if let Some((node, hardware)) = nodes.first().zip(shunned) {
-                state.shunned.entry(Group::of(node)).or_default().insert(hardware);
+            if let Some((node, hardware)) = nodes.first().zip(avoided_hardware) {
+                state.avoided_hardware.entry(Group::of(node)).or_default().insert(hardware);
             }
             state.declared_dead.extend(nodes.iter().filter(|_| now).map(|node| node.id.clone()));
         };

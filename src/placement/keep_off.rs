@@ -83,7 +83,7 @@ impl Scheduler {
     /// Works out what the request would get, and leaves the board as it was. A successor gets another
     /// host if one has room, and otherwise other devices.
     pub(super) fn decide(&mut self, request: &Request) -> Outcome {
-        if request.shunned.is_empty() && request.needed_until.is_none() {
+        if request.avoided_hardware.is_empty() && request.needed_until.is_none() {
             return self.decide_anywhere(request);
         }
         let mut request = request.clone();
@@ -96,13 +96,15 @@ impl Scheduler {
             .avoid_hosts
             .extend(Vec::from_iter(too_soon.flat_map(|window| window.hosts.iter().cloned())));
         let mut elsewhere = request.clone();
-        elsewhere.avoid_hosts.extend(request.shunned.iter().map(|it| it.host.clone()));
+        elsewhere.avoid_hosts.extend(request.avoided_hardware.iter().map(|it| it.host.clone()));
         let outcome = self.decide_anywhere(&elsewhere);
-        if outcome.refusal.is_empty() || request.shunned.is_empty() {
+        if outcome.refusal.is_empty() || request.avoided_hardware.is_empty() {
             return outcome;
         }
-        let devices =
-            request.shunned.iter().flat_map(|it| it.devices.iter().map(|id| (&it.host, id)));
+        let devices = request
+            .avoided_hardware
+            .iter()
+            .flat_map(|it| it.devices.iter().map(|id| (&it.host, id)));
         devices.clone().for_each(|(host, id)| self.shift_device(host, id, -WHOLE));
         let mut outcome = self.decide_anywhere(&request);
         devices.clone().for_each(|(host, id)| self.shift_device(host, id, WHOLE));

@@ -29,7 +29,7 @@ pub struct Request {
     pub avoid_hosts: std::collections::BTreeSet<String>,
     /// The hardware of the nodes that the copies replace.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shunned: Vec<Hardware>,
+    pub avoided_hardware: Vec<Hardware>,
     /// No copy goes to a host whose maintenance window starts before this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needed_until: Option<i64>,

@@ -23,7 +23,7 @@ impl Reservation {
 
 fn is_idle_for(request: &Request, hold: &Hold) -> bool {
     hold.state == HoldState::Reserved
-        && !request.shunned.iter().any(|it| it.shares_a_device_with(hold))
+        && !request.avoided_hardware.iter().any(|it| it.shares_a_device_with(hold))
 }
 
 impl Scheduler {

@@ -26,7 +26,7 @@ pub enum Task {
     Files(String),
     HealthCheck(Group),
     /// The health checks' scripts on the node with this id.
-    Scripts(String),
+    CheckScripts(String),
     /// Reading Slurm and changing it take turns, so a view always shows Muster's earlier changes.
     Slurm,
     /// Restarting or stopping slurmctld.
@@ -145,7 +145,7 @@ pub enum Outcome {
 #[derive(Debug, Clone, PartialEq)]
 pub struct CheckFailure {
     /// What the script said, on one line.
-    pub words: String,
+    pub message: String,
     /// The node's devices, as far as they can be fenced one by one.
     pub devices: Vec<String>,
     /// Those of them that the script named.

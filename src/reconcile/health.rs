@@ -39,8 +39,9 @@ pub fn judge(
     found.extend(gone_hosts(records, observed));
     found.extend(unfit_nodes(records, observed));
     let view = observed.slurm.view.as_ref().filter(|_| records.phase.is_in_service());
-    let obstacles =
-        view.map(|view| Obstacles::find(records, &view.states, findings.slurm.as_ref()));
+    let obstacles = view.map(|view| {
+        Obstacles::find(records, &view.states, &observed.fleet.windows, findings.slurm.as_ref())
+    });
     let Obstacles { problems, stop_all_jobs } = obstacles.unwrap_or_default();
     found.extend(problems);
     if records.phase == ClusterPhase::Ready && !records.row.unsettled {

@@ -324,7 +324,7 @@ impl Observed {
     pub fn forget_old_failures(&mut self, records: &Records, now: Time) {
         self.failures.retain(|task, failure| {
             let target = match task {
-                Task::Node(id) | Task::Files(id) | Task::Scripts(id)
+                Task::Node(id) | Task::Files(id) | Task::CheckScripts(id)
                     if !self.nodes.contains_key(id) =>
                 {
                     return false;

@@ -8,6 +8,7 @@ use super::records::Records;
 use crate::cluster::profile::Settings;
 use crate::cluster::user::{USERS_GID, User};
 use crate::slurm::{Overview, PartitionState};
+use crate::store::windows::Window;
 use crate::words::{count, some_of};
 
 /// Slurm's default for `MaxJobCount`.
@@ -23,7 +24,12 @@ pub struct Obstacles {
 
 impl Obstacles {
     /// `found` is `None` if it could not be read.
-    pub fn find(records: &Records, states: &Overview, found: Option<&SlurmFindings>) -> Self {
+    pub fn find(
+        records: &Records,
+        states: &Overview,
+        windows: &[Window],
+        found: Option<&SlurmFindings>,
+    ) -> Self {
         let layout = &records.state.slurm;
         let mut problems = closed_partitions(records, states);
         let are_all_closed = !problems.is_empty() && problems.len() == layout.partitions.len();
@@ -46,6 +52,7 @@ impl Obstacles {
         problems.extend(full.into_iter().chain(qos).map(|why| ("cluster".into(), why)));
         if !records.phase.has_operation() {
             problems.extend(refusal_by_default(records, &found.settings.partitions));
+            problems.extend(wait_for_windows(records, states, windows, &found.settings.partitions));
         }
         Self { problems, stop_all_jobs: are_all_closed || is_full }
     }
@@ -96,9 +103,6 @@ fn refusal_by_default(
     records: &Records,
     shown: &BTreeMap<String, Settings>,
 ) -> Option<(String, String)> {
-    let is = |settings: &Settings, key: &str, value: &str| {
-        settings.get(key).is_some_and(|it| it == value)
-    };
     let Some((id, settings)) = shown.iter().find(|(_, settings)| is(settings, "Default", "YES"))
     else {
         return Some(("cluster".into(), "it has no default partition".into()));
@@ -115,4 +119,31 @@ fn refusal_by_default(
     let (key, value) =
         refusing.or((!groups.split(',').any(has_members)).then_some(("AllowGroups", groups)))?;
     Some((format!("partition {id}"), format!("it has `{key}={value}`, so it runs no user's job")))
+}
+
+/// A job without a time limit starts on no node that has a maintenance window ahead, however far.
+fn wait_for_windows(
+    records: &Records,
+    states: &Overview,
+    windows: &[Window],
+    shown: &BTreeMap<String, Settings>,
+) -> Option<(String, String)> {
+    let is_unlimited_default = |settings: &Settings| {
+        [("Default", "YES"), ("DefaultTime", "NONE"), ("MaxTime", "UNLIMITED")]
+            .into_iter()
+            .all(|(key, value)| is(settings, key, value))
+    };
+    let (id, _) = shown.iter().find(|(_, settings)| is_unlimited_default(settings))?;
+    let has_window = |name: &String| {
+        let node = records.node_named(name);
+        node.is_some_and(|node| windows.iter().any(|window| window.hosts.contains(&node.host)))
+    };
+    let nodes = &states.partitions.get(id)?.nodes;
+    let why = "all its nodes have a maintenance window, so a job without `--time` waits until that has ended; a `DefaultTime` would let it run";
+    (!nodes.is_empty() && nodes.iter().all(has_window))
+        .then(|| (format!("partition {id}"), why.into()))
+}
+
+fn is(settings: &Settings, key: &str, value: &str) -> bool {
+    settings.get(key).is_some_and(|it| it == value)
 }

@@ -82,10 +82,10 @@ impl Records {
                 targets.entry(vacancy.group.clone()).and_modify(|target| target.vacancies += 1);
             }
         }
-        for (group, hardware) in &state.shunned {
+        for (group, hardware) in &state.avoided_hardware {
             targets
                 .entry(group.clone())
-                .and_modify(|it| it.shunned = hardware.iter().cloned().collect());
+                .and_modify(|it| it.avoided_hardware = hardware.iter().cloned().collect());
         }
         Self {
             targets,

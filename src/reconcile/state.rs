@@ -48,7 +48,7 @@ pub struct ClusterState {
     /// The volumes that an undelete takes out of the trash, each with the name that it gets.
     pub undeleted_volumes: Vec<(ResourceName, String)>,
     /// The hardware of the nodes that operators have had replaced, until each group has its successors.
-    pub shunned: BTreeMap<Group, BTreeSet<Hardware>>,
+    pub avoided_hardware: BTreeMap<Group, BTreeSet<Hardware>>,
     /// By id, the nodes whose health checks are to run again now, and since when.
     pub suspects: BTreeMap<String, Time>,
 
@@ -104,7 +104,7 @@ pub struct ClusterState {
 #[serde(default)]
 pub struct FailedCheck {
     pub name: String,
-    pub words: String,
+    pub message: String,
     pub is_drained: bool,
     /// Whether the node stays in service only because too many are drained.
     pub is_over_limit: bool,
@@ -114,7 +114,7 @@ pub struct FailedCheck {
 
 impl std::fmt::Display for FailedCheck {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "check `{}` failed: {}", self.name, self.words)
+        write!(f, "check `{}` failed: {}", self.name, self.message)
     }
 }
 

@@ -130,7 +130,7 @@ pub struct Target {
     pub vacancies: usize,
     /// The hardware that new nodes must keep off. This follows from other records too.
     #[serde(skip)]
-    pub shunned: Vec<Hardware>,
+    pub avoided_hardware: Vec<Hardware>,
 }
 
 impl Target {
@@ -164,7 +164,7 @@ impl Target {
             is_canary: false,
             generation: 0,
             vacancies: 0,
-            shunned: Vec::new(),
+            avoided_hardware: Vec::new(),
         }
     }
 
@@ -230,7 +230,7 @@ impl Target {
             project: cluster.project.clone(),
             cluster: cluster.to_string(),
             group: format!("{}/{}/{}", cluster.location, cluster.id, self.group),
-            shunned: self.shunned.clone(),
+            avoided_hardware: self.avoided_hardware.clone(),
             ..Request::of_nodes(&self.template, count)
         }
     }

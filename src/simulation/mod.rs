@@ -2,8 +2,8 @@
 //! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
 //!
 //! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
-//! in turn. `promptness` times operations, and `year` runs a large fleet for a long time.
-//! `invariants` says what must hold, and `contract` holds the fakes to the real things.
+//! in turn. `promptness` times operations, `full_fleet` leaves them no room, and `year` runs a large
+//! fleet for a long time. `invariants` says what must hold, and `contract` holds the fakes to the real things.
 
 mod agent;
 mod calls;
@@ -12,6 +12,7 @@ mod contract;
 mod database;
 mod every_step;
 mod faults;
+mod full_fleet;
 mod invariants;
 mod promptness;
 mod provider;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::words::quoted;
+
 /// Names that end in a number without leading zeros are folded into ranges.
 pub fn fold<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     let mut numbers: BTreeMap<String, Vec<u32>> = BTreeMap::new();
@@ -58,9 +60,30 @@ pub fn unfold(list: &str) -> Vec<String> {
     names
 }
 
+/// For a list that a user typed, in which [`unfold`] would pass over a mistake.
+pub fn check_ranges(list: &str) -> Result<(), String> {
+    let is_range = |run: &&str| {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        matches!((first.parse::<u32>(), last.parse::<u32>()), (Ok(from), Ok(to)) if from <= to)
+    };
+    let in_brackets = list.split('[').skip(1).filter_map(|rest| rest.split(']').next());
+    match in_brackets.flat_map(|runs| runs.split(',')).find(|run| !is_range(run)) {
+        Some(run) => Err(format!("{} is not a number, or a range such as 1-4", quoted(run))),
+        None => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::{fold, unfold};
+    use super::{check_ranges, fold, unfold};
+
+    #[test]
+    fn a_range_that_would_give_no_name_is_refused() {
+        assert_eq!(check_ranges("a[1-3,7],b,c[08-10]"), Ok(()));
+        for list in ["a[1,x]", "a[3-1]", "a[]", "a[1],b[1-]", "a[1..4]"] {
+            assert!(check_ranges(list).is_err(), "{list}");
+        }
+    }
 
     #[test]
     fn lists_unfold_with_their_padding_and_within_bounds() {

@@ -37,7 +37,7 @@ pub use containment::daemons_for_jobs;
 pub use crashes::{Crash, EndedRun};
 pub use drift::{ChangedSetting, changes_to_node, changes_to_partition, with_changes};
 pub use files::{Daemons, controller_files, files, stays_for_good};
-pub use hostlist::{fold, unfold};
+pub use hostlist::{check_ranges, fold, unfold};
 pub use layout::{Layout, Occupancy, Switch};
 pub use listing::{Details, Scope};
 pub use paths::{CONF_FOLDER, STATE_FOLDER};

@@ -74,8 +74,7 @@ pub async fn check_health(cx: &Context<'_>, spec: &ClusterSpec) -> Result<String
         .first()
         .map(|why| format!("checked {} without a job, since {why}", count(reasons.len(), "node")));
     Ok(by_job.into_iter().chain(directly).reduce(|a, b| format!("{a}; {b}")).unwrap_or(
-        "no job ran, as no compute node is waiting for one; the controller and the logins work"
-            .into(),
+        "no job ran, as there is no new static node; the controller and the logins work".into(),
     ))
 }
 

@@ -132,6 +132,7 @@ fn a_check_drains_with_its_own_words_up_to_the_limit_and_lets_nodes_back_when_it
     world.sh("c", "srun -N3 true").ok();
 
     world.sh("c", "srun -w c-n-1 touch /tmp/leftover").ok();
+    world.await_health("c", "check `leftovers` failed");
     world.await_output("c", reasons, "Muster: check `leftovers` failed: /tmp/leftover");
     world.sh_on("c", "c-n-1", "mv /tmp/leftover /tmp/slow").ok();
     world

@@ -112,6 +112,11 @@ fn a_window_on_a_rack_of_three_clusters_ends_no_job_and_gives_all_capacity_back(
     world
         .shell("muster maintenance create --rack r1 --start 2020-01-09T08:00:00Z --end 2h --reason typo")
         .fails_with(&["start_time", "has passed"]);
+    let listed = "muster maintenance create --host 'r1-h[1,3],r2-h2' --start 1h --end 2h --reason x --dry-run -o json";
+    assert_eq!(
+        world.shell(listed).json()["maintenanceWindow"]["hosts"],
+        json!(["r1-h1", "r1-h3", "r2-h2"])
+    );
     let preview = create("1h", &["--dry-run"]);
     let node = |name: &str| {
         preview["nodes"].as_array().unwrap().iter().find(|it| it["hostname"] == name).unwrap()
@@ -205,4 +210,10 @@ fn a_fenced_device_and_one_that_a_node_was_replaced_for_get_no_successor() {
     assert_eq!(device(&world), "gpu2");
     world.muster(&["host", "unfence", "h"]).ok();
     assert_eq!(fences(&world)[0], json!(null));
+
+    let window =
+        world.shell("muster maintenance create --host h --start 9d --end 10d --reason x").ok();
+    world.await_health("c", "a job without `--time` waits");
+    world.muster(&["maintenance", "delete", &window]).ok();
+    world.await_health("c", "healthy");
 }

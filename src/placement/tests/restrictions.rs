@@ -17,8 +17,8 @@ fn fenced(fences: &[(&str, &str)]) -> Scheduler {
 }
 
 /// The host and the GPU of each copy, as long as there is room.
-fn fill(scheduler: &mut Scheduler, shunned: Vec<Hardware>) -> Vec<String> {
-    let one = Request { shunned, ..request(&format!("shape: {{{}}}", gpus(1, 1000))) };
+fn fill(scheduler: &mut Scheduler, avoided_hardware: Vec<Hardware>) -> Vec<String> {
+    let one = Request { avoided_hardware, ..request(&format!("shape: {{{}}}", gpus(1, 1000))) };
     let next = || scheduler.schedule(one.clone(), 0).holds.pop();
     std::iter::from_fn(next)
         .map(|hold| format!("{} {}", hold.host, hold.claim.devices[0].id))
@@ -32,9 +32,9 @@ fn a_fence_takes_out_a_host_or_only_its_device() {
 
 #[test]
 fn a_successor_prefers_another_host_and_never_gets_the_same_device() {
-    let shunned = vec![Hardware { host: "h1".into(), devices: vec!["gpu0".into()] }];
+    let avoided_hardware = vec![Hardware { host: "h1".into(), devices: vec!["gpu0".into()] }];
     let mut scheduler = fenced(&[]);
-    assert_eq!(fill(&mut scheduler, shunned), ["h2 gpu0", "h2 gpu1", "h1 gpu1"]);
+    assert_eq!(fill(&mut scheduler, avoided_hardware), ["h2 gpu0", "h2 gpu1", "h1 gpu1"]);
     assert_eq!(fill(&mut scheduler, Vec::new()), ["h1 gpu0"]);
 }
 

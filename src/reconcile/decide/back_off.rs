@@ -78,7 +78,7 @@ fn subject_of(pass: &Pass, task: &Task) -> Option<String> {
         Task::Node(id) => format!("starting or stopping {}", name(id)?),
         Task::Files(id) => format!("writing the files of {}", name(id)?),
         Task::HealthCheck(group) => format!("checking the new nodes of {group}"),
-        Task::Scripts(id) => format!("running the health checks of {}", name(id)?),
+        Task::CheckScripts(id) => format!("running the health checks of {}", name(id)?),
         Task::Slurm => "reading Slurm".into(),
         Task::Change(_) => "changing Slurm".into(),
         Task::Slurmctld => "restarting slurmctld".into(),

@@ -65,14 +65,14 @@ pub fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
 
 /// The reason as `sinfo -R` shows it, with the words of the fence or of the check.
 fn in_full(pass: &Pass, node: &Node, reason: &str) -> String {
-    let words = match reason {
+    let detail = match reason {
         FENCE_REASON => pass.observed.fleet.fenced.get(&node.id).cloned(),
         FAILED_CHECK_REASON => {
             pass.records.state.failed_checks.get(&node.id).map(ToString::to_string)
         }
         _ => None,
     };
-    words.map_or(reason.into(), |words| format!("{OWN_REASON}: {words}"))
+    detail.map_or(reason.into(), |detail| format!("{OWN_REASON}: {detail}"))
 }
 
 /// Lets the provider evict a node of a cordoned host once the node is closed and idle.

@@ -139,8 +139,13 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
             _ => Standing::BacksOff(failure.reason.clone()),
         };
     }
-    if let (Stage::Start, Some(refusal)) = (target.stage, pass.failure(&Task::Place(group.clone())))
-    {
+    let must_fit = match (target.stage, group) {
+        (Stage::Start, _) => true,
+        // A new node that has failed its check on bad hardware needs another place.
+        (Stage::Check, Group::Nodeset(_)) => !target.is_flex_start() && missing > target.vacancies,
+        _ => false,
+    };
+    if let Some(refusal) = pass.failure(&Task::Place(group.clone())).filter(|_| must_fit) {
         let earlier = last_failure.map(|reason| format!("{reason}\nthen: ")).unwrap_or_default();
         let message = earlier + &refusal.error.message;
         return Standing::Failed(Error { message, ..refusal.error.clone() });
@@ -176,7 +181,7 @@ fn add<'a>(pass: &mut Pass<'a>, target: &Target, members: &[&'a Node], missing: 
             return await_room(room, wanted);
         }
         // The nodes do not fit. Asking anyway gets placement's reasons, with which the step fails.
-        Stage::Start => wanted,
+        _ if must_fit => wanted,
         // In the background, nodes come back as far as there is room.
         _ if possible > 0 => possible,
         _ => return await_room(room, wanted),

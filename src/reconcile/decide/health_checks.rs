@@ -24,7 +24,7 @@ static FOR_GPUS: LazyLock<[HealthCheck; 2]> = LazyLock::new(HealthCheck::for_gpu
 
 pub fn decide(pass: &mut Pass) {
     let records = pass.records;
-    let running = pass.running.keys().filter(|task| matches!(task, Task::Scripts(_))).count();
+    let running = pass.running.keys().filter(|task| matches!(task, Task::CheckScripts(_))).count();
     let mut room = AT_ONCE.saturating_sub(running);
     let mut nodes = Vec::from_iter(records.nodes.iter().filter(|it| it.role == NodeRole::Compute));
     // Those that have waited longest go first, or the end of a long list would never get its turn.
@@ -34,7 +34,7 @@ pub fn decide(pass: &mut Pass) {
     for node in nodes {
         let checks = checks_of(pass, node);
         if !node.phase.is_open() && !is_joining(pass, node) {
-            pass.cancel(&Task::Scripts(node.id.clone()));
+            pass.cancel(&Task::CheckScripts(node.id.clone()));
         } else if !pass.has_moved(node) {
             follow_epilog(pass, node, &checks);
             start_due(pass, node, &checks, &mut room);
@@ -107,7 +107,7 @@ fn is_for_suspects(pass: &Pass, node: &Node, check: &HealthCheck) -> bool {
 }
 
 fn start_due(pass: &mut Pass, node: &Node, checks: &[&HealthCheck], room: &mut usize) {
-    let (facts, task) = (pass.observed.of(node), Task::Scripts(node.id.clone()));
+    let (facts, task) = (pass.observed.of(node), Task::CheckScripts(node.id.clone()));
     if checks.is_empty()
         || pass.is_busy(&task)
         || matches!(facts.agent, AgentFact::Silent | AgentFact::Dead)
@@ -164,7 +164,7 @@ fn act(pass: &mut Pass, node: &Node, checks: &[&HealthCheck]) {
     let Some(mut record) = recorded.filter(|it| it.name == check.name).cloned() else {
         let record = FailedCheck {
             name: check.name.clone(),
-            words: failure.words.clone(),
+            message: failure.message.clone(),
             is_drained: recorded.is_some_and(|it| it.is_drained),
             ..FailedCheck::default()
         };

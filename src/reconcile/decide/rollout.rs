@@ -25,11 +25,11 @@ pub fn decide(pass: &mut Pass) {
         let standing = if is_stale { Standing::working() } else { converge(pass, target) };
         pass.report.groups.insert(target.group.clone(), standing);
     }
-    for group in records.state.shunned.keys().filter(|_| !is_stale) {
+    for group in records.state.avoided_hardware.keys().filter(|_| !is_stale) {
         let members = group.members(&records.nodes);
         let is_replacing = |it: &Target| it.missing(&members) > 0 || has_new_nodes(&members);
         if !records.targets.get(group).is_some_and(is_replacing) {
-            pass.state().shunned.remove(group);
+            pass.state().avoided_hardware.remove(group);
         }
     }
     for (name, vacancy) in &records.state.vacancies {

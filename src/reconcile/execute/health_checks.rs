@@ -35,7 +35,7 @@ pub async fn run(
         ]);
         let outcome = agent.run(Command::new(words), check.timeout).await?;
         let output = outcome.stdout_text();
-        let words = match on_one_line(&output) {
+        let message = match on_one_line(&output) {
             _ if outcome.succeeded() => {
                 verdicts.push(None);
                 continue;
@@ -49,7 +49,7 @@ pub async fn run(
             output.split(|c: char| !c.is_alphanumeric() && c != '-').any(|it| it == *id)
         };
         let named_devices = devices.iter().filter(is_named).cloned().collect();
-        verdicts.push(Some(CheckFailure { words, devices, named_devices }));
+        verdicts.push(Some(CheckFailure { message, devices, named_devices }));
     }
     Ok(Outcome::Verdicts(verdicts))
 }
