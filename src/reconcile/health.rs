@@ -14,6 +14,7 @@ use super::target::Group;
 use crate::clock::{self, Time};
 use crate::pb::muster::ClusterHealth;
 use crate::pb::muster::cluster_health::{Problem, State};
+use crate::slurm::SUSPECT_REASON;
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 use crate::store::windows::WindowPhase;
 use crate::words::{count, period, some_of};
@@ -128,10 +129,12 @@ fn problem_of(node: &Node, observed: &Observed) -> Option<String> {
     }
 }
 
-/// The nodes that Slurm or an operator has taken out of service.
+/// The nodes that Slurm, an operator or an epilog's health check has taken out of service.
 fn refusals(observed: &Observed) -> impl Iterator<Item = (String, String)> {
     let states = observed.slurm.view.iter().flat_map(|view| &view.states.nodes);
-    let refused = states.filter(|(_, state)| state.is_refused() && !state.has_own_reason());
+    let refused = states.filter(|(_, state)| {
+        state.is_refused() && (!state.has_own_reason() || state.has_reason(SUSPECT_REASON))
+    });
     refused.map(|(name, state)| {
         (name.clone(), format!("Slurm has it as {}: {}", state.state, state.reason))
     })

@@ -391,6 +391,13 @@ impl Observed {
             // Slurm raises an event on the controller when it wants nodes started or stopped.
             self.slurm.touch(now);
         }
+        if let (AgentFact::Answers { status: before, .. }, AgentFact::Answers { status, .. }) =
+            (&facts.agent, &fact)
+            && status.events > before.events
+        {
+            // An epilog raises an event when it has drained its node.
+            self.slurm.touch(now);
+        }
         if matches!((&facts.agent, &fact), (AgentFact::Silent, AgentFact::Answers { .. })) {
             self.failures.remove(&Task::Files(node.id.clone()));
         }

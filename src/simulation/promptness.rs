@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::server::{Environment, Server, Simulation};
 use super::specs::Spec;
@@ -55,4 +55,30 @@ fn no_frozen_node_holds_up_an_update_that_does_not_need_it() {
         simulation.live(play).unwrap();
         assert_eq!(simulation.finish().violation, None);
     }
+}
+
+#[test]
+fn a_node_that_fails_a_check_is_drained_at_once() {
+    let environment =
+        Environment { hosts: 1, cpus_per_host: 32, is_remote: false, has_replicas: false };
+    let mut simulation = Simulation::new(1, &environment);
+    let play = async |server: &mut Server| {
+        server.create("c", &Spec { profile: Some("drains"), ..Spec::with_nodes(1) }).await.unwrap();
+        server.await_operations().await;
+        // Out of step with the resync, which would hide a missing read.
+        sleep(Duration::from_secs(20)).await;
+        server
+            .update("c", &Spec { profile: Some("drains"), prolog: 1, ..Spec::with_nodes(1) })
+            .await
+            .unwrap();
+        server.await_operations().await;
+        with(|world| world.broken_hosts.insert("h1".into()));
+        while server.records("c").await.unwrap().state.failed_checks.is_empty() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        sleep(Duration::from_secs(2)).await;
+        assert!(with(|world| world.slurms.values().all(|it| it.nodes["c-n-0"].is_drained)));
+    };
+    simulation.live(play).unwrap();
+    assert_eq!(simulation.finish().violation, None);
 }

@@ -9,7 +9,7 @@ use super::pass::Pass;
 use super::{evict, maintenance};
 use crate::reconcile::action::{Action, Needs, SlurmView, Task};
 use crate::reconcile::observed::{AgentFact, Boot, HostClosure};
-use crate::slurm::{OWN_REASON, SUSPECT_REASON, SlurmChange};
+use crate::slurm::{NodeState, OWN_REASON, SUSPECT_REASON, SlurmChange};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 pub const DRAIN_REASON: &str = "Muster is removing this node";
@@ -32,6 +32,9 @@ pub fn decide(pass: &mut Pass) {
             (None, true) => reopen(pass, node),
             _ => {}
         }
+    }
+    if records.nodes.iter().any(|node| awaits_drain(pass, node)) {
+        pass.poll(Needs::STATES);
     }
     if let Some(view) = pass.view_if_read() {
         correct(pass, view);
@@ -61,6 +64,17 @@ pub fn own_reason(pass: &Pass, node: &Node) -> Option<&'static str> {
         Phase::Draining | Phase::Stopping => Some(DRAIN_REASON),
         _ => None,
     }
+}
+
+/// Whether Slurm was last seen giving jobs to a node that should get none. A drain needs a fresh view.
+fn awaits_drain(pass: &Pass, node: &Node) -> bool {
+    let reason = own_reason(pass, node).filter(|_| node.phase == Phase::Serving);
+    let state = reason.and_then(|_| pass.observed.of(node).last_slurm_state.as_ref());
+    reason.zip(state).is_some_and(|(reason, state)| lacks_drain(state, reason))
+}
+
+fn lacks_drain(state: &NodeState, reason: &str) -> bool {
+    !state.is_drained() || (state.has_reason(SUSPECT_REASON) && reason != SUSPECT_REASON)
 }
 
 /// The reason as `sinfo -R` shows it, with the words of the fence or of the check.
@@ -120,10 +134,7 @@ fn correct(pass: &mut Pass, view: &SlurmView) {
             _ if node.phase == Phase::Stopping
                 || records.state.node_orders.contains_key(&node.name) => {}
             (Some(state), _) if state.is_down_by_operator() => {}
-            (Some(state), Some(reason))
-                if !state.is_drained()
-                    || (state.has_reason(SUSPECT_REASON) && reason != SUSPECT_REASON) =>
-            {
+            (Some(state), Some(reason)) if lacks_drain(state, reason) => {
                 drains.entry(in_full(pass, node, reason)).or_default().push(node.name.clone());
             }
             (Some(state), None)

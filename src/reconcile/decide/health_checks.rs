@@ -5,11 +5,11 @@
 
 use std::sync::LazyLock;
 
-use super::pass::Pass;
+use super::pass::{Pass, RESYNC};
 use crate::cluster::health_check::{HealthCheck, Occasion, Remedy};
 use crate::error::Kind;
 use crate::provider::Enforcement;
-use crate::reconcile::action::{Action, CheckFailure, Task};
+use crate::reconcile::action::{Action, CheckFailure, Needs, Task};
 use crate::reconcile::observed::{AgentFact, Boot, CheckResult};
 use crate::reconcile::state::FailedCheck;
 use crate::slurm::SUSPECT_REASON;
@@ -77,6 +77,10 @@ pub fn may_join(pass: &Pass, node: &Node) -> bool {
 /// then run again from here, so that one rule decides what follows.
 fn follow_epilog(pass: &mut Pass, node: &Node, checks: &[&HealthCheck]) {
     let (state, results) = (&pass.records.state, &pass.observed.of(node).check_results);
+    if checks.iter().any(|check| check.when.contains(&Occasion::AfterJob)) {
+        // This has Slurm read as soon as an agent tells of an event.
+        pass.view(Needs::STATES, RESYNC);
+    }
     let seen = pass.view_if_read().and_then(|view| view.states.nodes.get(&node.name));
     match state.suspects.get(&node.id) {
         Some(since) => {
