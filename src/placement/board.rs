@@ -30,18 +30,26 @@ pub struct Cohort {
     pub room: Room,
     /// The hosts' indexes. Empty if this entry of the cohort list is vacant.
     pub members: BTreeSet<usize>,
-    /// A number that no earlier cohort had, which lets a cache detect a reused entry.
+}
+
+/// The little of a cohort that every request reads.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CohortSummary {
+    /// A number above that of every earlier cohort, which lets a cache detect a reused entry.
     pub serial: u64,
+    pub kind: u32,
+    pub hosts: u32,
 }
 
 #[derive(Clone, Default)]
 pub struct Board {
     pub map: Arc<Map>,
     pub cohorts: Vec<Cohort>,
+    pub summaries: Vec<CohortSummary>,
     pub cohort_of: Vec<usize>,
     by_room: HashMap<Room, usize>,
     vacant: Vec<usize>,
-    serials: u64,
+    pub last_serial: u64,
 
     pub holds: BTreeMap<String, Hold>,
     on_host: HashMap<usize, BTreeSet<String>>,
@@ -136,6 +144,7 @@ impl Board {
         let mut room = self.cohorts[old].room.clone();
         change(&mut room);
         self.cohorts[old].members.remove(&host);
+        self.summaries[old].hosts -= 1;
         if self.cohorts[old].members.is_empty() {
             self.by_room.remove(&self.cohorts[old].room);
             self.vacant.push(old);
@@ -147,12 +156,15 @@ impl Board {
         let index = *self.by_room.entry(room).or_insert_with_key(|room| {
             let index = self.vacant.pop().unwrap_or(self.cohorts.len());
             self.cohorts.resize_with(self.cohorts.len().max(index + 1), Cohort::default);
-            self.serials += 1;
-            self.cohorts[index] =
-                Cohort { room: room.clone(), members: BTreeSet::new(), serial: self.serials };
+            self.summaries.resize(self.cohorts.len(), CohortSummary::default());
+            self.last_serial += 1;
+            self.cohorts[index] = Cohort { room: room.clone(), members: BTreeSet::new() };
+            self.summaries[index] =
+                CohortSummary { serial: self.last_serial, kind: room.kind as u32, hosts: 0 };
             index
         });
         self.cohorts[index].members.insert(host);
+        self.summaries[index].hosts += 1;
         index
     }
 

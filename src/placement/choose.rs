@@ -10,19 +10,13 @@ use super::mix::Mix;
 use super::policy::{Cost, policy_of, score};
 use super::room::Take;
 use super::topology::{self, Rack};
-use super::{Filter, Ignored, Request};
-use crate::cluster::shape::{Policy, Scope, Shape};
+use super::verdicts::{VerdictCache, Verdicts};
+use super::{Filter, Request};
+use crate::cluster::shape::{Policy, Scope};
 
 /// A host's rank: its negated preference points for tags and groups, then the policy's cost. Lower
 /// is better.
 pub type Rank = (i64, Cost);
-
-/// The last cost or refusal found for each cohort, with the cohort's serial at that time.
-type Verdicts = Vec<(u64, Result<Cost, Refusal>)>;
-
-/// Caches verdicts across requests for the same shape. They stay valid until the mix changes.
-#[derive(Clone, Default)]
-pub struct VerdictCache(HashMap<(Shape, Policy, Ignored), Verdicts>);
 
 #[derive(Debug, Clone)]
 pub struct Assignment {
@@ -45,18 +39,6 @@ pub struct Search<'a> {
     mix: &'a Mix,
     by_kind: Vec<Option<Result<i64, Refusal>>>,
     by_cohort: &'a mut Verdicts,
-}
-
-impl VerdictCache {
-    fn of(&mut self, filters: &Filters, cohorts: usize) -> &mut Verdicts {
-        const MAX_VERDICTS: usize = 1 << 19;
-        if self.0.len() * cohorts.max(1000) > MAX_VERDICTS {
-            self.0.clear();
-        }
-        self.0
-            .entry((filters.request.shape.clone(), policy_of(filters), filters.ignored))
-            .or_default()
-    }
 }
 
 impl<'a> Search<'a> {
@@ -160,9 +142,11 @@ impl<'a> Search<'a> {
     }
 
     fn best_of_cohorts(&mut self) -> Option<(Rank, usize)> {
+        self.refresh();
         let mut best: Option<(Rank, usize)> = None;
-        for cohort in 0..self.board.cohorts.len() {
-            if !self.board.cohorts[cohort].members.is_empty()
+        for cohort in 0..self.board.summaries.len() {
+            if self.by_cohort.fits(cohort)
+                && self.board.summaries[cohort].hosts > 0
                 && let Ok(rank) = self.evaluate_cohort(cohort)
                 && best.is_none_or(|(least, _)| rank <= least)
             {
@@ -173,28 +157,23 @@ impl<'a> Search<'a> {
         best
     }
 
+    fn refresh(&mut self) {
+        let Self { board, filters, mix, by_cohort, .. } = self;
+        by_cohort.refresh(board, |host| judge(board, filters, mix, host).map(|(cost, _)| cost));
+    }
+
     fn evaluate_kind(&mut self, kind: usize) -> Result<i64, Refusal> {
         *self.by_kind[kind].get_or_insert_with(|| self.filters.check_kind(&self.map.kinds[kind]))
     }
 
     fn evaluate_cohort(&mut self, index: usize) -> Result<Rank, Refusal> {
-        let points = self.evaluate_kind(self.board.cohorts[index].room.kind)?;
-        if self.by_cohort.len() <= index {
-            self.by_cohort.resize(self.board.cohorts.len(), (0, Err(Refusal::Disabled)));
-        }
-        let cohort = &self.board.cohorts[index];
-        if self.by_cohort[index].0 != cohort.serial
-            && let Some(host) = cohort.members.first()
-        {
-            self.by_cohort[index] = (cohort.serial, self.score(*host).map(|(cost, _)| cost));
-        }
-        self.by_cohort[index].1.map(|cost| (-points, cost))
+        let points = self.evaluate_kind(self.board.summaries[index].kind as usize)?;
+        self.refresh();
+        self.by_cohort.get(index).map(|cost| (-points, cost))
     }
 
     fn score(&self, host: usize) -> Result<(Cost, Take), Refusal> {
-        let (kind, room) = (self.map.kind(host), self.board.room(host));
-        let mut take = self.filters.fit(kind, room, &self.map.hosts[host].device_ids)?;
-        Ok((score(&self.filters, self.mix, kind, room, &mut take), take))
+        judge(self.board, &self.filters, self.mix, host)
     }
 
     /// Checks the rules that freeing resources could not satisfy. Returns the host's preference
@@ -235,15 +214,25 @@ impl<'a> Search<'a> {
     /// How many hosts would refuse one more copy, by reason.
     pub fn refusals(&mut self) -> BTreeMap<Refusal, usize> {
         let mut counts = BTreeMap::new();
-        let is_by_host = self.is_by_host();
-        for index in 0..if is_by_host { self.map.hosts.len() } else { self.board.cohorts.len() } {
-            let hosts = if is_by_host { 1 } else { self.board.cohorts[index].members.len() };
-            if hosts > 0
-                && let Err(refusal) =
-                    if is_by_host { self.evaluate(index) } else { self.evaluate_cohort(index) }
-            {
-                *counts.entry(refusal).or_default() += hosts;
+        if self.is_by_host() {
+            for refusal in (0..self.map.hosts.len()).filter_map(|host| self.evaluate(host).err()) {
+                *counts.entry(refusal).or_default() += 1;
             }
+            return counts;
+        }
+        self.refresh();
+        let by_kind =
+            Vec::from_iter((0..self.map.kinds.len()).map(|kind| self.evaluate_kind(kind).err()));
+        let sizes =
+            self.board.summaries.iter().map(|summary| match by_kind[summary.kind as usize] {
+                Some(refusal) if summary.hosts > 0 => {
+                    *counts.entry(refusal).or_default() += summary.hosts as usize;
+                    0
+                }
+                _ => summary.hosts as usize,
+            });
+        for (refusal, hosts) in Vec::from_iter(self.by_cohort.count_refusals(sizes)) {
+            *counts.entry(refusal).or_default() += hosts;
         }
         counts
     }
@@ -336,6 +325,18 @@ impl<'a> Search<'a> {
             .map(|(rack, copies)| (hosts.remove(&rack).unwrap_or_default(), copies))
             .collect()
     }
+}
+
+/// What one copy would cost and take on the host.
+fn judge(
+    board: &Board,
+    filters: &Filters,
+    mix: &Mix,
+    host: usize,
+) -> Result<(Cost, Take), Refusal> {
+    let (kind, room) = (board.map.kind(host), board.room(host));
+    let mut take = filters.fit(kind, room, &board.map.hosts[host].device_ids)?;
+    Ok((score(filters, mix, kind, room, &mut take), take))
 }
 
 impl Drop for Search<'_> {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use super::hold::Shared;
 use super::host::fits;
-use super::room::{Kind, Room, Take};
+use super::room::{Indexes, Kind, Room, Take};
 use super::{Closure, Filter, Ignored, Request, Settings, raid};
 use crate::cluster::shape::{DeviceNeed, DiskNeed, Shape, Strategy, WHOLE};
 
@@ -210,13 +212,12 @@ impl<'a> Filters<'a> {
         room: &Room,
         ids: &[String],
     ) -> Result<Vec<(usize, i64)>, Refusal> {
-        let mut needs: Vec<(u16, Vec<usize>, &DeviceNeed)> = Vec::new();
+        let mut needs: SmallVec<[(u16, Indexes, &DeviceNeed); 1]> = SmallVec::new();
         for (index, need) in (0..).zip(&self.request.shape.devices) {
-            let suits = |at: &usize| {
-                kind.traits.devices[*at].suits(need)
-                    && (need.id.is_empty() || ids.get(*at) == Some(&need.id))
-            };
-            let suitable: Vec<usize> = (0..room.devices.len()).filter(suits).collect();
+            let mut suitable = kind.devices_for(need);
+            if !need.id.is_empty() {
+                suitable.retain(|at| ids.get(*at) == Some(&need.id));
+            }
             self.require(Filter::Device, !suitable.is_empty(), Refusal::LacksDevice(index))?;
             needs.push((index, suitable, need));
         }
@@ -232,7 +233,7 @@ impl<'a> Filters<'a> {
                     >= need.count as usize + kind.traits.lent.get(&need.kind).unwrap_or(&0),
                 Refusal::DevicesTaken(index),
             )?;
-            suitable.sort_by_key(|at| room.devices[*at]);
+            suitable.sort_unstable_by_key(|at| (room.devices[*at], *at));
             taken.extend(suitable.into_iter().take(need.count as usize).map(|at| (at, need.milli)));
         }
         Ok(taken)

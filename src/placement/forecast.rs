@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::choose::{Rank, Search, VerdictCache};
+use super::choose::{Rank, Search};
 use super::filters::Filters;
+use super::verdicts::VerdictCache;
 use super::{Decision, Filter, HoldState, Ignored, Request, Scheduler, explain};
 use crate::error::Result;
 

@@ -1,8 +1,10 @@
-//! The workload mix: which shapes have been requested, and how much GPU a host would waste on them.
+//! The workload mix: which shapes have been requested, and how often.
+
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::room::{Kind, Room};
+use super::waste::WasteTable;
 use crate::cluster::shape::{DeviceNeed, GPU, Shape};
 
 const MAX_SHAPES: usize = 256;
@@ -13,13 +15,16 @@ const MAX_WEIGHT: usize = 64;
 /// The weight of requests without GPUs when estimating the CPUs and memory needed for each GPU.
 const NON_GPU_WEIGHT: f64 = 0.5;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mix {
     seen: Vec<(Demand, f64)>,
     /// How many more copies to see before the model is rebuilt. Scores are cached until then.
     due_in: f64,
     model: Model,
+    /// The model in a form that is quick to ask.
+    #[serde(skip)]
+    waste_table: OnceLock<WasteTable>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,37 +69,18 @@ impl Mix {
         }
         self.due_in = total / 8.0;
         let model = Model::of(&self.seen);
+        self.waste_table.take();
         std::mem::replace(&mut self.model, model) != self.model
     }
 
-    /// The GPU thousandths of a host that are likely to go unused, of two kinds: those that the next
-    /// request could not use, and those that lack the CPUs or memory that GPUs need on average.
-    pub fn waste(&self, kind: &Kind, room: &Room) -> f64 {
-        let gpus: Vec<i64> = kind.gpus(room).collect();
-        let free: i64 = gpus.iter().sum();
-        let Some(first) =
-            kind.traits.devices.iter().find(|device| device.is_gpu()).filter(|_| free > 0)
-        else {
-            return 0.0;
-        };
-        let unusable = |demand: &Demand| {
-            let need = demand.gpus.as_ref()?;
-            let can_run = room.cpu_milli >= demand.cpu_milli
-                && room.memory_mib >= demand.memory_mib
-                && gpus.iter().filter(|left| **left >= need.milli).count() >= need.count as usize
-                && need.takes_model(&first.model);
-            can_run.then(|| gpus.iter().filter(|left| **left < need.milli).sum())
-        };
-        let Model { demands, cpu_per_gpu, memory_per_gpu } = &self.model;
-        let fragments: f64 = demands
-            .iter()
-            .map(|(demand, weight)| weight * unusable(demand).unwrap_or(free) as f64)
-            .sum();
-        let feeds = |left: i64, per_gpu: f64| {
-            if per_gpu > 0.0 { left.max(0) as f64 / per_gpu } else { f64::INFINITY }
-        };
-        let fed = feeds(room.cpu_milli, *cpu_per_gpu).min(feeds(room.memory_mib, *memory_per_gpu));
-        fragments + (free as f64 - fed).max(0.0)
+    pub fn waste_table(&self) -> &WasteTable {
+        self.waste_table.get_or_init(|| {
+            let Model { demands, cpu_per_gpu, memory_per_gpu } = &self.model;
+            let demands = demands.iter().filter_map(|(demand, weight)| {
+                Some((demand.gpus.as_ref()?, [demand.cpu_milli, demand.memory_mib], *weight))
+            });
+            WasteTable::new(demands, [*cpu_per_gpu, *memory_per_gpu])
+        })
     }
 }
 

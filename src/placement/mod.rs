@@ -34,6 +34,8 @@ mod settings;
 mod tests;
 mod topology;
 mod upkeep;
+mod verdicts;
+mod waste;
 
 pub use board::HostReport;
 pub use filter_set::{Filter, Ignored};

@@ -1,5 +1,7 @@
 //! Placement policies, which rank the hosts that can take a copy.
 
+use smallvec::SmallVec;
+
 use super::filters::Filters;
 use super::mix::Mix;
 use super::room::{Kind, Room, Take};
@@ -33,28 +35,31 @@ pub fn score(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut 
 }
 
 fn added_waste(filters: &Filters, mix: &Mix, kind: &Kind, room: &Room, take: &mut Take) -> i64 {
-    let before = mix.waste(kind, room);
-    let added = |take: &Take| {
-        let mut after = room.clone();
-        after.take(take);
-        (mix.waste(kind, &after) - before).round() as i64
+    let Some(first) = kind.gpu_indexes.first() else { return 0 };
+    let outlook = |cpu_milli, memory_mib| {
+        let free = [room.cpu_milli - cpu_milli, room.memory_mib - memory_mib];
+        mix.waste_table().outlook(&kind.traits.devices[*first].model, free)
     };
-    let mut least = added(take);
+    let gpus_after = |taken: &[(usize, i64)]| -> SmallVec<[i64; 8]> {
+        let taken_of = |at: usize| taken.iter().find(|it| it.0 == at).map_or(0, |it| it.1);
+        kind.gpu_indexes.iter().map(|at| room.devices[*at] - taken_of(*at)).collect()
+    };
+    let (before, after) =
+        (outlook(0, 0).waste(&gpus_after(&[])), outlook(take.cpu_milli, take.memory_mib));
+    let added = |taken: &[(usize, i64)]| (after.waste(&gpus_after(taken)) - before).round() as i64;
+    let mut least = added(&take.devices);
     if let ([need], &[(tightest, milli)]) = (&filters.request.shape.devices[..], &take.devices[..])
         && milli < WHOLE
         && need.id.is_empty()
     {
-        let is_looser = |at: &usize| {
-            room.devices[*at] > room.devices[tightest] && kind.traits.devices[*at].suits(need)
-        };
-        let mut others: Vec<usize> = (0..room.devices.len()).filter(is_looser).collect();
-        others.sort_by_key(|at| room.devices[*at]);
+        let mut others = kind.devices_for(need);
+        others.retain(|at| room.devices[*at] > room.devices[tightest]);
+        others.sort_unstable_by_key(|at| (room.devices[*at], *at));
         others.dedup_by_key(|at| room.devices[*at]);
         for at in others {
-            let other = Take { devices: vec![(at, milli)], ..take.clone() };
-            let waste = added(&other);
+            let waste = added(&[(at, milli)]);
             if waste < least {
-                (least, *take) = (waste, other);
+                (least, take.devices[0]) = (waste, (at, milli));
             }
         }
     }

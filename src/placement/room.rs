@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::hold::{Claim, DeviceClaim, DiskClaim};
 use super::{Amounts, Host, Traits};
-use crate::cluster::shape::{GPU, WHOLE};
+use crate::cluster::shape::{DeviceNeed, GPU, WHOLE};
+
+/// Some of a host's devices. Judging a host takes less time than allocating would.
+pub type Indexes = SmallVec<[usize; 8]>;
 
 /// A class of hosts that have the same traits, with the capacity that follows from those traits.
 #[derive(Debug)]
@@ -13,6 +18,9 @@ pub struct Kind {
     /// A host's disks, summed by backend and medium.
     pub stores: Vec<DiskClaim>,
     pub empty: Room,
+    /// The indexes of the devices, with those that are alike together.
+    alike_devices: Vec<Vec<usize>>,
+    pub gpu_indexes: Vec<usize>,
 }
 
 /// The free resources of a host. Amounts go below zero if a filter is ignored, or if the host has
@@ -74,13 +82,29 @@ impl Kind {
             devices: vec![WHOLE; traits.devices.len()],
             ..Room::default()
         };
-        Self { traits, stores, empty }
+        let (devices, mut alike_devices) = (&traits.devices, Vec::<Vec<usize>>::new());
+        for (at, device) in devices.iter().enumerate() {
+            match alike_devices.iter_mut().find(|alike| devices[alike[0]] == *device) {
+                Some(alike) => alike.push(at),
+                None => alike_devices.push(vec![at]),
+            }
+        }
+        let gpu_indexes = (0..devices.len()).filter(|at| devices[*at].is_gpu()).collect();
+        Self { traits, stores, empty, alike_devices, gpu_indexes }
+    }
+
+    /// The indexes of the devices that are of the kind, vendor and model that `need` asks for.
+    pub fn devices_for(&self, need: &DeviceNeed) -> Indexes {
+        let mut found = Indexes::new();
+        for alike in self.alike_devices.iter().filter(|it| self.traits.devices[it[0]].suits(need)) {
+            found.extend_from_slice(alike);
+        }
+        found
     }
 
     /// The free thousandths of each GPU.
     pub fn gpus<'a>(&'a self, room: &'a Room) -> impl Iterator<Item = i64> + Clone + 'a {
-        let devices = self.traits.devices.iter().zip(&room.devices);
-        devices.filter(|(device, _)| device.is_gpu()).map(|(_, free)| *free)
+        self.gpu_indexes.iter().map(|at| room.devices[*at])
     }
 
     pub fn amounts(&self, room: &Room) -> Amounts {

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Map};
-use super::choose::{Assignment, Search, VerdictCache};
+use super::choose::{Assignment, Search};
 use super::filters::Filters;
 use super::hold::{Claim, Hold, HoldState, new_id};
 use super::mix::Mix;
 use super::restrictions::Restrictions;
+use super::verdicts::VerdictCache;
 use super::{Filter, Ignored, Request, Settings, Terms, explain, limits};
 use crate::cluster::shape::Policy;
 use crate::error::{Kind, Result};
@@ -124,7 +125,7 @@ impl Scheduler {
             .any(|room| room.cpu_milli >= shape.cpu_milli && room.memory_mib >= shape.memory_mib)
             && self.mix.learn(shape, *count)
         {
-            self.cache = VerdictCache::default();
+            self.cache.forget_costs();
         }
     }
 
