@@ -31,7 +31,8 @@ const TIMED: [(&str, &str); 4] = [
 /// Every kind of event. Webhooks and alerts depend on these names, so the list only grows.
 #[rustfmt::skip]
 pub const EVENT_KINDS: &[&str] = &[
-    "add_node", "cancel_job", "cancel_operation", "change_drift", "change_health", "clean_up_holds",
+    "add_node", "call_slurmrestd", "cancel_job", "cancel_operation", "change_drift", "change_health",
+    "clean_up_holds",
     "commit_holds", "create", "create_image", "create_maintenance", "create_token", "create_user",
     "delete", "delete_image", "delete_maintenance", "delete_operation", "delete_user",
     "disable_host", "drain_host", "drain_node", "enable_host", "end_awaited_jobs",
@@ -41,8 +42,8 @@ pub const EVENT_KINDS: &[&str] = &[
     "release_holds", "reload_config", "remove_node", "remove_orphans", "replace_node",
     "restart_daemon", "restart_node", "restore_controller", "restore_volume", "resume_node",
     "retire_node", "revert_drift", "revoke_token", "scale_down", "scale_up", "schedule",
-    "start_maintenance", "stop_server", "submit_job", "unfence_host", "update", "update_user",
-    "upgrade_controller",
+    "start_maintenance", "stop_server", "submit_job", "unfence_host", "update", "update_job",
+    "update_user", "upgrade_controller",
 ];
 
 // A series that first appears at 1 shows no increase, so those that alerts need start at 0.

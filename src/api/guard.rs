@@ -111,7 +111,7 @@ impl Guard {
     }
 
     /// Also fetches the keys that the handlers will need to check a provider's token.
-    async fn caller(&self, headers: &HeaderMap, is_grpc: bool) -> Result<Caller> {
+    async fn caller(&self, headers: &HeaderMap, path: &str, is_grpc: bool) -> Result<Caller> {
         let (tokens, bearer) =
             (&self.control.tokens, headers.get(header::AUTHORIZATION).map(|it| it.as_bytes()));
         let slurms = super::slurm::token_in(headers).filter(|_| !is_grpc && bearer.is_none());
@@ -119,7 +119,10 @@ impl Guard {
             return tokens.authenticate(None);
         };
         tokens.prepare_for(token).await;
-        tokens.verify(token)
+        match super::slurm::cluster_in(path).filter(|_| !is_grpc) {
+            Some(cluster) => self.control.verify_for_slurm(token, &cluster).await,
+            None => tokens.verify(token),
+        }
     }
 }
 
@@ -132,7 +135,7 @@ pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: 
     let caller = match method {
         // Anyone may make such a call, and all who do share one allowance.
         Some(method) if !needs_token(method) => Ok(Caller::default()),
-        _ => guard.caller(request.headers(), is_grpc(&request)).await,
+        _ => guard.caller(request.headers(), path, is_grpc(&request)).await,
     };
     let admission = match guard.admit(caller.as_ref().ok()) {
         Ok(admission) => admission,
@@ -162,7 +165,7 @@ fn refusal(request: &Request, error: Error) -> Response {
         false => super::rest::refusal(&error.clone().into()),
     };
     // Slurm's clients parse any JSON body as Slurm's envelope, so they get plain text.
-    if request.uri().path().split('/').nth(8) == Some("slurm") {
+    if super::slurm::cluster_in(request.uri().path()).is_some() {
         response = (response.status(), error.message).into_response();
     }
     response.headers_mut().insert(header::RETRY_AFTER, 1.into());

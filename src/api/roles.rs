@@ -121,10 +121,15 @@ const TABLE: &[(&str, Need)] = &[
     ("Users.ImportUsers", Admin),
     ("Users.ListUsers", Admin),
     ("slurm.CancelJob", In(User, "")),
+    // Slurm itself then decides what that user may change.
+    ("slurm.Change", In(User, "")),
     ("slurm.GetJob", In(Viewer, "")),
+    ("slurm.ListJobStates", In(Viewer, "")),
     ("slurm.ListJobs", In(Viewer, "")),
     ("slurm.Ping", In(Viewer, "")),
+    ("slurm.Read", In(Viewer, "")),
     ("slurm.SubmitJob", In(User, "")),
+    ("slurm.UpdateJob", In(User, "")),
 ];
 
 /// Maps a request message's name to its call's name. No two RPCs share a request message.

@@ -16,7 +16,8 @@ const OUTAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A server says something at least every 20 s, so one that is silent for this long has stalled.
 const SILENCE_LIMIT: Duration = Duration::from_secs(45);
 /// A busy cluster has so many of these that they would push its changes and repairs out of view.
-const WITHOUT_USERS_WORK: &str = "kind != exec AND kind != submit_job AND kind != cancel_job";
+const WITHOUT_USERS_WORK: &str =
+    "kind != exec AND kind != submit_job AND kind != update_job AND kind != cancel_job";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

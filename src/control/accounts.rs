@@ -54,7 +54,7 @@ impl Control {
         Ok(Caller { user, ..caller.clone() })
     }
 
-    async fn account_of(&self, caller: &Caller) -> Result<Option<String>> {
+    pub(super) async fn account_of(&self, caller: &Caller) -> Result<Option<String>> {
         let Some(id) = caller.identity.as_ref().map(Identity::id) else {
             return Ok(Some(caller.user.clone()));
         };

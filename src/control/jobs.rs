@@ -11,10 +11,13 @@ impl Control {
         let (access, spec) = (self.gateway.to(&cluster), cluster.cluster_spec()?);
         let is_editor = caller.has(Role::Editor, &name.project);
         let sees_all = is_editor || !spec.profile.hides_jobs();
+        let account = self.account_of(caller).await?;
         Ok(self.queues.open(
             access,
             Visitor {
-                user: self.with_account(caller).await?.user,
+                has_account: account.is_some(),
+                user: account.unwrap_or(caller.user.clone()),
+                is_user: caller.has(Role::User, &name.project),
                 is_editor,
                 sees_all,
                 is_accounted: spec.accounting,

@@ -3,6 +3,7 @@
 mod accounts;
 mod care;
 mod changes;
+mod cluster_tokens;
 mod configuration;
 mod drift;
 mod history;

@@ -13,7 +13,9 @@ mod request_ids;
 pub mod rest;
 mod selector;
 mod signal;
+mod slurmrestd;
 mod submit;
+mod update;
 mod usage;
 mod values;
 
@@ -29,6 +31,8 @@ pub use refusal::{Answer, Refusal};
 pub use selector::Selector;
 pub use signal::Signal;
 pub use submit::Receipt;
+
+pub use crate::slurm::{RestRequest, RestResponse};
 
 use self::queue::{Queue, Snapshot};
 use crate::error::{Kind, Result};
@@ -88,7 +92,11 @@ async fn store_jobs(queue: &Queue, cluster: &ClusterAccess) -> Result<()> {
 #[derive(Debug, Clone)]
 pub struct Visitor {
     pub user: String,
-    /// May signal anyone's job, and read its output.
+    /// False for an identity of single sign-on that has never needed an account.
+    pub has_account: bool,
+    /// May run jobs.
+    pub is_user: bool,
+    /// May signal and change anyone's job, and read its output.
     pub is_editor: bool,
     /// False where Slurm's `PrivateData` hides others' jobs.
     pub sees_all: bool,
@@ -194,6 +202,25 @@ impl Jobs {
         Ok(parts)
     }
 
+    /// The parts of those of the jobs that exist, from one read of the queue.
+    pub async fn find_each(&self, selectors: &[Selector]) -> Result<Vec<Arc<Job>>> {
+        let (current, mut found) = (self.current().await?.jobs, Vec::new());
+        for selector in selectors {
+            let mut parts =
+                Vec::from_iter(current.iter().filter_map(|job| selector.pick(job.clone())));
+            if parts.is_empty() {
+                let stored = archive::family(&self.cluster, selector.id).await?.into_iter();
+                parts.extend(
+                    stored
+                        .filter(|job| job.has_ended() && self.sees(job))
+                        .filter_map(|job| selector.pick(job)),
+                );
+            }
+            found.extend(parts);
+        }
+        Ok(found)
+    }
+
     /// Stores as failed those of the pending records that a crash has lost. Returns whether any may have changed.
     async fn fail_lost_jobs(&self, stored: &[Arc<Job>], live: &[Arc<Job>]) -> Result<bool> {
         let is_absent = |job: &&Arc<Job>| live.binary_search_by_key(&job.id, |it| it.id).is_err();
@@ -230,8 +257,7 @@ impl Jobs {
 
     /// Slurm's, such as `22.05.8`. Empty if it cannot be had.
     pub async fn release(&self) -> String {
-        let ask = async || self.slurm().await?.release().await;
-        self.queue.release.get_or_try_init(ask).await.cloned().unwrap_or_default()
+        self.queue.release(&self.cluster).await
     }
 }
 

@@ -15,7 +15,7 @@ use crate::cluster::validate::HEALTH_PARTITION;
 use crate::error::{Kind, Result};
 use crate::keyed::Keyed;
 use crate::sessions::ClusterAccess;
-use crate::slurm::{EndedRun, Scope};
+use crate::slurm::{EndedRun, Scope, Slurm};
 
 /// How long a job's details are cached. A change in its `squeue` row refreshes them sooner, but
 /// details can change without the row.
@@ -47,7 +47,8 @@ pub struct Queue {
     /// A lock for each request key, held from the lookup of the request id until the job is
     /// submitted.
     pub submissions: crate::keyed::KeyedMutex,
-    pub release: tokio::sync::OnceCell<String>,
+    /// The id of the controller that was last asked, and its release of Slurm.
+    release: Mutex<(String, String)>,
 }
 
 struct CachedJob {
@@ -92,6 +93,24 @@ impl Queue {
     /// Reads the job with this id, including its array tasks or heterogeneous components.
     pub async fn family(&self, cluster: &ClusterAccess, id: u32) -> Result<Vec<Arc<Job>>> {
         self.read(cluster, Scope::Id(id)).await
+    }
+
+    /// Has the next read ask for these jobs' details, which can change while their rows do not.
+    pub fn forget(&self, ids: impl Iterator<Item = u32>) {
+        let mut cache = self.cache.lock().unwrap();
+        ids.for_each(|id| drop(cache.remove(&id)));
+    }
+
+    /// Each controller is asked once, since only another one can bring another release.
+    pub async fn release(&self, cluster: &ClusterAccess) -> String {
+        let (asked, known) = self.release.lock().unwrap().clone();
+        let ask = async || {
+            let controller = cluster.controller().await.ok().filter(|it| it.id != asked)?;
+            let release = Slurm(cluster.agent(&controller).ok()?).release().await.ok()?;
+            *self.release.lock().unwrap() = (controller.id, release.clone());
+            Some(release)
+        };
+        ask().await.unwrap_or(known)
     }
 
     /// Runs a read of the user's, once they have few enough under way.

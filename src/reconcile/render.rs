@@ -148,7 +148,8 @@ impl Rendering {
         Self {
             hosts: FileSet::of_files(vec![hosts_file(&addresses)], 0),
             slurm_on_controller: FileSet::of_files(
-                [everywhere.clone(), slurm::controller_files(), for_accounting].concat(),
+                [everywhere.clone(), slurm::controller_files(&secrets.token_key()), for_accounting]
+                    .concat(),
                 state.files_version,
             ),
             slurm: FileSet::of_files(everywhere, state.files_version),

@@ -1,6 +1,7 @@
 //! The keys that each cluster has to itself.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::error::Result;
 use crate::keys::{SshKey, random_hex};
@@ -18,6 +19,14 @@ pub struct Secrets {
 impl Secrets {
     pub fn of(cluster: &clusters::Model) -> Result<Self> {
         from_json(&cluster.secrets, "record of the cluster's keys")
+    }
+
+    /// Signs what `scontrol token` prints. Whoever has MUNGE's key can already act as any user of the cluster.
+    pub fn token_key(&self) -> String {
+        Sha256::digest(format!("jwt:{}", self.munge))
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 
     pub fn generate() -> Result<Self> {

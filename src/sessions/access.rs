@@ -74,16 +74,26 @@ impl ClusterAccess {
             .to(&node.id, &self.secrets.as_ref().map_err(Clone::clone)?.agent))
     }
 
-    /// Slurm's commands, as run on the controller, which is away for a moment while it is healed or moved.
-    pub async fn slurm(&self) -> Result<Slurm> {
+    /// The controller is away for a moment while it is healed or moved.
+    pub async fn controller(&self) -> Result<Node> {
         let is_controller = |node: &Node| node.role == NodeRole::Controller && node.phase.is_up();
         match self.nodes().await?.into_iter().find(is_controller) {
-            Some(controller) => self.agent(&controller).map(Slurm),
+            Some(controller) => Ok(controller),
             None => {
                 clusters::get(self.store().read(), &self.uid).await?;
                 Err(Kind::Unavailable.because("the controller is not up"))
             }
         }
+    }
+
+    /// Slurm's commands, as run on the controller.
+    pub async fn slurm(&self) -> Result<Slurm> {
+        self.agent(&self.controller().await?).map(Slurm)
+    }
+
+    /// Whether Slurm's daemons and all users share one uid.
+    pub fn is_single_user(&self) -> bool {
+        self.gateway.reconcilers.ports.provider.capabilities.is_single_user
     }
 
     /// Keeps the node with this id, or every login node, from being taken for idle.

@@ -35,11 +35,11 @@ impl Code {
     /// The one that a command's last line ends with. Earlier lines may repeat a user's text.
     pub fn in_output(said: &str) -> Option<Self> {
         let last = said.lines().last()?.trim_end();
-        OF_SUBMISSION.into_iter().find(|code| last.ends_with(code.text))
+        OF_COMMANDS.into_iter().find(|code| last.ends_with(code.text))
     }
 }
 
-const OF_SUBMISSION: [Code; 46] = [
+const OF_COMMANDS: [Code; 52] = [
     code(2000, "Invalid partition name specified"),
     code(2001, "No partition specified or system default partition"),
     Code::DENIED,
@@ -53,12 +53,15 @@ const OF_SUBMISSION: [Code; 46] = [
     code(2014, "Requested node configuration is not available"),
     code(2015, "Requested partition configuration not available now"),
     code(2016, "Requested nodes are busy"),
+    Code::UNKNOWN_JOB,
     code(2018, "Invalid node name specified"),
     code(2019, "I/O error writing script/environment to file"),
+    code(2021, "Job/step already completing or completed"),
     code(2023, "Task distribution specification invalid"),
     code(2025, "Task count specification invalid"),
     code(2029, "Invalid feature specification"),
     Code::UNSUPPORTED,
+    code(2037, "Requested operation is presently disabled"),
     code(2038, "Job dependency problem"),
     code(2044, "Memory required by task is not available"),
     code(2045, "Invalid account or account/partition combination specified"),
@@ -76,7 +79,10 @@ const OF_SUBMISSION: [Code; 46] = [
     code(2070, "Required partition not available (inactive or drain)"),
     code(2071, "Circular job dependency"),
     code(2072, "Invalid generic resource (gres) specification"),
+    code(2073, "Job is no longer pending execution"),
     code(2081, "Invalid job array specification"),
+    code(2084, "Job has already finished"),
+    code(2086, "Job is not pending nor running"),
     code(2094, "Burst Buffer request invalid"),
     code(2099, "Invalid mcs_label specified"),
     code(2102, "Duplicate generic resource (gres) specification"),

@@ -14,11 +14,16 @@ const MUNGE_KEY: &str = "/etc/munge/munge.key";
 const MUNGE_SOCKET: &str = "/run/munge/munge.socket.2";
 
 const RUN_CRUN: &str = "/var/lib/muster/run-crun";
+/// `run-slurmctld.sh` names this too.
+const TOKEN_KEY: &str = "/var/lib/muster/jwt.key";
 const RUN_SLURMCTLD: &str = "/var/lib/muster/run-slurmctld";
 
 /// The files that only the controller has.
-pub fn controller_files() -> Vec<File> {
-    vec![File::text(RUN_SLURMCTLD, 0o700, include_str!("run-slurmctld.sh"))]
+pub fn controller_files(token_key: &str) -> Vec<File> {
+    vec![
+        File::text(RUN_SLURMCTLD, 0o700, include_str!("run-slurmctld.sh")),
+        File::text(TOKEN_KEY, 0o600, token_key),
+    ]
 }
 
 /// The files that every node of the cluster has.
@@ -93,8 +98,8 @@ pub fn stays_for_good(file: &File) -> bool {
         || path.starts_with("/epilog.d/")
 }
 
-/// A line for the epilog that drains the node if the check fails, and the check's script. An earlier
-/// drain keeps its reason, or Muster would take it for its own and end it.
+/// A line for the epilog that drains the node and tells its agent if the check fails, and the check's
+/// script. An earlier drain keeps its reason, or Muster would take it for its own and end it.
 fn check_after_job(check: &HealthCheck, roster: &Roster) -> (String, File) {
     let path = format!("{CONF_FOLDER}/epilog.d/{}", digest(check.script.text()));
     let nodesets = roster.layout.nodesets.keys().filter(|id| check.covers(id));
@@ -103,7 +108,7 @@ fn check_after_job(check: &HealthCheck, roster: &Roster) -> (String, File) {
     let line = format!(
         "case ${{SLURMD_NODENAME%-*}}- in -{})\n({ADD_JOBS_PATHS}\nMUSTER_CHECK=after_job timeout -k 1 {} {path}) ||\n    \
          scontrol show node $SLURMD_NODENAME | grep -q ' State=[^ ]*DRAIN' ||\n    \
-         scontrol update NodeName=$SLURMD_NODENAME State=DRAIN Reason='{SUSPECT_REASON}' ;; esac\n",
+         {{ scontrol update NodeName=$SLURMD_NODENAME State=DRAIN Reason='{SUSPECT_REASON}'; kill -USR1 1; }} ;; esac\n",
         String::from_iter(prefixes.map(|prefix| format!("|{prefix}"))),
         check.timeout.as_secs()
     );

@@ -117,6 +117,19 @@ find_missing_jobs() {
     ((${#nodes[@]} == 0)) || scontrol update "NodeName=$(IFS=, && echo "${nodes[*]}")" State=UNDRAIN
 }
 
+# Turns `scontrol token` on, unless a profile has done so. slurmctld would exit if it lacked the plugin.
+allow_tokens() {
+    local program plugin settings parameters=jwt_key=/var/lib/muster/jwt.key,max_token_lifespan=604800
+    program=$(type -P slurmctld) settings=$(<"$SLURM_CONF")
+    [[ ${settings,,} != *$'\n'authalt* ]] || return
+    for plugin in "${program%/*}"/../lib{,64,/*-linux-gnu}/slurm{,-wlm}/auth_jwt.so; do
+        [[ -e $plugin ]] || continue
+        printf 'Include %s\nAuthAltTypes=auth/jwt\nAuthAltParameters=%s\n' "$conf" "$parameters" >"$SLURM_CONF.tokens" &&
+            conf=$SLURM_CONF.tokens
+        return
+    done
+}
+
 # From here on the accounting gets records that the copy lacks. See upgrade.sh.
 if [[ -e $own/before-upgrade/uncommitted ]]; then
     rm "$own/before-upgrade/uncommitted" && sync "$own/before-upgrade" || exit
@@ -142,6 +155,7 @@ else
 fi
 [[ ! $is_stopping ]] || exit 0
 
+allow_tokens
 SECONDS=0
 slurmctld -D -f "$conf"
 code=$?

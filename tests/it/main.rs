@@ -53,6 +53,7 @@ mod settings;
 mod sign_on;
 mod slow_parties;
 mod slurm_rest;
+mod slurmrestd;
 mod storage;
 mod strict_host;
 mod up;

@@ -1,4 +1,4 @@
-//! Slurm's REST API. Rows E1 to E4 are faults that its users have reported.
+//! Jobs through Slurm's REST API.
 
 use serde_json::{Value, json};
 

@@ -14,9 +14,9 @@ use crate::wait::ProgressReporter;
 use crate::words::{last_lines, quoted};
 
 #[rustfmt::skip]
-const NODE_PACKAGES: [&str; 10] = [
+const NODE_PACKAGES: [&str; 12] = [
     "ca-certificates", "mariadb-server-core", "munge", "openssh-client", "openssh-server", "procps",
-    "slurm-client", "slurmctld", "slurmd", "slurmdbd",
+    "slurm-client", "slurm-wlm-jwt-plugin", "slurmctld", "slurmd", "slurmdbd", "slurmrestd",
 ];
 
 pub fn check_package_name(name: &str) -> Result<(), String> {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Version::{self, V39, V45};
-use super::view::{JobInfo, number};
+use super::Version::{self, V39, V40, V41, V42, V45};
+use super::number::Number;
+use super::view::{self, JobInfo};
 use crate::error::Kind;
 use crate::jobs::values::Amount;
 use crate::jobs::{Job, Receipt, Refusal};
@@ -86,10 +87,24 @@ impl Envelope {
         if jobs.is_empty() {
             self.warn("jobs", "Zero jobs to dump");
         }
-        if self.version == V45 {
-            self.add(json!({"last_backfill": number(Amount::Unset), "last_update": number(Amount::Is(change_time))}));
+        if self.version >= V40 {
+            let [backfill, update] = [Amount::Unset, Amount::Is(change_time)].map(Number::from);
+            self.add(json!({"last_backfill": backfill, "last_update": update}));
         }
         self.jobs = Some(jobs.into_iter().map(|job| JobInfo(job, self.version)).collect());
+    }
+
+    pub fn list_states(&mut self, jobs: &[Arc<Job>]) {
+        self.rest.insert("jobs".into(), jobs.iter().map(|job| view::state(job)).collect());
+    }
+
+    /// `results` lists only the parts of a job that could not be changed.
+    pub fn updated(&mut self, warnings: Vec<(String, String)>) {
+        warnings.into_iter().for_each(|(source, description)| self.warn(source, description));
+        self.add(json!({"results": []}));
+        if (V40..=V41).contains(&self.version) {
+            self.add(json!({"job_id": "", "step_id": "", "job_submit_user_msg": ""}));
+        }
     }
 
     pub fn submitted(&mut self, receipt: Receipt) {
@@ -102,7 +117,7 @@ impl Envelope {
         let mut result =
             json!({"job_id": id, "step_id": "batch", "job_submit_user_msg": notes.join("\n")});
         self.add(result.clone());
-        if self.version == V39 {
+        if self.version <= V41 {
             (result["error_code"], result["error"]) = (code.number.into(), code.text.into());
             self.add(json!({"result": result}));
         }
@@ -113,17 +128,23 @@ impl Envelope {
             self.warn("job_id", "the job has ended already, or is ending");
         }
         // `status` lists only the jobs that could not be signalled.
-        if self.version == V45 {
+        if self.version >= V42 {
             self.add(json!({"status": []}));
         }
     }
 
     pub fn pinged(&mut self, hostname: &str, is_up: bool, latency_micros: u64) {
-        let pinged = if is_up { "UP" } else { "DOWN" };
-        self.add(json!({"pings": [match self.version {
-            V39 => json!({"hostname": hostname, "pinged": pinged, "latency": latency_micros, "mode": "primary"}),
-            V45 => json!({"hostname": hostname, "responding": is_up, "latency": latency_micros, "primary": true}),
-        }]}));
+        let mut ping = json!({"hostname": hostname, "latency": latency_micros});
+        if self.version < V45 {
+            (ping["pinged"], ping["mode"]) =
+                (if is_up { "UP" } else { "DOWN" }.into(), "primary".into());
+        } else {
+            ping["status"] = if is_up { "No error" } else { Code::UNREACHABLE.text }.into();
+        }
+        if self.version >= V42 {
+            (ping["responding"], ping["primary"]) = (is_up.into(), true.into());
+        }
+        self.add(json!({"pings": [ping]}));
     }
 
     fn add(&mut self, fields: Value) {
@@ -141,7 +162,7 @@ impl Envelope {
                 "client": {"source": source},
                 "Slurm": {"version": {"major": major, "micro": micro, "minor": minor}, "release": release},
             }),
-            V45 => json!({
+            _ => json!({
                 "plugin": {"type": "openapi/slurmctld", "name": "Slurm OpenAPI slurmctld", "data_parser": format!("data_parser/{name}")},
                 "client": {"source": source, "user": user},
                 "command": [],

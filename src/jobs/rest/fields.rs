@@ -1,6 +1,8 @@
 //! Every field of `JobDescMsg`, and its effect on the `sbatch` command.
 
-use super::Version::{self, V39, V45};
+use std::ops::RangeInclusive;
+
+use super::Version::{self, V39, V40, V41, V42, V44, V45};
 use super::input::Type::{self, Flag, Integer, Megabytes, Number, Object, Text, Words};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +25,7 @@ pub enum Effect {
 use Effect::{Ignored, Joint, Needs, Option, Refused, Switch};
 
 const INTERACTIVE: Effect = Ignored("it is for interactive jobs");
+const ONLY_BY_UPDATE: Effect = Ignored("only an update of the job sets it");
 const OF_SLURM: Effect = Ignored("Slurm sets it");
 const FOR_STEPS: Effect = Ignored("it is for job steps, so give it to `srun`");
 const BOARDS: Effect = Ignored("nodes have one board");
@@ -32,7 +35,7 @@ const NO_OPTION: Effect = Ignored("`sbatch` has no way to ask for it");
 const COMMON: [(&str, Type, Effect); 111] = [
     ("account", Text, Option("account")),
     ("account_gather_frequency", Text, Option("acctg-freq")),
-    ("admin_comment", Text, Ignored("only `scontrol update` sets it")),
+    ("admin_comment", Text, ONLY_BY_UPDATE),
     ("allocation_node_list", Text, INTERACTIVE),
     ("allocation_node_port", Integer, INTERACTIVE),
     ("argv", Words, Joint("the script's name, and its arguments")),
@@ -111,7 +114,7 @@ const COMMON: [(&str, Type, Effect); 111] = [
     ("script", Text, Joint("the script")),
     ("selinux_context", Text, Needs("context", "a plugin that allows it")),
     ("shared", Words, Joint("`--exclusive` or `--oversubscribe`")),
-    ("site_factor", Integer, Ignored("only `scontrol update` sets it")),
+    ("site_factor", Integer, ONLY_BY_UPDATE),
     ("sockets_per_node", Integer, Option("sockets-per-node")),
     ("spank_environment", Words, Ignored("give a plugin's options in `#SBATCH` lines")),
     ("standard_error", Text, Option("error")),
@@ -144,30 +147,25 @@ const COMMON: [(&str, Type, Effect); 111] = [
 ];
 
 #[rustfmt::skip]
-const ONLY_IN_39: [(&str, Type, Effect); 3] = [
-    ("exclusive", Words, Joint("`--exclusive` or `--oversubscribe`")),
-    ("oversubscribe", Flag, Switch("oversubscribe")),
-    ("power_flags", Words, Ignored("Slurm no longer caps power")),
-];
-
-#[rustfmt::skip]
-const ONLY_IN_45: [(&str, Type, Effect); 8] = [
-    ("container_type", Text, NO_OPTION),
-    ("cores_per_socket", Integer, Option("cores-per-socket")),
-    ("memory_update_delay", Integer, NO_OPTION),
-    ("memory_update_margin", Integer, NO_OPTION),
-    ("oom_kill_step", Integer, Option("oom-kill-step")),
-    ("rlimits", Object, Ignored("use `ulimit` in the script")),
-    ("segment_size", Number, Option("segment")),
-    ("step_id", Object, OF_SLURM),
+const IN_SOME_VERSIONS: [(RangeInclusive<Version>, &str, Type, Effect); 13] = [
+    (V39..=V41, "exclusive", Words, Joint("`--exclusive` or `--oversubscribe`")),
+    (V39..=V41, "oversubscribe", Flag, Switch("oversubscribe")),
+    (V39..=V44, "power_flags", Words, Ignored("Slurm no longer caps power")),
+    (V45..=V45, "container_type", Text, NO_OPTION),
+    (V40..=V40, "cores_per_socket", Integer, Option("cores-per-socket")),
+    (V45..=V45, "cores_per_socket", Integer, Option("cores-per-socket")),
+    (V45..=V45, "memory_update_delay", Integer, NO_OPTION),
+    (V45..=V45, "memory_update_margin", Integer, NO_OPTION),
+    (V42..=V45, "oom_kill_step", Integer, Option("oom-kill-step")),
+    (V41..=V41, "resv_mpi_ports", Integer, FOR_STEPS),
+    (V40..=V45, "rlimits", Object, Ignored("use `ulimit` in the script")),
+    (V41..=V45, "segment_size", Number, Option("segment")),
+    (V44..=V45, "step_id", Object, OF_SLURM),
 ];
 
 pub fn of(version: Version) -> impl Iterator<Item = (&'static str, Type, Effect)> {
-    let own: &[_] = match version {
-        V39 => &ONLY_IN_39,
-        V45 => &ONLY_IN_45,
-    };
-    COMMON.iter().chain(own).copied()
+    let own = IN_SOME_VERSIONS.iter().filter(move |(versions, ..)| versions.contains(&version));
+    COMMON.iter().copied().chain(own.map(|(_, name, kind, effect)| (*name, *kind, *effect)))
 }
 
 impl Effect {
@@ -204,7 +202,8 @@ pub const MAIL_EVENTS: [(&str, &str); 11] = [
 pub const IGNORED_FLAGS: &[&str] = &[
     "ACCRUE_COUNT_CLEARED", "BACKFILL_ATTEMPTED", "CONSOLIDATE_SEGMENTS", "CRON_JOB", "DEPENDENT",
     "EXACT_CPU_COUNT_REQUESTED", "EXACT_MEMORY_REQUESTED", "EXACT_TASK_COUNT_REQUESTED",
-    "EXPEDITED_REQUEUE", "EXTERNAL_JOB", "HAS_STATE_DIRECTORY", "HETEROGENEOUS_JOB",
+    "EXPEDITED_REQUEUE", "EXTERNAL_JOB", "GRES_ALLOW_TASK_SHARING",
+    "GRES_MULTIPLE_TASKS_PER_SHARING", "GRES_ONE_TASK_PER_SHARING", "HAS_STATE_DIRECTORY", "HETEROGENEOUS_JOB",
     "JOB_ACCRUE_TIME_RESET", "JOB_IMPLICIT_MAX_NODES", "JOB_KILL_HURRY", "JOB_RESIZED",
     "JOB_WAS_RUNNING", "MAGNETIC", "PARTITION_ASSIGNED", "SAVE_BATCH_SCRIPT",
     "SCHEDULING_ATTEMPTED", "SEND_JOB_ENVIRONMENT", "SIBLING_CLUSTER_UPDATE_ONLY",

@@ -35,12 +35,14 @@ const EXCLUSIVE: &[Meaning] = &[
     ("false", "oversubscribe", ""),
     ("user", "exclusive", "user"),
     ("mcs", "exclusive", "mcs"),
+    ("topo", "exclusive", "topo"),
 ];
 const PROFILES: &[&str] = &["NOT_SET", "NONE", "ENERGY", "LUSTRE", "NETWORK", "TASK"];
 #[rustfmt::skip]
 const WARNING_FLAGS: &[&str] = &[
     "RESERVATION_JOB", "BATCH_JOB", "ARRAY_TASK", "FULL_STEPS_ONLY", "FULL_JOB",
     "FEDERATION_REQUEUE", "HURRY", "OUT_OF_MEMORY", "NO_SIBLING_JOBS", "WARNING_SENT",
+    "CRON_JOBS", "NO_CRON_JOBS", "VERBOSE",
 ];
 const GPU_OPTIONS: [(&str, &str); 7] = [
     ("cpus_per_tres", "cpus-per-gpu"),

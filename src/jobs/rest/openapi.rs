@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::Version::{V40, V41};
 use super::input::Type;
 use super::view::{self, Field};
 use super::{Version, fields};
@@ -50,7 +51,7 @@ fn object<'a>(properties: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
     json!({"type": "object", "properties": Value::from_iter(properties)})
 }
 
-fn routes(version: Version) -> [(String, Value); 4] {
+fn routes(version: Version) -> [(String, Value); 5] {
     let content = |name| json!({"application/json": {"schema": named(version, name)}});
     let operation = |id: &str, summary: &str, parameters: &[&Value], reply| {
         json!({
@@ -75,20 +76,25 @@ fn routes(version: Version) -> [(String, Value); 4] {
     let mut submit =
         operation("submit_job", "Runs a script as the token's user.", &[], "submission_reply");
     submit["requestBody"] = json!({"required": true, "content": content("submission")});
+    let mut update = operation("update_job", "Changes a job.", &[&id], "update_reply");
+    update["requestBody"] = json!({"required": true, "content": content("job_desc_msg")});
+    let ids = parameter("job_id", "query", "Only these jobs, separated by commas.");
     let job = json!({
+        "post": update,
         "get": operation("get_job", "Gives a job, with all its parts.", &[&id], "jobs_reply"),
         "delete": operation("cancel_job", "Cancels or signals a job.", &[&id, &signal], "reply"),
     });
     [
         ("ping", json!({"get": operation("ping", "Asks whether slurmctld answers.", &[], "ping_reply")})),
         ("jobs", json!({"get": operation("get_jobs", "Gives the jobs that Slurm has.", &[&since], "jobs_reply")})),
+        ("jobs/state", json!({"get": operation("get_jobs_state", "Gives the jobs' states.", &[&ids], "states_reply")})),
         ("job/submit", json!({"post": submit})),
         ("job/{job_id}", job),
     ]
     .map(|(path, methods)| (format!("/slurm/{}/{path}", version.name()), methods))
 }
 
-fn messages(version: Version) -> [(&'static str, Value); 8] {
+fn messages(version: Version) -> [(&'static str, Value); 10] {
     let (text, number) = (|| of("string"), || named(version, "number"));
     let reply = |more: Vec<(&str, Value)>| {
         let note = || vec![("description", text()), ("source", text())];
@@ -105,6 +111,10 @@ fn messages(version: Version) -> [(&'static str, Value); 8] {
     let asked = fields::of(version).map(|(name, kind, effect)| {
         let mut schema = match kind {
             _ if name == "nodes" => text(),
+            _ if name == "begin_time" && version >= V40 => json!({"allOf": [number()]}),
+            _ if name == "distribution_plane_size" && version >= V41 => {
+                json!({"allOf": [number()]})
+            }
             Type::Text => text(),
             Type::Integer => of("integer"),
             Type::Flag => of("boolean"),
@@ -139,6 +149,11 @@ fn messages(version: Version) -> [(&'static str, Value); 8] {
         ("job_info", object(shown)),
         ("submission", object([("script", text()), ("job", job()), ("jobs", list(job()))])),
         ("reply", reply(Vec::new())),
+        ("update_reply", reply(vec![("results", list(of("object")))])),
+        (
+            "states_reply",
+            reply(vec![("jobs", list(object([("job_id", text()), ("state", list(text()))])))]),
+        ),
         ("ping_reply", reply(vec![("pings", list(of("object")))])),
         ("jobs_reply", reply(vec![("jobs", list(named(version, "job_info")))])),
         (
@@ -154,7 +169,7 @@ fn messages(version: Version) -> [(&'static str, Value); 8] {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{BTreeMap, BTreeSet};
+    use std::collections::BTreeMap;
 
     use super::*;
 
@@ -185,17 +200,15 @@ mod tests {
     fn the_docs_say_which_fields_of_a_job_are_filled() {
         let documented = table("JobInfo");
         let (blank, full) = (Job::default(), Job::with_every_field());
-        let mut seen = BTreeSet::new();
+        let mut is_filled = BTreeMap::new();
         for version in Version::ALL {
             for ((name, a), (_, b)) in
                 view::fields(&blank, version).into_iter().zip(view::fields(&full, version))
             {
-                let said =
-                    documented.get(name).unwrap_or_else(|| panic!("{name} is not in the docs"));
-                assert_eq!(said.starts_with("Filled"), json!(a) != json!(b), "{name}");
-                seen.insert(name);
+                *is_filled.entry(name.to_owned()).or_default() |= json!(a) != json!(b);
             }
         }
-        assert_eq!(seen.len(), documented.len());
+        let said = documented.into_iter().map(|(name, said)| (name, said.starts_with("Filled")));
+        assert_eq!(BTreeMap::from_iter(said), is_filled);
     }
 }

@@ -49,8 +49,7 @@ pub fn read(body: &Value, version: Version, warnings: &mut Vec<Warning>) -> Answ
     let mut description =
         Description { script: script.unwrap_or_default().into(), ..Description::default() };
     for (path, message) in messages {
-        let mut component =
-            Component { path, inputs: HashMap::new(), settings: Vec::new(), warnings };
+        let mut component = Component::at(path, warnings);
         component.read_fields(message, version)?;
         component.join()?;
         component.add_to(&mut description)?;
@@ -64,7 +63,11 @@ fn warn(warnings: &mut Vec<Warning>, source: &str, description: String) {
     }
 }
 
-impl Component<'_> {
+impl<'a> Component<'a> {
+    pub fn at(path: String, warnings: &'a mut Vec<Warning>) -> Self {
+        Self { path, inputs: HashMap::new(), settings: Vec::new(), warnings }
+    }
+
     pub fn input(&self, field: &str) -> Input {
         self.inputs.get(field).cloned().unwrap_or(Input::Absent)
     }
@@ -87,7 +90,7 @@ impl Component<'_> {
         Refusal::invalid(code, self.source(field), format!("`{field}` {what}"))
     }
 
-    fn read_fields(&mut self, message: &Value, version: Version) -> Answer<()> {
+    pub fn read_fields(&mut self, message: &Value, version: Version) -> Answer<()> {
         let not_an_object =
             || Refusal::invalid(Code::NOT_AN_OBJECT, &*self.path, "a job must be an object");
         for (key, value) in message.as_object().ok_or_else(not_an_object)? {

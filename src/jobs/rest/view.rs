@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::Version::{self, V39, V45};
+use super::Version::{self, V39, V41, V42, V43, V44, V45};
 use super::fields::MAIL_EVENTS;
+use super::number::Number;
+use super::resources::job_resources;
 use crate::jobs::values::{Amount, Exit};
 use crate::jobs::{Job, Signal};
 
@@ -32,16 +34,8 @@ pub enum Field<'a> {
 }
 use Field::{Flag, Integer, Other};
 
-#[derive(Serialize)]
-pub struct Number {
-    set: bool,
-    infinite: bool,
-    number: i64,
-}
-
-pub fn number<'a>(amount: Amount) -> Field<'a> {
-    let (set, infinite) = (amount.get().is_some(), amount == Amount::Unlimited);
-    Field::Number(Number { set, infinite, number: amount.get().unwrap_or(0) })
+fn number<'a>(amount: Amount) -> Field<'a> {
+    Field::Number(amount.into())
 }
 
 fn whole<'a>(value: impl Into<i64>) -> Field<'a> {
@@ -58,11 +52,23 @@ fn words<'a>(words: impl IntoIterator<Item = impl Into<Cow<'a, str>>>) -> Field<
 
 pub fn fields(job: &Job, version: Version) -> Vec<(&'static str, Field<'_>)> {
     let mut fields = common(job, version);
-    fields.extend(match version {
-        V39 => only_in_39(job),
-        V45 => only_in_45(job),
-    });
+    add_those_of_some_versions(&mut fields, job, version);
     fields
+}
+
+/// One entry of `jobs/state`.
+pub fn state(job: &Job) -> Value {
+    let id = match &*job.waiting_tasks {
+        "" => job.full_id(),
+        tasks => format!("{}_[{tasks}]", job.array_id),
+    };
+    json!({"job_id": id, "state": states(job)})
+}
+
+/// The job's base state, and the flag that Slurm's commands show in its place.
+fn states(job: &Job) -> Field<'_> {
+    let flag = Some(&*job.state).filter(|state| *state != job.base_state());
+    words([job.base_state()].into_iter().chain(flag))
 }
 
 #[rustfmt::skip]
@@ -112,9 +118,11 @@ fn common(job: &Job, version: Version) -> Vec<(&'static str, Field<'_>)> {
         ("deadline", time(job.deadline)),
         ("delay_boot", number(job.delay_boot)),
         ("dependency", text(&job.dependency)),
+        ("derived_exit_code", exit_code(job.worst_step_exit, version)),
         ("eligible_time", time(job.eligible_time)),
         ("end_time", time(job.end_time)),
         ("excluded_nodes", text(&job.excluded_nodes)),
+        ("exit_code", exit_code(job.exit, version)),
         ("extra", text(&job.extra)),
         ("failed_node", text(&job.failed_node)),
         ("features", text(&job.features)),
@@ -130,7 +138,9 @@ fn common(job: &Job, version: Version) -> Vec<(&'static str, Field<'_>)> {
         ("het_job_offset", whole(job.het_offset)),
         ("hold", Flag(job.priority == Amount::Is(0) && job.is_pending())),
         ("job_id", Integer(job.id.into())),
+        ("job_resources", Other(job_resources(job, version))),
         ("job_size_str", Field::Words(Vec::new())),
+        ("job_state", if version == V39 { text(&job.state) } else { states(job) }),
         ("last_sched_evaluation", time(job.last_considered)),
         ("licenses", text(&job.licenses)),
         ("mail_type", words(mail.map(|(theirs, _)| *theirs))),
@@ -201,94 +211,67 @@ fn common(job: &Job, version: Version) -> Vec<(&'static str, Field<'_>)> {
     ]
 }
 
-fn only_in_39(job: &Job) -> Vec<(&'static str, Field<'_>)> {
-    let status = |exit: Option<Exit>| match exit {
-        Some(Exit { code, signal }) => whole(u16::from_le_bytes([signal, code])),
-        None => number(Amount::Unset),
-    };
-    // Muster's nodes have one core to a socket, so a CPU's number is its socket's.
-    let node = |(name, cpus, share): (String, Vec<String>, &crate::jobs::job::Share)| {
-        let used = cpus.len();
-        let sockets = Value::from_iter(
-            cpus.into_iter().map(|cpu| (cpu, json!({"cores": {"0": "allocated"}}))),
-        );
-        json!({"sockets": sockets, "nodename": name, "cpus_used": used, "memory_used": 0, "memory_allocated": share.memory_mib})
-    };
-    let nodes: Vec<Value> = job.allocation().map(node).collect();
-    let (cpus, hosts) = (job.cpus.get(), nodes.len());
-    let resources = match hosts {
-        0 => json!({}),
-        _ => {
-            json!({"nodes": job.nodes, "allocated_cores": cpus, "allocated_cpus": cpus, "allocated_hosts": hosts, "allocated_nodes": nodes})
-        }
-    };
-    vec![
-        ("derived_exit_code", status(job.worst_step_exit)),
-        ("exclusive", words(sharing(job).map(|(_, exclusive)| exclusive))),
-        ("exit_code", status(job.exit)),
-        ("job_resources", Other(resources)),
-        ("job_state", text(&job.state)),
-        ("minimum_switches", Integer(job.switches)),
-        ("oversubscribe", Flag(job.sharing == "YES")),
-        (
-            "power",
-            Other(
-                json!({"flags": Vec::from_iter((job.power == "LEVEL").then_some("EQUAL_POWER"))}),
-            ),
-        ),
-        ("show_flags", words(["ALL", "DETAIL", "LOCAL"])),
-    ]
+fn add_those_of_some_versions<'a>(
+    fields: &mut Vec<(&'static str, Field<'a>)>,
+    job: &'a Job,
+    version: Version,
+) {
+    if version <= V41 {
+        fields.extend([
+            ("exclusive", words(sharing(job).map(|(_, exclusive)| exclusive))),
+            ("minimum_switches", Integer(job.switches)),
+            ("oversubscribe", Flag(job.sharing == "YES")),
+            ("show_flags", words(["ALL", "DETAIL", "LOCAL"])),
+        ]);
+    }
+    if version <= V44 {
+        let flag = (version == V39 && job.power == "LEVEL").then_some("EQUAL_POWER");
+        fields.push(("power", Other(json!({"flags": Vec::from_iter(flag)}))));
+    }
+    if version >= V42 {
+        fields.extend([
+            ("priority_by_partition", Other(json!([]))),
+            ("required_switches", Integer(job.switches)),
+        ]);
+    }
+    if version >= V43 {
+        fields.extend([
+            ("licenses_allocated", text(if job.shares.is_empty() { "" } else { &job.licenses })),
+            ("segment_size", Integer(0)),
+            ("stderr_expanded", text(job.expand(&job.stderr))),
+            ("stdin_expanded", text(job.expand(&job.stdin))),
+            ("stdout_expanded", text(job.expand(&job.stdout))),
+        ]);
+    }
+    if version >= V44 {
+        fields.extend([
+            ("step_id", Other(json!({"job_id": whole(job.id)}))),
+            ("submit_line", text("")),
+        ]);
+    }
+    if version >= V45 {
+        fields.extend([
+            ("container_type", text("")),
+            ("memory_update_delay", Integer(0)),
+            ("memory_update_margin", Integer(0)),
+        ]);
+    }
 }
 
-fn only_in_45(job: &Job) -> Vec<(&'static str, Field<'_>)> {
-    let status = |exit: Option<Exit>| {
-        let (status, code, signal) = match exit {
-            None => ("PENDING", None, None),
-            Some(Exit { code: 0, signal: 0 }) => ("SUCCESS", Some(0), None),
-            Some(Exit { code, signal: 0 }) => ("ERROR", Some(code), None),
-            Some(Exit { signal, .. }) => ("SIGNALED", None, Some(signal)),
-        };
-        let [code, id] = [code, signal].map(|it| it.map_or(number(Amount::Unset), whole));
-        let name = Signal(signal.unwrap_or(0)).name();
-        Other(json!({"status": [status], "return_code": code, "signal": {"id": id, "name": name}}))
+fn exit_code<'a>(exit: Option<Exit>, version: Version) -> Field<'a> {
+    if version == V39 {
+        let wait_status = |Exit { code, signal }| whole(u16::from_le_bytes([signal, code]));
+        return exit.map_or(number(Amount::Unset), wait_status);
+    }
+    let (status, code, signal) = match exit {
+        None => ("PENDING", None, None),
+        Some(Exit { code: 0, signal: 0 }) => ("SUCCESS", Some(0), None),
+        Some(Exit { code, signal: 0 }) => ("ERROR", Some(code), None),
+        Some(Exit { signal, .. }) => ("SIGNALED", None, Some(signal)),
     };
-    let node = |(index, (name, cpus, share)): (
-        usize,
-        (String, Vec<String>, &crate::jobs::job::Share),
-    )| {
-        let socket = |cpu: &String| json!({"index": cpu.parse::<u32>().ok(), "cores": [{"index": 0, "status": ["ALLOCATED"]}]});
-        json!({
-            "index": index, "name": name, "sockets": Vec::from_iter(cpus.iter().map(socket)),
-            "cpus": {"count": cpus.len(), "used": cpus.len()}, "memory": {"used": 0, "allocated": share.memory_mib},
-        })
-    };
-    let nodes: Vec<Value> = job.allocation().enumerate().map(node).collect();
-    let resources = match nodes.len() {
-        0 => json!({}),
-        count => json!({
-            "nodes": {"count": count, "list": job.nodes, "whole": job.sharing == "NO", "allocation": nodes},
-            "cpus": job.cpus.get(), "threads_per_core": number(job.threads_per_core),
-        }),
-    };
-    let flag = Some(&*job.state).filter(|state| *state != job.base_state());
-    vec![
-        ("container_type", text("")),
-        ("derived_exit_code", status(job.worst_step_exit)),
-        ("exit_code", status(job.exit)),
-        ("job_resources", Other(resources)),
-        ("job_state", words([job.base_state()].into_iter().chain(flag))),
-        ("licenses_allocated", text(if job.shares.is_empty() { "" } else { &job.licenses })),
-        ("memory_update_delay", Integer(0)),
-        ("memory_update_margin", Integer(0)),
-        ("priority_by_partition", Other(json!([]))),
-        ("required_switches", Integer(job.switches)),
-        ("segment_size", Integer(0)),
-        ("stderr_expanded", text(job.expand(&job.stderr))),
-        ("stdin_expanded", text(job.expand(&job.stdin))),
-        ("stdout_expanded", text(job.expand(&job.stdout))),
-        ("step_id", Other(json!({"job_id": whole(job.id)}))),
-        ("submit_line", text("")),
-    ]
+    let [code, id] = [code, signal].map(|it| it.map_or(number(Amount::Unset), whole));
+    let name = Signal(signal.unwrap_or(0)).name();
+    Other(json!({"status": [status], "return_code": code, "signal": {"id": id, "name": name}}))
 }
 
 /// The job's node sharing, as the values of the fields `shared` and `exclusive`.
@@ -313,7 +296,7 @@ fn flags(job: &Job, version: Version) -> impl Iterator<Item = &'static str> {
         (job.het_id != 0, "HETEROGENEOUS_JOB"),
         (!job.cron.is_empty(), "CRON_JOB"),
         (!job.dependency.is_empty(), "DEPENDENT"),
-        (job.resize_time != 0, "JOB_RESIZED"),
+        (job.resize_time != 0 && version == V39, "JOB_RESIZED"),
     ];
     all.into_iter().filter_map(|(holds, flag)| holds.then_some(flag))
 }

@@ -17,9 +17,10 @@ use crate::provider::local::paths::{IMAGE_ROOT, entries};
 use crate::words::last_lines;
 
 #[rustfmt::skip]
-pub const SLURM_PACKAGES: [&str; 10] = [
-    "slurmctld", "slurmd", "slurm-client", "slurmdbd", "slurm-wlm-basic-plugins",
-    "slurm-wlm-mysql-plugin", "munge", "openssh-server", "mariadb-server-core", "patchelf",
+pub const SLURM_PACKAGES: [&str; 12] = [
+    "slurmctld", "slurmd", "slurm-client", "slurmdbd", "slurmrestd", "slurm-wlm-basic-plugins",
+    "slurm-wlm-jwt-plugin", "slurm-wlm-mysql-plugin",
+    "munge", "openssh-server", "mariadb-server-core", "patchelf",
 ];
 const RUNTIME: &str = "usr/lib/slurm-runtime";
 const BINARY_FOLDERS: [&str; 3] = ["usr/bin", "usr/sbin", "usr/lib/openssh"];
