@@ -11,9 +11,11 @@ use super::room::{Kind, Room, Take};
 use super::{Amounts, Closure, Host, Settings};
 use crate::store::fences::Model as Fence;
 
+const MAX_UNUSED_KINDS: usize = 64;
+
 /// The fleet's hosts and topology, which change only when the provider is asked again. Other types
 /// refer to a host by its index here.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Map {
     /// The hosts, sorted by name. This order breaks ties in placement.
     pub hosts: Vec<Host>,
@@ -106,6 +108,31 @@ impl Map {
         }
         map.rack_count = racks.len();
         Self { hosts, ..map }
+    }
+
+    /// The map of `hosts`, in which each host and kind keeps its index, and the hosts that differ.
+    /// `None` if hosts have come, gone or moved, or if too many kinds have no host left.
+    pub fn following(&self, hosts: &[Host]) -> Option<(Self, Vec<usize>)> {
+        let is_in_place = |(old, new): (&Host, &Host)| {
+            (&old.name, &old.traits.zone, &old.block, &old.rack)
+                == (&new.name, &new.traits.zone, &new.block, &new.rack)
+        };
+        if hosts.len() != self.hosts.len() || !self.hosts.iter().zip(hosts).all(is_in_place) {
+            return None;
+        }
+        let changed = Vec::from_iter((0..hosts.len()).filter(|at| hosts[*at] != self.hosts[*at]));
+        let mut map = self.clone();
+        let mut kinds =
+            HashMap::<_, _>::from_iter(self.kinds.iter().map(|it| (&it.traits, it.empty.kind)));
+        for at in changed.iter().copied() {
+            map.kind_of[at] = *kinds.entry(&hosts[at].traits).or_insert_with(|| {
+                map.kinds.push(Kind::new(map.kinds.len(), hosts[at].traits.clone()));
+                map.kinds.len() - 1
+            });
+            map.hosts[at] = hosts[at].clone();
+        }
+        let in_use = BTreeSet::from_iter(&map.kind_of).len();
+        (map.kinds.len() <= 2 * in_use + MAX_UNUSED_KINDS).then_some((map, changed))
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {

@@ -2,7 +2,9 @@
 //! were replaced for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::board::Map;
 use super::hold::Hold;
 use super::restrictions::Restrictions;
 use super::room::Room;
@@ -28,6 +30,27 @@ impl Scheduler {
         }
         restrictions.fences.iter().for_each(|it| self.shift_device(&it.host, &it.device, -WHOLE));
         self.restrictions = restrictions.into();
+    }
+
+    /// Takes a map from [`Map::following`]. Only the holds on the `changed` hosts are counted again.
+    pub(super) fn change_hosts(&mut self, map: Map, changed: &[usize], disabled: &[String]) {
+        let ids =
+            changed.iter().flat_map(|host| self.board.holds_on(*host)).map(|it| it.id.clone());
+        let holds =
+            Vec::from_iter(Vec::from_iter(ids).iter().filter_map(|id| self.board.remove(id)));
+        let (map, restrictions) = (Arc::new(map), self.restrictions.clone());
+        self.board.map = map.clone();
+        for host in changed.iter().copied() {
+            let (name, empty) = (&map.hosts[host].name, &map.kind(host).empty);
+            let is_restricted = restrictions.closes(name);
+            let disabled = empty.disabled || is_restricted || disabled.contains(name);
+            self.board
+                .change(host, |room| *room = Room { disabled, is_restricted, ..empty.clone() });
+            for fence in restrictions.fences.iter().filter(|it| it.host == *name) {
+                self.shift_device(name, &fence.device, -WHOLE);
+            }
+        }
+        holds.into_iter().for_each(|hold| self.board.insert(hold));
     }
 
     fn shift_device(&mut self, host: &str, id: &str, milli: i64) {

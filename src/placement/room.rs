@@ -12,7 +12,7 @@ use crate::cluster::shape::{DeviceNeed, GPU, WHOLE};
 pub type Indexes = SmallVec<[usize; 8]>;
 
 /// A class of hosts that have the same traits, with the capacity that follows from those traits.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Kind {
     pub traits: Arc<Traits>,
     /// A host's disks, summed by backend and medium.

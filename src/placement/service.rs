@@ -100,9 +100,25 @@ impl Placement {
         }
         let closure = |host: &Host| (host.name.clone(), host.traits.closed);
         let has_closure_changed = !hosts.iter().map(closure).eq(known.hosts.iter().map(closure));
-        let stored = self.set_hosts(hosts).await;
+        let stored = match self.change_hosts(&hosts).await {
+            Ok(true) => Ok(()),
+            _ => self.set_hosts(hosts).await,
+        };
         self.books.changes.hosts_version.fetch_add(has_closure_changed.into(), Ordering::SeqCst);
         stored
+    }
+
+    /// The usual change, of what some hosts have free, needs no hold to be read again, here or on
+    /// another replica. Returns false for any other.
+    async fn change_hosts(&self, hosts: &[Host]) -> Result<bool> {
+        let tx = self.books.store.begin().await?;
+        let (mut ledger, disabled) = (self.open(&tx).await?, hosts::disabled(&*tx).await?);
+        let Some((map, changed)) = ledger.board.map.following(hosts) else { return Ok(false) };
+        ledger.change_hosts(map, &changed, &disabled);
+        ledger.tend_reservations(now());
+        ledger.save_and_commit(tx).await?;
+        self.books.changes.announce();
+        Ok(true)
     }
 
     /// Takes a new configuration. It is in force even if this fails, which only delays what it changes for reservations.

@@ -37,8 +37,6 @@ use crate::steps::ClusterSteps;
 use crate::storage::Storage;
 use crate::store::{Database, Store, clusters, resources, settings};
 
-/// Hard limits are often in the millions, and some of Slurm's programs close every number in turn.
-const OPEN_FILES: u64 = 8192;
 /// How long a server that is stopping waits for calls to be answered, and then for streams to end.
 const GRACE: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(500)];
 
@@ -253,7 +251,7 @@ async fn check_home(store: &Store, data_dir: &DataDir, owner: &str) -> Result<()
 /// The server keeps a connection to every node.
 fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = Some(limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+    limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
 }
 

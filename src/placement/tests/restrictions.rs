@@ -46,3 +46,41 @@ fn health_checks_fence_no_more_hosts_than_the_limit() {
             && !scheduler.may_fence_automatically("h2", false)
     );
 }
+
+#[test]
+fn changing_some_hosts_gives_the_board_that_loading_all_again_would() {
+    let fences = [("h1", "gpu1"), ("h2", "")];
+    let mut scheduler = fenced(&fences);
+    assert_eq!(
+        place(&mut scheduler, &format!("shape: {{cpu_milli: 3000, {}}}", gpus(1, 500))),
+        "h1"
+    );
+    for (cpus, disabled) in [(2, Vec::new()), (16, vec!["h1".to_owned()]), (8, Vec::new())] {
+        let mut hosts = scheduler.board.map.hosts.clone();
+        hosts.iter_mut().for_each(|host| Arc::make_mut(&mut host.traits).cpus = cpus);
+        let mut loaded = Scheduler::new(
+            Map::new(hosts.clone()).into(),
+            scheduler.settings.clone(),
+            Default::default(),
+        );
+        loaded.restrict(Restrictions {
+            fences: scheduler.restrictions.fences.clone(),
+            windows: Vec::new(),
+        });
+        loaded.set_enabled(0, disabled.is_empty());
+        scheduler.board.holds.values().for_each(|hold| loaded.board.insert(hold.clone()));
+
+        let (map, changed) = scheduler.board.map.following(&hosts).unwrap();
+        scheduler.change_hosts(map, &changed, &disabled);
+        for host in 0..2 {
+            let [ours, theirs] = [&scheduler, &loaded]
+                .map(|it| room::Room { kind: 0, ..it.board.room(host).clone() });
+            assert_eq!(ours, theirs);
+        }
+        let next = |it: &Scheduler| place(&mut it.clone(), "shape: {cpu_milli: 4000}");
+        assert_eq!(
+            (next(&scheduler), &scheduler.board.usage),
+            (next(&loaded), &loaded.board.usage)
+        );
+    }
+}

@@ -7,12 +7,16 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Gid, Pid, Uid, WaitOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::local::detached_process::DetachedProcess;
 use crate::provider::local::helper::{TRY_AGAIN, exit_code};
 use crate::provider::local::identity::{IdMap, Identity};
+
+/// The server's own limit is often in the millions, and some of Slurm's programs close every number in turn.
+const OPEN_FILES: u64 = 8192;
 
 /// Closes the files and resets the signals that the server's own parent may have left open or
 /// ignored. Jobs would inherit them otherwise.
@@ -25,6 +29,9 @@ pub fn reset_inherited_state() {
         }
     }
     rustix::process::umask(0o022.into());
+    let limit = getrlimit(Resource::Nofile);
+    let current = Some(limit.current.map_or(OPEN_FILES, |it| it.min(OPEN_FILES)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
 }
 
 pub fn unshare(flags: UnshareFlags) -> std::io::Result<()> {
