@@ -2,8 +2,8 @@
 //! fake world with a virtual clock and one seed. `scripts/simulate` runs it for as long as is asked.
 //!
 //! `chaos` makes random requests while faults land, and `every_step` breaks each step of each plan
-//! in turn. `promptness` times operations, `full_fleet` leaves them no room, and `year` runs a large
-//! fleet for a long time. `invariants` says what must hold, and `contract` holds the fakes to the real things.
+//! in turn. `promptness` times operations, `full_fleet` leaves them no room, `year` runs a large
+//! fleet for a long time, and `scale` times a very large one. `invariants` says what must hold, and `contract` holds the fakes to the real things.
 
 mod agent;
 mod calls;
@@ -16,6 +16,7 @@ mod full_fleet;
 mod invariants;
 mod promptness;
 mod provider;
+mod scale;
 mod server;
 mod slurm;
 mod slurmctld;

@@ -71,7 +71,8 @@ pub fn name_of(id: &str) -> String {
 }
 
 fn is_lost(world: &World, host: &str) -> bool {
-    world.hosts.iter().any(|it| it.name == host && it.traits.closed == Some(Closure::Lost))
+    !world.is_timed
+        && world.hosts.iter().any(|it| it.name == host && it.traits.closed == Some(Closure::Lost))
 }
 
 #[async_trait::async_trait]

@@ -82,6 +82,8 @@ pub struct World {
     pub doomed: BTreeSet<String>,
 
     pub violation: Option<String>,
+    /// Leaves out the checks that read the whole world at each event, which would swamp a timing.
+    pub is_timed: bool,
     pub is_tracing: bool,
     pub digest: DefaultHasher,
 }
