@@ -129,6 +129,16 @@ pub trait Networks: Send + Sync {
     /// Returns the addresses of `names`, and of every other name of the cluster that has one.
     /// Unless nodes are remote, a name keeps its address until the cluster is released.
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses>;
+    /// Returns an address whose `ports` lead to the controller, and later to its successor. It is
+    /// `None` where the controller's own address does that.
+    async fn stable_address(
+        &self,
+        _cluster: &str,
+        _controller: &str,
+        _ports: &[u16],
+    ) -> Result<Option<IpAddr>> {
+        Ok(None)
+    }
     /// Frees the addresses of a cluster that has no more nodes, and on Kubernetes its Namespace.
     async fn release_cluster(&self, cluster: &str) -> Result<()>;
 }

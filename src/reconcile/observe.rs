@@ -1,7 +1,8 @@
-//! Gathering facts. A pass itself waits only for placement and for the provider's address book.
+//! Gathering facts. A pass itself waits only for placement and for the provider's addresses.
 //! Agents and Slurm are asked by watches and actions, whose answers a later pass takes in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,19 +17,24 @@ use super::records::Records;
 use super::render::{Rendering, hostnames};
 use super::target::{Group, Target};
 use crate::clock;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::placement::{Closure, Request, Scheduler};
+use crate::slurm;
 use crate::store::events::AUTOMATIC;
 use crate::store::nodes::{Model as Node, Phase};
 
 /// How long a caller waits for a node or for Slurm before it reports them as not answering.
 pub const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each step of an upgrade tries again, until there is an address.
+const STABLE_ADDRESS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Keeps the facts that follow from the records up to date, and saves work when nothing has changed.
 #[derive(Default)]
 pub struct Observer {
     records: Option<Arc<Records>>,
     hostnames: Vec<String>,
+    /// Where the other nodes find the controller during an upgrade.
+    stable_address: Option<IpAddr>,
     questions: Questions,
     ledger_version: Option<u64>,
 }
@@ -83,9 +89,17 @@ impl Observer {
             false => observed.rendering.addresses.clone(),
         };
         self.hostnames = names;
+        if records.state.upgrade.is_none() {
+            self.stable_address = None;
+        } else if is_new && is_remote && self.stable_address.is_none() {
+            self.stable_address = stable_address(ports, records).await;
+        }
         if is_new || addresses != observed.rendering.addresses {
-            observed.rendering =
-                Arc::new(Rendering::new(records, secrets, addresses, observed.provider));
+            let mut rendering = Rendering::new(records, secrets, addresses, observed.provider);
+            if let Some(address) = self.stable_address {
+                rendering.redirect(records.name.controller(), address);
+            }
+            observed.rendering = Arc::new(rendering);
         }
         Ok(())
     }
@@ -99,6 +113,19 @@ impl Observer {
         let Questions { room, dynamic_room, .. } = &self.questions;
         !room.is_empty() || !dynamic_room.is_empty() || !observed.fleet.evicting_hosts.is_empty()
     }
+}
+
+/// A Slurm command looks the controller up only once. To outwait an upgrade, it needs an address
+/// that passes to the new controller. Without one the upgrade still works, and such commands fail.
+async fn stable_address(ports: &Ports, records: &Records) -> Option<IpAddr> {
+    let (cluster, controller) = (&records.row.uid, records.name.controller());
+    let daemons = [slurm::CONTROLLER_PORT, slurm::accounting::PORT];
+    let asked = ports.provider.networks.stable_address(cluster, &controller, &daemons);
+    let late = |_| Err(Kind::Deadline.because("the provider does not answer"));
+    let answer = timeout(STABLE_ADDRESS_TIMEOUT, asked).await.unwrap_or_else(late);
+    answer
+        .inspect_err(|error| tracing::warn!(%error, "the controller has no stable address"))
+        .ok()?
 }
 
 /// What placement is asked about a cluster.

@@ -1,6 +1,7 @@
 //! From a cluster's records to the files that each kind of node must hold. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use prost::Message;
@@ -93,6 +94,7 @@ pub struct Rendering {
     /// The daemons that must run before slurmctld does.
     pub accounting: Vec<Daemon>,
     hosts: Arc<FileSet>,
+    hosts_on_controller: Arc<FileSet>,
     slurm: Arc<FileSet>,
     /// By template, for the nodes whose release is not the controller's.
     slurm_of_other_releases: BTreeMap<String, Arc<FileSet>>,
@@ -145,8 +147,10 @@ impl Rendering {
         let files = ssh::job_files(name, &state.slurm, provider.is_single_user);
         let accounts =
             ApplyRequest { accounts: Some(accounts(users)), files, ..ApplyRequest::default() };
+        let hosts = FileSet::of_files(vec![hosts_file(&addresses)], 0);
         Self {
-            hosts: FileSet::of_files(vec![hosts_file(&addresses)], 0),
+            hosts_on_controller: hosts.clone(),
+            hosts,
             slurm_on_controller: FileSet::of_files(
                 [everywhere.clone(), slurm::controller_files(&secrets.token_key()), for_accounting]
                     .concat(),
@@ -172,8 +176,19 @@ impl Rendering {
         }
     }
 
+    /// Has the other nodes find the `controller` at an address that is not its own. Slurm listens
+    /// and calls in one family of addresses, so one of the other family is of no use.
+    pub fn redirect(&mut self, controller: String, address: IpAddr) {
+        if self.addresses.values().any(IpAddr::is_ipv6) == address.is_ipv6() {
+            let mut addresses = self.addresses.clone();
+            addresses.insert(controller, address);
+            self.hosts = FileSet::of_files(vec![hosts_file(&addresses)], 0);
+        }
+    }
+
     pub fn part(&self, part: Part, node: &Node) -> &Arc<FileSet> {
         match (part, node.role) {
+            (Part::Hosts, NodeRole::Controller) => &self.hosts_on_controller,
             (Part::Hosts, _) => &self.hosts,
             (Part::Slurm, NodeRole::Controller) => &self.slurm_on_controller,
             (Part::Slurm, _) => {

@@ -10,7 +10,7 @@ use crate::pb::agent::{Daemon, File, daemon::Ready};
 
 /// The daemons, in the order in which they start.
 pub const DAEMONS: [&str; 2] = ["mariadbd", "slurmdbd"];
-const PORT: u32 = 6819;
+pub const PORT: u16 = 6819;
 /// The database asks for no password, so it has no port, and only the daemons' user can enter this.
 const SOCKET_FOLDER: &str = "/run/muster-accounting";
 
@@ -47,7 +47,7 @@ pub fn files_and_daemons(roster: &Roster) -> (Vec<File>, Vec<Daemon>) {
     let mut env = environment();
     env.insert("MYSQL_UNIX_PORT".into(), socket);
     let slurmdbd =
-        Daemon { env, ..Daemon::new(DAEMONS[1], &["-D"], Some(Ready::PortListens(PORT))) };
+        Daemon { env, ..Daemon::new(DAEMONS[1], &["-D"], Some(Ready::PortListens(PORT.into()))) };
     (files, vec![database, slurmdbd])
 }
 

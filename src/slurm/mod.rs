@@ -43,7 +43,7 @@ pub use hostlist::{check_ranges, fold, unfold};
 pub use job_update::JobChange;
 pub use layout::{Layout, Occupancy, Switch};
 pub use listing::{Details, Scope};
-pub use paths::{CONF_FOLDER, STATE_FOLDER};
+pub use paths::{CONF_FOLDER, CONTROLLER_PORT, STATE_FOLDER};
 pub use power::SlurmdStarts;
 pub use queue::QueuedJob;
 pub use reservations::Reservation;

@@ -18,10 +18,12 @@ mod pod;
 mod privileges;
 mod quantity;
 mod ssh_ports;
+mod stable_address;
 mod startup;
 mod state;
 mod volumes;
 
+use std::net::IpAddr;
 use std::path::Path;
 
 pub use names::GPU_RESOURCE;
@@ -119,6 +121,15 @@ impl Networks for Kubernetes {
 
     async fn reserve_addresses(&self, cluster: &str, names: Vec<String>) -> Result<Addresses> {
         Ok(self.addresses(cluster, names))
+    }
+
+    async fn stable_address(
+        &self,
+        cluster: &str,
+        controller: &str,
+        ports: &[u16],
+    ) -> Result<Option<IpAddr>> {
+        self.service_address(cluster, controller, ports).await
     }
 
     async fn release_cluster(&self, cluster: &str) -> Result<()> {

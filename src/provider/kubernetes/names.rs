@@ -8,6 +8,8 @@ pub const CLUSTER: &str = "muster/cluster";
 pub const NETWORK: &str = "muster/network";
 pub const NODE: &str = "muster/node";
 pub const VOLUME: &str = "muster/volume";
+/// The name of a pod's node, which its successor has too.
+pub const HOSTNAME: &str = "muster/hostname";
 /// `true` on the pods that the disruption budget keeps from being evicted.
 pub const GUARDED: &str = "muster/guarded";
 /// `true` on the pods whose sshd anyone may reach.

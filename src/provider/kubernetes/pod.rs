@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::hosts::STATE_TAINTS;
 use super::inside::{self, AGENT_FOLDER, AGENT_SPEC_FILE, AGENT_SPEC_FOLDER, DATA, PodCommand};
-use super::names::{self, CLUSTER, CONTAINER, GUARDED, NODE, OWNER, PUBLISHED};
+use super::names::{self, CLUSTER, CONTAINER, GUARDED, HOSTNAME, NODE, OWNER, PUBLISHED};
 use super::privileges::Privileges;
 use super::quantity::{self, CPU, DISK, MEMORY};
 use super::state::KubernetesState;
@@ -222,6 +222,7 @@ impl Parts {
                     OWNER: provider.owner,
                     CLUSTER: launch.cluster,
                     NODE: launch.id,
+                    HOSTNAME: launch.hostname,
                     GUARDED: "true",
                     PUBLISHED: launch.publish_ssh.is_some().to_string(),
                 },

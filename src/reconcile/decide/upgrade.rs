@@ -3,13 +3,14 @@
 //! Going back is only a new controller of the old image: its own start restores the accounting, and
 //! the queue was never touched. See `slurm/upgrade.sh`.
 
-use super::controller;
 use super::pass::Pass;
+use super::{controller, files};
 use crate::error::Kind;
 use crate::reconcile::action::{Action, Task};
 use crate::reconcile::decision::{Gang, PlacementRequest};
 use crate::reconcile::observed::{AgentFact, Boot};
 use crate::reconcile::phase::Transition;
+use crate::reconcile::render::Part;
 use crate::reconcile::report::Standing;
 use crate::reconcile::target::Group;
 use crate::reconcile::upgrade::{Upgrade, UpgradeStage};
@@ -74,7 +75,12 @@ fn copy<'a>(pass: &mut Pass<'a>, node: &'a Node) -> bool {
                 node.host
             )));
         }
-        Phase::Serving if !pass.records.needs_restart() => drop(controller::begin_move(pass, node)),
+        Phase::Serving if !pass.records.needs_restart() => {
+            // Every node must first know the address at which the successor will answer.
+            if files::is_everywhere(pass, Part::Hosts) {
+                controller::begin_move(pass, node);
+            }
+        }
         Phase::Draining if facts.upgrade_stage == Some(UpgradeStage::Copy) => {
             pass.state().upgrade.iter_mut().for_each(|upgrade| upgrade.is_copied = true);
         }
