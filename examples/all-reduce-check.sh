@@ -3,7 +3,8 @@
 # One failure may be the partner's fault, so this node fails only with two partners.
 
 # Any program that exits with an error if the sum is wrong or too slow, such as nccl-tests' all_reduce_perf.
-program=(/usr/local/bin/all-reduce)
+# One that hangs has failed too. With this limit, the check needs a `timeout` of 3m.
+program=(timeout --kill-after=5 60 /usr/local/bin/all-reduce)
 node=$(hostname) failed_with=()
 
 # Other nodes' checks are short, so only users' jobs make a node busy.

@@ -47,13 +47,18 @@ fn the_trash_is_emptied_after_its_retention_time() {
 #[test]
 fn an_mpi_program_spans_two_nodes() {
     need!(program("mpicc.mpich"), "MPICH");
+    // Over TCP, a rank of MPICH 4.0 can spin for ever in MPI_Finalize.
     let source = r#"#include <mpi.h>
+        #include <signal.h>
         #include <stdio.h>
+        #include <unistd.h>
+        static void leave(int signal) { _exit(0); }
         int main() {
             int rank, sum, length; char host[MPI_MAX_PROCESSOR_NAME];
             MPI_Init(0, 0); MPI_Comm_rank(MPI_COMM_WORLD, &rank); rank++;
             MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
             MPI_Get_processor_name(host, &length); printf("%s %d\n", host, sum);
+            fflush(stdout); signal(SIGALRM, leave); alarm(3);
             return MPI_Finalize();
         }"#;
     let world = World::start();

@@ -149,21 +149,26 @@ fn the_example_of_an_all_reduce_blames_only_the_node_that_fails_with_every_partn
     let script = script
         .replace("/usr/local/bin/all-reduce", "/home/admin/all-reduce")
         .replace("\nnode=", "\n[ -e /home/admin/all-reduce ] || exit 0\nnode=");
-    let check =
-        json!({"name": "all-reduce", "script": script, "when": ["interval"], "interval": "2s"});
+    let check = json!({"name": "all-reduce", "script": script, "when": ["interval"], "interval": "2s", "timeout": "3m"});
     let world = World::with_config(
         &json!({"rehearsal": true, "profiles": {"default": {"health_checks": [check]}}})
             .to_string(),
     );
     world.create("c", &specs::basic("c", 3)).ok();
-    // One node spoils what it sends.
+    // One node spoils what it sends. Over TCP, a rank of MPICH 4.0 can spin for ever in MPI_Finalize.
     let source = r#"#include <mpi.h>
         #include <stdlib.h>
         #include <string.h>
+        #include <signal.h>
+        #include <unistd.h>
+        static int sum;
+        static void leave(int signal) { _exit(sum != 2); }
         int main(void) {
-            int sum, own = strcmp(getenv("SLURMD_NODENAME"), "c-n-1") != 0;
+            int own = strcmp(getenv("SLURMD_NODENAME"), "c-n-1") != 0;
             MPI_Init(NULL, NULL);
             MPI_Allreduce(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+            signal(SIGALRM, leave);
+            alarm(3);
             MPI_Finalize();
             return sum != 2;
         }"#;
