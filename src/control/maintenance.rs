@@ -67,8 +67,11 @@ impl Control {
             });
             impact.nodes.push(TouchedNode {
                 cluster: records.name.to_string(),
-                can_move: request
-                    .is_some_and(|it| sketch.schedule(it, crate::clock::now()).granted().is_ok()),
+                // Where the quota is used up, the node goes first and its successor takes its share.
+                can_move: request.is_some_and(|it| {
+                    sketch.schedule(it.clone(), crate::clock::now()).granted().is_ok()
+                        || sketch.try_without(it, &[&node.id]).is_ok()
+                }),
                 overrunning_jobs: overrunning.map(|job| job.id.clone()).collect(),
                 node,
             });

@@ -170,7 +170,8 @@ pub fn refusal(search: &mut Search, limit: Option<&str>) -> String {
         _ => "choose another shape or zone",
     };
     let lower = if fitting > 0 {
-        format!("lower the {noun} count to {fitting}, or ")
+        // An update asks only for the nodes that it adds, so the whole count is not known here.
+        format!("lower the {noun} count by {}, or ", request.count - fitting)
     } else {
         String::new()
     };

@@ -217,3 +217,24 @@ fn a_fenced_device_and_one_that_a_node_was_replaced_for_get_no_successor() {
     world.muster(&["maintenance", "delete", &window]).ok();
     world.await_health("c", "healthy");
 }
+
+#[test]
+fn a_window_moves_a_node_whose_project_has_used_its_quota_as_its_preview_says() {
+    let gpus = json!({"model": "h100", "count": 2});
+    let config = json!({
+        "rehearsed_hosts": [{"name": "h[1-2]", "zone": "lab-a", "cpus": 8, "memory": "64GiB", "gpus": gpus}],
+        "machine_types": {"gpu": {"cpus": 1, "memory": "1GiB", "gpus": gpus}},
+        "placement": {"quotas": {"default": {"gpus": 2}}},
+    });
+    let world = World::with_config(&config.to_string());
+    world.create("c", &specs::with_machine(specs::basic("c", 1), "gpu")).ok();
+    let host = world.host_of("c", "c-n-0").unwrap();
+    let create =
+        format!("muster maintenance create --host {host} --start 5m --end 1h --reason x -o json");
+    let preview = world.shell(&create).json();
+    let nodes = preview["nodes"].as_array().unwrap();
+    assert_eq!(nodes.iter().find(|it| it["hostname"] == "c-n-0").unwrap()["canMove"], true);
+    world.await_event("c", "remove_node c-n-0");
+    world.await_health("c", "healthy");
+    world.sh("c", "srun --gpus 2 --time 600 true").ok();
+}
