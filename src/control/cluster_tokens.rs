@@ -62,6 +62,7 @@ impl Control {
         Ok(Caller {
             user: sun,
             roles: [(name.project.clone(), Role::User)].into(),
+            has_cluster_token: true,
             ..Caller::default()
         })
     }

@@ -21,6 +21,7 @@ impl Control {
                 is_editor,
                 sees_all,
                 is_accounted: spec.accounting,
+                has_cluster_token: caller.has_cluster_token,
             },
         ))
     }

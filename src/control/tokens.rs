@@ -221,9 +221,8 @@ mod tests {
         let [ours, theirs] = ["a", "b"].map(|key| Tokens::new(&key.repeat(64)).unwrap());
         let ann = Caller {
             user: "ann".into(),
-            admin: false,
             roles: [("p".into(), Role::User)].into(),
-            identity: None,
+            ..Caller::default()
         };
         let minute = Duration::from_secs(60);
         let check = |token: String| ours.authenticate(Some(format!("bearer {token}").as_bytes()));

@@ -27,6 +27,9 @@ pub struct Caller {
     pub roles: BTreeMap<String, Role>,
     #[serde(skip)]
     pub identity: Option<Identity>,
+    /// Whether the token is from `scontrol token`, which does not know the caller's real role.
+    #[serde(skip)]
+    pub has_cluster_token: bool,
 }
 
 /// Someone, or some pipeline, that an OpenID Connect provider vouches for.

@@ -100,6 +100,7 @@ pub struct Visitor {
     pub is_editor: bool,
     /// False where Slurm's `PrivateData` hides others' jobs.
     pub sees_all: bool,
+    pub has_cluster_token: bool,
     /// Whether the cluster has a slurmdbd, which must know of them.
     pub is_accounted: bool,
 }
@@ -113,6 +114,13 @@ pub struct Jobs {
 }
 
 impl Jobs {
+    /// Tells the accounting whether the visitor is an editor, if their token says.
+    async fn enrol(&self) {
+        if self.visitor.is_accounted && !self.visitor.has_cluster_token {
+            self.cluster.enrol(&self.visitor.user, self.visitor.is_editor).await;
+        }
+    }
+
     async fn slurm(&self) -> Result<Slurm> {
         self.cluster.slurm().await
     }

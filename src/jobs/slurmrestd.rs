@@ -8,8 +8,14 @@ impl Jobs {
     /// Slurm decides what the caller's user may see and change, as it does for their commands.
     pub async fn ask_slurmrestd(&self, request: &RestRequest) -> Answer<RestResponse> {
         let visitor = &self.visitor;
-        if visitor.is_accounted && visitor.is_user && visitor.has_account {
-            self.cluster.enrol(&visitor.user, visitor.is_editor).await;
+        if visitor.is_user && visitor.has_account {
+            self.enrol().await;
+        }
+        let may_act_for_all = if request.is_read { visitor.sees_all } else { visitor.is_editor };
+        if self.cluster.is_single_user() && !may_act_for_all {
+            let why =
+                "only an editor may use this route, since the cluster has one Unix user for all";
+            return Err(Refusal::new(Kind::Denied, Code::DENIED, why));
         }
         let user = match visitor.has_account {
             _ if self.cluster.is_single_user() => RestUser::OnlyOne,

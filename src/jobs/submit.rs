@@ -80,9 +80,7 @@ impl Jobs {
 
     async fn submit_as(&self, mut description: Description, key: &str) -> Answer<Receipt> {
         let mut warnings = self.prepare(&mut description).await?;
-        if self.visitor.is_accounted {
-            self.cluster.enrol(&self.visitor.user, self.visitor.is_editor).await;
-        }
+        self.enrol().await;
         let options = |settings: &Vec<Setting>| settings.iter().filter_map(Setting::word).collect();
         let batch = Batch {
             user: &self.visitor.user,

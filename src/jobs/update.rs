@@ -42,7 +42,12 @@ impl Jobs {
             }
         }
         let user = if self.visitor.is_editor { "" } else { &self.visitor.user };
-        let refusal = self.slurm().await?.update_job(user, &selector.to_string(), &changes).await;
+        let (slurm, job) = (self.slurm().await?, selector.to_string());
+        let mut refusal = slurm.update_job(user, &job, &changes).await;
+        // The hold comes before the other changes, and must not outlast their refusal.
+        if matches!(refusal, Ok(Some(_))) && changes.contains(&JobChange::Hold) && !is_held {
+            refusal = slurm.update_job(user, &job, &[JobChange::Release]).await.and(refusal);
+        }
         self.queue.forget(parts.iter().map(|job| job.id));
         let Some((code, said)) = refusal? else { return Ok(warnings) };
         let kind = if code == Some(Code::DENIED) { Kind::Denied } else { Kind::Invalid };

@@ -19,6 +19,8 @@ const NOT_FOUND: i32 = 127;
 
 pub struct RestRequest {
     pub method: http::Method,
+    /// Whether the route is known to change nothing.
+    pub is_read: bool,
     /// Whether the route is under `slurmdb`, and not `slurm`.
     pub is_for_accounting: bool,
     /// 42 stands for v0.0.42.

@@ -89,6 +89,12 @@ fn slurms_own_tokens_work(world: &World, version: &str) {
     assert_eq!(reply["jobs"][0]["user_name"], "ann");
     assert_eq!(call(world, token, "GET", &format!("slurm/{version}/nodes"), Value::Null).0, 200);
 
+    // An editor who uses such a token stays Slurm's administrator.
+    let editors = world.sh("c", "scontrol token | cut -d= -f2").ok();
+    assert_eq!(call(world, &editors, "GET", &format!("slurm/{version}/nodes"), Value::Null).0, 200);
+    let level = "sacctmgr -nP show user admin format=adminlevel";
+    assert_eq!(world.sh_as_root_on("c", "c-controller", level).ok(), "Administrator");
+
     for elsewhere in ["clusters/c", "clusters/other/slurm/v0.0.42/ping"] {
         assert_eq!(world.rest_as(token, "GET", &format!("{PARENT}/{elsewhere}"), "").0, 401);
     }
@@ -125,6 +131,9 @@ fn slurmrestd_answers_where_the_daemons_have_the_only_uid() {
     let (status, reply) =
         call(&world, &world.token(), "GET", "slurm/v0.0.45/node/c-n-0", Value::Null);
     assert_eq!((status, each(&reply["nodes"], "name")), (200, vec!["c-n-0".into()]), "{reply}");
+    let user = world.muster(&["token", "create", "admin", "--role", "user"]).ok();
+    let drain = json!({"state": ["DRAIN"], "reason": "x"});
+    assert_eq!(call(&world, &user, "POST", "slurm/v0.0.45/node/c-n-0", drain).0, 403);
 }
 
 #[test]
@@ -172,6 +181,8 @@ fn a_job_is_changed_by_its_owner_or_an_editor_as_far_as_slurm_allows() {
     let editor = world.token();
     assert_eq!(update(&editor, json!({"time_limit": 9, "hold": false})).0, 200);
     assert_eq!(read("time_limit")["number"], 9);
+    assert_eq!(update(&ann, json!({"hold": true, "partition": "absent"})).1, Some(2000));
+    assert!(!world.sh("c", "squeue -ho %r").ok().contains("Held"));
     let first = json!([{"job_id": format!("{id}_0"), "state": ["RUNNING"]}]);
     crate::harness::eventually("a task to run", || {
         (states(&format!("?job_id={id}_0,99999")) == first).then_some(())

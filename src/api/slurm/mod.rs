@@ -139,6 +139,7 @@ impl Call {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         let request = RestRequest {
+            is_read,
             method: method.clone(),
             is_for_accounting,
             version,
