@@ -29,7 +29,7 @@ install_packages() {
     local units unit
     for package in "${missing[@]}"; do
         case $package in
-        containerd | docker-registry | munge | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql | pgbouncer | prometheus) units=("$package") ;;
+        containerd | docker-registry | munge | nginx | slurmctld | slurmd | slurmdbd | slurmrestd | postgresql | pgbouncer | prometheus) units=("$package") ;;
         etcd-server) units=(etcd) ;;
         openssh-server) units=(ssh.socket ssh.service) ;;
         *) continue ;;
@@ -68,6 +68,12 @@ make_python() {
     install_packages python3-venv
     /usr/bin/python3 -m venv "$1"
     "$1/bin/pip" install --quiet google-cloud-hypercomputecluster==0.4.2 mypy py-rattler ruff
+}
+
+# What checks the console. Building Muster needs none of it.
+make_javascript() {
+    from_conda nodejs=24 "$1"
+    PATH=$1/bin:$PATH npm install --silent --global @biomejs/biome@2.6.12 axe-core@4.14.1 typescript@7.1.2
 }
 
 # Usage: from_conda PACKAGE... PREFIX

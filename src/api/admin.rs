@@ -19,6 +19,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 3600);
 /// The most projects in one token, which must fit in an HTTP header.
 const MAX_PROJECTS: usize = 50;
+const MAX_OAUTH_BYTES: usize = 4096;
 
 #[tonic::async_trait]
 impl Admin for Api {
@@ -92,6 +93,34 @@ impl Admin for Api {
         Ok(Response::new(pb::ListIdentityProvidersResponse { identity_providers }))
     }
 
+    async fn discover_identity_provider(
+        &self,
+        request: Request<pb::DiscoverIdentityProviderRequest>,
+    ) -> Reply<pb::DiscoverIdentityProviderResponse> {
+        let authorization_endpoint =
+            self.control.authorization_endpoint(&request.get_ref().issuer).await?;
+        Ok(Response::new(pb::DiscoverIdentityProviderResponse { authorization_endpoint }))
+    }
+
+    async fn redeem_authorization_code(
+        &self,
+        request: Request<pb::RedeemAuthorizationCodeRequest>,
+    ) -> Reply<pb::RedeemAuthorizationCodeResponse> {
+        let pb::RedeemAuthorizationCodeRequest { issuer, code, code_verifier, redirect_uri } =
+            request.get_ref();
+        let grant =
+            [("code", &**code), ("code_verifier", code_verifier), ("redirect_uri", redirect_uri)];
+        if let Some((field, _)) =
+            grant.iter().find(|(_, value)| !(1..=MAX_OAUTH_BYTES).contains(&value.len()))
+        {
+            return Err(
+                Error::invalid(*field, format!("must be 1 to {MAX_OAUTH_BYTES} bytes")).into()
+            );
+        }
+        let id_token = self.control.redeem_code(issuer, &grant).await?;
+        Ok(Response::new(pb::RedeemAuthorizationCodeResponse { id_token }))
+    }
+
     async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Reply<pb::Token> {
         let (_, request) = self.open(request)?;
 
@@ -124,7 +153,7 @@ impl Admin for Api {
             request.projects.into_iter().filter_map(|project| Some((project, role?))).collect();
         let (token, record) = self
             .control
-            .issue_token(Caller { user: request.user, admin, roles, identity: None }, ttl)
+            .issue_token(Caller { user: request.user, admin, roles, ..Caller::default() }, ttl)
             .await?;
         Ok(EventDetails::made(
             &record.id,

@@ -199,8 +199,14 @@ mod tests {
     const READING_VERBS: [&str; 10] = [
         "Compare", "Describe", "Forecast", "Get", "List", "Plan", "Read", "Stream", "Wait", "Watch",
     ];
-    /// These calls open a session as the caller, and so need no event.
-    const SESSIONS: [&str; 3] = ["AuthorizeSsh", "ForwardPort", "TunnelSsh"];
+    /// These calls sign the caller in, or open a session as them, and so need no event.
+    const SESSIONS: [&str; 5] = [
+        "AuthorizeSsh",
+        "DiscoverIdentityProvider",
+        "ForwardPort",
+        "RedeemAuthorizationCode",
+        "TunnelSsh",
+    ];
 
     #[test]
     fn every_changing_call_has_an_event_from_fields_that_exist() {

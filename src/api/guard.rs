@@ -132,11 +132,14 @@ pub async fn guard(State(guard): State<Arc<Guard>>, mut request: Request, next: 
         return next.run(request).await;
     }
     let method = METHODS.get(path).filter(|_| is_grpc(&request));
-    let caller = match method {
-        // Anyone may make such a call, and all who do share one allowance.
-        Some(method) if !needs_token(method) => Ok(Caller::default()),
-        _ => guard.caller(request.headers(), path, is_grpc(&request)).await,
-    };
+    let mut caller = guard.caller(request.headers(), path, is_grpc(&request)).await;
+    if caller.is_err() {
+        // All who make the calls that need no token share one allowance.
+        let called = method.or_else(|| super::rest::method_at(request.method(), path));
+        if called.is_some_and(|it| !needs_token(it)) {
+            caller = Ok(Caller::default());
+        }
+    }
     let admission = match guard.admit(caller.as_ref().ok()) {
         Ok(admission) => admission,
         Err(error) => return refusal(&request, error),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::names::digest;
 use crate::data_dir::write_atomically;
-use crate::identity::{Discovery, check_url, claims_unverified};
+use crate::identity::{OauthClient, claims_unverified};
 
 /// A token is renewed when it has this little time left.
 const RENEW_SECONDS_EARLY: i64 = 10;
@@ -62,27 +62,16 @@ impl Login {
 
     /// Asks the provider for tokens, and takes them in.
     pub async fn request_tokens(&mut self, grant: &[(&str, &str)]) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Tokens {
-            id_token: Option<String>,
-            refresh_token: Option<String>,
-        }
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(grant)
-            .append_pair("client_id", &self.client_id)
-            .finish();
-        let url = check_url(&self.token_endpoint).map_err(|why| anyhow!(why))?;
-        let request = crate::http_client::client()?
-            .post(url)
-            .header("content-type", "application/x-www-form-urlencoded");
-        let request = match &*self.client_secret {
-            "" => request,
-            secret => request.basic_auth(&self.client_id, Some(secret)),
+        let client = OauthClient {
+            token_endpoint: &self.token_endpoint,
+            id: &self.client_id,
+            secret: &self.client_secret,
         };
-        let tokens: Tokens = Discovery::ask(request.body(form))
+        let tokens = client
+            .request_tokens(&crate::http_client::client()?, grant)
             .await
-            .map_err(|why| anyhow!("the provider gave no token: {why}"))?;
-        self.id_token = tokens.id_token.context("the provider gave no ID token")?;
+            .map_err(|why| anyhow!(why))?;
+        self.id_token = tokens.id_token;
         self.refresh_token = tokens.refresh_token.or(self.refresh_token.take());
         Ok(())
     }

@@ -21,6 +21,7 @@ mod preview;
 mod reload;
 mod service;
 mod sessions;
+mod sign_on;
 mod tokens;
 mod trash;
 mod undelete;

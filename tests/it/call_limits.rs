@@ -176,3 +176,12 @@ fn of_placement() {
     );
     check(&[ttl], |request| world.rest("POST", "projects/p/holds:schedule", &request.to_string()));
 }
+
+#[test]
+fn of_the_calls_that_need_no_token() {
+    let world = World::with_config("{rehearsal: true, limits: {calls_per_second: 1}}");
+    let status = || world.rest_as("none", "GET", "identityProviders:discover?issuer=x", "").0;
+    assert_eq!(status(), 404);
+    crate::harness::eventually("a refusal", || (0..20).find(|_| status() == 429));
+    assert_eq!(world.rest_as(&world.token(), "GET", "server", "").0, 200);
+}

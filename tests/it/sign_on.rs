@@ -8,14 +8,14 @@ use crate::harness::{Background, MUSTER, Output, World, in_checkout, need, run, 
 
 const PROVIDER: &str = "oidc-provider-mock";
 
-struct Provider {
+pub struct Provider {
     url: String,
     _process: Background,
 }
 
 impl Provider {
     /// Each one makes a key of its own.
-    fn start(port: &str) -> Option<Self> {
+    pub fn start(port: &str) -> Option<Self> {
         let mut command = std::process::Command::new(tool("integrations/bin/oidc-provider-mock")?);
         Some(Self::running(command.args(["--port", port])))
     }
@@ -26,7 +26,7 @@ impl Provider {
         Self { url, _process: process }
     }
 
-    fn section(&self) -> Value {
+    pub fn section(&self) -> Value {
         json!({
             "issuer": self.url,
             "audience": "muster",
@@ -39,7 +39,7 @@ impl Provider {
         })
     }
 
-    fn add_user(&self, subject: &str, name: &str, group: &str) {
+    pub fn add_user(&self, subject: &str, name: &str, group: &str) {
         let claims = json!({"preferred_username": name, "groups": [group]}).to_string();
         curl(&["-X", "PUT", "--json", &claims, &format!("{}/users/{subject}", self.url)]);
     }

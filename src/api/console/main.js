@@ -1,145 +1,193 @@
-// Signing in, routing, and keeping the page fresh.
+// The menu, and which page an address shows.
 
-import { Refusal, get, token } from "./api.js";
-import { cluster, clusters, logs } from "./clusters.js";
+import { messageOf, Refusal } from "./api.js";
+import { callerName, has, learnCaller } from "./caller.js";
+import { followEvents, sleep, watchForOutages } from "./connection.js";
 import { h, morph } from "./dom.js";
-import { fleet, placement, placements } from "./fleet.js";
-import { operation, operations } from "./operations.js";
-import { PAGE, caller, id } from "./parts.js";
+import { finishSignOn } from "./oidc.js";
+import { cluster } from "./pages/cluster.js";
+import { clusters } from "./pages/clusters.js";
+import { create, edit } from "./pages/edit.js";
+import { events } from "./pages/events.js";
+import { fleet } from "./pages/fleet.js";
+import { job } from "./pages/job.js";
+import { jobs, submit } from "./pages/jobs.js";
+import { maintenance } from "./pages/maintenance.js";
+import { logs } from "./pages/nodes.js";
+import { operation, operations } from "./pages/operations.js";
+import { overview } from "./pages/overview.js";
+import { placement, placements } from "./pages/placements.js";
+import { usage } from "./pages/usage.js";
+import { button, href, quiet } from "./parts.js";
+import { showSignIn } from "./sign-in.js";
+import { capitalised, id } from "./text.js";
+import { shareWithOtherTabs, token } from "./token.js";
+import { searchField, visit } from "./visit.js";
 
-// A page has `load(view)`, which gives its data or a stream of it, and `draw(data, view)`.
-const PAGES = { clusters, cluster, logs, operations, operation, fleet, placements, placement };
-const main = document.querySelector("main");
-const trouble = document.querySelector("#trouble");
-const signOut = document.querySelector("#sign-out");
-let leaving = new AbortController();
+/** @type {Record<string, Page<unknown>>} */
+const PAGES = {
+  overview,
+  jobs,
+  job,
+  submit,
+  clusters,
+  cluster,
+  create,
+  edit,
+  logs,
+  operations,
+  operation,
+  events,
+  usage,
+  fleet,
+  maintenance,
+  placements,
+  placement,
+};
+const SECTIONS = [
+  "overview",
+  "jobs",
+  "clusters",
+  "operations",
+  "events",
+  "usage",
+  "fleet",
+  "maintenance",
+  "placements",
+];
+const FOR_ADMINISTRATORS = ["overview", "fleet", "maintenance"];
 
-function report(error) {
-  trouble.hidden = !error;
-  if (error && !(error instanceof Refusal)) reportError(error);
-  if (error) trouble.textContent = error instanceof Refusal ? error.message : "The server does not answer. Trying again.";
+const [header, banner, main] = /** @type {HTMLElement[]} */ ([...document.body.children]);
+/** These end when the user leaves the page, and when they sign out. */
+let [page, session] = [new AbortController(), new AbortController()];
+let isSignedIn = false;
+/** @type {ReturnType<typeof visit> | undefined} */
+let current;
+
+function home() {
+  if (has("ADMIN")) return "overview";
+  return has("USER") && !has("EDITOR") ? "jobs" : "clusters";
 }
 
-function askForToken(why) {
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("theme", dataset.theme);
+}
+
+function drawHeader(section = "") {
+  const allowed = SECTIONS.filter((name) => isSignedIn && (has("ADMIN") || !FOR_ADMINISTRATORS.includes(name)));
+  const entry = (name = "") =>
+    h("a", { href: href(name), "aria-current": name === section && "page" }, capitalised(name));
+  const signOut = () => {
+    token.forgetEverywhere();
+    // The next person may have another role, and so another first page.
+    history.replaceState(null, "", location.pathname);
+    askForToken();
+  };
+  const wanted = h(
+    "div",
+    null,
+    h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "" }), h("span", null, "Muster")),
+    h("nav", { "aria-label": "Sections" }, allowed.map(entry)),
+    button("Light or dark", switchTheme),
+    isSignedIn && [quiet("Signed in as ", h("b", null, callerName())), button("Sign out", signOut)],
+  );
+  morph(header, wanted);
+}
+
+function leave() {
+  page.abort();
+  page = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+}
+
+/** @param {string} [refusal] */
+function askForToken(refusal) {
+  leave();
+  session.abort();
   token.forget();
-  leaving.abort();
-  signOut.hidden = true;
-  const field = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", required: true });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    token.set(field.value.replace(/[^!-~]/g, ""));
-    route();
-  };
-  const advice = h("p", { class: "quiet" }, why ?? ["Run ", h("code", null, "muster console"), ", or paste a token."]);
-  const form = h("form", { class: "row", onsubmit }, field, h("button", null, "Sign in"));
-  main.replaceChildren(h("h1", null, "Sign in"), advice, form);
-  field.focus();
+  isSignedIn = false;
+  delete main.dataset.place;
+  drawHeader();
+  showSignIn(main, start, refusal);
 }
 
-async function show(page, query) {
-  const { signal } = leaving;
-  let data, wake, isDrawing;
-  const draw = () => {
-    // Removing the focused element calls its `onblur`, which may trigger another render.
-    if (!data || signal.aborted || isDrawing) return;
-    const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    const wanted = h("div", null, page.draw(data, view));
-    isDrawing = true;
-    morph(main, wanted);
-    isDrawing = false;
-    // A row that arrives moves the others down, and Enter must still open the same one.
-    if (focused && document.activeElement.getAttribute("href") !== focused) {
-      [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
-    }
-  };
-  const view = {
-    query,
-    signal,
-    state: { limit: PAGE, search: main.querySelector("input[type=search]")?.value.toLowerCase().trim() ?? "" },
-    change(changes, { reload = false } = {}) {
-      Object.assign(view.state, changes);
-      draw();
-      if (reload) wake?.();
-    },
-  };
-  // Redraw on a timer, because elapsed times grow between messages.
-  const clock = page.isLive && setInterval(draw, 250);
-  signal.addEventListener("abort", () => clearInterval(clock));
-  while (!signal.aborted) {
-    const [started, limit] = [Date.now(), view.state.limit];
+/** Finds out whose the token is, for as long as the server is away. */
+async function start() {
+  leave();
+  session.abort();
+  session = new AbortController();
+  const { signal } = session;
+  isSignedIn = false;
+  if (!token.get()) return askForToken();
+  while (!isSignedIn) {
     try {
-      const loaded = await page.load(view);
-      for await (data of page.isLive ? loaded : [loaded]) {
-        report(null);
-        draw();
-      }
-      if (data?.endTime) return clearInterval(clock);
+      await learnCaller(signal);
+      isSignedIn = true;
     } catch (error) {
+      if (error instanceof Refusal && error.status === "UNAUTHENTICATED") return askForToken(error.message);
+      await sleep(1000);
       if (signal.aborted) return;
-      if (error.status === "UNAUTHENTICATED") return askForToken(error.message);
-      if (["NOT_FOUND", "PERMISSION_DENIED", "INVALID_ARGUMENT"].includes(error.status)) {
-        data = undefined;
-        main.replaceChildren(h("p", { class: "card warn" }, error.message));
-      } else report(error);
     }
-    if (limit !== view.state.limit) continue;
-    // A page that is slow to load is loaded less often, and a hidden one not at all.
-    const pause = page.isLive ? 2000 : Math.max(2000, 5 * (Date.now() - started));
-    do {
-      await new Promise((resolve) => setTimeout((wake = resolve), pause));
-    } while (document.hidden && !signal.aborted);
   }
+  followEvents(() => current?.markStale(), signal);
+  route();
 }
 
-async function showWhatTheTokenAllows() {
-  const server = await get("server").catch(() => null);
-  if (server) caller.isAdmin = Boolean(server.callerIsAdmin);
-  document.querySelector("header [href='#/fleet']").hidden = !caller.isAdmin;
+/** Takes a token out of the address, where `muster console` puts it. */
+function takeToken() {
+  if (!location.hash.startsWith("#token=")) return false;
+  token.set(location.hash.slice("#token=".length));
+  history.replaceState(null, "", "#/");
+  return true;
 }
 
 function route() {
-  if (location.hash.startsWith("#token=")) {
-    token.set(location.hash.slice("#token=".length));
-    history.replaceState(null, "", "#/clusters");
-  }
-  leaving.abort();
-  leaving = new AbortController();
-  report(null);
-  if (!token.get()) return askForToken();
-  signOut.hidden = false;
+  if (takeToken()) return start();
+  if (!isSignedIn) return;
+  leave();
   const [path, search] = location.hash.slice(2).split("?");
-  const name = Object.hasOwn(PAGES, path) ? path : "clusters";
+  const name = Object.hasOwn(PAGES, path) ? path : home();
+  if (name !== path) history.replaceState(null, "", href(name));
   const query = Object.fromEntries(new URLSearchParams(search));
-  for (const section of document.querySelectorAll("header nav a")) {
-    section.ariaCurrent = section.hash === `#/${PAGES[name].section ?? name}` ? "page" : null;
-  }
-  document.title = `${id(query.name) || name} · Muster`;
+  drawHeader(PAGES[name].section);
+  document.title = `${id(query.name) || capitalised(name)} · Muster`;
   // Within a page, as between a cluster's tabs, the focus stays where it is.
   const place = `${name} ${query.name}`;
-  if (main.dataset.place !== place || main.querySelector("form")) {
+  if (main.dataset.place !== place) {
     main.replaceChildren(h("p", { class: "quiet" }, "Loading…"));
     main.focus({ preventScroll: true });
   }
-  main.dataset.place = place;
-  if (main.dataset.tab !== (query.tab ?? "")) main.querySelectorAll("input").forEach((input) => (input.value = ""));
-  main.dataset.tab = query.tab ?? "";
-  showWhatTheTokenAllows();
-  show(PAGES[name], query);
+  const field = searchField(main);
+  if (field && main.dataset.tab !== (query.tab ?? "")) field.value = "";
+  Object.assign(main.dataset, { place, tab: query.tab ?? "" });
+  current = visit(PAGES[name], query, { main, lifetime: page.signal, onSignedOut: askForToken });
 }
 
-const root = document.documentElement;
-root.dataset.theme = localStorage.getItem("theme") ?? "";
-document.querySelector("#theme").onclick = () => {
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("theme", (root.dataset.theme = isDark ? "light" : "dark"));
-};
-signOut.onclick = () => askForToken();
-addEventListener("keydown", (event) => {
-  const field = main.querySelector("input[type=search]");
-  if (event.key === "/" && field && event.target !== field) {
-    event.preventDefault();
-    field.focus();
-  }
-});
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+drawHeader();
 addEventListener("hashchange", route);
-route();
+addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+  if (event.key !== "/" || isTyping || !searchField(main)) return;
+  event.preventDefault();
+  searchField(main)?.focus();
+});
+watchForOutages((isAway) => {
+  banner.hidden = !isAway;
+  banner.textContent = isAway
+    ? "The server does not answer, so this page may be out of date. Clusters and their jobs go on."
+    : "";
+  if (!isAway) current?.reload();
+});
+try {
+  takeToken();
+  await finishSignOn();
+  shareWithOtherTabs(start);
+  await token.askOtherTabs();
+  start();
+} catch (error) {
+  askForToken(messageOf(error));
+}

@@ -5,36 +5,46 @@ use axum::response::Redirect;
 use axum::routing::get;
 use http::header;
 
+macro_rules! files {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!($name))),*] };
+}
+
+#[rustfmt::skip]
+const FILES: &[(&str, &str)] = files![
+    "index.html", "console.css", "icon.svg", "actions.js", "api.js", "caller.js", "connection.js",
+    "dom.js", "main.js", "oidc.js", "pages/amounts.js", "pages/cluster.js", "pages/clusters.js",
+    "pages/edit.js", "pages/events.js", "pages/fleet.js", "pages/health.js", "pages/history.js",
+    "pages/job-words.js", "pages/job.js", "pages/jobs.js", "pages/maintenance.js", "pages/nodes.js",
+    "pages/operations.js", "pages/overview.js", "pages/placements.js", "pages/plan.js",
+    "pages/usage.js", "parts.js", "sign-in.js", "text.js", "token.js", "visit.js", "yaml.js",
+];
+
 /// The Content Security Policy: load nothing from other origins, and never turn text into markup or
 /// code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
-    ("", "text/html; charset=utf-8", include_str!("index.html")),
-    ("console.css", "text/css; charset=utf-8", include_str!("console.css")),
-    ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
-    ("api.js", SCRIPT, include_str!("api.js")),
-    ("clusters.js", SCRIPT, include_str!("clusters.js")),
-    ("dom.js", SCRIPT, include_str!("dom.js")),
-    ("fleet.js", SCRIPT, include_str!("fleet.js")),
-    ("main.js", SCRIPT, include_str!("main.js")),
-    ("operations.js", SCRIPT, include_str!("operations.js")),
-    ("parts.js", SCRIPT, include_str!("parts.js")),
-];
+fn media_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    }
+}
 
 pub fn routes() -> Router {
     let to_console = get(async || Redirect::temporary("console/"));
     let start = Router::new().route("/", to_console.clone()).route("/console", to_console);
-    FILES.into_iter().fold(start, |router, (name, kind, text)| {
+    FILES.iter().fold(start, |router, &(name, text)| {
         let headers = [
-            (header::CONTENT_TYPE, kind),
+            (header::CONTENT_TYPE, media_type(name)),
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::CACHE_CONTROL, "no-cache"),
         ];
-        router.route(&format!("/console/{name}"), get(async move || (headers, text)))
+        let path = format!("/console/{}", name.trim_end_matches("index.html"));
+        router.route(&path, get(async move || (headers, text)))
     })
 }

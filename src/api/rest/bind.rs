@@ -15,13 +15,23 @@ use crate::pb::muster::SpecExtras;
 const SYSTEM_PARAMETERS: [&str; 6] =
     ["alt", "fields", "key", "prettyPrint", "quotaUser", "userProject"];
 
+/// YAML is slow to parse, and a caller is charged only for what would be values in JSON.
+const MAX_YAML_BYTES: usize = 256 << 10;
+
 pub struct Bound {
     pub message: DynamicMessage,
     pub extras: SpecExtras,
     pub numeric_enums: bool,
 }
 
-pub fn bind(route: &Route, captured: Captured, query: &str, body: &str) -> Result<Bound> {
+/// A request's body, and whether its `Content-Type` says that it is YAML and not JSON.
+#[derive(Clone, Copy, Default)]
+pub struct Body<'a> {
+    pub text: &'a str,
+    pub is_yaml: bool,
+}
+
+pub fn bind(route: &Route, captured: Captured, query: &str, body: Body) -> Result<Bound> {
     let input = route.method.input();
     let mut fields = match route.body.as_str() {
         "" => Map::new(),
@@ -62,12 +72,20 @@ pub fn bind(route: &Route, captured: Captured, query: &str, body: &str) -> Resul
     Ok(Bound { message, extras: SpecExtras { refresh, ..extras }, numeric_enums })
 }
 
-fn parse_body(text: &str) -> Result<Map<String, Value>> {
+fn parse_body(Body { text, is_yaml }: Body) -> Result<Map<String, Value>> {
     if text.trim().is_empty() {
         return Ok(Map::new());
     }
-    match document::parse_json(text).map_err(|why| Error::invalid("body", why))? {
+    let parsed = match is_yaml {
+        true if text.len() > MAX_YAML_BYTES => {
+            Err(format!("is larger than {} KiB, so send it as JSON", MAX_YAML_BYTES >> 10))
+        }
+        true => document::parse(text.as_bytes()),
+        false => document::parse_json(text),
+    };
+    match parsed.map_err(|why| Error::invalid("body", why))? {
         Value::Object(fields) => Ok(fields),
+        _ if is_yaml => Err(Error::invalid("body", "must be a YAML mapping")),
         _ => Err(Error::invalid("body", "must be a JSON object")),
     }
 }

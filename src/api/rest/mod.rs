@@ -4,7 +4,7 @@ mod bind;
 mod codec;
 mod routes;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::body::Body;
@@ -31,15 +31,24 @@ use crate::words::quoted;
 /// The headers that become the call's metadata.
 const PASSED_ON: [&str; 3] = ["authorization", IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY];
 
+static ROUTES: LazyLock<Routes> = LazyLock::new(Routes::from_annotations);
+
+/// The gRPC method that a REST request stands for.
+pub fn method_at(
+    verb: &http::Method,
+    path: &str,
+) -> Option<&'static prost_reflect::MethodDescriptor> {
+    ROUTES.find(verb, path).map(|(route, _)| &route.method)
+}
+
 pub struct Transcoder {
-    routes: Routes,
     grpc: Router,
     control: Arc<Control>,
 }
 
 impl Transcoder {
     pub fn new(grpc: Router, control: Arc<Control>) -> Self {
-        Self { routes: Routes::from_annotations(), grpc, control }
+        Self { grpc, control }
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -50,7 +59,7 @@ impl Transcoder {
         let (head, body) = request.into_parts();
         let authorization = head.headers.get(header::AUTHORIZATION);
         // The service checks the token and the role again. Checking here spares reading the body.
-        let found = self.routes.find(&head.method, head.uri.path());
+        let found = ROUTES.find(&head.method, head.uri.path());
         let caller = match &found {
             Some((route, _)) if !roles::needs_token(&route.method) => Default::default(),
             _ => self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?,
@@ -70,8 +79,13 @@ impl Transcoder {
             Unread::Refused(error) => error,
         })?;
         let query = head.uri.query().unwrap_or_default();
+        let declared = head.headers.get(header::CONTENT_TYPE).map(|it| it.as_bytes());
+        let given = bind::Body {
+            text: &body,
+            is_yaml: declared.is_some_and(|it| it.starts_with(b"application/yaml")),
+        };
         let bound =
-            bodies::without_stalling(body.len(), || bind::bind(route, captured, query, &body))?;
+            bodies::without_stalling(body.len(), || bind::bind(route, captured, query, given))?;
         drop(body);
 
         let mut call = tonic::Request::new(bound.message.encode_to_vec());

@@ -138,7 +138,8 @@ mod tests {
             let (path, query) = address.split_once('?').unwrap_or((address, ""));
             for method in [Method::GET, Method::PATCH, Method::POST] {
                 if let Some((route, captured)) = routes.find(&method, path)
-                    && let Err(error) = super::super::bind::bind(route, captured, query, "")
+                    && let Err(error) =
+                        super::super::bind::bind(route, captured, query, Default::default())
                 {
                     assert_eq!(error.kind, crate::error::Kind::Invalid);
                 }

@@ -10,6 +10,7 @@ use super::{eventually, is_root, program, run, run_with_input};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
 pub const RIGHT: &str = "\u{e014}";
 
 pub struct Browser {
@@ -52,7 +53,7 @@ impl Browser {
         let mut flags: Vec<&str> =
             flags.split_whitespace().chain(is_root().then_some("--no-sandbox")).collect();
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-        let options = json!({"goog:chromeOptions": {"binary": chromium, "args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let options = json!({"acceptInsecureCerts": true, "goog:chromeOptions": {"binary": chromium, "args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let mut browser =
             Self { driver, _folder: folder, session: format!("http://127.0.0.1:{port}/session") };
         let session =
@@ -114,6 +115,77 @@ impl Browser {
     pub fn choose(&self, words: &str) {
         self.tab_to(words);
         self.press(ENTER);
+    }
+
+    /// The visible element of these kinds whose label or text begins with `words`. An open dialog covers the rest.
+    #[track_caller]
+    fn find(&self, kinds: &str, words: &str) -> String {
+        let script = "const [kinds, words] = arguments;
+            const all = [...(document.querySelector('dialog[open]') ?? document).querySelectorAll(kinds)];
+            const named = (it) => it.ariaLabel ?? (it.labels?.[0] ?? it).textContent;
+            const shown = all.filter((it) => it.checkVisibility() && !it.disabled);
+            return shown.find((it) => named(it) === words) ?? shown.find((it) => named(it).startsWith(words));";
+        eventually(&format!("the page to have {words:?}"), || {
+            let found =
+                self.post("execute/sync", json!({"script": script, "args": [kinds, words]}));
+            Some(format!("element/{}", found.as_object()?.values().next()?.as_str()?))
+        })
+    }
+
+    #[track_caller]
+    pub fn click(&self, words: &str) {
+        self.post(
+            &format!("{}/click", self.find("a, button, summary, [type=checkbox]", words)),
+            json!({}),
+        );
+    }
+
+    /// Types over what the field holds.
+    #[track_caller]
+    pub fn fill(&self, label: &str, text: &str) {
+        let select_all = "\u{e009}a\u{e000}\u{e003}";
+        self.post(
+            &format!("{}/value", self.find("input, textarea", label)),
+            json!({"text": format!("{select_all}{text}")}),
+        );
+    }
+
+    /// The labels of the page's buttons, and of the links that look like them.
+    pub fn offers(&self) -> Value {
+        self.evaluate("[...document.querySelectorAll('main :is(button, .button)')].map((it) => it.textContent)")
+    }
+
+    pub fn open_in_new_tab(&self, url: &str) {
+        let tab = self.post("window/new", json!({"type": "tab"}))["handle"].take();
+        self.post("window", json!({"handle": tab}));
+        self.open(url);
+    }
+
+    /// Pretends to have a screen this wide, whose owner prefers a light or a dark theme.
+    pub fn emulate(&self, width: u32, theme: &str) {
+        let metrics =
+            json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        let media = json!({"features": [{"name": "prefers-color-scheme", "value": theme}]});
+        for (command, params) in
+            [("setDeviceMetricsOverride", metrics), ("setEmulatedMedia", media)]
+        {
+            self.post(
+                "goog/cdp/execute",
+                json!({"cmd": format!("Emulation.{command}"), "params": params}),
+            );
+        }
+    }
+
+    /// What axe, whose source is given, finds serious or critical on the page.
+    pub fn barriers(&self, axe: &str) -> Value {
+        if self.evaluate("!window.axe") == true {
+            self.post("execute/sync", json!({"script": axe, "args": []}));
+        }
+        self.evaluate(
+            "axe.run({resultTypes: ['violations']}).then(({violations}) => violations
+                .filter((it) => ['serious', 'critical'].includes(it.impact))
+                .map((it) => `${it.id}: ${it.nodes[0].html} ${it.nodes[0].failureSummary}`))",
+        )
     }
 
     /// Uncaught exceptions, and what the page's policy stopped.

@@ -158,6 +158,11 @@ impl World {
         }
     }
 
+    pub fn signal_server(&self, signal: rustix::process::Signal) {
+        let server = rustix::process::Pid::from_child(self.server.as_ref().unwrap());
+        rustix::process::kill_process(server, signal).unwrap();
+    }
+
     pub fn has_died(&mut self) -> bool {
         self.server.as_mut().unwrap().try_wait().unwrap().is_some()
     }
