@@ -1,7 +1,7 @@
 //! Muster creates, changes and deletes real Slurm clusters on your own machines.
 //!
 //! This crate is a program. Its interfaces are the gRPC and REST APIs and the command line, and
-//! `docs/architecture.md` is the map of its source.
+//! `docs/contributing/architecture.md` is the map of its source.
 
 mod agent;
 mod api;
@@ -16,6 +16,8 @@ mod error;
 mod events;
 mod faults;
 mod filter;
+#[cfg(test)]
+mod generated;
 mod http_client;
 mod identity;
 mod ids;

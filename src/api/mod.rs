@@ -18,6 +18,8 @@ mod jobs;
 mod listing;
 mod locations;
 mod maintenance;
+#[cfg(test)]
+mod manual;
 mod metrics;
 mod nodes;
 mod operations;

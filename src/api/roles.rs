@@ -30,9 +30,11 @@ use Need::{Admin, In, List, Nothing, Token};
 #[rustfmt::skip]
 const TABLE: &[(&str, Need)] = &[
     ("Admin.CreateToken", Admin),
+    ("Admin.DiscoverIdentityProvider", Nothing),
     ("Admin.GetServer", Token),
     ("Admin.ListIdentityProviders", Nothing),
     ("Admin.ListTokens", Admin),
+    ("Admin.RedeemAuthorizationCode", Nothing),
     ("Admin.ReloadConfig", Admin),
     ("Admin.RevokeToken", Admin),
     ("Admin.StopServer", Admin),
@@ -205,6 +207,19 @@ fn check(caller: &Caller, call: &str, project_at: impl Fn(&str) -> Result<String
         },
         Admin if caller.admin => Ok(()),
         Admin => Err(Kind::Denied.because(format!("only an administrator may call {call}"))),
+    }
+}
+
+/// Who may make the call, in the manual's words.
+#[cfg(test)]
+pub fn least_role(method: &MethodDescriptor) -> String {
+    let call = &CALL_BY_REQUEST[method.input().full_name()];
+    match TABLE.iter().find(|(name, _)| name == call).unwrap().1 {
+        Nothing => "Needs no token".into(),
+        Token => "Any token".into(),
+        In(role, _) => format!("{role:?}").to_lowercase(),
+        List(_) => "viewer".into(),
+        Admin => "admin".into(),
     }
 }
 

@@ -21,7 +21,7 @@ const HAS_CHANGES: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Specs {
-    /// [default: the spec's `name`, or else its file's name]
+    /// The cluster's id, or its full name [default: the spec's `name`, or else its file's name]
     #[arg(required_unless_present = "file")]
     cluster: Option<String>,
     /// The whole Cluster as JSON or YAML, - for standard input, or a folder of such files [default: the present spec]

@@ -59,7 +59,7 @@ pub enum OrphanCommand {
     List,
     /// Destroy orphans with their jobs and data, after asking
     Remove {
-        /// [default: all]
+        /// Which to remove [default: all]
         ids: Vec<String>,
     },
 }

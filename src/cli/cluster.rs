@@ -29,6 +29,7 @@ pub enum Command {
     },
     /// Change a cluster to match a spec, without ending a job; asks before it destroys anything
     Update {
+        /// The cluster's id, or its full name
         cluster: String,
         /// The whole Cluster as it should be, as JSON or YAML, or - for standard input
         #[arg(short, long, value_name = "SPEC", required_unless_present = "refresh")]
@@ -50,17 +51,27 @@ pub enum Command {
         detailed_exitcode: bool,
     },
     /// Take back what was changed in a cluster's Slurm without Muster, after asking
-    Revert { cluster: String },
+    Revert {
+        /// The cluster's id, or its full name
+        cluster: String,
+    },
     /// Show who gave a cluster which spec, also after it has been deleted
     History(history::History),
     /// Go back to an earlier spec
     Rollback(history::Rollback),
     /// Show a cluster's spec
-    Get { cluster: String },
+    Get {
+        /// The cluster's id, or its full name
+        cluster: String,
+    },
     /// Show what is wrong with a cluster, and fail if anything is
-    Health { cluster: String },
+    Health {
+        /// The cluster's id, or its full name
+        cluster: String,
+    },
     /// Show who did what to a cluster, and why
     Events {
+        /// The cluster's id, or its full name
         cluster: String,
         /// Such as 'actor = keeper'
         #[arg(long, default_value = "", hide_default_value = true)]
@@ -83,6 +94,7 @@ pub enum Command {
     },
     /// Delete a cluster and end its running jobs; its storage, queue and accounting go to the trash
     Delete {
+        /// The cluster's id, or its full name
         cluster: String,
         #[command(flatten)]
         options: OperationOptions,

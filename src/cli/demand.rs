@@ -20,6 +20,7 @@ pub struct DemandArgs {
     /// How many copies [default: 1]
     #[arg(short = 'n', long, value_parser = clap::value_parser!(i32).range(1..))]
     count: Option<i32>,
+    /// Ask for the shape of this machine type
     #[arg(long, value_name = "TYPE")]
     machine_type: Option<String>,
     /// Draw on this reservation, whose machine type it is
@@ -40,8 +41,10 @@ pub struct DemandArgs {
     /// Take whole hosts; the sizes are then minimums
     #[arg(long)]
     whole_host: bool,
+    /// Use only the hosts of this zone
     #[arg(long)]
     zone: Option<String>,
+    /// Use only the hosts of this pool
     #[arg(long)]
     pool: Option<String>,
     /// Consider only this host; repeatable

@@ -24,6 +24,7 @@ const TERMINATE_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Exec {
+    /// The cluster's id, or its full name
     cluster: String,
     /// The folder to run in; a relative one is taken from here [default: the user's home]
     #[arg(long, value_name = "DIR")]

@@ -18,6 +18,7 @@ use crate::pb::muster::{ForwardPortRequest, ForwardPortResponse};
 
 #[derive(clap::Args)]
 pub struct Forward {
+    /// The cluster's id, or its full name
     cluster: String,
     /// A compute node on which you have a job, or any for an editor [default: a login node]
     #[arg(long)]

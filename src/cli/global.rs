@@ -20,7 +20,7 @@ pub struct Global {
     /// The server's data folder [default: ~/.local/share/muster]
     #[arg(long, global = true, env = "MUSTER_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// How to print data
+    /// Print data as text, or as the API's own JSON
     #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
     pub output: Format,
     /// Answer yes to every question

@@ -15,6 +15,7 @@ use crate::words::some_of;
 
 #[derive(clap::Args)]
 pub struct History {
+    /// The cluster's id, or its full name
     cluster: String,
     /// Show this revision's spec
     #[arg(long, value_name = "REVISION", conflicts_with = "diff", value_parser = revision_number)]
@@ -121,8 +122,9 @@ async fn present_or_deleted(client: &Client, given: &str) -> Result<String> {
 
 #[derive(clap::Args)]
 pub struct Rollback {
+    /// The cluster's id, or its full name
     cluster: String,
-    /// [default: the newest whose spec differs from the present one]
+    /// The revision to go back to [default: the newest whose spec differs from the present one]
     #[arg(long, value_name = "REVISION", value_parser = revision_number)]
     to: Option<i32>,
     /// Print the operation's name and return at once
@@ -200,6 +202,7 @@ pub async fn list_deleted(client: &Client, filter: String) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct Deleted {
+    /// The cluster's id, or its full name
     cluster: String,
     /// From `cluster list --deleted`, if several had that name [default: the last one deleted]
     #[arg(long, default_value = "", hide_default_value = true)]

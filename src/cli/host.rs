@@ -17,24 +17,39 @@ pub enum Command {
         filter: String,
     },
     /// Show a host: what is free, held, used and reserved, and its devices
-    Get { host: String },
+    Get {
+        /// The host's name
+        host: String,
+    },
     /// Let a host take new nodes again
-    Enable { host: String },
+    Enable {
+        /// The host's name
+        host: String,
+    },
     /// Give a host nothing new; what it has stays
-    Disable { host: String },
+    Disable {
+        /// The host's name
+        host: String,
+    },
     /// Disable a host, and move its nodes to others as they fall idle
-    Drain { host: String },
+    Drain {
+        /// The host's name
+        host: String,
+    },
     /// Take a host or one of its devices out, even while it is in use
     Fence {
+        /// The host's name
         host: String,
         /// An id that `host get` shows [default: the whole host]
         #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         device: Option<String>,
+        /// Why, for the event log and `sinfo -R`
         #[arg(long, value_name = "TEXT")]
         reason: String,
     },
     /// Clear a host's fences
     Unfence {
+        /// The host's name
         host: String,
         /// Only this device's
         #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -20,6 +20,7 @@ use crate::words::{megabytes, some_of};
 pub enum Command {
     /// Build a whole Debian with Slurm, using mmdebstrap
     Build {
+        /// The image's name
         name: String,
         /// 22.05, 24.11 or 26.05
         #[arg(long, value_name = "RELEASE", value_parser = SlurmRelease::named, default_value = SlurmRelease::NEWEST.name)]
@@ -32,6 +33,7 @@ pub enum Command {
     },
     /// Store a copy of an image
     Import {
+        /// The image's name
         name: String,
         /// A root folder or a tar file of one, an OCI or Docker archive, or a registry's reference
         source: String,
@@ -39,7 +41,10 @@ pub enum Command {
     /// List stored images and fetched releases of Slurm
     List,
     /// Delete an image that no cluster uses
-    Delete { name: String },
+    Delete {
+        /// The image's name
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]

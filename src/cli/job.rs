@@ -60,6 +60,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct JobName {
+    /// The cluster's id, or its full name
     cluster: String,
     /// Such as 12, 12_3 for a task of an array, or 12+1 for a component
     job: String,
@@ -67,6 +68,7 @@ pub struct JobName {
 
 #[derive(clap::Args)]
 pub struct Submit {
+    /// The cluster's id, or its full name
     cluster: String,
     /// A file on this machine, or - for standard input
     #[arg(required_unless_present = "wrap")]
@@ -82,6 +84,7 @@ pub struct Submit {
     /// The job's name [default: the script's]
     #[arg(long)]
     name: Option<String>,
+    /// The partition to run in
     #[arg(long)]
     partition: Option<String>,
     /// A count, or a range such as 2-4

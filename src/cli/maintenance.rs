@@ -24,7 +24,10 @@ pub enum Command {
         filter: String,
     },
     /// Cancel a window, or end it early
-    Delete { window: String },
+    Delete {
+        /// The window's id, from `maintenance list`
+        window: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -41,6 +44,7 @@ pub struct Create {
     /// In the same forms
     #[arg(long, value_name = "TIME", value_parser = time)]
     end: DateTime<Utc>,
+    /// Why, for the event log and `sinfo -R`
     #[arg(long, value_name = "TEXT")]
     reason: String,
     /// How long before the start nodes begin to move [default: 10m]

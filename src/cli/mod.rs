@@ -19,6 +19,7 @@ mod exec;
 mod fleet;
 mod forward;
 mod global;
+mod help;
 mod history;
 mod host;
 mod image;
@@ -26,6 +27,8 @@ mod input;
 mod job;
 mod login;
 mod maintenance;
+#[cfg(test)]
+mod manual;
 mod node;
 mod operation;
 mod outage;
@@ -59,12 +62,9 @@ use self::global::Global;
 use crate::provider::kubernetes::inside;
 use crate::provider::local::sandbox;
 
-/// Real Slurm clusters on your own machines, in seconds.
-///
-/// Commands find the server through MUSTER_SERVER (a URL) and MUSTER_TOKEN, or else through the
-/// data folder.
+/// Real Slurm clusters on your own machines, in seconds
 #[derive(Parser)]
-#[command(name = "muster", version)]
+#[command(name = "muster", version, term_width = 0, help_template = help::TEMPLATE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -84,7 +84,7 @@ enum Command {
     Ssh(ssh::Ssh),
     /// Print a configuration with which plain ssh, rsync and editors reach a login node
     SshConfig {
-        /// [default: every cluster]
+        /// The cluster's id, or its full name [default: every cluster]
         cluster: Option<String>,
     },
     /// Copy a file or a folder to or from a cluster
@@ -161,13 +161,25 @@ enum Command {
     /// Run the server
     Serve(serve::Serve),
     /// Copy the embedded database, with the server's keys, to a new file
-    Backup { file: PathBuf },
+    Backup {
+        /// The file to create
+        file: PathBuf,
+    },
     /// Put a backup in place of the embedded database, while no server runs
-    Restore { file: PathBuf },
+    Restore {
+        /// A file that `muster backup` made
+        file: PathBuf,
+    },
     /// Print a completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
     /// Print the JSON Schema of a kind of file, for editors
-    Schema { file: schema::File },
+    Schema {
+        /// The kind of file
+        file: schema::File,
+    },
     /// Write the manual pages
     #[command(hide = true)]
     ManualPages { folder: PathBuf },
@@ -307,5 +319,30 @@ mod tests {
     fn the_commands_only_grow() {
         Cli::command().debug_assert();
         insta::assert_snapshot!(outline(&Cli::command(), ""));
+    }
+
+    fn assert_help_fits(command: &clap::Command, path: &[&str]) -> String {
+        let help = Cli::command().try_get_matches_from([path, &["--help"]].concat()).unwrap_err();
+        assert!(help.to_string().lines().count() <= 40, "{help}");
+        for below in command.get_subcommands() {
+            assert_help_fits(below, &[path, &[below.get_name()]].concat());
+        }
+        help.to_string()
+    }
+
+    #[test]
+    fn help_fits_a_screen_and_names_every_command() {
+        let muster = Cli::command();
+        let help = assert_help_fits(&muster, &["muster"]);
+        for command in muster.get_subcommands().filter(|it| !it.is_hide_set()) {
+            let name = command.get_name();
+            assert!(help.split([' ', ',', '\n']).any(|word| word == name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_manuals_list_of_commands_is_current() {
+        let page = manual::page(Cli::command());
+        crate::generated::assert_is_current("docs/reference/commands.md", &page);
     }
 }

@@ -49,6 +49,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct NodeName {
+    /// The cluster's id, or its full name
     cluster: String,
     /// The node's hostname
     node: String,

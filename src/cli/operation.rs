@@ -24,16 +24,31 @@ pub enum Command {
     },
     /// Show an operation's steps, with their times, attempts and errors
     #[command(visible_alias = "describe")]
-    Get { operation: String },
+    Get {
+        /// The operation's id, or its full name
+        operation: String,
+    },
     /// Follow an operation to its end, and fail if it does
     #[command(visible_alias = "wait")]
-    Watch { operation: String },
+    Watch {
+        /// The operation's id, or its full name
+        operation: String,
+    },
     /// Ask an operation to stop and undo its work
-    Cancel { operation: String },
+    Cancel {
+        /// The operation's id, or its full name
+        operation: String,
+    },
     /// Cancel the jobs that an update is waiting for
-    EndJobs { operation: String },
+    EndJobs {
+        /// The operation's id, or its full name
+        operation: String,
+    },
     /// Forget an operation that has ended
-    Delete { operation: String },
+    Delete {
+        /// The operation's id, or its full name
+        operation: String,
+    },
 }
 
 impl Command {

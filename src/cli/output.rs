@@ -12,7 +12,6 @@ use crate::pb;
 pub enum Format {
     #[default]
     Text,
-    /// The API's own JSON
     Json,
 }
 

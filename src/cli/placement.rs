@@ -40,11 +40,13 @@ pub enum Command {
     },
     /// Keep holds until they are released
     Commit {
+        /// The holds' ids
         #[arg(required = true)]
         holds: Vec<String>,
     },
     /// Give holds back
     Release {
+        /// The holds' ids
         #[arg(required = true)]
         holds: Vec<String>,
     },
@@ -56,6 +58,7 @@ pub enum Command {
     },
     /// List decisions, the newest first, or show one with its input, output and log
     History {
+        /// Show this one decision in full
         decision: Option<String>,
         /// Such as 'refusal:*'
         #[arg(long, default_value = "", hide_default_value = true)]

@@ -2,9 +2,7 @@
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum File {
-    /// A cluster's spec
     Spec,
-    /// The server's configuration
     Config,
 }
 
@@ -23,17 +21,10 @@ mod tests {
     use serde_json::{Map, Value, json};
 
     use crate::cluster::{SlurmRelease, label};
+    use crate::generated;
 
     fn assert_is_current(name: &str, schema: Value) {
-        let path = format!("{}/schemas/{name}.json", env!("CARGO_MANIFEST_DIR"));
-        let text = format!("{schema:#}\n");
-        if std::env::var_os("INSTA_UPDATE").is_some_and(|it| it == "always") {
-            std::fs::write(&path, &text).unwrap();
-        }
-        assert!(
-            std::fs::read_to_string(&path).unwrap() == text,
-            "{path} is stale; run with INSTA_UPDATE=always"
-        );
+        generated::assert_is_current(&format!("schemas/{name}.json"), &format!("{schema:#}\n"));
     }
 
     /// Adds the message to `definitions`, with both spellings of its fields, and refers to it.

@@ -15,6 +15,7 @@ use crate::pb::muster::{AuthorizeSshRequest, TunnelSshRequest, tunnel_ssh_reques
 
 #[derive(clap::Args)]
 pub struct Ssh {
+    /// The cluster's id, or its full name
     cluster: String,
     /// A particular login node
     #[arg(long)]

@@ -14,6 +14,7 @@ pub enum Command {
     Create {
         /// A Unix user name
         user: String,
+        /// Viewers read, users also run jobs, editors also change clusters, and admins do all in every project
         #[arg(long, value_enum, default_value = "user")]
         role: Role,
         /// How long it lasts, such as 12h or 90d
@@ -35,13 +36,9 @@ pub enum Command {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Role {
-    /// Reads clusters, nodes and operations
     Viewer,
-    /// Also logs in and runs jobs
     User,
-    /// Also creates and deletes clusters
     Editor,
-    /// Everything, in every project
     Admin,
 }
 

@@ -17,6 +17,7 @@ pub struct Usage {
     /// The end, in the same forms [default: now]
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<DateTime<Utc>>,
+    /// What to sum by
     #[arg(long, value_enum, default_value = "project")]
     by: By,
     /// Print CSV that is safe to open in a spreadsheet

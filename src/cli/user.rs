@@ -31,7 +31,10 @@ pub enum Command {
         projects: Option<Vec<String>>,
     },
     /// Show a user
-    Get { user: String },
+    Get {
+        /// The user's name
+        user: String,
+    },
     /// List users
     List {
         /// Such as 'projects = lab'
@@ -39,7 +42,10 @@ pub enum Command {
         filter: String,
     },
     /// Remove a user's account and end their tokens; their files stay
-    Delete { user: String },
+    Delete {
+        /// The user's name
+        user: String,
+    },
     /// Add and update users from the output of `getent passwd` and `getent group`
     Import {
         /// Files that hold it, or - for standard input
@@ -52,19 +58,19 @@ pub enum Command {
 pub struct Account {
     /// A Unix user name
     user: String,
-    /// [default: allocated]
+    /// The user's id [default: allocated]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     uid: Option<u32>,
-    /// [default: the uid]
+    /// The id of their primary group [default: the uid]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     gid: Option<u32>,
     /// A group to be in; repeatable
     #[arg(long, value_name = "NAME[=GID]", value_parser = group, value_delimiter = ',')]
     group: Vec<Group>,
-    /// [default: /home/USER]
+    /// Their home folder [default: /home/USER]
     #[arg(long, value_name = "DIR")]
     home: Option<String>,
-    /// [default: /bin/bash]
+    /// Their login shell [default: /bin/bash]
     #[arg(long, value_name = "PROGRAM")]
     shell: Option<String>,
     /// A public key, or a file of them; repeatable

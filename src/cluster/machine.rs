@@ -35,8 +35,10 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gpus {
-    /// Empty for any model, which only a custom machine type can ask for.
+    /// Such as `h100`.
+    // A custom machine type leaves it empty to ask for any model.
     pub model: String,
+    /// How many there are.
     pub count: u32,
 }
 

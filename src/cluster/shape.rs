@@ -40,6 +40,7 @@ pub struct DiskNeed {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NetworkNeed {
+    /// The name of the fabric.
     pub fabric: String,
     /// How many addresses are needed. Zero means one.
     pub addresses: u32,
@@ -62,10 +63,13 @@ pub struct DeviceNeed {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Array {
+    /// How its disks are combined.
     pub level: RaidLevel,
     /// How many disks the array has. Zero takes all the disks that match.
     pub count: u32,
+    /// The medium of its disks, such as `nvme`. Any will do by default.
     pub medium: String,
+    /// The number of the controller that its disks are on.
     pub adapter: u32,
 }
 
@@ -110,10 +114,12 @@ pub struct Affinity {
     /// Empty for the request's own group.
     #[serde(default)]
     pub group: String,
+    /// Whether to require, prefer, avoid or exclude the places where the group's members are.
     pub strategy: Strategy,
+    /// What counts as one place.
     #[serde(default)]
     pub scope: Scope,
-    /// With `Exclude`, the most members that one host, rack or block may have. Zero means one.
+    /// With `exclude`, the most members that one host, rack or block may have. Zero means one.
     #[serde(default)]
     pub limit: u32,
 }

@@ -3,6 +3,8 @@
 mod fleet;
 mod health_checks;
 mod kubernetes;
+#[cfg(test)]
+mod manual;
 mod oidc;
 mod placement;
 mod reload;

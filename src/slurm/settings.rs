@@ -16,7 +16,7 @@ use crate::words::last_lines;
 const PARSE: [&str; 3] = ["/bin/sh", "-c", include_str!("check-conf.sh")];
 /// The shell's exit code for a program that it cannot find.
 const NOT_FOUND: i32 = 127;
-/// Muster replaces or raises these, as docs/slurm.md says.
+/// Muster replaces or raises these, as docs/reference/slurm.md says.
 const OVERRIDDEN: [&str; 3] = ["AccountingStoragePort", "FirstJobId", "TreeWidth"];
 
 /// The settings that a running slurmctld has.

@@ -17,7 +17,7 @@ session = requests.Session()
 session.trust_env = False
 session.headers["X-SLURM-USER-TOKEN"] = os.environ["MUSTER_TOKEN"]
 
-# docs/job-fields.md says how these differ.
+# docs/reference/job-fields.md says how these differ.
 DIFFERENT = {
     "flags",
     "job_resources",

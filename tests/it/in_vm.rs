@@ -87,7 +87,7 @@ fn kubernetes_runs_on_cgroup_v2_with_its_shares_on_nfs() {
 #[test]
 fn the_documented_unit_works_and_its_cluster_outlasts_a_restart_and_a_reboot() {
     let guest = need!(Guest::find(), VM);
-    let manual = fs::read_to_string(in_checkout("docs/server.md")).unwrap();
+    let manual = fs::read_to_string(in_checkout("docs/guides/server.md")).unwrap();
     let steps = manual
         .split("## systemd")
         .nth(1)

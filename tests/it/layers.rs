@@ -1,4 +1,4 @@
-//! The arrows of docs/architecture.md, and the absence of import cycles within each layer.
+//! The arrows of docs/contributing/architecture.md, and the absence of import cycles within each layer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -29,7 +29,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("store", &[]),
     ("cluster", &[]),
 ];
-const ONLY_FOR_TESTS: [&str; 5] = ["released", "seeded", "simulation", "snapshots", "tests"];
+const ONLY_FOR_TESTS: [&str; 7] =
+    ["generated", "manual", "released", "seeded", "simulation", "snapshots", "tests"];
 
 /// A path from the crate's root, such as `["store", "nodes", "Model"]`.
 type Name = Vec<String>;

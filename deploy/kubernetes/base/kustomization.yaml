@@ -1,4 +1,4 @@
-# One server with its embedded database. docs/kubernetes.md says what to set first.
+# One server with its embedded database. docs/reference/kubernetes.md says what to set first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

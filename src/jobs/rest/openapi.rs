@@ -173,10 +173,10 @@ mod tests {
 
     use super::*;
 
-    /// Parses the table under `heading` in `docs/job-fields.md`, mapping each field name in a row's
+    /// Parses the table under `heading` in `docs/reference/job-fields.md`, mapping each field name in a row's
     /// first cell to its second cell.
     fn table(heading: &str) -> BTreeMap<String, String> {
-        let page = std::fs::read_to_string("docs/job-fields.md").unwrap();
+        let page = std::fs::read_to_string("docs/reference/job-fields.md").unwrap();
         let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
         let rows = section
             .lines()

@@ -82,7 +82,8 @@ pub fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test needs {missing}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, which the test runner would hide.
-    let notice = format!("\nSKIPPED {test}: it needs {missing}; see docs/development.md\n");
+    let notice =
+        format!("\nSKIPPED {test}: it needs {missing}; see docs/contributing/development.md\n");
     std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 

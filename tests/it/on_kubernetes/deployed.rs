@@ -21,7 +21,7 @@ struct Deployed {
 }
 
 impl Deployed {
-    /// As docs/kubernetes.md says.
+    /// As docs/reference/kubernetes.md says.
     fn from(kubernetes: &Kubernetes, manifests: &str) -> Self {
         let folder = World::unstarted(Runner::Us);
         let file = |name: &str| folder.root.join(name).display().to_string();
