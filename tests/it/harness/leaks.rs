@@ -97,6 +97,12 @@ impl World {
             Runner::OnKubernetes => self.await_only_volumes(),
             _ => self.on_disk("trash").len(),
         };
+        // A killed server's helper finishes the base layer, which is the image's and no cluster's.
+        let makes_base = |pid: &Pid| {
+            let named = fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero()));
+            String::from_utf8_lossy(&named.unwrap_or_default()).contains("\0{\"base\":")
+        };
+        eventually("the base layer", || (!self.processes().iter().any(makes_base)).then_some(()));
         assert_eq!(self.processes(), [], "processes are left");
         let name = self.root.extension().unwrap().to_str().unwrap();
         assert!(
