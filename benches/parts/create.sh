@@ -23,3 +23,12 @@ for ((run = 0; run < runs; run++)); do
     timed set-up "$muster" cluster delete small --yes
 done
 row "Add a node to 32; create 4" s "$(median add)" "$(median small)" ""
+
+install_packages mariadb-server-core slurmdbd
+for ((run = 0; run < runs; run++)); do
+    timed accounted "$muster" up accounted --nodes 4 --accounting
+    timed set-up "$muster" cluster delete accounted --yes
+    timed plain "$muster" up plain --nodes 4
+    timed set-up "$muster" cluster delete plain --yes
+done
+row "Create 4 nodes with accounting; without" s "$(median accounted)" "$(median plain)" "at most 3"

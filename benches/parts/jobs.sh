@@ -37,7 +37,17 @@ for ((turn = 0; turn < 5; turn++)); do
     ours --output /dev/null --write-out '%{time_total}\n' "$api/jobs" >>"$work/list-changed"
 done
 
+# Both sides are timed from outside, and so include starting one curl. slurmrestd's also includes one `exec`.
+at_once=(--parallel --parallel-max 16 --output /dev/null)
+old_job='{"script": "#!/bin/sh\ntrue", "job": {"environment": {"A": "1"}, "hold": true}}'
+for ((turn = 0; turn < 3; turn++)); do
+    timed burst ours "${at_once[@]}" --data "$job" "$api/job/submit?[1-500]"
+    timed their-burst on "curl -sf ${at_once[*]} --unix-socket /tmp/rest --json '$old_job' 'http://localhost/slurm/v0.0.38/job/submit?a=[1-500]'"
+done
+(($(on "squeue --noheader | wc -l") == 4000)) || { echo "some of the submissions were lost" >&2 && exit 1; }
+
 in_ms() { median "$1" | awk '{ print $1 * 1000 }'; }
 row "Submit 50 jobs in turn; a loop of \`sbatch\`" ms "$(in_ms submit)" "$(in_ms sbatch)" "at most 1.25"
+row "Submit 500 jobs from 16 callers; to slurmrestd" s "$(median burst)" "$(median their-burst)" "at most 1.5"
 row "List 1,000 jobs, of which one has changed; slurmrestd" ms "$(in_ms list)" "$(in_ms slurmrestd)" "at most 0.33"
 row "The same when all have changed" ms "$(in_ms list-changed)" "$(in_ms slurmrestd)" ""
