@@ -92,3 +92,14 @@ built() {
     cargo "$2" --locked --message-format=json-render-diagnostics "${@:3}" |
         sed -nE 's|.*"executable":"([^"]*/'"$1"'(-[0-9a-f]+)?)".*|\1|p'
 }
+
+# Runs a benchmark that starts a Kubernetes control plane, in namespaces of its own.
+# It gets the folder of Kubernetes' programs as its last argument.
+beside_control_plane() {
+    install_packages etcd-server iproute2 openssl
+    provide kubernetes from_conda "${KUBERNETES[@]}"
+    # shellcheck disable=SC2016
+    as_root unshare --net --pid --fork --kill-child --mount-proc bash -ec 'ulimit -n "$(ulimit -Hn)"
+        ip link set lo up; ip address add 192.0.2.1/32 dev lo; ip route add local 10.128.0.0/9 dev lo
+        exec "$@"' bash "$@" "$TOOLS/kubernetes/bin"
+}

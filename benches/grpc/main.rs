@@ -1,6 +1,8 @@
 //! The benchmarks that drive the real server over gRPC. `scripts/bench` and `scripts/bench-placement` run them.
 
-mod kube;
+mod control_plane;
+mod fleet;
+mod kube_scheduler;
 mod packing;
 mod reads;
 mod server;
@@ -20,6 +22,7 @@ async fn main() -> Result<()> {
         [verb, trace, lists @ ..] if verb == "packing" => packing::run(trace.as_ref(), lists).await,
         [verb] if verb == "speed" => speed::run(None).await,
         [verb, kubernetes] if verb == "speed" => speed::run(Some(kubernetes.as_ref())).await,
+        [verb, kubernetes] if verb == "fleet" => fleet::run(kubernetes.as_ref()).await,
         [verb, data, cluster, operation] if verb == "rates" => {
             reads::rates(data.as_ref(), cluster, operation).await
         }

@@ -32,7 +32,7 @@ enum Load {
 
 pub async fn run(kubernetes: Option<&Path>) -> Result<()> {
     let baseline = match kubernetes {
-        Some(folder) => Some(crate::kube::measure(folder).await?),
+        Some(folder) => Some(crate::kube_scheduler::measure(folder).await?),
         None => None,
     };
     println!(

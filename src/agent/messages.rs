@@ -1,7 +1,7 @@
 //! Constructors and accessors for the agent's protobuf messages.
 
 use crate::pb::agent::{
-    Chunk, Command, Daemon, File, Outcome, StatusResponse, daemon::Ready, file::Kind,
+    AddressTable, Chunk, Command, Daemon, File, Outcome, StatusResponse, daemon::Ready, file::Kind,
 };
 
 impl File {
@@ -59,6 +59,35 @@ impl StatusResponse {
 
     pub fn has_terminals_and_ports(&self) -> bool {
         self.protocol >= 4
+    }
+
+    pub fn has_name_service(&self) -> bool {
+        self.protocol >= 5
+    }
+}
+
+impl AddressTable {
+    /// The update that turns `base` into this table.
+    pub fn changes_since(&self, base: &Self) -> Self {
+        let changed =
+            self.addresses.iter().filter(|(name, it)| base.addresses.get(*name) != Some(it));
+        let removed = base.addresses.keys().filter(|name| !self.addresses.contains_key(*name));
+        let addresses = changed
+            .map(|(name, address)| (name.clone(), address.clone()))
+            .chain(removed.map(|name| (name.clone(), String::new())));
+        Self { addresses: addresses.collect(), is_update: true }
+    }
+
+    pub fn take_in(&mut self, other: Self) {
+        if !other.is_update {
+            self.addresses.clear();
+        }
+        for (name, address) in other.addresses {
+            match address.is_empty() {
+                true => self.addresses.remove(&name),
+                false => self.addresses.insert(name, address),
+            };
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod accounts;
 mod client;
 mod clipping;
 mod daemons;
+mod directory;
 mod draining;
 mod exec;
 mod files;
@@ -17,6 +18,7 @@ mod messages;
 mod ports;
 mod process;
 mod protocol;
+mod resolver;
 mod service;
 mod ssh;
 mod startup;
@@ -33,7 +35,8 @@ pub use limits::set_limits;
 pub use logs::LOG_FOLDER;
 pub use process::PATH as NODE_PATH;
 pub use protocol::{
-    EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, SECRET_KEY, STREAM_CHUNK_BYTES, STREAM_WINDOW_BYTES,
+    EPOCH_KEY, MAX_MESSAGE_BYTES, PROTOCOL, RESOLVER_ADDRESS, SECRET_KEY, STREAM_CHUNK_BYTES,
+    STREAM_WINDOW_BYTES,
 };
 pub use ssh::{SSH_PORT, ssh_sessions};
 use tokio::net::{TcpListener, UnixListener};

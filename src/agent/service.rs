@@ -15,6 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::daemons::Daemons;
 use super::inspect::Inspector;
 use super::process::{self, Children};
+use super::resolver::Resolver;
 use super::startup::Startup;
 use super::temporary_files::TemporaryFiles;
 use super::{EPOCH_KEY, PROTOCOL, SECRET_KEY, accounts, exec, files, logs, ports, ssh};
@@ -31,6 +32,7 @@ pub struct Service {
     daemons: Daemons,
     startup: Startup,
     inspector: Inspector,
+    resolver: Resolver,
     events: watch::Sender<u64>,
     accounts: Mutex<pb::Accounts>,
     manifest: Mutex<Vec<String>>,
@@ -56,6 +58,7 @@ impl Service {
             children,
             startup: Startup::default(),
             inspector: Inspector::default(),
+            resolver: Resolver::default(),
             accounts: Mutex::default(),
             manifest: Mutex::default(),
             digests: Mutex::default(),
@@ -145,6 +148,7 @@ impl Agent for Service {
         }
         // A part that is only half written has no digest.
         digests.retain(|part, _| !request.digests.contains_key(part));
+        request.name_service.into_iter().try_for_each(|it| self.resolver.configure(it))?;
         request.files.iter().try_for_each(files::apply)?;
         request.exclusive_folders.iter().try_for_each(files::remove_others)?;
         if !request.manifest.is_empty() {

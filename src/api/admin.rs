@@ -98,7 +98,7 @@ impl Admin for Api {
         request: Request<pb::DiscoverIdentityProviderRequest>,
     ) -> Reply<pb::DiscoverIdentityProviderResponse> {
         let authorization_endpoint =
-            self.control.authorization_endpoint(&request.get_ref().issuer).await?;
+            self.control.tokens.issuer(&request.get_ref().issuer)?.authorization_endpoint().await?;
         Ok(Response::new(pb::DiscoverIdentityProviderResponse { authorization_endpoint }))
     }
 
@@ -117,7 +117,7 @@ impl Admin for Api {
                 Error::invalid(*field, format!("must be 1 to {MAX_OAUTH_BYTES} bytes")).into()
             );
         }
-        let id_token = self.control.redeem_code(issuer, &grant).await?;
+        let id_token = self.control.tokens.issuer(issuer)?.redeem_code(&grant).await?;
         Ok(Response::new(pb::RedeemAuthorizationCodeResponse { id_token }))
     }
 

@@ -2,6 +2,7 @@
 
 use prost_reflect::{DescriptorPool, FileDescriptor, MethodDescriptor, ServiceDescriptor};
 
+use super::rest::http_route;
 use super::roles;
 use crate::generated::{assert_is_current, table};
 use crate::pb::COMMENTED_DESCRIPTORS;
@@ -20,14 +21,8 @@ fn comment(file: &FileDescriptor, path: &[i32]) -> String {
 }
 
 fn route(method: &MethodDescriptor) -> String {
-    let options = method.options();
-    let rule = options
-        .get_extension(&method.parent_pool().get_extension_by_name("google.api.http").unwrap());
-    let rule = serde_json::to_value(rule.as_message()).unwrap();
-    let routes = ["get", "post", "patch", "put", "delete"].into_iter();
-    let mut routes = routes
-        .filter_map(|verb| Some(format!("`{} {}`", verb.to_uppercase(), rule[verb].as_str()?)));
-    routes.next().unwrap_or("Only over gRPC".into())
+    let route = http_route(method);
+    route.map_or("Only over gRPC".into(), |(verb, template, _)| format!("`{verb} {template}`"))
 }
 
 fn section(service: &ServiceDescriptor) -> String {

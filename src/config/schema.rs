@@ -272,12 +272,12 @@ pub struct HostSection {
     pub(super) memory: Mebibytes,
     /// Short for one `local` disk of this size.
     pub(super) disk: Option<Mebibytes>,
-    /// Its disks.
+    /// The host's disks.
     #[serde(default)]
     pub(super) disks: Vec<HostDisk>,
-    /// Its NVIDIA GPUs, which get the ids `gpu0`, `gpu1` and so on.
+    /// The host's NVIDIA GPUs, which get the ids `gpu0`, `gpu1` and so on.
     pub(super) gpus: Option<Gpus>,
-    /// Its other devices.
+    /// The host's other devices.
     #[serde(default)]
     pub(super) devices: Vec<DeviceSection>,
     /// The networks that it is on, such as `ib0`.
@@ -289,9 +289,9 @@ pub struct HostSection {
     /// Words that machine types can require, prefer or avoid.
     #[serde(default)]
     pub(super) tags: BTreeSet<String>,
-    /// Its own ratios, in place of those under `placement`.
+    /// The host's own ratios, in place of those under `placement`.
     pub(super) overcommit: Option<Overcommit>,
-    /// Its own reserve, in place of that under `placement`.
+    /// The host's own reserve, in place of that under `placement`.
     #[serde(alias = "systemReserve")]
     pub(super) system_reserve: Option<Reserve>,
 }
@@ -332,7 +332,7 @@ pub struct DeviceSection {
     /// Who made it.
     #[serde(default)]
     pub(super) vendor: String,
-    /// Its model.
+    /// The device's model.
     #[serde(default)]
     pub(super) model: String,
     /// How many there are. One by default.
@@ -349,7 +349,7 @@ pub struct MachineType {
     pub(super) cpus: u32,
     /// How much memory it has.
     pub(super) memory: Mebibytes,
-    /// Its GPUs.
+    /// A node's GPUs.
     pub(super) gpus: Option<Gpus>,
     /// Whether a node takes a whole host. Its sizes are then the least that the host must have.
     #[serde(default, alias = "wholeHost")]
@@ -375,7 +375,7 @@ pub struct MachineType {
     /// Whether nodes keep together or apart.
     #[serde(default)]
     pub(super) affinities: Vec<Affinity>,
-    /// Its own policy, in place of that under `placement`.
+    /// The machine type's own policy, in place of that under `placement`.
     pub(super) policy: Option<Policy>,
     /// On Kubernetes, a patch for the pod of each such node.
     pub(super) pod: Option<PodSection>,
@@ -385,7 +385,7 @@ pub struct MachineType {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct NeededDisk {
-    /// Its size. Without one, it takes the rest.
+    /// The disk's size. Without one, it takes the rest.
     pub(super) size: Option<Mebibytes>,
     /// The kind of storage, or the name of a shared disk.
     #[serde(default)]
@@ -480,7 +480,7 @@ pub struct Fabric {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct SharedDiskSection {
-    /// Its size, which is counted once for the whole fleet.
+    /// The disk's size, which is counted once for the whole fleet.
     pub(super) size: Mebibytes,
     /// Only hosts on this fabric reach it. All do by default.
     #[serde(default)]

@@ -21,7 +21,6 @@ mod preview;
 mod reload;
 mod service;
 mod sessions;
-mod sign_on;
 mod tokens;
 mod trash;
 mod undelete;

@@ -114,14 +114,21 @@ impl Tokens {
         all.into_iter().map(issuer).collect()
     }
 
+    /// Only a provider in the configuration is ever asked anything.
+    pub fn issuer(&self, url: &str) -> Result<Arc<Issuer>> {
+        let known = self.issuers.get().iter().find(|issuer| issuer.settings.url == url).cloned();
+        known.ok_or_else(|| {
+            Kind::NotFound.because(format!("{} is not in the configuration's `oidc`", quoted(url)))
+        })
+    }
+
     /// The provider that the token claims to be from. Muster's own tokens name none.
     fn issuer_of(&self, token: &str) -> Option<Result<Arc<Issuer>>> {
         let claims = claims_unverified(token);
         let url = claims["iss"].as_str()?;
-        let known = self.issuers.get().iter().find(|issuer| issuer.settings.url == url).cloned();
         let unknown =
             || format!("the token's issuer, {}, is not in the configuration's `oidc`", quoted(url));
-        Some(known.ok_or_else(|| Kind::Unauthenticated.because(unknown())))
+        Some(self.issuer(url).map_err(|_| Kind::Unauthenticated.because(unknown())))
     }
 
     /// Fetches what [`Self::verify`] needs for a provider's token, so that it need not wait for anything.

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::caller::{Caller, Identity, Role};
 use super::discovery::{Discovery, check_url};
+use super::grant::OauthClient;
 use crate::error::{Error, Kind, Result};
 
 /// A shared secret would let whoever knows a provider's public key sign tokens with it.
@@ -56,6 +57,8 @@ pub struct Issuer {
     keys: RwLock<Keys>,
     /// When the last fetch ended. Holding this lock serializes fetches.
     last_fetch: Mutex<Option<Instant>>,
+    /// What the provider last said of itself, and when.
+    discovery: Mutex<Option<(Instant, Result<Arc<Discovery>, String>)>>,
 }
 
 #[derive(Clone, Default)]
@@ -80,7 +83,50 @@ fn refusal(why: impl std::fmt::Display) -> Error {
 
 impl Issuer {
     pub fn new(settings: IssuerSettings, http: reqwest::Client) -> Self {
-        Self { settings, http, keys: RwLock::default(), last_fetch: Mutex::default() }
+        Self {
+            settings,
+            http,
+            keys: RwLock::default(),
+            last_fetch: Mutex::default(),
+            discovery: Mutex::default(),
+        }
+    }
+
+    /// Anyone can have this called, so the provider's answer is kept, and briefly its failure too.
+    async fn discover(&self) -> Result<Arc<Discovery>> {
+        let mut last = self.discovery.lock().await;
+        last.take_if(|(time, answer)| {
+            time.elapsed() > if answer.is_ok() { REFRESH_AFTER } else { FETCH_PAUSE }
+        });
+        let (_, answer) = match &mut *last {
+            Some(known) => known,
+            unknown => {
+                let answer = Discovery::fetch(&self.http, &self.settings.url).await.map(Arc::new);
+                unknown.insert((Instant::now(), answer))
+            }
+        };
+        answer.clone().map_err(|why| {
+            Kind::Unavailable.because(format!("cannot ask {}: {why}", self.settings.url))
+        })
+    }
+
+    pub async fn authorization_endpoint(&self) -> Result<String> {
+        let endpoint = self.discover().await?.authorization_endpoint.clone();
+        let why = || format!("{} has no page at which people sign in", self.settings.url);
+        check_url(&endpoint).map_err(|_| Kind::Precondition.because(why()))?;
+        Ok(endpoint)
+    }
+
+    /// Returns the ID token. It is checked like any other when it is used.
+    pub async fn redeem_code(&self, grant: &[(&str, &str)]) -> Result<String> {
+        let client = OauthClient {
+            token_endpoint: &self.discover().await?.token_endpoint,
+            id: &self.settings.client_id,
+            secret: &self.settings.client_secret,
+        };
+        let grant = [&[("grant_type", "authorization_code")], grant].concat();
+        let granted = client.request_tokens(&self.http, &grant).await;
+        granted.map(|it| it.id_token).map_err(|why| Kind::Unauthenticated.because(why))
     }
 
     /// The same provider with other settings. It keeps the keys, since the provider may be away.

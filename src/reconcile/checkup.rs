@@ -115,7 +115,7 @@ async fn render(ports: &Ports, records: &Records) -> Result<Rendering> {
         true => provider.networks.reserve_addresses(&records.row.uid, Vec::new()).await?,
         false => Default::default(),
     };
-    Ok(Rendering::new(records, records.secrets()?, addresses, provider.capabilities))
+    Ok(Rendering::new(records, records.secrets()?, addresses, None, provider.capabilities))
 }
 
 fn count_nodes(records: &Records, observed: &Observed) -> BTreeMap<String, i64> {

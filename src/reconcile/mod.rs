@@ -15,6 +15,7 @@ mod drift;
 mod execute;
 mod handle;
 mod health;
+mod hosts;
 mod inspect;
 mod load;
 mod observe;

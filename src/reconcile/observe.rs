@@ -10,11 +10,12 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::action::{Needs, Query, SlurmView};
+use super::hosts::hostnames;
 use super::load::Load;
 use super::observed::{AgentFact, FleetFacts, HostClosure, Observed, Room};
 use super::ports::Ports;
 use super::records::Records;
-use super::render::{Rendering, hostnames};
+use super::render::Rendering;
 use super::target::{Group, Target};
 use crate::clock;
 use crate::error::{Kind, Result};
@@ -95,10 +96,8 @@ impl Observer {
             self.stable_address = stable_address(ports, records).await;
         }
         if is_new || addresses != observed.rendering.addresses {
-            let mut rendering = Rendering::new(records, secrets, addresses, observed.provider);
-            if let Some(address) = self.stable_address {
-                rendering.redirect(records.name.controller(), address);
-            }
+            let rendering =
+                Rendering::new(records, secrets, addresses, self.stable_address, observed.provider);
             observed.rendering = Arc::new(rendering);
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::hosts::Hosts;
 use super::records::Records;
 use super::secrets::Secrets;
 use super::ssh;
@@ -14,7 +15,7 @@ use crate::cluster::names::digest;
 use crate::cluster::profile::Settings;
 use crate::cluster::user::{ADMIN, USERS_GID, User};
 use crate::pb::agent::file;
-use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group};
+use crate::pb::agent::{Account, Accounts, ApplyRequest, Daemon, File, Group, NameService};
 use crate::provider::{Addresses, Capabilities, Enforcement};
 use crate::slurm::{self, Layout, Members, PartitionConf, Roster};
 use crate::store::nodes::{Model as Node, NodeRole, Phase};
@@ -80,9 +81,19 @@ impl FileSet {
         files.filter_map(with_digest).collect()
     }
 
+    fn name_service(&self) -> Option<&NameService> {
+        self.contents.as_ref()?.name_service.as_ref()
+    }
+
     fn files(&self) -> &[File] {
         self.contents.as_ref().map_or(&[], |contents| &contents.files)
     }
+}
+
+#[derive(Default)]
+struct SlurmFiles {
+    on_logins: Arc<FileSet>,
+    on_computes: Arc<FileSet>,
 }
 
 #[derive(Default)]
@@ -94,20 +105,23 @@ pub struct Rendering {
     /// The daemons that must run before slurmctld does.
     pub accounting: Vec<Daemon>,
     hosts: Arc<FileSet>,
-    hosts_on_controller: Arc<FileSet>,
-    slurm: Arc<FileSet>,
+    /// By hostname, for the nodes that do not get `hosts`.
+    own_hosts: BTreeMap<String, Arc<FileSet>>,
+    slurm: SlurmFiles,
     /// By template, for the nodes whose release is not the controller's.
-    slurm_of_other_releases: BTreeMap<String, Arc<FileSet>>,
+    slurm_of_other_releases: BTreeMap<String, SlurmFiles>,
     slurm_on_controller: Arc<FileSet>,
     users: Arc<FileSet>,
     users_on_logins: Arc<FileSet>,
 }
 
 impl Rendering {
+    /// `stable_address` is where the other nodes find the controller during an upgrade.
     pub fn new(
         records: &Records,
         secrets: &Secrets,
         addresses: Addresses,
+        stable_address: Option<IpAddr>,
         provider: Capabilities,
     ) -> Self {
         let Records { name, state, users, .. } = records;
@@ -131,32 +145,38 @@ impl Rendering {
         let partitions = roster.partitions();
         let slurm_conf =
             roster.slurm_conf(&slurm::with_changes(partitions.clone(), &state.operator_settings));
-        let everywhere = slurm::files(&roster, &slurm_conf, &secrets.munge);
+        let conf_on_computes = roster.slurm_conf_on_compute_nodes();
+        let slurm_files = |version| {
+            let roster = Roster { version, ..roster.clone() };
+            let with = |conf| {
+                FileSet::of_files(slurm::files(&roster, conf, &secrets.munge), state.files_version)
+            };
+            SlurmFiles { on_logins: with(&slurm_conf), on_computes: with(&conf_on_computes) }
+        };
+        let slurm = slurm_files(state.slurm_version);
         let other_releases = state.releases.iter().filter(|(_, it)| **it != state.slurm_version);
-        let slurm_of_other_releases =
-            BTreeMap::from_iter(other_releases.map(|(template, version)| {
-                let files = slurm::files(
-                    &Roster { version: *version, ..roster.clone() },
-                    &slurm_conf,
-                    &secrets.munge,
-                );
-                (template.clone(), FileSet::of_files(files, state.files_version))
-            }));
+        let slurm_of_other_releases = other_releases
+            .map(|(template, version)| (template.clone(), slurm_files(*version)))
+            .collect();
         let (for_accounting, accounting) = slurm::accounting::files_and_daemons(&roster);
         let is_trusted = |user: &User| state.os_login && user.belongs_to(&name.project);
         let files = ssh::job_files(name, &state.slurm, provider.is_single_user);
         let accounts =
             ApplyRequest { accounts: Some(accounts(users)), files, ..ApplyRequest::default() };
-        let hosts = FileSet::of_files(vec![hosts_file(&addresses)], 0);
+        let (hosts, own_hosts) = hosts(records, Hosts::new(records, &addresses, stable_address));
         Self {
-            hosts_on_controller: hosts.clone(),
             hosts,
+            own_hosts,
             slurm_on_controller: FileSet::of_files(
-                [everywhere.clone(), slurm::controller_files(&secrets.token_key()), for_accounting]
-                    .concat(),
+                [
+                    slurm.on_logins.files(),
+                    &slurm::controller_files(&secrets.token_key()),
+                    &for_accounting,
+                ]
+                .concat(),
                 state.files_version,
             ),
-            slurm: FileSet::of_files(everywhere, state.files_version),
+            slurm,
             users_on_logins: FileSet::new(
                 ApplyRequest {
                     files: [accounts.files.clone(), ssh::files(secrets, users, is_trusted)]
@@ -176,23 +196,13 @@ impl Rendering {
         }
     }
 
-    /// Has the other nodes find the `controller` at an address that is not its own. Slurm listens
-    /// and calls in one family of addresses, so one of the other family is of no use.
-    pub fn redirect(&mut self, controller: String, address: IpAddr) {
-        if self.addresses.values().any(IpAddr::is_ipv6) == address.is_ipv6() {
-            let mut addresses = self.addresses.clone();
-            addresses.insert(controller, address);
-            self.hosts = FileSet::of_files(vec![hosts_file(&addresses)], 0);
-        }
-    }
-
     pub fn part(&self, part: Part, node: &Node) -> &Arc<FileSet> {
         match (part, node.role) {
-            (Part::Hosts, NodeRole::Controller) => &self.hosts_on_controller,
-            (Part::Hosts, _) => &self.hosts,
+            (Part::Hosts, _) => self.own_hosts.get(&node.name).unwrap_or(&self.hosts),
             (Part::Slurm, NodeRole::Controller) => &self.slurm_on_controller,
-            (Part::Slurm, _) => {
-                self.slurm_of_other_releases.get(&node.template).unwrap_or(&self.slurm)
+            (Part::Slurm, role) => {
+                let files = self.slurm_of_other_releases.get(&node.template).unwrap_or(&self.slurm);
+                if role == NodeRole::Login { &files.on_logins } else { &files.on_computes }
             }
             (Part::Users, NodeRole::Login) => &self.users_on_logins,
             (Part::Users, _) => &self.users,
@@ -223,6 +233,15 @@ impl Rendering {
             request.files.extend(changed.cloned());
             request.digests.insert(part.key().into(), wanted.digest.clone());
             request.base_digests.extend(base.map(|base| (part.key().into(), base.digest.clone())));
+            if let Some(service) = wanted.name_service() {
+                let old = base.and_then(|base| base.name_service()?.table.as_ref());
+                let table = service
+                    .table
+                    .as_ref()
+                    .map(|table| old.map_or_else(|| table.clone(), |old| table.changes_since(old)));
+                let (prefix, directories) = (service.prefix.clone(), service.directories.clone());
+                request.name_service = Some(NameService { prefix, directories, table });
+            }
             if let (Part::Users, Some(contents)) = (part, &wanted.contents) {
                 request.accounts.clone_from(&contents.accounts);
                 request.exclusive_folders.clone_from(&contents.exclusive_folders);
@@ -243,13 +262,15 @@ pub fn confines_by_script(layout: &Layout, provider: Capabilities) -> bool {
     provider.enforcement == Enforcement::Cgroups && layout.containment.is_off()
 }
 
-/// Every name that Slurm may look up. One slow lookup of a missing name would stall slurmctld.
-pub fn hostnames(records: &Records) -> Vec<String> {
-    let logins = records.nodes.iter().filter(|node| node.role == NodeRole::Login);
-    let mut names = vec![records.name.controller()];
-    names.extend(records.state.slurm.node_names(&records.name));
-    names.extend(logins.map(|node| node.name.clone()));
-    names
+/// What most nodes get as [`Part::Hosts`], and by hostname what the others get.
+fn hosts(records: &Records, hosts: Hosts) -> (Arc<FileSet>, BTreeMap<String, Arc<FileSet>>) {
+    if records.state.has_name_service {
+        let own = |node: &Node| (node.name.clone(), FileSet::new(hosts.with_name_service(node), 0));
+        return (Arc::default(), records.nodes.iter().map(own).collect());
+    }
+    let [shared, on_controller] = [NodeRole::Compute, NodeRole::Controller]
+        .map(|role| FileSet::new(hosts.in_one_file(role), 0));
+    (shared, [(records.name.controller(), on_controller)].into())
 }
 
 fn members(records: &Records) -> Members {
@@ -268,19 +289,6 @@ fn members(records: &Records) -> Members {
     let mut joined = named(|phase| !phase.is_leaving());
     joined.extend(records.state.vacancies.keys().filter(is_untold).cloned());
     Members { joined, serving }
-}
-
-/// Addresses are padded to one width. A new address thus moves no other line, and a program that
-/// reads the file while it is being overwritten still finds every name.
-fn hosts_file(addresses: &Addresses) -> File {
-    let has_ipv6 = addresses.values().any(|it| it.is_ipv6());
-    let width = if has_ipv6 { 39 } else { 15 };
-    let lines: String =
-        addresses.iter().map(|(name, address)| format!("{address:width$} {name}\n")).collect();
-    // Slurm 24.11's daemons look up the address they listen on, and would wait for a silent DNS.
-    let fixed = "127.0.0.1 localhost\n::1 ip6-localhost\n0.0.0.0 any.invalid";
-    let lines = if has_ipv6 { format!(":: any6.invalid\n{lines}") } else { lines };
-    File::block("/etc/hosts", format!("{fixed}\n{lines}"))
 }
 
 fn accounts(users: &[User]) -> Accounts {

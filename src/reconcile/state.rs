@@ -91,6 +91,8 @@ pub struct ClusterState {
     /// The users that slurmdbd has been told of.
     pub enrolled: BTreeMap<String, AccountLevel>,
     pub address_cache: AddressCache,
+    /// Whether agents look names up in directories, in place of a full `/etc/hosts`. It never goes back.
+    pub has_name_service: bool,
     /// Zero if no controller has been launched by this release of Muster.
     pub slurm_version: Version,
     /// The release of each template's nodes, by its digest. Any other has the controller's.

@@ -173,6 +173,11 @@ impl AgentPort for FakeAgent {
                 life.manifest.clone_from(&request.manifest);
             }
             request.accounts.iter().for_each(|accounts| machine.accounts.clone_from(accounts));
+            if let Some(service) = request.name_service.clone() {
+                life.directories = service.directories;
+                service.table.into_iter().for_each(|table| life.address_table.take_in(table));
+            }
+            life.applied_bytes += prost::Message::encoded_len(&request);
             life.digests.extend(request.digests.clone());
             Ok(())
         };

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use super::agent::text_of;
 use super::database::column;
-use super::world::{Outage, World};
+use super::slurmctld::SLURM_CONF;
+use super::world::{Machine, Outage, World};
 use crate::cluster::accounts::Entity;
-use crate::pb::agent::file;
 use crate::provider::Launch;
 use crate::reconcile::Records;
-use crate::slurm::{IS_DEFAULT, PartitionState};
+use crate::slurm::{IS_DEFAULT, PartitionState, unfold};
 use crate::store::nodes::NodeRole;
 
 /// The nodeset of this name has spot nodes, whose jobs are ended by design.
@@ -110,6 +111,39 @@ fn machines_are_on_record(world: &mut World) {
     world.require(stray.is_none(), || format!("{stray:?} exists without a record or a hold"));
 }
 
+/// The parts of a `slurm.conf` that a node in this role must share with the controller.
+fn settings_for(role: NodeRole, conf: &str) -> BTreeSet<String> {
+    if role != NodeRole::Compute {
+        return [conf.into()].into();
+    }
+    let lines =
+        conf.lines().filter(|line| !line.starts_with('#') && !line.starts_with("PartitionName="));
+    let by_node =
+        |line: &str| match line.strip_prefix("NodeName=").and_then(|it| it.split_once(' ')) {
+            Some((names, rest)) => {
+                let rest =
+                    String::from_iter(rest.split(' ').filter(|it| !it.starts_with("State=")));
+                unfold(names).into_iter().map(|name| name + &rest).collect()
+            }
+            None => vec![line.to_owned()],
+        };
+    lines.flat_map(by_node).collect()
+}
+
+/// What a lookup of `name` gives on the machine `id`: its `/etc/hosts`, or else its first directory.
+fn address_of<'a>(world: &'a World, records: &Records, id: &str, name: &str) -> Option<&'a str> {
+    let in_file = |id: &str, name: &str| {
+        let mut lines = text_of(world, id, "/etc/hosts")?.lines();
+        lines.find_map(|line| Some(line.strip_suffix(name)?.strip_suffix(' ')?.trim()))
+    };
+    let life = |id: &str| world.machines.get(id)?.life.as_ref();
+    in_file(id, name).or_else(|| {
+        let (first, controller) = (life(id)?.directories.first()?, records.controller()?);
+        let table = &life(&controller.id)?.address_table.addresses;
+        table.get(name).map(String::as_str).filter(|_| table.get(&controller.name) == Some(first))
+    })
+}
+
 /// Why the cluster's machines and Slurm do not agree with its records yet, if they do not. This
 /// looks at the files themselves, and at none of the digests that the reconciler goes by.
 pub fn divergence(world: &World, records: &Records) -> Option<String> {
@@ -142,15 +176,18 @@ pub fn divergence(world: &World, records: &Records) -> Option<String> {
         {
             return Some(format!("{} still has the keys of {name}", node.name));
         }
-        for path in ["/etc/slurm/slurm.conf", "/etc/slurm/prolog", "/etc/hosts"] {
-            if machine.files.get(path) != controller.files.get(path) {
-                return Some(format!("{} has another {path} than the controller", node.name));
-            }
-        }
-        let hosts = machine.files["/etc/hosts"].kind.as_ref();
-        if !matches!(hosts, Some(file::Kind::Block(lines)) if lines.contains(&format!(" {}\n", node.name)))
+        let prolog = |machine: &Machine| machine.files.get("/etc/slurm/prolog").cloned();
+        let settings =
+            |id| settings_for(node.role, text_of(world, id, SLURM_CONF).unwrap_or_default());
+        if prolog(machine) != prolog(controller)
+            || settings(&node.id) != settings(slurm.machine.as_ref()?)
         {
-            return Some(format!("{} is missing from /etc/hosts", node.name));
+            return Some(format!("{} has other Slurm files than the controller", node.name));
+        }
+        let lookup = |id| address_of(world, records, id, &node.name);
+        let address = lookup(&node.id);
+        if address.is_none() || records.nodes.iter().any(|other| lookup(&other.id) != address) {
+            return Some(format!("not every node finds {} at one address", node.name));
         }
     }
     let spec = records.spec.as_ref()?;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::database::column;
 use super::server::{Environment, Server, Simulation};
 use super::specs::Spec;
-use super::world::with;
+use super::world::{Life, with};
 use super::{invariants, setting};
 
 const NODES_PER_HOST: u64 = 10;
@@ -91,4 +91,42 @@ fn many_clusters_are_created_healed_and_taken_over() {
     };
     simulation.live(second_leader).unwrap();
     assert_eq!(simulation.finish().violation, None);
+}
+
+/// The bytes of files that all agents get when a node is healed, and when one is added.
+fn bytes_for_one_start(nodes: u32) -> [usize; 2] {
+    let environment =
+        Environment { hosts: 20, cpus_per_host: 32, is_remote: true, has_replicas: false };
+    let (mut simulation, mut bytes) = (Simulation::new(1, &environment), [0; 2]);
+    let take_count = async |server: &Server, total| {
+        server.await_operations().await;
+        await_all_serving(server, total).await;
+        sleep(Duration::from_secs(5)).await;
+        let take = |life: &mut Life| std::mem::take(&mut life.applied_bytes);
+        with(|world| world.machines.values_mut().filter_map(|it| it.life.as_mut()).map(take).sum())
+    };
+    let spec = |count| {
+        let mut spec = Spec::with_nodes(count);
+        spec.nodesets.values_mut().for_each(|nodeset| nodeset.dynamic_count = 10 * nodes);
+        spec
+    };
+    let play = async |server: &mut Server| {
+        let total = nodes as usize + 2;
+        server.create("c", &spec(nodes)).await.unwrap();
+        let _: usize = take_count(server, total).await;
+        with(|world| world.kill(&column("select id from nodes where name = 'c-n-0'")[0]));
+        bytes[0] = take_count(server, total).await;
+        server.update("c", &spec(nodes + 1)).await.unwrap();
+        bytes[1] = take_count(server, total + 1).await;
+    };
+    simulation.live(play).unwrap();
+    bytes
+}
+
+#[test]
+fn starting_a_node_sends_no_more_in_a_larger_cluster() {
+    // With these sizes, the numbers in names have the same lengths.
+    let [small, large] = [12, 24].map(bytes_for_one_start);
+    assert!(small.iter().all(|bytes| *bytes > 0));
+    assert_eq!(small, large);
 }

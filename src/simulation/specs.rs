@@ -65,7 +65,9 @@ impl Spec {
         });
         match rng.u8(..14) {
             0..3 => nodeset.count = rng.u32(..5),
-            3..5 => nodeset.dynamic_count = rng.u32(..3),
+            3 => nodeset.dynamic_count = rng.u32(..3),
+            // With a hundred names, a cluster gets a name service.
+            4 => nodeset.dynamic_count = rng.choice([0, 1, 2, 100]).unwrap(),
             5..7 => nodeset.script = rng.choice(["true", "echo", ":", "exit 1"]).unwrap(),
             7 => nodeset.is_large ^= true,
             8 if id != "n" => drop(self.nodesets.remove(id)),

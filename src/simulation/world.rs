@@ -125,6 +125,11 @@ pub struct Life {
     pub daemons: BTreeMap<String, DaemonStatus>,
     pub digests: BTreeMap<String, String>,
     pub manifest: Vec<String>,
+    /// The agents that this one asks for addresses, and its own table if it is a directory.
+    pub directories: Vec<String>,
+    pub address_table: crate::pb::agent::AddressTable,
+    /// The size of all the requests to write files that it has had.
+    pub applied_bytes: usize,
     pub events: u64,
     pub highest_epoch: i64,
     pub startup_code: Option<i32>,

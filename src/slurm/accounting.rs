@@ -38,6 +38,9 @@ pub fn files_and_daemons(roster: &Roster) -> (Vec<File>, Vec<Daemon>) {
         &format!("--socket={socket}"),
         &format!("--user={user}"),
         "--innodb-buffer-pool-size=64M",
+        // The tables are InnoDB's, and the other engines' caches would take time to set up.
+        "--aria-pagecache-buffer-size=4M",
+        "--key-buffer-size=1M",
         "--innodb-log-file-size=16M",
         "--innodb-lock-wait-timeout=900",
         // Each user of the kernel's asynchronous I/O draws on one small limit for the whole machine.

@@ -13,13 +13,25 @@ pub enum AddressCache {
     Harmless,
     /// Before 23.11, a setting turns it off.
     Off,
-    /// Since then slurmctld must be told of each change, and slurmd must pass no message on.
+    /// Since then slurmctld is told of each change. slurmd's own `slurm.conf` has every node as
+    /// `CLOUD`, and it remembers no such node's address.
+    OnlyInSlurmctld,
+    /// slurmctld is told in the same way, but slurmd must pass no message on. This is for clusters
+    /// with a slurmd that may have started without that `slurm.conf`.
     PerNode,
 }
 
 impl AddressCache {
-    /// For nodes whose addresses change.
-    pub fn of(version: Version) -> Self {
-        if version < Version(23, 11) { Self::Off } else { Self::PerNode }
+    /// The choice for nodes whose addresses change, once the controller has this release.
+    pub fn following(self, version: Version) -> Self {
+        match self {
+            _ if version < Version(23, 11) => Self::Off,
+            Self::Harmless | Self::OnlyInSlurmctld => Self::OnlyInSlurmctld,
+            Self::Off | Self::PerNode => Self::PerNode,
+        }
+    }
+
+    pub fn is_slurmctld_told(self) -> bool {
+        matches!(self, Self::OnlyInSlurmctld | Self::PerNode)
     }
 }

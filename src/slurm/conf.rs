@@ -76,23 +76,47 @@ pub struct Roster<'a> {
 /// A partition's settings, in a form that both `slurm.conf` and `scontrol` take.
 pub type PartitionConf = Settings;
 
+/// Gives the `State` of the node with this name.
+type StateOf<'a> = &'a dyn Fn(String) -> &'static str;
+
 impl Roster<'_> {
     /// `partitions` are those that [`Self::partitions`] gives.
     pub fn slurm_conf(&self, partitions: &BTreeMap<String, PartitionConf>) -> String {
+        // A node that stayed FUTURE here would vanish when slurmctld next read the file.
+        let state =
+            |name: String| if self.members.joined.contains(&name) { "UNKNOWN" } else { "FUTURE" };
+        let mut lines = self.lines_up_to_partitions(&state);
+        lines.push(format!("PartitionName={HEALTH_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES"));
+        lines.extend(partitions.iter().map(|(id, conf)| line("PartitionName", id, conf)));
+        lines.join("\n") + "\n"
+    }
+
+    /// Only slurmctld uses nodes' states and partitions. Without those, the file stays as it is
+    /// while other nodes come and go.
+    pub fn slurm_conf_on_compute_nodes(&self) -> String {
+        let state =
+            if self.address_cache == AddressCache::OnlyInSlurmctld { "CLOUD" } else { "UNKNOWN" };
+        self.lines_up_to_partitions(&|_| state).join("\n")
+            + "\n# The partitions are in this file on the controller and the login nodes.\n"
+    }
+
+    fn lines_up_to_partitions(&self, static_state: StateOf) -> Vec<String> {
         let mut lines =
             vec!["# Written by Muster, which overwrites changes. Use a profile.".to_owned()];
         lines.extend(self.cluster_settings().iter().map(|(key, value)| setting(key, value)));
         lines.push(String::new());
-        lines
-            .extend(self.layout.nodesets.iter().flat_map(|(id, slots)| self.node_lines(id, slots)));
+        lines.extend(
+            self.layout
+                .nodesets
+                .iter()
+                .flat_map(|(id, slots)| self.node_lines(id, slots, static_state)),
+        );
         if self.layout.nodesets.is_empty() {
             // slurmctld does not start without a node.
             lines.push(format!("NodeName={} State=FUTURE", self.cluster.controller()));
         }
         lines.push(String::new());
-        lines.push(format!("PartitionName={HEALTH_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES"));
-        lines.extend(partitions.iter().map(|(id, conf)| line("PartitionName", id, conf)));
-        lines.join("\n") + "\n"
+        lines
     }
 
     /// Muster's own programs that run before each task, as shell commands.
@@ -174,7 +198,7 @@ impl Roster<'_> {
             self.add_power_saving(&mut settings);
         }
         match self.address_cache {
-            AddressCache::Harmless => {}
+            AddressCache::Harmless | AddressCache::OnlyInSlurmctld => {}
             AddressCache::Off => add_flag(&mut settings, "CommunicationParameters", "NoAddrCache"),
             AddressCache::PerNode => {
                 settings.retain(|key, _| !key.eq_ignore_ascii_case("TreeWidth"));
@@ -236,14 +260,10 @@ impl Roster<'_> {
         }
     }
 
-    fn node_lines(&self, id: &str, slots: &Slots) -> Vec<String> {
+    fn node_lines(&self, id: &str, slots: &Slots, static_state: StateOf) -> Vec<String> {
         let describe = |(slot, pool): (u32, &Pool)| match pool.dynamic {
             true => "CLOUD",
-            // A node that stayed FUTURE here would vanish when slurmctld next read the file.
-            false if self.members.joined.contains(&self.cluster.compute_node(id, slot)) => {
-                "UNKNOWN"
-            }
-            false => "FUTURE",
+            false => static_state(self.cluster.compute_node(id, slot)),
         };
         // Runs keep the order of the slots, and Slurm's table of nodes must never be reordered.
         let slots: Vec<_> =

@@ -30,13 +30,11 @@ fn every_kind_shows_and_is_reverted_under_a_running_job() {
         scontrol create partitionname=extra Nodes=c-n-1
         scontrol update nodename=c-n-1 State=DRAIN Reason=mine; scontrol update nodename=c-m-0 Weight=7";
     world.sh_as_root("c", changes).ok();
-    // Muster keeps some of those by writing its files again, which would undo an earlier edit.
+    // Muster keeps some of those by writing them into its files.
     drift(&world);
     let is_written =
         "grep -q MaxNodes=1 /etc/slurm/slurm.conf; grep -q State=DOWN /etc/slurm/slurm.conf";
-    eventually("the files to be written", || {
-        (world.sh_on("c", "c-n-1", is_written).code == 0).then_some(())
-    });
+    eventually("the files to be written", || (world.sh("c", is_written).code == 0).then_some(()));
     world.sh_as_root_on("c", "c-n-1", "echo '# mine' >>/etc/slurm/slurm.conf").ok();
     let expected = [
         "c-n-1 /etc/slurm/slurm.conf",

@@ -41,6 +41,7 @@ mod limits;
 mod machines;
 mod maintenance;
 mod manual;
+mod names;
 mod new_images;
 mod on_kubernetes;
 mod orphans;

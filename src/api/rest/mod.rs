@@ -19,6 +19,8 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 
 use self::routes::Routes;
+#[cfg(test)]
+pub use self::routes::http_route;
 use super::bodies::{self, Unread};
 use super::roles;
 use crate::cluster::json::{ETAG_KEY, EXTRAS_KEY, IF_MATCH_KEY, OVERRIDE_PROTECTION_KEY};

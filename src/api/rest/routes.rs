@@ -52,28 +52,29 @@ impl Routes {
     }
 }
 
+/// The HTTP method, the path template and the body's field in a method's annotation.
+pub fn http_route(method: &MethodDescriptor) -> Option<(Method, String, String)> {
+    let options = method.options();
+    let rule =
+        options.get_extension(&method.parent_pool().get_extension_by_name("google.api.http")?);
+    let rule: HttpRule = rule.as_message()?.transcode_to().ok()?;
+    let (verb, template) = match rule.pattern? {
+        Pattern::Get(path) => (Method::GET, path),
+        Pattern::Put(path) => (Method::PUT, path),
+        Pattern::Post(path) => (Method::POST, path),
+        Pattern::Delete(path) => (Method::DELETE, path),
+        Pattern::Patch(path) => (Method::PATCH, path),
+        Pattern::Custom(custom) => (custom.kind.parse().ok()?, custom.path),
+    };
+    Some((verb, template, rule.body))
+}
+
 impl Route {
     fn annotated(method: MethodDescriptor) -> Option<Self> {
-        let options = method.options();
-        let rule = options.get_extension(&POOL.get_extension_by_name("google.api.http")?);
-        let rule: HttpRule = rule.as_message()?.transcode_to().ok()?;
-        let (http_method, template) = match rule.pattern? {
-            Pattern::Get(path) => (Method::GET, path),
-            Pattern::Put(path) => (Method::PUT, path),
-            Pattern::Post(path) => (Method::POST, path),
-            Pattern::Delete(path) => (Method::DELETE, path),
-            Pattern::Patch(path) => (Method::PATCH, path),
-            Pattern::Custom(custom) => (custom.kind.parse().ok()?, custom.path),
-        };
+        let (http_method, template, body) = http_route(&method)?;
         let grpc_path =
             format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().ok()?;
-        Some(Self {
-            method,
-            grpc_path,
-            body: rule.body,
-            http_method,
-            template: Template::parse(&template),
-        })
+        Some(Self { method, grpc_path, body, http_method, template: Template::parse(&template) })
     }
 }
 

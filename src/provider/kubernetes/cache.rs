@@ -1,6 +1,6 @@
 //! A cache of Nodes and pods, kept by two watches. It may lag, so a pod that it lacks may exist.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,8 @@ pub struct Pods {
     owner: String,
     /// This database's pods, by node id.
     pub own: HashMap<String, Arc<Pod>>,
+    /// The ids of those, by the cluster's uid.
+    ids: HashMap<String, HashSet<String>>,
     /// The host and the requests of every other scheduled pod, by uid.
     pub others: HashMap<String, (String, Resources)>,
 }
@@ -62,6 +64,14 @@ impl WatchedObjects<Node> for Nodes {
 }
 
 impl Pods {
+    pub fn of_cluster(&self, cluster: &str) -> impl Iterator<Item = &Pod> {
+        self.ids
+            .get(cluster)
+            .into_iter()
+            .flatten()
+            .filter_map(|id| self.own.get(id).map(Arc::as_ref))
+    }
+
     fn own_id<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
         label(&pod.metadata, names::NODE)
             .filter(|_| label(&pod.metadata, names::OWNER) == Some(&self.owner))
@@ -78,6 +88,7 @@ impl WatchedObjects<Pod> for Pods {
             let PodSpec { node_name, hostname, .. } = pod.spec.take().unwrap_or_default();
             pod.spec = Some(PodSpec { node_name, hostname, ..PodSpec::default() });
             pod.metadata.managed_fields = None;
+            self.ids.entry(cluster_of(&pod).into()).or_default().insert(id.clone());
             self.own.insert(id, Arc::new(pod));
             return;
         }
@@ -90,11 +101,19 @@ impl WatchedObjects<Pod> for Pods {
     }
 
     fn remove(&mut self, pod: &Pod) {
-        match self.own_id(pod) {
-            Some(id) => drop(self.own.remove(id)),
-            None => drop(self.others.remove(pod.metadata.uid.as_deref().unwrap_or_default())),
+        let Some(id) = self.own_id(pod) else {
+            self.others.remove(pod.metadata.uid.as_deref().unwrap_or_default());
+            return;
+        };
+        self.own.remove(id);
+        if self.ids.get_mut(cluster_of(pod)).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
+            self.ids.remove(cluster_of(pod));
         }
     }
+}
+
+fn cluster_of(pod: &Pod) -> &str {
+    label(&pod.metadata, names::CLUSTER).unwrap_or_default()
 }
 
 pub fn has_ended(pod: &Pod) -> bool {

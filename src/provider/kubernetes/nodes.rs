@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::cache::has_ended;
 use super::inside::{AGENT_PORT, AGENT_SPEC_FILE, AgentSpec};
-use super::names::{self, CLUSTER, GUARDED, NODE, label};
+use super::names::{self, GUARDED, NODE, label};
 use super::pod::{self, Contents};
 use super::privileges::Privileges;
 use super::startup::{self, STUCK_TIMEOUT, StartupState};
@@ -41,7 +41,7 @@ impl Kubernetes {
     pub(super) fn addresses(&self, cluster: &str, names: Vec<String>) -> Addresses {
         let mut addresses: Addresses = names.into_iter().map(|name| (name, NOWHERE)).collect();
         let pods = self.cache.pods.borrow();
-        let pods = pods.own.values().filter(|pod| label(&pod.metadata, CLUSTER) == Some(cluster));
+        let pods = pods.of_cluster(cluster);
         addresses.extend(
             pods.filter_map(|pod| Some((pod.spec.as_ref()?.hostname.clone()?, address_of(pod)?))),
         );

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use serde_json::json;
 
-use super::names::{self, CLUSTER, HOSTNAME, OWNER, label};
+use super::names::{self, HOSTNAME, OWNER, label};
 use super::state::Kubernetes;
 use crate::error::Result;
 
@@ -38,9 +38,8 @@ impl Kubernetes {
     /// The names of the node's pods that an earlier release of Muster started.
     fn unlabelled_pods(&self, cluster: &str, hostname: &str) -> Vec<String> {
         let pods = self.cache.pods.borrow();
-        let unlabelled = pods.own.values().filter(|pod| {
-            label(&pod.metadata, CLUSTER) == Some(cluster)
-                && label(&pod.metadata, HOSTNAME).is_none()
+        let unlabelled = pods.of_cluster(cluster).filter(|pod| {
+            label(&pod.metadata, HOSTNAME).is_none()
                 && pod.spec.as_ref().and_then(|spec| spec.hostname.as_deref()) == Some(hostname)
         });
         unlabelled.filter_map(|pod| pod.metadata.name.clone()).collect()

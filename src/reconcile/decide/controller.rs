@@ -11,7 +11,6 @@ use crate::reconcile::observed::{AgentFact, HostClosure, Restart};
 use crate::reconcile::phase::Transition;
 use crate::reconcile::render::Part;
 use crate::reconcile::target::Group;
-use crate::slurm::AddressCache;
 use crate::store::nodes::{Model as Node, Phase};
 
 /// Records the release that a controller has said it has. Nodes of other images keep the one before.
@@ -24,7 +23,7 @@ pub fn follow_release(pass: &mut Pass) {
     let state = pass.state();
     state.slurm_version = version;
     if is_remote {
-        state.address_cache = AddressCache::of(version);
+        state.address_cache = state.address_cache.following(version);
     }
     let own = records.controller().and_then(|node| old.template_of(node));
     let earlier = old.upgrade.as_ref().map(|upgrade| upgrade.from);

@@ -3,9 +3,10 @@
 
 use super::pass::Pass;
 use crate::reconcile::action::{Action, Task};
+use crate::reconcile::hosts::MAX_NAMES_IN_HOSTS_FILE;
 use crate::reconcile::observed::{AgentFact, Boot, Restart};
 use crate::reconcile::render::Part;
-use crate::store::nodes::{Model as Node, Phase};
+use crate::store::nodes::{Model as Node, NodeRole, Phase};
 
 pub fn decide(pass: &mut Pass) {
     let (records, observed) = (pass.records, pass.observed);
@@ -13,10 +14,19 @@ pub fn decide(pass: &mut Pass) {
     let is_accepted =
         !records.needs_restart() || observed.slurm.restart_of(records) >= Some(Restart::Restarted);
     pass.report.is_in_sync &= !records.needs_restart();
+    if !records.state.has_name_service && needs_name_service(pass) {
+        pass.state().has_name_service = true;
+    }
+    // A compute node keeps the names that it has until there is a directory to ask.
+    let has_directory = !records.state.has_name_service
+        || records
+            .controller()
+            .is_none_or(|node| !takes_files(pass, node) || pass.has_files(node, Part::Hosts));
     for node in records.nodes.iter().filter(|node| takes_files(pass, node)).collect::<Vec<_>>() {
         let (facts, task) = (observed.of(node), Task::Files(node.id.clone()));
         let is_due = |part: &Part| {
             (is_accepted || *part != Part::Slurm)
+                && (has_directory || *part != Part::Hosts || node.role != NodeRole::Compute)
                 && !observed.rendering.is_held(*part, node, &facts.files)
         };
         let parts = Vec::from_iter(Part::ALL.into_iter().filter(is_due));
@@ -36,6 +46,18 @@ pub fn decide(pass: &mut Pass) {
             pass.start(task, Action::WriteFiles { node: node.clone(), parts, held });
         }
     }
+}
+
+/// Whether the cluster is large, and every agent is known to be new enough.
+fn needs_name_service(pass: &Pass) -> bool {
+    let is_able = |node: &Node| matches!(&pass.observed.of(node).agent, AgentFact::Answers { status, .. } if status.has_name_service());
+    pass.observed.rendering.addresses.len() > MAX_NAMES_IN_HOSTS_FILE
+        && pass.records.controller().is_some_and(is_able)
+        && pass
+            .records
+            .nodes
+            .iter()
+            .all(|node| !pass.observed.of(node).expects_agent() || is_able(node))
 }
 
 /// A booting node gets its first files as part of its boot.

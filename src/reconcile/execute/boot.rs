@@ -13,7 +13,7 @@ use crate::reconcile::action::Outcome;
 use crate::reconcile::ports::AgentPort;
 use crate::reconcile::render::{HeldFiles, Part, confines_by_script};
 use crate::reconcile::ssh;
-use crate::slurm::{AddressCache, Daemons, STATE_FOLDER, SlurmChange, daemons_for_jobs};
+use crate::slurm::{Daemons, STATE_FOLDER, SlurmChange, daemons_for_jobs};
 use crate::store::nodes::{Model as Node, NodeRole};
 use crate::store::{from_json, holds};
 use crate::wait::ProgressReporter;
@@ -53,6 +53,10 @@ pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> 
 pub async fn prepare(cx: &Context, node: &Node, probes: bool) -> Result<Outcome> {
     let agent = cx.agent(node)?;
     let prepare = async {
+        if cx.records.state.has_name_service && !agent.status().await?.has_name_service() {
+            let why = "its agent is too old for a cluster of this size\nhint: set `kubernetes.agent_image` to the server's version";
+            return Err(Kind::Precondition.because(why));
+        }
         agent.apply(cx.rendering.request(node, &Part::ALL, &HeldFiles::new())).await?;
         agent.start_daemon(Daemons::munged()).await?;
         if let Some(startup) = &cx.template(node)?.startup {
@@ -93,7 +97,7 @@ pub async fn start_daemon(cx: &Context, node: &Node) -> Result<()> {
         }
         NodeRole::Compute => {
             // slurmctld would go on using the address that the name had before.
-            if cx.records.state.address_cache == AddressCache::PerNode
+            if cx.records.state.address_cache.is_slurmctld_told()
                 && !node.dynamic
                 && let Some(address) = cx.rendering.addresses.get(&node.name)
             {

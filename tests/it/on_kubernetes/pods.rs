@@ -249,3 +249,30 @@ fn images_and_claims_fail_in_the_words_of_kubernetes() {
     }
     world.assert_nothing_left();
 }
+
+#[test]
+fn messages_pass_through_a_tree_to_pods_with_new_addresses_and_other_names_still_resolve() {
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    let profiles = json!({"profiles": {"default": {"slurm": {"TreeWidth": 1}}}});
+    let world = World::unstarted(Runner::OnKubernetes)
+        .configured(kubernetes.config("24.11", profiles))
+        .started();
+    let mut spec = specs::basic("c", 3);
+    specs::nodeset(&mut spec)["maxDynamicNodeCount"] = json!(100);
+    world.create("c", &spec).ok();
+    world.sh("c", "scontrol show config | grep -x 'TreeWidth *= 1'").ok();
+    let on_a_node = |script| world.sh_on("c", "c-n-0", script);
+    on_a_node("! grep c-n-1 /etc/hosts && getent hosts kubernetes.default").ok();
+    let job = || world.sh("c", "srun -w c-n-[0-2] hostname").sorted_lines();
+    assert_eq!(job(), ["c-n-0", "c-n-1", "c-n-2"]);
+
+    let (pod, address) = (world.pod("c-n-1"), on_a_node("getent hosts c-n-1").ok());
+    let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
+    kubectl(&["delete", "pod", "-n", namespace, name, "--now"]).ok();
+    world.await_event("c", "restart_node");
+    world.await_output("c", "sinfo -hn c-n-[0-2] -p main -o '%D %t'", "3 idle");
+    assert_ne!(on_a_node("getent hosts c-n-1").ok(), address);
+    assert_eq!(job(), ["c-n-0", "c-n-1", "c-n-2"]);
+    assert_eq!(on_a_node("srun -w c-n-[0-2] hostname | wc -l").ok(), "3");
+    world.delete("c");
+}

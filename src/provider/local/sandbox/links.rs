@@ -18,7 +18,8 @@ use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
+    RouteProtocol, RouteScope, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use rustix::net::{self, SocketFlags, SocketType};
@@ -136,6 +137,25 @@ impl Links {
             RouteAttribute::Oif(device),
         ];
         self.request(RouteNetlinkMessage::NewRoute(route), CREATE)
+    }
+
+    /// Has TCP acknowledge at once what the node sends to its own address. Slurm writes each message
+    /// to slurmdbd in two parts, and the second would otherwise wait 40 ms for the first's ACK.
+    pub fn acknowledge_at_once(&self, device: u32, address: Ipv4Addr) -> io::Result<()> {
+        let mut route = RouteMessage::default();
+        route.header.address_family = AddressFamily::Inet;
+        route.header.destination_prefix_length = 32;
+        route.header.table = libc::RT_TABLE_LOCAL;
+        route.header.protocol = RouteProtocol::Kernel;
+        route.header.scope = RouteScope::Host;
+        route.header.kind = RouteType::Local;
+        route.attributes = vec![
+            RouteAttribute::Destination(RouteAddress::Inet(address)),
+            RouteAttribute::PrefSource(RouteAddress::Inet(address)),
+            RouteAttribute::Oif(device),
+            RouteAttribute::Metrics(vec![RouteMetric::QuickAck(1)]),
+        ];
+        self.request(RouteNetlinkMessage::NewRoute(route), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     /// Adds a permanent entry to the neighbour table.

@@ -77,6 +77,7 @@ pub fn join(folder: &Path, identity: Identity, subnet: Ipv4Net, address: Ipv4Add
     let configure = || {
         let device = inside.start_node()?;
         inside.add_address(device, address, subnet, !has_router)?;
+        inside.acknowledge_at_once(device, address)?;
         if has_router {
             outside.add_neighbour(BRIDGE, address, mac_address(address))?;
             inside.add_neighbour(device, router(subnet), mac_address(router(subnet)))?;

@@ -140,6 +140,7 @@ impl Scene {
             &records,
             records.secrets().unwrap(),
             Default::default(),
+            None,
             provider,
         ));
         let mut observed = Observed {
