@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# The least that it takes to run `srun -N2` on Kubernetes: a claim, and a controller, a login node and
-# two compute nodes as pods that are pinned to their hosts and find each other through DNS.
-# Usage: kubernetes-floor.sh NAMESPACE, within `tests/kubernetes/cluster with`.
+# The least that it takes to run `srun` on Kubernetes: a claim, and a controller, a login node and
+# compute nodes as pods that are pinned to their hosts and find each other through DNS.
+# Usage: kubernetes-floor.sh NAMESPACE NODES, within `tests/kubernetes/cluster with`.
 set -euo pipefail
-space=$1
+space=$1 nodes=$2
 k() { kubectl -n "$space" "$@"; }
 
 k create namespace "$space"
@@ -19,7 +19,7 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 MpiDefault=none
 ReturnToService=2
-NodeName=n[1-2] CPUs=1 RealMemory=200
+NodeName=n[1-$nodes] CPUs=1 RealMemory=200
 SlurmdParameters=config_overrides
 PartitionName=all Nodes=ALL Default=YES" --from-literal=start='set -e
 install -o munge -g munge -m 400 /secret/munge.key /etc/munge/munge.key
@@ -59,7 +59,7 @@ spec:
     - name: main
       image: $MUSTER_TEST_IMAGE_22_05
       command: [sh, -c, "exec sh /config/start $3"]
-      resources: {requests: {cpu: 50m}, limits: {cpu: 500m, memory: 256Mi}}
+      resources: {requests: {cpu: 10m}, limits: {cpu: 500m, memory: 256Mi}}
       volumeMounts: [{name: c, mountPath: /config}, {name: s, mountPath: /secret}, {name: v, mountPath: /shared}]
   volumes:
     - {name: c, configMap: {name: slurm}}
@@ -70,12 +70,11 @@ YAML
 pod ctl host1 'slurmctld -D' | k apply -f -
 {
     pod login host2 'sleep infinity'
-    pod n1 host1 'slurmd -D'
-    pod n2 host2 'slurmd -D'
+    for ((n = 1; n <= nodes; n++)); do pod "n$n" "host$((2 - n % 2))" 'slurmd -D'; done
 } | k apply -f -
-k wait pod --all --for=condition=Ready --timeout=60s
-until [[ $(k exec login -- timeout 5 sinfo -hN -o %t | grep -cx idle) == 2 ]]; do
-    ((SECONDS < 120))
+k wait pod --all --for=condition=Ready --timeout=120s
+until [[ $(k exec login -- timeout 5 sinfo -hN -o %t | grep -cx idle) == "$nodes" ]]; do
+    ((SECONDS < 240))
     sleep 0.2
 done
-k exec login -- timeout 30 srun -N2 hostname
+k exec login -- timeout 30 srun "-N$nodes" hostname

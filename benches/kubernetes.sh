@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times a create on Kubernetes beside kubernetes-floor.sh, and prints a row of the table.
+# Times a create on Kubernetes beside kubernetes-floor.sh, and prints its rows of the table.
 # Usage: kubernetes.sh PROGRAM RUNS, within `tests/kubernetes/cluster with`.
 set -euo pipefail
 muster=$1
@@ -16,13 +16,17 @@ kubernetes:
   agent_image: $MUSTER_TEST_IMAGE
   storage: {path: $MUSTER_TEST_STORAGE}
   port_forward: false
-placement: {overcommit: {cpus: 4}, policy: spread}
+placement: {overcommit: {cpus: 32, memory: 4}, policy: spread}
 YAML
-for ((run = 0; run <= $2; run++)); do
-    # The first turn warms both up.
-    timed "floor$((run > 0))" benches/kubernetes-floor.sh "floor-$run"
-    timed tidy kubectl delete pods -n "floor-$run" --all --now
-    timed "create$((run > 0))" "$muster" up "c$run" --nodes 2
-    timed tidy "$muster" cluster delete "c$run" --yes
+turn() { # NAME NODES
+    timed "floor-$1" benches/kubernetes-floor.sh "floor-$((++turns))" "$2"
+    timed tidy kubectl delete pods -n "floor-$turns" --all --now
+    timed "create-$1" "$muster" up "c$turns" --nodes "$2"
+    timed tidy "$muster" cluster delete "c$turns" --yes
+}
+turns=0
+turn warm-up 2
+for nodes in 2 32; do
+    for ((run = 0; run < (nodes > 2 ? 3 : $2); run++)); do turn "$nodes" "$nodes"; done
+    row "Create $nodes nodes on Kubernetes; bare pods to first job" s "$(median "create-$nodes")" "$(median "floor-$nodes")" "at most 1"
 done
-row "Create 2 nodes on Kubernetes; bare pods to first job" s "$(median create1)" "$(median floor1)" "at most 1.5"

@@ -11,6 +11,7 @@ timed() {
 }
 
 median() { sort -n "$work/$1" | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
+mean() { awk '{ sum += $1 } END { print sum / NR }' "$work/$1"; }
 
 # Usage: row WHAT UNIT FIGURE BASELINE TARGET
 row() {

@@ -125,7 +125,7 @@ impl Server {
 fn muster(data_dir: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
     command.args(arguments.split(' ')).args(["--data-dir", "."]).current_dir(data_dir);
-    command.env_clear().env("MUSTER_LOG", "warn").stdin(Stdio::null());
+    command.env_clear().env("MUSTER_LOG", "warn,kube_client=error").stdin(Stdio::null());
     command
 }
 

@@ -3,13 +3,14 @@
 
 timed warm-up "$muster" up warm-up --nodes 1
 timed warm-up "$muster" cluster delete warm-up --yes
+targets=([4]=2 [32]=1.5)
 for nodes in ${NODES:-4 32 128 512}; do
     for ((run = 0; run < (nodes > 128 ? 1 : nodes > 32 ? 3 : runs); run++)); do
         bash benches/floor.sh "$nodes" | sed 's/.*first_job_s=\([0-9.]*\).*/\1/' >>"$work/floor-$nodes"
         timed "create-$nodes" "$muster" up c --nodes "$nodes"
         timed "delete-$nodes" "$muster" cluster delete c --yes
     done
-    row "Create $nodes nodes; the floor to first job" s "$(median "create-$nodes")" "$(median "floor-$nodes")" "at most $((nodes < 32 ? 3 : 2))"
+    row "Create $nodes nodes; the floor to first job" s "$(median "create-$nodes")" "$(median "floor-$nodes")" "at most ${targets[$nodes]:-1.25}"
     row "Delete $nodes nodes; their create" s "$(median "delete-$nodes")" "$(median "create-$nodes")" "at most 0.5"
 done
 

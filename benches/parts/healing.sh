@@ -13,13 +13,14 @@ timed set-up "$muster" up warm --nodes 1
 timed set-up "$muster" up cold --nodes 1 --label muster-idle-timeout=1s
 resize cold 1 0 1
 timed set-up update cold
-for ((run = 0; run < runs; run++)); do
+# Slurm's timers tick once a second, so the submissions are spread evenly over the second.
+for tenth in {0..9}; do
     for cluster in warm cold; do
         await_cold
-        # The random pause keeps the turns out of step with Slurm's timer.
         # shellcheck disable=SC2016
         on "$cluster" 'rm -f began
-            until [[ $(sinfo -p batch -ho %t) =~ ^idle~?$ ]]; do sleep .05; done; sleep 1.$((RANDOM % 10))
+            until [[ $(sinfo -p batch -ho %t) =~ ^idle~?$ ]]; do sleep .05; done; sleep 1
+            sleep "$(printf 0.%06d $(((1'"$tenth"'50000 - 10#${EPOCHREALTIME#*.}) % 1000000)))"
             asked=$EPOCHREALTIME; sbatch -Q --wrap "date +%s.%N >began"
             until [[ -s began ]]; do sleep .05; done; awk "{ print \$1 - $asked }" began' >>"$work/$cluster"
     done
@@ -65,7 +66,7 @@ before=$(ticks)
 sleep 120 # Two resyncs.
 used=$(($(ticks) - before))
 
-row "From \`sbatch\` to running on a sleeping node; on a warm one" s "$(median cold)" "$(median warm)" ""
+row "From \`sbatch\` to running on a sleeping node; on a warm one" s "$(mean cold)" "$(mean warm)" "at most 1.25"
 row "From a node's kill to its being idle; adding a node" s "$(median heal)" "$(median add)" ""
 row "Heal 128 nodes that die at once; create them" s "$(median heal-many)" "$(median create-many)" "at most 1"
 awk "BEGIN { printf \"| The server with 50 idle clusters | %.2f%% of a core | | | |\n\", $used / $(getconf CLK_TCK) / 120 * 100 }"

@@ -49,5 +49,5 @@ done
 in_ms() { median "$1" | awk '{ print $1 * 1000 }'; }
 row "Submit 50 jobs in turn; a loop of \`sbatch\`" ms "$(in_ms submit)" "$(in_ms sbatch)" "at most 1.25"
 row "Submit 500 jobs from 16 callers; to slurmrestd" s "$(median burst)" "$(median their-burst)" "at most 1.5"
-row "List 1,000 jobs, of which one has changed; slurmrestd" ms "$(in_ms list)" "$(in_ms slurmrestd)" "at most 0.33"
+row "List 1,000 jobs, of which one has changed; slurmrestd" ms "$(in_ms list)" "$(in_ms slurmrestd)" "at most 0.2"
 row "The same when all have changed" ms "$(in_ms list-changed)" "$(in_ms slurmrestd)" ""

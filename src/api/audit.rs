@@ -54,7 +54,6 @@ const TABLE: &[Row] = &[
     row("Placement/EnableHost", "enable_host", "name", &[]),
     row("Placement/RefreshHosts", "refresh_hosts", "", &[]),
     row("Placement/ReleaseHolds", "release_holds", "parent", &["names"]),
-    row("Placement/Schedule", "schedule", "parent", &[]),
     row("Storage/PurgeVolume", "purge_volume", "name", &[]),
     row("Storage/RestoreVolume", "restore_volume", "name", &[]),
     row("Users/CreateUser", "create_user", "user_id", &["user.identity"]),
@@ -177,7 +176,7 @@ mod tests {
     use super::*;
     use crate::metrics::EVENT_KINDS;
 
-    const WITH_OWN_EVENTS: [&str; 17] = [
+    const WITH_OWN_EVENTS: [&str; 18] = [
         "CreateMaintenanceWindow",
         "DeleteMaintenanceWindow",
         "FenceHost",
@@ -193,6 +192,7 @@ mod tests {
         "ResumeNode",
         "RevertDrift",
         "RollbackCluster",
+        "Schedule",
         "UndeleteCluster",
         "UpdateCluster",
     ];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Control, LeaderCommand};
+use super::{Caller, Control, LeaderCommand};
 use crate::error::{Kind, Result};
 use crate::placement::{Decision, Hold, HoldState, Request, Scheduler};
 use crate::provider::ProviderResourceKind;
@@ -36,9 +36,9 @@ fn direct<'a>(scheduler: &'a Scheduler, project: &str, id: &str) -> Result<Optio
 /// The callers of these methods check who is asking.
 impl Control {
     /// Returns once any spot nodes that made way have stopped.
-    pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
+    pub async fn schedule(&self, caller: &Caller, request: Request) -> Result<Arc<Decision>> {
         self.store.require_room()?;
-        let decision = self.ports().placement.schedule(request).await?;
+        let decision = self.ports().placement.schedule(request, caller.actor()).await?;
         let holds = decision.granted()?;
         if decision.follows_evictions
             && let Err(error) = self

@@ -145,12 +145,14 @@ impl<'a> Search<'a> {
         self.refresh();
         let mut best: Option<(Rank, usize)> = None;
         for cohort in 0..self.board.summaries.len() {
-            if self.by_cohort.fits(cohort)
-                && self.board.summaries[cohort].hosts > 0
-                && let Ok(rank) = self.evaluate_cohort(cohort)
-                && best.is_none_or(|(least, _)| rank <= least)
+            let summary = self.board.summaries[cohort];
+            if let Ok(cost) = self.by_cohort.get(cohort)
+                && summary.hosts > 0
+                && let Ok(points) = self.evaluate_kind(summary.kind as usize)
+                && best.is_none_or(|(least, _)| (-points, cost) <= least)
             {
-                let first = self.board.cohorts[cohort].members.first().map(|host| (rank, *host));
+                let first =
+                    self.board.cohorts[cohort].members.first().map(|host| ((-points, cost), *host));
                 best = best.into_iter().chain(first).min();
             }
         }

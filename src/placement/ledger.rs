@@ -15,7 +15,7 @@ use super::restrictions::Restrictions;
 use super::{Decision, Hold, Request, Scheduler};
 use crate::clock::now;
 use crate::error::{Error, Kind, Result};
-use crate::store::{Db, Store, Tx, decisions, from_json, holds, hosts, settings, to_json};
+use crate::store::{Db, Store, Tx, decisions, events, from_json, holds, hosts, settings, to_json};
 
 pub(super) const STAMP: &str = "ledger_stamp";
 const MIX: &str = "ledger_mix";
@@ -56,6 +56,8 @@ pub struct Ledger {
     /// Answers to request ids, by key.
     answers: HashMap<String, Arc<Decision>>,
     history: Vec<Arc<Decision>>,
+    /// What callers have asked for, which is stored with the outcome.
+    pub(super) events: Vec<events::Model>,
     pub(super) has_grown: bool,
 }
 
@@ -72,6 +74,7 @@ impl Books {
             changes: self.changes.clone(),
             answers: HashMap::new(),
             history: Vec::new(),
+            events: Vec::new(),
             has_grown: false,
         })
     }
@@ -226,6 +229,9 @@ impl Ledger {
             holds::remove(tx, gone).await?;
             holds::put(tx, kept).await?;
             decisions::put(tx, history).await?;
+        }
+        if !self.events.is_empty() {
+            events::add(tx, std::mem::take(&mut self.events)).await?;
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::{Decision, Hold, Host, Request, Scheduler, Settings};
 use crate::clock::now;
 use crate::error::Result;
 use crate::live::Live;
+use crate::store::events::NewEvent;
 use crate::store::{Store, Tx, decisions, hosts, settings};
 
 #[derive(Clone)]
@@ -185,10 +186,16 @@ impl Placement {
         tx.commit().await
     }
 
-    pub async fn schedule(&self, request: Request) -> Result<Arc<Decision>> {
-        batch::submit(&self.calls, key_of(&request), |ledger| {
+    /// If the request gets holds, the event that names `actor` shares their transaction.
+    pub async fn schedule(&self, request: Request, actor: String) -> Result<Arc<Decision>> {
+        batch::submit(&self.calls, key_of(&request), move |ledger| {
             ledger.check_hosts(&request)?;
-            ledger.decide(request)
+            let decision = ledger.decide(request)?;
+            if !decision.holds.is_empty() {
+                let event = NewEvent::by(&actor, "schedule", &decision.id, "");
+                ledger.events.push(event.about(&format!("projects/{}", decision.request.project)));
+            }
+            Ok(decision)
         })
         .await
     }

@@ -75,7 +75,7 @@ impl Verdicts {
         }
     }
 
-    pub fn fits(&self, cohort: usize) -> bool {
+    fn fits(&self, cohort: usize) -> bool {
         self.outcomes[cohort] == FITS
     }
 

@@ -315,7 +315,7 @@ async fn follow_hosts(control: Arc<Control>) {
         if let Err(error) = control.follow_hosts().await {
             tracing::debug!(%error, "hosts not followed");
         }
-        // Each change has the ledger read again, which in a large fleet takes a while.
+        // Describing every host takes a while in a large fleet.
         tokio::time::sleep(
             (started.elapsed() * 10).clamp(Duration::from_millis(500), Duration::from_secs(10)),
         )

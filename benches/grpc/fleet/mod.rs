@@ -8,8 +8,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures::FutureExt;
 use futures::future::try_join_all;
 use serde_json::json;
+use tokio::time::sleep;
 
 use self::kubelet::Kubelets;
 use crate::control_plane::ControlPlane;
@@ -17,6 +19,8 @@ use crate::server::{Server, until};
 
 /// With the controller and the login node.
 const NODES_PER_CLUSTER: usize = 100;
+/// Within this time of a change, the server observes the cluster again.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
 const WORK: [&str; 4] = [
     "Create them all at once",
     "An idle minute",
@@ -71,10 +75,11 @@ async fn measure(programs: &Path, hosts: usize) -> Result<([Cost; 4], f64)> {
         Vec::from_iter((0..hosts / NODES_PER_CLUSTER).map(|number| format!("c{number}")));
     let create = try_join_all(clusters.iter().map(|id| fleet.create(id, NODES_PER_CLUSTER)));
     let create = fleet.timed(create).await?;
-    let rest = async |seconds| anyhow::Ok(tokio::time::sleep(Duration::from_secs(seconds)).await);
-    rest(10).await?;
-    let idle = fleet.timed(rest(60)).await?;
-    let (heal, mib) = (fleet.timed(fleet.heal(&clusters)).await?, fleet.server.resident_mib()?);
+    sleep(SETTLING_TIME).await;
+    let idle = fleet.timed(sleep(Duration::from_secs(60)).map(Ok)).await?;
+    let [time, cpu] = fleet.timed(fleet.heal(&clusters)).await?;
+    let [_, later_cpu] = fleet.timed(sleep(SETTLING_TIME).map(Ok)).await?;
+    let (heal, mib) = ([time, cpu + later_cpu], fleet.server.resident_mib()?);
 
     let started = Instant::now();
     let server = fleet.server.restart().await?;

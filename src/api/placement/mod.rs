@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use tonic::{Request, Response};
 
-use super::audit::EventDetails;
 use super::handler::{Api, Reply, field};
 use super::listing::{Item, ListRequest, Listing};
 use crate::cluster::names;
@@ -33,15 +32,12 @@ impl Placement for Api {
         }
         let mut wanted = demand::read(request.demand, &caller, project, &self.control, violations)?;
         (wanted.request_id, wanted.commit, wanted.ttl) = (request.request_id, request.commit, ttl);
-        let decision = self.control.schedule(wanted).await?;
-        Ok(EventDetails::made(
-            &decision.id,
-            pb::ScheduleResponse {
-                holds: decision.holds.iter().map(views::hold).collect(),
-                refusal: decision.refusal.clone(),
-                decision: views::decision_name(&decision),
-            },
-        ))
+        let decision = self.control.schedule(&caller, wanted).await?;
+        Ok(Response::new(pb::ScheduleResponse {
+            holds: decision.holds.iter().map(views::hold).collect(),
+            refusal: decision.refusal.clone(),
+            decision: views::decision_name(&decision),
+        }))
     }
 
     async fn forecast(&self, request: Request<pb::ForecastRequest>) -> Reply<pb::ForecastResponse> {

@@ -81,7 +81,7 @@ async fn interleave(steps: Vec<(u8, bool, [u8; 4])>) {
                 commit.await.unwrap();
             }
             _ => {
-                let decision = server.schedule(random_request(dice)).await.unwrap();
+                let decision = server.schedule(random_request(dice), "a".into()).await.unwrap();
                 promised.retain(|id, _| !decision.evicted.contains(id));
                 promised.extend(
                     decision
