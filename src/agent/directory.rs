@@ -10,28 +10,36 @@ use std::time::Duration;
 
 use futures::future::select_ok;
 use tokio::net::UdpSocket;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::pb::agent::AddressTable;
 
-pub const PORT: u16 = 7469;
+/// Only root may bind a port below 1024, so no user can take it first.
+pub const PORT: u16 = 869;
 const MAX_DATAGRAM_BYTES: usize = 256;
 /// How long a directory may be silent before it is asked again, and the next is asked too.
 const RESEND_AFTER: Duration = Duration::from_millis(250);
 /// This is less than the five seconds for which the C library waits for a name server.
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 
+/// Each question that waits for an answer holds sockets, so further ones wait for a slot.
+static OPEN_QUESTIONS: Semaphore = Semaphore::const_new(64);
+
+pub fn bind() -> io::Result<std::net::UdpSocket> {
+    std::net::UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT))
+        .or_else(|_| std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)))
+}
+
 #[derive(Clone, Default)]
 pub struct Directory(Arc<RwLock<AddressTable>>);
 
 impl Directory {
-    /// Starts answering other agents. Returns the port too.
-    pub fn serve(port: u16) -> io::Result<(Self, u16)> {
-        let socket = std::net::UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))
-            .or_else(|_| std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)))?;
+    /// Starts answering other agents.
+    pub fn serve(socket: std::net::UdpSocket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let (socket, directory) = (UdpSocket::from_std(socket)?, Self::default());
-        let served = (directory.clone(), socket.local_addr()?.port());
+        let served = directory.clone();
         tokio::spawn(async move {
             let mut question = [0; MAX_DATAGRAM_BYTES];
             loop {
@@ -44,8 +52,8 @@ impl Directory {
         Ok(served)
     }
 
-    pub fn take_in(&self, table: AddressTable) {
-        self.0.write().unwrap().take_in(table);
+    pub fn apply(&self, table: AddressTable) {
+        self.0.write().unwrap().apply(table);
     }
 
     pub fn look_up(&self, question: &str) -> String {
@@ -60,17 +68,21 @@ impl Directory {
 
 /// The first answer of any of the `directories`, or `None` if none answers.
 pub async fn ask(directories: &[SocketAddr], question: &str) -> Option<String> {
-    let ask_in_turn = async |(turn, directory): (u32, &SocketAddr)| {
-        if turn > 0 {
-            sleep(RESEND_AFTER * turn).await;
+    let ask_after_others = async |(position, directory): (u32, &SocketAddr)| {
+        if position > 0 {
+            sleep(RESEND_AFTER * position).await;
         }
         ask_one(*directory, question).await
     };
-    let attempts = Vec::from_iter((0..).zip(directories).map(|it| Box::pin(ask_in_turn(it))));
-    if attempts.is_empty() {
+    if directories.is_empty() {
         return None;
     }
-    Some(timeout(ANSWER_WITHIN, select_ok(attempts)).await.ok()?.ok()?.0)
+    let attempts = Vec::from_iter((0..).zip(directories).map(|it| Box::pin(ask_after_others(it))));
+    let first_answer = async {
+        let _slot = OPEN_QUESTIONS.acquire().await;
+        select_ok(attempts).await
+    };
+    Some(timeout(ANSWER_WITHIN, first_answer).await.ok()?.ok()?.0)
 }
 
 async fn ask_one(directory: SocketAddr, question: &str) -> io::Result<String> {
@@ -102,9 +114,9 @@ mod tests {
     #[tokio::test]
     async fn the_next_directory_answers_for_one_that_is_silent() {
         let silent = UdpSocket::bind("127.0.0.1:0").await.unwrap();
-        let (directory, port) = Directory::serve(0).unwrap();
-        directory.take_in(table(&[("c-n-0", "10.0.0.1")]));
-        let both = [silent.local_addr().unwrap(), (Ipv4Addr::LOCALHOST, port).into()];
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let both = [silent.local_addr().unwrap(), socket.local_addr().unwrap()];
+        Directory::serve(socket).unwrap().apply(table(&[("c-n-0", "10.0.0.1")]));
         assert_eq!(ask(&both, "c-n-0").await.unwrap(), "10.0.0.1");
         assert_eq!(ask(&both[1..], "10.0.0.1").await.unwrap(), "c-n-0");
         assert_eq!(ask(&both[1..], "c-n-1").await.unwrap(), "");
@@ -117,7 +129,7 @@ mod tests {
         let new = table(&[("kept", "10.0.0.1"), ("moved", "10.0.0.3"), ("added", "10.0.0.4")]);
         let update = new.changes_since(&old);
         assert_eq!(Vec::from_iter(update.addresses.keys()), ["added", "gone", "moved"]);
-        old.take_in(update);
+        old.apply(update);
         assert_eq!(old, new);
     }
 }

@@ -61,7 +61,7 @@ impl StatusResponse {
         self.protocol >= 4
     }
 
-    pub fn has_name_service(&self) -> bool {
+    pub fn can_serve_names(&self) -> bool {
         self.protocol >= 5
     }
 }
@@ -78,7 +78,7 @@ impl AddressTable {
         Self { addresses: addresses.collect(), is_update: true }
     }
 
-    pub fn take_in(&mut self, other: Self) {
+    pub fn apply(&mut self, other: Self) {
         if !other.is_update {
             self.addresses.clear();
         }

@@ -90,7 +90,7 @@ impl Control {
         now: bool,
     ) -> Result<()> {
         let records = self.records(cluster).await?;
-        let node = records.node_named(name).ok_or_else(|| no_node(name, &records.nodes))?;
+        let node = records.node_named(name).ok_or_else(|| no_node(name, &records))?;
         if !records.row.kept || !node.phase.has_served() {
             return Err(
                 Kind::Precondition.because("an operation is still making or removing the node")
@@ -230,5 +230,5 @@ fn group_of(records: &Records, name: &str) -> Result<Group> {
     let asleep = || Some(Group::Nodeset(records.dynamic_slots.get(name)?.0.clone()));
     let lost = || Some(records.state.vacancies.get(name)?.group.clone());
     let group = records.node_named(name).map(Group::of).or_else(asleep).or_else(lost);
-    group.ok_or_else(|| no_node(name, &records.nodes))
+    group.ok_or_else(|| no_node(name, records))
 }

@@ -208,14 +208,24 @@ async fn require_terminals_and_ports(access: &ClusterAccess, node: &Node) -> Res
     )))
 }
 
-pub(super) fn no_node(name: &str, nodes: &[Node]) -> Error {
-    let nearest = suggest(name, nodes.iter().map(|node| &node.name));
+pub(super) fn no_node(name: &str, records: &Records) -> Error {
+    if records.dynamic_slots.contains_key(name) {
+        return Kind::NotFound.because(format!(
+            "the dynamic node {} is asleep, and starts when a job needs it",
+            quoted(name)
+        ));
+    }
+    let nearest = suggest(name, records.nodes.iter().map(|node| &node.name));
     Kind::NotFound.because(format!("the cluster has no node {}{nearest}", quoted(name)))
 }
 
 async fn named(access: &ClusterAccess, name: &str) -> Result<Node> {
     let nodes = access.nodes().await?;
-    nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| no_node(name, &nodes))
+    if let Some(node) = nodes.iter().find(|node| node.name == name) {
+        return Ok(node.clone());
+    }
+    let db = access.store().read();
+    Err(no_node(name, &Records::load(db, clusters::get(db, &access.uid).await?).await?))
 }
 
 /// The named node, or else a login node. Only editors may go around Slurm and the health check.

@@ -21,11 +21,11 @@ const ALGORITHMS: [Algorithm; 9] = {
     use Algorithm::*;
     [RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA]
 };
-/// Keys of this age are fetched again, so that one which the provider has withdrawn stops working.
+/// Keys and endpoints of this age are fetched again, so that a key which the provider has withdrawn stops working.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
 /// How long keys stay in use while the provider does not answer.
 const USABLE_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Anyone can send a token with an unknown key, so the provider is asked at most this often.
+/// Anyone can ask to sign in, or send a token with an unknown key, so the provider is asked at most this often.
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
 const CLOCK_SKEW_SECONDS: u64 = 60;
 const MAX_NAME_BYTES: usize = 255;
@@ -51,6 +51,8 @@ pub struct Binding {
     pub grant: Option<(String, Role)>,
 }
 
+type DiscoveryOutcome = Result<Arc<Discovery>, String>;
+
 pub struct Issuer {
     pub settings: IssuerSettings,
     http: reqwest::Client,
@@ -58,7 +60,7 @@ pub struct Issuer {
     /// When the last fetch ended. Holding this lock serializes fetches.
     last_fetch: Mutex<Option<Instant>>,
     /// What the provider last said of itself, and when.
-    discovery: Mutex<Option<(Instant, Result<Arc<Discovery>, String>)>>,
+    discovery: Mutex<Option<(Instant, DiscoveryOutcome)>>,
 }
 
 #[derive(Clone, Default)]
@@ -93,7 +95,12 @@ impl Issuer {
     }
 
     /// Anyone can have this called, so the provider's answer is kept, and briefly its failure too.
-    async fn discover(&self) -> Result<Arc<Discovery>> {
+    async fn discover(self: &Arc<Self>) -> Result<Arc<Discovery>> {
+        // In a task of its own, so that the answer is kept even if the caller hangs up.
+        tokio::spawn(self.clone().cached_discovery()).await?
+    }
+
+    async fn cached_discovery(self: Arc<Self>) -> Result<Arc<Discovery>> {
         let mut last = self.discovery.lock().await;
         last.take_if(|(time, answer)| {
             time.elapsed() > if answer.is_ok() { REFRESH_AFTER } else { FETCH_PAUSE }
@@ -110,7 +117,7 @@ impl Issuer {
         })
     }
 
-    pub async fn authorization_endpoint(&self) -> Result<String> {
+    pub async fn authorization_endpoint(self: &Arc<Self>) -> Result<String> {
         let endpoint = self.discover().await?.authorization_endpoint.clone();
         let why = || format!("{} has no page at which people sign in", self.settings.url);
         check_url(&endpoint).map_err(|_| Kind::Precondition.because(why()))?;
@@ -118,7 +125,7 @@ impl Issuer {
     }
 
     /// Returns the ID token. It is checked like any other when it is used.
-    pub async fn redeem_code(&self, grant: &[(&str, &str)]) -> Result<String> {
+    pub async fn redeem_code(self: &Arc<Self>, grant: &[(&str, &str)]) -> Result<String> {
         let client = OauthClient {
             token_endpoint: &self.discover().await?.token_endpoint,
             id: &self.settings.client_id,

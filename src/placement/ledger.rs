@@ -56,7 +56,7 @@ pub struct Ledger {
     /// Answers to request ids, by key.
     answers: HashMap<String, Arc<Decision>>,
     history: Vec<Arc<Decision>>,
-    /// What callers have asked for, which is stored with the outcome.
+    /// The events to store in this transaction.
     pub(super) events: Vec<events::Model>,
     pub(super) has_grown: bool,
 }

@@ -16,7 +16,7 @@ use crate::store::nodes::{Model as Node, NodeRole};
 pub const MAX_NAMES_IN_HOSTS_FILE: usize = 100;
 /// How many login nodes are asked when the controller does not answer.
 const BACKUP_DIRECTORIES: usize = 2;
-/// A long id is shortened in hostnames, but never to less than this.
+/// Hostnames keep at least this much of a long id, so a prefix of this length fits them all.
 const MAX_PREFIX_BYTES: usize = 16;
 
 /// Every name that Slurm may look up. One slow lookup of a missing name would stall slurmctld.

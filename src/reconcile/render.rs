@@ -145,9 +145,9 @@ impl Rendering {
         let partitions = roster.partitions();
         let slurm_conf =
             roster.slurm_conf(&slurm::with_changes(partitions.clone(), &state.operator_settings));
-        let conf_on_computes = roster.slurm_conf_on_compute_nodes();
         let slurm_files = |version| {
             let roster = Roster { version, ..roster.clone() };
+            let conf_on_computes = roster.slurm_conf_on_compute_nodes();
             let with = |conf| {
                 FileSet::of_files(slurm::files(&roster, conf, &secrets.munge), state.files_version)
             };

@@ -175,7 +175,7 @@ impl AgentPort for FakeAgent {
             request.accounts.iter().for_each(|accounts| machine.accounts.clone_from(accounts));
             if let Some(service) = request.name_service.clone() {
                 life.directories = service.directories;
-                service.table.into_iter().for_each(|table| life.address_table.take_in(table));
+                service.table.into_iter().for_each(|table| life.address_table.apply(table));
             }
             life.applied_bytes += prost::Message::encoded_len(&request);
             life.digests.extend(request.digests.clone());

@@ -83,7 +83,7 @@ fn many_clusters_are_created_healed_and_taken_over() {
             // By then every agent has answered.
             sleep(Duration::from_secs(1)).await;
         };
-        timed("A new leader takes them in hand", take_over).await;
+        timed("A new leader takes over", take_over).await;
         for id in &ids {
             let records = server.records(id).await.unwrap();
             assert_eq!(with(|world| invariants::divergence(world, &records)), None);

@@ -18,20 +18,26 @@ pub enum AddressCache {
     OnlyInSlurmctld,
     /// slurmctld is told in the same way, but slurmd must pass no message on. This is for clusters
     /// with a slurmd that may have started without that `slurm.conf`.
-    PerNode,
+    #[serde(rename = "per_node")]
+    NoForwarding,
 }
 
 impl AddressCache {
     /// The choice for nodes whose addresses change, once the controller has this release.
-    pub fn following(self, version: Version) -> Self {
+    pub fn for_release(self, version: Version) -> Self {
         match self {
             _ if version < Version(23, 11) => Self::Off,
             Self::Harmless | Self::OnlyInSlurmctld => Self::OnlyInSlurmctld,
-            Self::Off | Self::PerNode => Self::PerNode,
+            Self::Off | Self::NoForwarding => Self::NoForwarding,
         }
     }
 
+    /// The choice for a compute node whose release may be older than the controller's.
+    pub fn on_compute_node(self, version: Version) -> Self {
+        if self == Self::OnlyInSlurmctld && version < Version(23, 11) { Self::Off } else { self }
+    }
+
     pub fn is_slurmctld_told(self) -> bool {
-        matches!(self, Self::OnlyInSlurmctld | Self::PerNode)
+        matches!(self, Self::OnlyInSlurmctld | Self::NoForwarding)
     }
 }

@@ -94,9 +94,10 @@ impl Roster<'_> {
     /// Only slurmctld uses nodes' states and partitions. Without those, the file stays as it is
     /// while other nodes come and go.
     pub fn slurm_conf_on_compute_nodes(&self) -> String {
+        let address_cache = self.address_cache.on_compute_node(self.version);
         let state =
-            if self.address_cache == AddressCache::OnlyInSlurmctld { "CLOUD" } else { "UNKNOWN" };
-        self.lines_up_to_partitions(&|_| state).join("\n")
+            if address_cache == AddressCache::OnlyInSlurmctld { "CLOUD" } else { "UNKNOWN" };
+        Self { address_cache, ..self.clone() }.lines_up_to_partitions(&|_| state).join("\n")
             + "\n# The partitions are in this file on the controller and the login nodes.\n"
     }
 
@@ -200,7 +201,7 @@ impl Roster<'_> {
         match self.address_cache {
             AddressCache::Harmless | AddressCache::OnlyInSlurmctld => {}
             AddressCache::Off => add_flag(&mut settings, "CommunicationParameters", "NoAddrCache"),
-            AddressCache::PerNode => {
+            AddressCache::NoForwarding => {
                 settings.retain(|key, _| !key.eq_ignore_ascii_case("TreeWidth"));
                 settings.insert("TreeWidth".into(), "65533".into());
             }
@@ -327,7 +328,7 @@ impl Roster<'_> {
             let cpus =
                 pools.iter().map(|(_, pool)| u64::from(pool.machine.cpus)).max().unwrap_or(1);
             let limits =
-                [limit("MaxMemPerCPU"), limit("MaxMemPerNode").map(|mib| (mib / cpus).max(1))];
+                [limit("MaxMemPerCPU"), limit("MaxMemNoForwarding").map(|mib| (mib / cpus).max(1))];
             let within_limits =
                 memory_per_cpu.map(|mib| limits.into_iter().flatten().fold(mib, u64::min));
             conf.extend(within_limits.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
@@ -469,5 +470,16 @@ mod tests {
         insta::assert_snapshot!(
             roster.slurm_conf(&roster.partitions()) + "\n" + &roster.gres_conf()
         );
+
+        // No slurmd remembers a pod's address, whatever its release.
+        let on_a_pod = |version| {
+            let address_cache = AddressCache::OnlyInSlurmctld;
+            let conf =
+                Roster { version, address_cache, ..roster.clone() }.slurm_conf_on_compute_nodes();
+            ["State=UNKNOWN", "State=FUTURE", "NoAddrCache", "TreeWidth"]
+                .map(|it| conf.contains(it))
+        };
+        assert_eq!(on_a_pod(Version(24, 11)), [false; 4]);
+        assert_eq!(on_a_pod(Version(23, 2)), [true, false, true, false]);
     }
 }

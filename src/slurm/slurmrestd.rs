@@ -140,7 +140,7 @@ fn failure(request: &RestRequest, outcome: &Outcome) -> Error {
         )
     } else if !versions.is_empty() && !versions.contains(&&*wanted) {
         Kind::NotFound.because(format!(
-            "the cluster's slurmrestd has {}; {wanted} has only the routes of jobs here",
+            "the cluster's slurmrestd has {}, and not {wanted}; only the routes of jobs are served in other versions, from v0.0.39 to v0.0.45",
             versions.join(", ")
         ))
     } else if outcome.timed_out {

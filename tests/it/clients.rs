@@ -153,13 +153,18 @@ fn grpcurl_works_by_reflection() {
         "muster.v1.Changes",
     ]));
     assert!(described.ok().contains("// Creates the cluster, or updates it"));
-    // Every other method that reflection shows needs a token.
+    // Every other method that reflection shows needs a token, but for the two by which a web page signs in.
     for service in services.iter().filter(|service| !service.starts_with("grpc.")) {
         for method in
             run(world.command(&grpcurl).args(["-plaintext", &world.address(), "list", service]))
                 .sorted_lines()
         {
-            attempt("", &method, json!({})).fails_with(&["Unauthenticated"]);
+            let code = match &*method {
+                "muster.v1.Admin.DiscoverIdentityProvider" => "NotFound",
+                "muster.v1.Admin.RedeemAuthorizationCode" => "InvalidArgument",
+                _ => "Unauthenticated",
+            };
+            attempt("", &method, json!({})).fails_with(&[code]);
         }
     }
 

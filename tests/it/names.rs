@@ -19,6 +19,7 @@ fn a_cluster_that_outgrows_its_hosts_files_gets_a_name_service() {
     world.update("c", &spec).ok();
     on_a_node("! grep c-n-1 /etc/hosts").ok();
     assert_eq!(on_a_node(look_up).ok(), addresses);
+    world.sh_on("c", "c-n-200", "true").fails_with(&["is asleep"]);
     assert_eq!(on_a_node("srun -N3 hostname | wc -l").ok(), "3");
 
     // A login node answers while the controller cannot.

@@ -90,11 +90,15 @@ fn slurms_own_tokens_work(world: &World, version: &str) {
     assert_eq!(call(world, token, "GET", &format!("slurm/{version}/nodes"), Value::Null).0, 200);
 
     // An editor who uses such a token stays Slurm's administrator.
-    let editors = world.sh("c", "scontrol token | cut -d= -f2").ok();
+    let editors = world.sh("c", "scontrol token").ok();
     assert_eq!(call(world, &editors, "GET", &format!("slurm/{version}/nodes"), Value::Null).0, 200);
     let level = "sacctmgr -nP show user admin format=adminlevel";
     assert_eq!(world.sh_as_root_on("c", "c-controller", level).ok(), "Administrator");
 
+    let (header, wrong_url) =
+        (format!("X-SLURM-USER-TOKEN: {token}"), format!("{}/slurm/v0.0.42/ping", world.url()));
+    let said = run(world.command("curl").args(["-s", "-H", &header, &wrong_url])).ok();
+    assert!(said.contains("Slurm's REST API is at /v1/projects/"), "{said}");
     for elsewhere in ["clusters/c", "clusters/other/slurm/v0.0.42/ping"] {
         assert_eq!(world.rest_as(token, "GET", &format!("{PARENT}/{elsewhere}"), "").0, 401);
     }

@@ -25,7 +25,7 @@ const WORK: [&str; 4] = [
     "Create them all at once",
     "An idle minute",
     "Heal one node in each cluster",
-    "A new server takes them in hand",
+    "A new server takes over",
 ];
 
 /// The fields are dropped in this order.

@@ -62,6 +62,12 @@ impl Transcoder {
         let authorization = head.headers.get(header::AUTHORIZATION);
         // The service checks the token and the role again. Checking here spares reading the body.
         let found = ROUTES.find(&head.method, head.uri.path());
+        if found.is_none() && super::slurm::token_in(&head.headers).is_some() {
+            return Err(Status::not_found(format!(
+                "there is no route {}; Slurm's REST API is at /v1/projects/PROJECT/locations/LOCATION/clusters/CLUSTER/slurm/VERSION/",
+                quoted(head.uri.path())
+            )));
+        }
         let caller = match &found {
             Some((route, _)) if !roles::needs_token(&route.method) => Default::default(),
             _ => self.control.tokens.authenticate(authorization.map(|value| value.as_bytes()))?,

@@ -37,6 +37,7 @@ pub fn decide(pass: &mut Pass) {
         .map(|node| Group::of(node))
         .collect();
     let has_addresses = !booting.is_empty() && files::is_everywhere(pass, Part::Hosts);
+    let has_directory = !booting.is_empty() && files::is_directory_current(pass);
 
     let (mut started, mut unstarted) = (Vec::new(), BTreeSet::new());
     for node in booting {
@@ -60,7 +61,8 @@ pub fn decide(pass: &mut Pass) {
             Boot::Launched if !upgrade::suits_controller(pass, node) => None,
             // A remote node gets its address as it starts, and a startup script may name its siblings.
             Boot::Launched
-                if observed.provider.is_remote && launching.contains(&Group::of(node)) =>
+                if observed.provider.is_remote
+                    && (launching.contains(&Group::of(node)) || !has_directory) =>
             {
                 None
             }

@@ -23,7 +23,7 @@ pub fn follow_release(pass: &mut Pass) {
     let state = pass.state();
     state.slurm_version = version;
     if is_remote {
-        state.address_cache = state.address_cache.following(version);
+        state.address_cache = state.address_cache.for_release(version);
     }
     let own = records.controller().and_then(|node| old.template_of(node));
     let earlier = old.upgrade.as_ref().map(|upgrade| upgrade.from);

@@ -18,10 +18,7 @@ pub fn decide(pass: &mut Pass) {
         pass.state().has_name_service = true;
     }
     // A compute node keeps the names that it has until there is a directory to ask.
-    let has_directory = !records.state.has_name_service
-        || records
-            .controller()
-            .is_none_or(|node| !takes_files(pass, node) || pass.has_files(node, Part::Hosts));
+    let has_directory = is_directory_current(pass);
     for node in records.nodes.iter().filter(|node| takes_files(pass, node)).collect::<Vec<_>>() {
         let (facts, task) = (observed.of(node), Task::Files(node.id.clone()));
         let is_due = |part: &Part| {
@@ -29,7 +26,7 @@ pub fn decide(pass: &mut Pass) {
                 && (has_directory || *part != Part::Hosts || node.role != NodeRole::Compute)
                 && !observed.rendering.is_held(*part, node, &facts.files)
         };
-        let parts = Vec::from_iter(Part::ALL.into_iter().filter(is_due));
+        let mut parts = Vec::from_iter(Part::ALL.into_iter().filter(is_due));
         if parts.is_empty() {
             continue;
         }
@@ -41,6 +38,10 @@ pub fn decide(pass: &mut Pass) {
         if pass.failure(&task).is_some_and(|failure| !failure.error.is_transient()) {
             pass.report_failure(&task);
         }
+        // Every other try leaves the names out, so that a port which is taken keeps no deleted user in.
+        if parts.len() > 1 && pass.failure(&task).is_some_and(|failure| failure.tries % 2 == 1) {
+            parts.retain(|part| *part != Part::Hosts);
+        }
         if matches!(facts.agent, AgentFact::Answers { .. }) {
             let held = facts.files.clone();
             pass.start(task, Action::WriteFiles { node: node.clone(), parts, held });
@@ -48,16 +49,22 @@ pub fn decide(pass: &mut Pass) {
     }
 }
 
+/// Whether the controller's table has the present addresses, if the cluster has a name service.
+pub fn is_directory_current(pass: &mut Pass) -> bool {
+    let controller = pass.records.controller().filter(|_| pass.records.state.has_name_service);
+    controller.is_none_or(|node| !takes_files(pass, node) || pass.has_files(node, Part::Hosts))
+}
+
 /// Whether the cluster is large, and every agent is known to be new enough.
 fn needs_name_service(pass: &Pass) -> bool {
-    let is_able = |node: &Node| matches!(&pass.observed.of(node).agent, AgentFact::Answers { status, .. } if status.has_name_service());
+    let can_serve_names = |node: &Node| matches!(&pass.observed.of(node).agent, AgentFact::Answers { status, .. } if status.can_serve_names());
     pass.observed.rendering.addresses.len() > MAX_NAMES_IN_HOSTS_FILE
-        && pass.records.controller().is_some_and(is_able)
+        && pass.records.controller().is_some_and(can_serve_names)
         && pass
             .records
             .nodes
             .iter()
-            .all(|node| !pass.observed.of(node).expects_agent() || is_able(node))
+            .all(|node| !pass.observed.of(node).expects_agent() || can_serve_names(node))
 }
 
 /// A booting node gets its first files as part of its boot.

@@ -53,7 +53,7 @@ pub async fn launch(cx: &Context, node: &Node, report: ProgressReporter<'_>) -> 
 pub async fn prepare(cx: &Context, node: &Node, probes: bool) -> Result<Outcome> {
     let agent = cx.agent(node)?;
     let prepare = async {
-        if cx.records.state.has_name_service && !agent.status().await?.has_name_service() {
+        if cx.records.state.has_name_service && !agent.status().await?.can_serve_names() {
             let why = "its agent is too old for a cluster of this size\nhint: set `kubernetes.agent_image` to the server's version";
             return Err(Kind::Precondition.because(why));
         }
