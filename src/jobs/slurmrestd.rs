@@ -15,7 +15,7 @@ impl Jobs {
         if self.cluster.is_single_user() && !may_act_for_all {
             let why =
                 "only an editor may use this route, since the cluster has one Unix user for all";
-            return Err(Refusal::new(Kind::Denied, Code::DENIED, why));
+            return Err(Kind::Denied.because(why).into());
         }
         let user = match visitor.has_account {
             _ if self.cluster.is_single_user() => RestUser::OnlyOne,

@@ -97,7 +97,8 @@ fn an_error_that_no_retry_can_mend_is_reported() {
     serve(url.replace("user=muster", "user=guest")).fails_with(&["permission denied"]);
 
     let world = world.started();
-    world.sql("alter table tokens rename to gone");
-    let (status, answer) = world.rest("GET", "tokens", "");
+    // A replica that could not read the revoked tokens would refuse every call, so this is another table.
+    world.sql("alter table decisions rename to gone");
+    let (status, answer) = world.rest("GET", "projects/default/decisions", "");
     assert_eq!((status, &answer["error"]["status"]), (400, &json!("FAILED_PRECONDITION")));
 }
