@@ -22,6 +22,8 @@ struct Claims {
 impl Control {
     /// Checks a token of any kind that was sent to the cluster's Slurm REST API.
     pub async fn verify_for_slurm(&self, token: &str, cluster: &ClusterName) -> Result<Caller> {
+        // `scontrol token` prints the token after the name of its variable.
+        let token = token.trim_start_matches("SLURM_JWT=");
         match self.tokens.verify(token) {
             Err(_) if claims_unverified(token)["sun"].is_string() => {
                 self.verify_cluster_token(token, cluster).await

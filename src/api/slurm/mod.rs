@@ -206,9 +206,7 @@ impl Call {
 }
 
 pub fn token_in(headers: &HeaderMap) -> Option<String> {
-    let value = String::from_utf8_lossy(headers.get("x-slurm-user-token")?.as_bytes());
-    // `scontrol token` prints the token after the name of its variable.
-    Some(value.trim().trim_start_matches("SLURM_JWT=").into())
+    Some(String::from_utf8_lossy(headers.get("x-slurm-user-token")?.as_bytes()).trim().into())
 }
 
 /// `None` if `Authorization` has another scheme than `Bearer`.
