@@ -85,7 +85,7 @@ impl Resolver {
     }
 }
 
-/// Sharing the port lets the node run a name server of its own on all addresses.
+/// The port is shared with any name server of the node's own that sets `SO_REUSEADDR` too.
 fn bind() -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
     socket.set_reuse_address(true)?;
