@@ -270,7 +270,10 @@ fn messages_pass_through_a_tree_to_pods_with_new_addresses_and_other_names_still
     let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
     kubectl(&["delete", "pod", "-n", namespace, name, "--now"]).ok();
     world.await_event("c", "restart_node");
-    world.await_output("c", "sinfo -hn c-n-[0-2] -p main -o '%D %t'", "3 idle");
+    // Slurm still shows the node as idle when the event comes, so only health tells that it is back.
+    eventually("the node to be back", || {
+        (world.muster(&["cluster", "health", "c"]).code == 0).then_some(())
+    });
     assert_ne!(on_a_node("getent hosts c-n-1").ok(), address);
     assert_eq!(job(), ["c-n-0", "c-n-1", "c-n-2"]);
     assert_eq!(on_a_node("srun -w c-n-[0-2] hostname | wc -l").ok(), "3");
