@@ -328,7 +328,7 @@ impl Roster<'_> {
             let cpus =
                 pools.iter().map(|(_, pool)| u64::from(pool.machine.cpus)).max().unwrap_or(1);
             let limits =
-                [limit("MaxMemPerCPU"), limit("MaxMemNoForwarding").map(|mib| (mib / cpus).max(1))];
+                [limit("MaxMemPerCPU"), limit("MaxMemPerNode").map(|mib| (mib / cpus).max(1))];
             let within_limits =
                 memory_per_cpu.map(|mib| limits.into_iter().flatten().fold(mib, u64::min));
             conf.extend(within_limits.map(|mib| ("DefMemPerCPU".into(), mib.to_string())));
@@ -470,6 +470,13 @@ mod tests {
         insta::assert_snapshot!(
             roster.slurm_conf(&roster.partitions()) + "\n" + &roster.gres_conf()
         );
+
+        // A job that names no memory stays within the limit for a node.
+        let mut limited = layout.clone();
+        limited.profile.defaults_version = 1;
+        limited.profile.cluster.insert("MaxMemPerNode".into(), "1".into());
+        let partitions = Roster { layout: &limited, ..roster.clone() }.partitions();
+        assert_eq!(partitions["train"]["DefMemPerCPU"], "1");
 
         // No slurmd remembers a pod's address, whatever its release.
         let on_a_pod = |version| {
