@@ -1,6 +1,6 @@
 //! The first name server in a node's `/etc/resolv.conf`, in a cluster too large for `/etc/hosts`.
 //!
-//! It answers for the cluster's own names and addresses, and keeps no cache. It refuses every other
+//! The server answers for the cluster's own names and addresses, and keeps no cache. It refuses every other
 //! query, upon which resolvers go on to the next name server at once.
 
 use std::io;

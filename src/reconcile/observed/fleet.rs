@@ -23,17 +23,17 @@ pub struct FleetFacts {
     /// Of the hosts of nodes whose health checks fail, those that the limit allows to be fenced.
     pub fenceable_hosts: BTreeSet<String>,
     pub hosts_with_fenceable_devices: BTreeSet<String>,
-    /// For each group that lacks static nodes.
+    /// The room for each group that lacks static nodes.
     pub room: BTreeMap<Group, Room>,
-    /// For each nodeset that has sleeping dynamic nodes.
+    /// The room for each nodeset that has sleeping dynamic nodes.
     pub dynamic_room: BTreeMap<String, Room>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HostClosure {
-    /// Its nodes are to leave as they fall idle.
+    /// The host's nodes are to leave as they fall idle.
     Cordoned,
-    /// It is disabled, lost or refusing. Its nodes stay for as long as they live.
+    /// The host is disabled, lost or refusing. Its nodes stay for as long as they live.
     Unusable,
     /// The provider no longer has it. The same holds for its nodes.
     Gone,
