@@ -1,6 +1,7 @@
 //! Starts a node's daemons, and restarts those that die.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::process::{self, Child, Children};
+use super::shared_socket::SharedSocket;
 use super::{draining, logs};
 use crate::error::{Kind, Result};
 use crate::pb::agent::{Daemon, DaemonStatus, daemon::Ready};
@@ -27,7 +29,8 @@ const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 struct Supervised {
     child: Child,
-    port_to_drain: Option<u16>,
+    /// The socket of a running daemon that is drained before it is stopped.
+    listener: Option<SharedSocket>,
     last_exit_code: Option<i32>,
     deaths: u32,
     given_up: bool,
@@ -66,11 +69,13 @@ impl Daemons {
     pub async fn stop(&self, name: &str) {
         let child = self.by_name.lock().unwrap().get(name).map(|daemon| {
             daemon.supervisor.abort();
-            (daemon.child.clone(), daemon.port_to_drain)
+            (daemon.child.clone(), daemon.listener.clone())
         });
-        let Some((child, port)) = child else { return };
-        if let Some(port) = port {
-            draining::drain(port).await;
+        let Some((child, listener)) = child else { return };
+        if let Some(listener) = listener
+            && let Err(error) = draining::drain(&listener).await
+        {
+            log_undrained(name, &error);
         }
         child.signal(rustix::process::Signal::TERM);
         child.finish_within(READY_WITHIN).await;
@@ -104,17 +109,14 @@ impl Daemons {
             return Ok(known.child.clone());
         }
         let command = [&daemon.command[..], &daemon.first_arguments].concat();
-        let child = self.spawn(&Daemon { command, ..daemon.clone() })?;
+        let (child, listener) = self.spawn(&Daemon { command, ..daemon.clone() })?;
         let supervisor =
             tokio::spawn(self.clone().supervise(daemon.clone(), child.clone())).abort_handle();
         by_name.insert(
             daemon.name.clone(),
             Supervised {
                 child: child.clone(),
-                port_to_drain: match daemon.ready {
-                    Some(Ready::PortListens(port)) if daemon.drains => Some(port as u16),
-                    _ => None,
-                },
+                listener,
                 last_exit_code: None,
                 deaths: 0,
                 given_up: false,
@@ -125,11 +127,18 @@ impl Daemons {
         Ok(child)
     }
 
-    fn spawn(&self, daemon: &Daemon) -> Result<Child> {
+    fn spawn(&self, daemon: &Daemon) -> Result<(Child, Option<SharedSocket>)> {
         let mut command = process::command(&daemon.command, &daemon.env)?;
         let spawned = logs::open(&daemon.name).and_then(|log| {
             command.stdout(log.try_clone()?).stderr(log);
-            self.children.spawn(command)
+            let spawn = || self.children.spawn(command);
+            match daemon.ready {
+                Some(Ready::PortListens(port)) if daemon.drains => {
+                    let (listener, child) = SharedSocket::intercept(port as u16, spawn);
+                    Ok((child?, listener.inspect_err(|it| log_undrained(&daemon.name, it)).ok()))
+                }
+                _ => Ok((spawn()?, None)),
+            }
         });
         spawned.map_err(|error| {
             let hint = "`muster doctor` says what to install; an image must hold it too";
@@ -150,18 +159,26 @@ impl Daemons {
             if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
                 (known.last_exit_code, known.deaths, known.given_up) =
                     (last_exit_code, known.deaths + 1, delay.is_none());
+                known.listener = None;
             }
             self.events.send_modify(|events| *events += 1);
             let Some(delay) = delay else { return };
             tokio::time::sleep(delay).await;
-            if let Ok(next) = self.spawn(&daemon) {
+            if let Ok((next, listener)) = self.spawn(&daemon) {
                 child = next;
                 if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
-                    known.child = child.clone();
+                    (known.child, known.listener) = (child.clone(), listener);
                 }
             }
         }
     }
+}
+
+fn log_undrained(name: &str, error: &std::io::Error) {
+    let warning = format!(
+        "muster: requests may fail when {name} stops, since its port cannot be drained: {error}"
+    );
+    let _ = logs::open(name).and_then(|mut log| writeln!(log, "{warning}"));
 }
 
 async fn is_ready(daemon: &Daemon) -> bool {

@@ -6,49 +6,21 @@
 
 use std::fs;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-use socket2::Socket;
-
+use super::shared_socket::SharedSocket;
 use crate::wait::Poll;
 
 const LIMIT: Duration = Duration::from_secs(2);
 
-/// Makes the kernel refuse new connections to `port`, and waits until the others have been answered.
-pub async fn drain(port: u16) {
-    let listeners = sockets_on(port).into_iter().filter(|it| it.state == LISTEN);
-    for listener in listeners {
-        if let Err(error) = refuse_new_connections(&listener.inode) {
-            return tracing::warn!("port {port} stays open until its daemon has stopped: {error}");
-        }
-    }
+/// Makes the kernel refuse new connections to `listener`, and waits until the others have been answered.
+pub async fn drain(listener: &SharedSocket) -> std::io::Result<()> {
+    // Binding it to an interface that does not exist spares the connections in its queue. A socket
+    // filter would do too, but recent kernels want `CAP_NET_ADMIN` for that.
+    listener.with(|socket| socket.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)))?;
     let poll = Poll::up_to(LIMIT);
-    while sockets_on(port).iter().any(TcpSocket::awaits_answer) && poll.again().await {}
-}
-
-/// Binds the listener to an interface that does not exist, which spares the connections in its queue.
-/// A socket filter would do too, but recent kernels want `CAP_NET_ADMIN` for that.
-fn refuse_new_connections(inode: &str) -> std::io::Result<()> {
-    let (owner, descriptor) = find_descriptor(inode).ok_or(std::io::ErrorKind::NotFound)?;
-    let owner = pidfd_open(owner, PidfdFlags::empty())?;
-    let listener = Socket::from(pidfd_getfd(owner, descriptor, PidfdGetfdFlags::empty())?);
-    listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32))
-}
-
-/// A process that has the socket open, and its descriptor there.
-fn find_descriptor(inode: &str) -> Option<(Pid, i32)> {
-    let numbered = |folder: PathBuf| {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.filter_map(|it| Some((it.file_name().to_str()?.parse::<i32>().ok()?, it.path())))
-    };
-    let target = PathBuf::from(format!("socket:[{inode}]"));
-    numbered("/proc".into()).find_map(|(pid, folder)| {
-        let (descriptor, _) = numbered(folder.join("fd"))
-            .find(|(_, link)| fs::read_link(link).is_ok_and(|it| it == target))?;
-        Some((Pid::from_raw(pid)?, descriptor))
-    })
+    while sockets_on(listener.port).iter().any(TcpSocket::awaits_answer) && poll.again().await {}
+    Ok(())
 }
 
 // The states as `/proc/net/tcp` numbers them.
@@ -64,13 +36,12 @@ struct TcpSocket {
     is_from_this_node: bool,
     /// Whether it has unread bytes or, if it listens, connections that are not yet accepted.
     has_input: bool,
-    inode: String,
 }
 
 impl TcpSocket {
     fn parse(line: &str) -> Option<Self> {
         let columns = Vec::from_iter(line.split_whitespace());
-        let [_, local, peer, state, queues, _, _, _, _, inode, ..] = columns[..] else {
+        let [_, local, peer, state, queues, ..] = columns[..] else {
             return None;
         };
         let (address, port) = local.split_once(':')?;
@@ -79,7 +50,6 @@ impl TcpSocket {
             state: u8::from_str_radix(state, 16).ok()?,
             is_from_this_node: peer.split_once(':')?.0 == address,
             has_input: !queues.ends_with(":00000000"),
-            inode: inode.into(),
         })
     }
 
@@ -104,15 +74,17 @@ mod tests {
     use std::net::{TcpListener, TcpStream};
 
     use super::*;
+    use crate::agent::shared_socket::tests::reserve_port;
 
     #[tokio::test]
     async fn a_drained_port_serves_the_connections_that_it_has_and_refuses_new_ones() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
+        let (_reserved, address) = reserve_port();
+        let (shared, listener) =
+            SharedSocket::intercept(address.port(), || TcpListener::bind(address).unwrap());
         let mut client = TcpStream::connect(address).unwrap();
         assert!(sockets_on(address.port()).iter().any(TcpSocket::awaits_answer));
 
-        drain(address.port()).await;
+        drain(&shared.unwrap()).await.unwrap();
         assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
         let (mut server, _) = listener.accept().unwrap();
         let mut request = [0];

@@ -20,6 +20,7 @@ mod process;
 mod protocol;
 mod resolver;
 mod service;
+mod shared_socket;
 mod ssh;
 mod startup;
 mod streams;

@@ -215,6 +215,24 @@ pub fn a_published_ssh_port_outlives_its_login_node(world: &World) {
     world.assert_nothing_left();
 }
 
+/// Since 23.11, slurmctld leaves new connections unanswered while it saves its state.
+pub fn no_command_fails_while_slurmctld_restarts(world: &World, _: &str) {
+    let mut spec = specs::basic("c", 1);
+    // A busy test machine can take longer than the ten seconds for which commands wait by default.
+    spec["labels"] = json!({"muster-set-1": "MessageTimeout=100"});
+    world.create("c", &spec).ok();
+    let commands = "until [ -e enough ]; do squeue -h || exit; touch began; done";
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| world.sh("c", commands));
+        world.await_output("c", "ls began", "began");
+        let updated = world.update("c", &specs::with_nodeset(spec, "more", 1));
+        world.sh("c", "touch enough").ok();
+        updated.ok();
+        caller.join().unwrap().ok();
+    });
+    assert_eq!(crate::updates::restarts(world), 1);
+}
+
 /// Makes a test of each scenario. `$run` takes the scenario, and the release of Slurm.
 macro_rules! suite {
     ($run:expr) => {
@@ -273,6 +291,11 @@ mod on_local {
     }
 
     suite!(run);
+
+    #[test]
+    fn no_command_fails_while_slurmctld_restarts() {
+        run(super::no_command_fails_while_slurmctld_restarts, "26.05");
+    }
 
     #[test]
     fn a_published_ssh_port_outlives_its_login_node() {

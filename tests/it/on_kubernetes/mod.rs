@@ -29,6 +29,11 @@ mod conformance {
     crate::conformance::suite!(run);
 
     #[test]
+    fn no_command_fails_while_slurmctld_restarts() {
+        run(crate::conformance::no_command_fails_while_slurmctld_restarts, "24.11");
+    }
+
+    #[test]
     fn a_published_ssh_port_outlives_its_login_node() {
         run(
             |world, _| crate::conformance::a_published_ssh_port_outlives_its_login_node(world),
