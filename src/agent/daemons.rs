@@ -75,7 +75,8 @@ impl Daemons {
         if let Some(listener) = listener
             && let Err(error) = draining::drain(&listener).await
         {
-            log_undrained(name, &error);
+            let warning = format!("muster: cannot refuse new connections before stopping: {error}");
+            let _ = logs::open(name).and_then(|mut log| writeln!(log, "{warning}"));
         }
         child.signal(rustix::process::Signal::TERM);
         child.finish_within(READY_WITHIN).await;
@@ -134,8 +135,8 @@ impl Daemons {
             let spawn = || self.children.spawn(command);
             match daemon.ready {
                 Some(Ready::PortListens(port)) if daemon.drains => {
-                    let (listener, child) = SharedSocket::intercept(port as u16, spawn);
-                    Ok((child?, listener.inspect_err(|it| log_undrained(&daemon.name, it)).ok()))
+                    let (listener, child) = SharedSocket::intercept(port as u16, spawn)?;
+                    Ok((child, Some(listener)))
                 }
                 _ => Ok((spawn()?, None)),
             }
@@ -159,6 +160,7 @@ impl Daemons {
             if let Some(known) = self.by_name.lock().unwrap().get_mut(&daemon.name) {
                 (known.last_exit_code, known.deaths, known.given_up) =
                     (last_exit_code, known.deaths + 1, delay.is_none());
+                // The port would otherwise take connections for a dead daemon.
                 known.listener = None;
             }
             self.events.send_modify(|events| *events += 1);
@@ -172,13 +174,6 @@ impl Daemons {
             }
         }
     }
-}
-
-fn log_undrained(name: &str, error: &std::io::Error) {
-    let warning = format!(
-        "muster: requests may fail when {name} stops, since its port cannot be drained: {error}"
-    );
-    let _ = logs::open(name).and_then(|mut log| writeln!(log, "{warning}"));
 }
 
 async fn is_ready(daemon: &Daemon) -> bool {

@@ -15,8 +15,7 @@ const LIMIT: Duration = Duration::from_secs(2);
 
 /// Makes the kernel refuse new connections to `listener`, and waits until the others have been answered.
 pub async fn drain(listener: &SharedSocket) -> std::io::Result<()> {
-    // Binding it to an interface that does not exist spares the connections in its queue. A socket
-    // filter would do too, but recent kernels want `CAP_NET_ADMIN` for that.
+    // Bound to an interface that does not exist, the socket gets no new connections but keeps its queue.
     listener.with(|socket| socket.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)))?;
     let poll = Poll::up_to(LIMIT);
     while sockets_on(listener.port).iter().any(TcpSocket::awaits_answer) && poll.again().await {}
@@ -80,11 +79,11 @@ mod tests {
     async fn a_drained_port_serves_the_connections_that_it_has_and_refuses_new_ones() {
         let (_reserved, address) = reserve_port();
         let (shared, listener) =
-            SharedSocket::intercept(address.port(), || TcpListener::bind(address).unwrap());
+            SharedSocket::intercept(address.port(), || TcpListener::bind(address)).unwrap();
         let mut client = TcpStream::connect(address).unwrap();
         assert!(sockets_on(address.port()).iter().any(TcpSocket::awaits_answer));
 
-        drain(&shared.unwrap()).await.unwrap();
+        drain(&shared).await.unwrap();
         assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
         let (mut server, _) = listener.accept().unwrap();
         let mut request = [0];

@@ -9,13 +9,15 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::Builder;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, Type};
 
-type Slot = Mutex<Option<Socket>>;
+/// The socket, or why the agent lacks it. It is `None` until the daemon binds.
+type Slot = Mutex<Option<io::Result<Socket>>>;
 
-/// The agent's share in a daemon's socket. The port stays open until this is dropped.
+/// The agent's descriptor for a daemon's listening socket. The port stays open until this is dropped.
 #[derive(Clone)]
 pub struct SharedSocket {
     pub port: u16,
@@ -23,29 +25,38 @@ pub struct SharedSocket {
 }
 
 impl SharedSocket {
-    /// Runs `spawn`, and shares the socket that it or its children bind to the TCP `port`. Where the
-    /// kernel refuses that, `spawn` runs all the same, and the first result says why.
+    /// Runs `spawn` under a seccomp filter, and shares the socket that is then bound to the TCP `port`.
+    /// If the kernel refuses the filter, `spawn` runs without it, and [`Self::with`] gives the error.
     pub fn intercept<T: Send>(
         port: u16,
-        spawn: impl FnOnce() -> T + Send,
-    ) -> (io::Result<Self>, T) {
+        spawn: impl FnOnce() -> io::Result<T> + Send,
+    ) -> io::Result<(Self, T)> {
         let shared = Self { port, slot: Arc::default() };
         let slot = Arc::downgrade(&shared.slot);
         let (sender, notifier) = std::sync::mpsc::channel();
-        // A thread cannot shed its filter, and passes it on to the threads that it starts.
-        std::thread::spawn(move || notifier.recv().map(|it| answer_binds(&it, port, &slot)));
+        // This thread starts first, or it would inherit the filter and block on its own `bind`.
+        Builder::new().spawn(move || notifier.recv().map(|it| answer_binds(&it, port, &slot)))?;
+        let filtered = move || {
+            match install_filter() {
+                Ok(notifier) => sender.send(notifier).map_err(io::Error::other)?,
+                Err(error) => *shared.slot.lock().unwrap() = Some(Err(error)),
+            }
+            Ok((shared, spawn()?))
+        };
+        // A filter cannot be removed, so it goes on a thread that ends at once.
         std::thread::scope(|scope| {
-            let filtered = scope.spawn(move || {
-                let installed = install_filter().map(|notifier| drop(sender.send(notifier)));
-                (installed.map(|()| shared), spawn())
-            });
-            filtered.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            let outcome = Builder::new().spawn_scoped(scope, filtered)?.join();
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
-    /// Runs `change` on the socket. Fails if the daemon has not bound it.
+    /// Runs `change` on the socket, unless the daemon has yet to bind one.
     pub fn with(&self, change: impl FnOnce(&Socket) -> io::Result<()>) -> io::Result<()> {
-        change(self.slot.lock().unwrap().as_ref().ok_or(io::ErrorKind::NotConnected)?)
+        match &*self.slot.lock().unwrap() {
+            Some(Ok(socket)) => change(socket),
+            Some(Err(error)) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => Ok(()),
+        }
     }
 }
 
@@ -67,6 +78,7 @@ fn install_filter() -> io::Result<OwnedFd> {
         libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_mut_ptr() };
     // The filter guards nothing, so it need not slow the daemon with mitigations of speculation.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // The kernel wants this before an unprivileged filter. It turns setuid off for the daemon's children.
     rustix::thread::set_no_new_privs(true)?;
     // SAFETY: `program` outlives the call, which returns a descriptor that nothing else owns.
     unsafe {
@@ -81,12 +93,13 @@ fn install_filter() -> io::Result<OwnedFd> {
 fn answer_binds(notifier: &OwnedFd, port: u16, slot: &Weak<Slot>) {
     loop {
         let mut waiting = [PollFd::new(notifier, PollFlags::IN)];
-        if poll(&mut waiting, None).is_ok() && !waiting[0].revents().contains(PollFlags::IN) {
-            return;
-        }
-        if !waiting[0].revents().is_empty() {
+        // A signal fails the call or reports `ERR`, and the next turn then waits again.
+        let _ = poll(&mut waiting, None);
+        if waiting[0].revents().contains(PollFlags::IN) {
             // An answer fails if its process was interrupted or has ended, and then nobody awaits it.
             let _ = answer_bind(notifier, port, slot);
+        } else if waiting[0].revents().contains(PollFlags::HUP) {
+            return;
         }
     }
 }
@@ -96,15 +109,20 @@ fn answer_bind(notifier: &OwnedFd, port: u16, slot: &Weak<Slot>) -> io::Result<(
     let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: this request takes a `seccomp_notif`.
     unsafe { ioctl(notifier, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
-    let address = address_in(&call).filter(|address| address.port() == port);
-    let is_bound = address.zip(slot.upgrade()).is_some_and(|(address, slot)| {
+    let is_bound = slot.upgrade().is_some_and(|slot| {
         let mut slot = slot.lock().unwrap();
-        // A daemon that has closed its socket could not bind again while the agent has it open.
-        *slot = None;
-        *slot = hand_over(notifier, &call, address).ok();
-        slot.is_some()
+        match address_in(&call) {
+            Ok(Some(address)) if address.port() == port => {
+                // A daemon that has closed its socket could not bind again while the agent has it open.
+                *slot = None;
+                return slot.insert(hand_over(notifier, &call, address)).is_ok();
+            }
+            Err(error) if slot.is_none() => *slot = Some(Err(error)),
+            _ => {}
+        }
+        false
     });
-    // The kernel runs any other call itself, and so gives the daemon its own errors.
+    // If the agent has not bound a socket, the kernel runs the daemon's own call.
     let flags = if is_bound { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
     let mut answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
     // SAFETY: this request takes a `seccomp_notif_resp`.
@@ -133,17 +151,17 @@ fn hand_over(
 }
 
 /// Reads the argument of `bind` from the caller's memory, if it is an IP address.
-fn address_in(call: &libc::seccomp_notif) -> Option<SocketAddr> {
+fn address_in(call: &libc::seccomp_notif) -> io::Result<Option<SocketAddr>> {
     let mut bytes = [0; size_of::<libc::sockaddr_in6>()];
     let length = bytes.len().min(call.data.args[2] as usize);
-    let memory = File::open(format!("/proc/{}/mem", call.pid)).ok()?;
-    memory.read_exact_at(&mut bytes[..length], call.data.args[1]).ok()?;
+    let memory = File::open(format!("/proc/{}/mem", call.pid))?;
+    memory.read_exact_at(&mut bytes[..length], call.data.args[1])?;
     let port = u16::from_be_bytes([bytes[2], bytes[3]]);
-    match u16::from_ne_bytes([bytes[0], bytes[1]]).into() {
-        libc::AF_INET => Some(SocketAddr::from((*bytes[4..].first_chunk::<4>()?, port))),
-        libc::AF_INET6 => Some(SocketAddr::from((*bytes[8..].first_chunk::<16>()?, port))),
+    Ok(match u16::from_ne_bytes([bytes[0], bytes[1]]).into() {
+        libc::AF_INET => bytes[4..].first_chunk::<4>().map(|ip| (*ip, port).into()),
+        libc::AF_INET6 => bytes[8..].first_chunk::<16>().map(|ip| (*ip, port).into()),
         _ => None,
-    }
+    })
 }
 
 /// # Safety
@@ -175,11 +193,10 @@ pub mod tests {
     #[test]
     fn the_socket_of_the_named_port_is_shared_and_no_other() {
         let (_reserved, address) = reserve_port();
-        let bind =
-            || [address, ([127, 0, 0, 1], 0).into()].map(|it| TcpListener::bind(it).unwrap());
-        let (shared, [named, other]) = SharedSocket::intercept(address.port(), bind);
+        let bind = || Ok((TcpListener::bind(address)?, TcpListener::bind("127.0.0.1:0")?));
+        let (shared, (named, other)) = SharedSocket::intercept(address.port(), bind).unwrap();
 
-        shared.as_ref().unwrap().with(|socket| socket.set_ttl_v4(7)).unwrap();
+        shared.with(|socket| socket.set_ttl_v4(7)).unwrap();
         assert_eq!((named.local_addr().unwrap(), named.ttl().unwrap()), (address, 7));
         assert_ne!(other.ttl().unwrap(), 7);
         let client = TcpStream::connect(address).unwrap();
@@ -190,9 +207,9 @@ pub mod tests {
     fn a_daemon_learns_that_its_port_is_taken() {
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = taken.local_addr().unwrap();
-        let (shared, bound) =
-            SharedSocket::intercept(address.port(), || TcpListener::bind(address));
+        let bind = || Ok(TcpListener::bind(address));
+        let (shared, bound) = SharedSocket::intercept(address.port(), bind).unwrap();
         assert_eq!(bound.unwrap_err().kind(), io::ErrorKind::AddrInUse);
-        assert!(shared.unwrap().with(|_| Ok(())).is_err());
+        assert_eq!(shared.with(|_| Ok(())).unwrap_err().kind(), io::ErrorKind::AddrInUse);
     }
 }

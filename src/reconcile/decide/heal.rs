@@ -35,7 +35,8 @@ fn on_death<'a>(pass: &mut Pass<'a>, node: &'a Node, symptom: &str) {
     let is_host_closed = pass.observed.fleet.closed_hosts.contains_key(&node.host);
     match node.phase {
         // The node was to go anyway, and the jobs that it was waiting for have died with it. Slurm
-        // requeues them, and the drain that waited for them is over.
+        // requeues them, and the drain that waited for them is over. A node that is drained only in
+        // Slurm, as by an operator, is not in this phase, and is healed like any other.
         Phase::Draining => evict::discard(pass, node, symptom),
         _ if node.retired => evict::discard(pass, node, maintenance::why_retired(pass, node)),
         // No user has had the node, so there is no disk to keep.
