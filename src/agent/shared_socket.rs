@@ -212,4 +212,14 @@ pub mod tests {
         assert_eq!(bound.unwrap_err().kind(), io::ErrorKind::AddrInUse);
         assert_eq!(shared.with(|_| Ok(())).unwrap_err().kind(), io::ErrorKind::AddrInUse);
     }
+
+    /// The kernel lets one supervisor answer a process's calls, and a container runtime may be it.
+    #[test]
+    fn a_daemon_starts_where_the_filter_is_refused() {
+        let ((_reserved, address), (_other, supervised)) = (reserve_port(), reserve_port());
+        let start = || SharedSocket::intercept(address.port(), || TcpListener::bind(address));
+        let (_, (shared, listener)) = SharedSocket::intercept(supervised.port(), start).unwrap();
+        assert_eq!(listener.local_addr().unwrap(), address);
+        assert_eq!(shared.with(|_| Ok(())).unwrap_err().kind(), io::ErrorKind::ResourceBusy);
+    }
 }
