@@ -1,6 +1,7 @@
 """Installs conda-forge packages where micromamba is absent: PREFIX PACKAGE..."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,3 +15,5 @@ async def main(prefix, *packages):
 
 
 asyncio.run(main(*sys.argv[1:]))
+# The thread that reported the result may still be inside Python, and crashes if Python shuts down around it.
+os._exit(0)
