@@ -33,10 +33,12 @@ make_base() {
 
 # Usage: build_image FOLDER OPTION...
 build_image() {
-    local id
+    local id processes
     id=$(mktemp -u)
     # Left alone, buildah raises these limits, which root may not do in a container.
-    in_buildah build --quiet --isolation=chroot --pull-never --ulimit "nofile=$(ulimit -Hn)" --ulimit "nproc=$(ulimit -Hu | sed s/unlimited/-1/)" \
+    # Buildah 1.28 also lowers its own limit of processes to pid_max, and may not raise that again.
+    processes=$({ ulimit -Hu && cat /proc/sys/kernel/pid_max; } | grep -v unlimited | sort -n | sed -n 1p)
+    in_buildah build --quiet --isolation=chroot --pull-never --ulimit "nofile=$(ulimit -Hn)" --ulimit "nproc=$processes" \
         --iidfile "$id" "${@:2}" >"$id.log" 2>&1 || { cat "$id.log" && return 1; }
     in_buildah push --quiet --disable-compression "$(as_root cat "$id")" "oci:$1"
     as_root chown -R "$EUID" "$1"
