@@ -14,8 +14,8 @@ use crate::error::{Kind, Result};
 use crate::pb::agent::{self as pb, agent_client::AgentClient};
 use crate::pb::muster::{ExecResponse, NodeLog};
 
-/// How long an agent may take beyond the work that it was given.
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long an agent may take beyond the work that it was given, including the time to reach it.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A connection to an agent, however its provider makes one.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

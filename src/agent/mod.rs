@@ -30,7 +30,7 @@ mod terminal;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use client::{Agent, Stream};
+pub use client::{Agent, CALL_TIMEOUT, Stream};
 use futures::FutureExt;
 pub use limits::set_limits;
 pub use logs::LOG_FOLDER;

@@ -9,6 +9,7 @@ use super::calls::{call, lost};
 use super::provider::name_of;
 use super::world::{Life, Outage, World, with};
 use super::{slurmctld, state_volume};
+use crate::agent::CALL_TIMEOUT;
 use crate::clock;
 use crate::error::{Kind, Result};
 use crate::pb::agent::{
@@ -17,8 +18,6 @@ use crate::pb::agent::{
 };
 use crate::pb::muster::NodeLog;
 use crate::reconcile::AgentPort;
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct FakeAgent {

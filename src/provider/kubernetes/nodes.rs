@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::cache::has_ended;
 use super::inside::{AGENT_PORT, AGENT_SPEC_FILE, AgentSpec};
@@ -15,14 +17,15 @@ use super::pod::{self, Contents};
 use super::privileges::Privileges;
 use super::startup::{self, STUCK_TIMEOUT, StartupState};
 use super::state::Kubernetes;
-use crate::agent::Stream;
+use crate::agent::{self, Stream};
 use crate::error::{IoContext, Kind, Result};
 use crate::provider::{Addresses, Launch, Place, Writers};
 use crate::wait::{Poll, ProgressReporter};
 
 /// The address of a hostname that has no pod. A connection to a multicast address fails at once.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0));
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a TCP connection to a pod may take. The kernel accepts it however busy the agent is.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a pod may be unschedulable before its host counts as refusing it. A pod that was just
 /// deleted may still take up room there.
 const UNSCHEDULABLE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -217,15 +220,20 @@ impl Kubernetes {
                     .take_stream(AGENT_PORT);
                 Box::new(tunnel.ok_or_else(|| down("its port was not forwarded".into()))?)
             } else {
-                let stream = tokio::net::TcpStream::connect((address, AGENT_PORT)).await;
+                let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect((address, AGENT_PORT)))
+                    .await
+                    .map_err(|_| down("its pod cannot be reached".into()))?;
                 let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
                 Box::new(stream.doing("reach its agent").map_err(|error| down(error.message))?)
             };
             self.authority.secure(id, stream).await
         };
-        tokio::time::timeout(DIAL_TIMEOUT, connect)
+        // A tunnel and a handshake take long on a slow link or a busy host, but a lost host must
+        // not hold up its callers.
+        let limit = if self.is_lost(host_of(&pod)) { CONNECT_TIMEOUT } else { agent::CALL_TIMEOUT };
+        timeout(limit, connect)
             .await
-            .unwrap_or_else(|_| Err(down("its agent does not answer".into())))
+            .unwrap_or_else(|_| Err(Kind::Unavailable.because("the node's agent does not answer")))
     }
 
     /// Returns false only if the node is certainly dead. A host that Kubernetes cannot reach may

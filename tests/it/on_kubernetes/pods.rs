@@ -1,6 +1,7 @@
 //! What nodes' pods are like, and how they fail to start.
 
 use std::fs;
+use std::time::Duration;
 
 use rustix::thread::CapabilitySet;
 use serde_json::json;
@@ -98,6 +99,34 @@ fn pods_are_confined_and_their_agents_hear_only_their_server() {
     world.assert_nothing_left();
     assert_eq!(run(world.command("find").arg(&storage).args(["-mindepth", "2"])).ok(), "");
     assert_eq!(fs::read_to_string(datasets.join("one")).unwrap(), "theirs");
+}
+
+#[test]
+fn a_command_waits_for_a_node_that_is_slow_to_accept_it() {
+    let kubernetes = need!(Kubernetes::ours(), OURS);
+    for port_forward in [false, true] {
+        let world = kubernetes.world(json!({"kubernetes": {"port_forward": port_forward}}));
+        world.create("c", &specs::basic("c", 1)).ok();
+        let pod = world.pod("c-n-0");
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
+        let agents =
+            format!("grep -ls {uid} $(pgrep -x muster-agent | sed 's|.*|/proc/&/cgroup|')");
+        let signal = |name| {
+            let script = format!("kill -{name} $({agents} | cut -d/ -f3)");
+            run(world.command("bash").args(["-c", &script])).ok();
+        };
+
+        signal("STOP");
+        std::thread::scope(|scope| {
+            let command = scope.spawn(|| world.sh_on("c", "c-n-0", "hostname"));
+            // This is the injected fault. It outlasts the limit on a TCP connection to a pod.
+            std::thread::sleep(Duration::from_secs(5));
+            let has_waited = !command.is_finished();
+            signal("CONT");
+            assert_eq!(command.join().unwrap().ok(), "c-n-0", "port_forward: {port_forward}");
+            assert!(has_waited);
+        });
+    }
 }
 
 #[test]
