@@ -131,10 +131,12 @@ host_up() {
     fi
 }
 
-# As a power cut would: it falls silent, and all of its processes and mounts end. Its disk stays.
+# Cuts the host's link. Usage: unplug HOST
+unplug() { ip -n "$(netns control)" link delete "$1"; }
+
+# Ends all of the host's processes and mounts. Its disk stays. A host with NFS mounts must still have its link.
 host_down() {
     local folder=$STATE/$1 group pid
-    [[ $1 == control ]] || ip -n "$(netns control)" link delete "$1" 2>/dev/null || true
     pid=$(cat "$folder/pid" 2>/dev/null) || true
     if [[ $pid ]] && grep -qsx "$pid" "$(head -n 1 "$folder/cgroups")"{,/daemons}/cgroup.procs; then
         kill -KILL "$pid"
